@@ -1,0 +1,31 @@
+"""Networks that sample from p(y | x), and the scores that train and judge them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from disco import hands, scoring
+    from disco.generative import DiscoNet
+    from disco.scoring import dissimilarity, energy_score, meu
+
+__all__ = ["DiscoNet", "dissimilarity", "energy_score", "hands", "meu", "scoring"]
+
+_HOMES = {
+    "DiscoNet": "disco.generative",
+    "dissimilarity": "disco.scoring",
+    "energy_score": "disco.scoring",
+    "meu": "disco.scoring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that commands which need no torch start at once."""
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in __all__:
+        return import_module(f"disco.{name}")
+    raise AttributeError(f"module 'disco' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

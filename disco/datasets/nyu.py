@@ -1,0 +1,101 @@
+"""The NYU Hand Pose data set (Tompson, Stein, LeCun and Perlin, 2014), zipped or unpacked."""
+
+import io
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+from numpy.typing import NDArray
+
+from disco.errors import InputError
+from disco.hands.pose_files import read_rows
+from disco.hands.skeleton import NUM_LABELLED
+
+ARCHIVE = "nyu_hand_dataset_v2.zip"
+FIRST_SUBJECT_FRAMES = 2440
+"""The test frames after these show a second, smaller person."""
+
+
+class Nyu:
+    """Reads the frontal camera's files in place. Parts are `train` and `test`; frames count from 1.
+
+    Args:
+        path: The zip, or a folder that holds it or its contents, with or without `dataset/`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._root: Path | None = None
+        for folder in (path / "dataset", path):
+            if (folder / "train").is_dir() or (folder / "test").is_dir():
+                self._root = folder
+                return
+        self._path = path if path.is_file() else path / ARCHIVE
+        if not self._path.is_file():
+            raise InputError(f"{path} holds neither {ARCHIVE} nor its train and test folders")
+        try:
+            self._archive = zipfile.ZipFile(self._path)
+        except zipfile.BadZipFile as error:
+            raise InputError(f"{self._path} is truncated or not a zip: get it again") from error
+        self._names = set(self._archive.namelist())
+        self._prefix = "dataset/" if any(n.startswith("dataset/") for n in self._names) else ""
+
+    def joints(self, part: str) -> NDArray[np.float64]:
+        """The labels (N, 36, 3), as (u, v, d)."""
+        return decode_joints(*self._read(f"{part}/joint_data.mat"))
+
+    def frame(self, part: str, number: int) -> tuple[bytes, str]:
+        """A depth PNG's bytes, and its name for messages."""
+        return self._read(_frame_name(part, number))
+
+    def check_frames(self, part: str, count: int) -> None:
+        """Find missing frames now, rather than after hours of preprocessing."""
+        names = (_frame_name(part, number) for number in range(1, count + 1))
+        if missing := [name for name in names if not self._exists(name)]:
+            more = f", as are {len(missing) - 1} more frames" if len(missing) > 1 else ""
+            raise InputError(f"{self._describe(missing[0])} is missing{more}")
+
+    def _exists(self, name: str) -> bool:
+        return (self._root / name).is_file() if self._root else self._prefix + name in self._names
+
+    def _describe(self, name: str) -> str:
+        return str(self._root / name) if self._root else f"{self._prefix}{name} in {self._path}"
+
+    def _read(self, name: str) -> tuple[bytes, str]:
+        described = self._describe(name)
+        if not self._exists(name):
+            raise InputError(f"{described} is missing")
+        try:
+            if self._root:
+                return (self._root / name).read_bytes(), described
+            return self._archive.read(self._prefix + name), described
+        except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"{described} is corrupt or unreadable: {error}") from error
+
+
+def decode_joints(content: bytes, name: str) -> NDArray[np.float64]:
+    """The frontal camera's labels (N, 36, 3), as (u, v, d), from a `joint_data.mat`."""
+    try:
+        joints = scipy.io.loadmat(io.BytesIO(content), variable_names=["joint_uvd"])["joint_uvd"]
+    except Exception as error:  # SciPy reports damage through half a dozen unrelated types.
+        raise InputError(f"{name} is corrupt, or has no joint_uvd") from error
+    if joints.ndim != 4 or joints.shape[2:] != (NUM_LABELLED, 3):
+        raise InputError(f"{name}: joint_uvd has shape {joints.shape}, not (3, frames, 36, 3)")
+    frontal = joints[0].astype(np.float64)
+    if not (finite := np.isfinite(frontal).all((1, 2))).all():
+        raise InputError(f"{name}: frame {finite.argmin() + 1} has a label that is not finite")
+    return frontal
+
+
+def read_joint_tables(folder: Path) -> NDArray[np.float64]:
+    """Labels (N, 36, 3), as (u, v, d), from one CSV file for each coordinate."""
+    tables = [read_rows(folder / f"joint_1_{axis}.csv", NUM_LABELLED) for axis in "uvd"]
+    if len({len(table) for table in tables}) > 1:
+        lengths = ", ".join(str(len(table)) for table in tables)
+        raise InputError(f"joint_1_u.csv, _v and _d in {folder} differ in length: {lengths} lines")
+    return np.stack(tables, axis=-1)
+
+
+def _frame_name(part: str, number: int) -> str:
+    return f"{part}/depth_1_{number:07d}.png"

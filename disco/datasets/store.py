@@ -1,0 +1,40 @@
+"""A prepared split in HDF5: an `id` for each example, and arrays with one row an example."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from disco.errors import InputError
+from disco.files import atomic, check_format
+
+FORMAT = 1
+
+
+def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, NDArray]]) -> None:
+    """Write consecutive chunks of rows as they come. The file appears only once it is whole."""
+    with atomic(path) as scratch, h5py.File(scratch, "w") as file:
+        file.attrs["format"] = FORMAT
+        file["id"] = np.array([name.encode() for name in ids])
+        written = 0
+        for chunk in chunks:
+            for name, rows in chunk.items():
+                if name not in file:
+                    file.create_dataset(name, (len(ids), *rows.shape[1:]), rows.dtype)
+                file[name][written : written + len(rows)] = rows
+            written += len(rows)
+        if written != len(ids):
+            raise ValueError(f"{path} was given {written} rows for {len(ids)} ids")
+
+
+def read_split(path: Path) -> tuple[list[str], dict[str, NDArray]]:
+    """The ids and the arrays, in memory."""
+    try:
+        with h5py.File(path) as file:
+            check_format(path, file.attrs.get("format"), FORMAT)
+            arrays = {name: values[()] for name, values in file.items()}
+    except OSError as error:
+        raise InputError(f"{path} is missing or damaged: `dvc repro` prepares it") from error
+    return [name.decode() for name in arrays.pop("id")], arrays

@@ -1,0 +1,5 @@
+"""Models that sample from p(y | x)."""
+
+from disco.generative.disconet import DiscoNet
+
+__all__ = ["DiscoNet"]

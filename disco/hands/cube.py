@@ -1,0 +1,98 @@
+"""The metric cube around a hand, which is all that a network sees of a frame."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from disco.errors import InputError
+from disco.hands.camera import FX, FY, uvd_to_xyz, xyz_to_uvd
+
+NEAREST_MM, FARTHEST_MM = 10, 1500
+"""Depths outside this range count as missing."""
+
+_SPECK_PIXELS = 200
+_HAND_RADIUS_MM = 110
+
+
+def crop_cube(
+    depth: ArrayLike, centre_uvd: ArrayLike, *, cube_mm: float = 300, size: int = 128
+) -> NDArray[np.float32]:
+    """Cut a cube out of a depth frame, as Oberweger, Wohlhart and Lepetit (2015) do.
+
+    Args:
+        depth: A frame from NYU's camera, (H, W) in millimetres.
+        centre_uvd: The cube's centre: column, row and depth.
+        cube_mm: The cube's side.
+        size: The output's side, in pixels. Resizing takes the nearest neighbour.
+
+    Returns:
+        Depths (size, size), from −1 at the cube's front to 1 at its back. Nearer pixels are −1.
+        Farther and missing ones, and those outside the frame, are 1.
+    """
+    depth = _as_frame(depth)
+    centre = np.asarray(centre_uvd, dtype=np.float64)
+    if centre.shape != (3,) or not np.isfinite(centre).all() or centre[2] < NEAREST_MM:
+        raise InputError(f"the centre must be finite (u, v, d), d in millimetres, not {centre}")
+    if not (0 < cube_mm < math.inf and size > 0):
+        raise InputError(f"cube_mm and size must be positive, not {cube_mm} and {size}")
+
+    rows, columns = source_pixels(centre, cube_mm, size)
+    inside_rows = (rows >= 0) & (rows < depth.shape[0])
+    inside_columns = (columns >= 0) & (columns < depth.shape[1])
+    values = depth[np.ix_(rows[inside_rows], columns[inside_columns])].astype(np.float64)
+    scaled = np.clip((values - centre[2]) / (cube_mm / 2), -1, 1)
+    crop = np.ones((size, size), dtype=np.float32)
+    crop[np.ix_(inside_rows, inside_columns)] = np.where(_measured(values), scaled, 1)
+    return crop
+
+
+def source_pixels(centre_uvd: NDArray, cube_mm: float, size: int) -> tuple[NDArray, NDArray]:
+    """The frame's row for each row of a crop, and its column for each column; −1 for padding."""
+    u, v, d = centre_uvd
+    halves = (cube_mm * FY / (2 * d), cube_mm * FX / (2 * d))
+    spans = [
+        (math.floor(middle - half), max(1, math.floor(middle + half) - math.floor(middle - half)))
+        for middle, half in zip((v, u), halves, strict=True)
+    ]
+    longest = max(length for _, length in spans)
+    indices = np.full((2, size), -1)
+    for axis, (start, length) in zip(indices, spans, strict=True):
+        resized = max(1, length * size // longest)
+        offset = size // 2 - resized // 2
+        axis[offset : offset + resized] = start + np.arange(resized) * length // resized
+    return indices[0], indices[1]
+
+
+def find_centre(depth: ArrayLike) -> NDArray[np.float64]:
+    """A cube centre (u, v, d) that needs no label: the centre of mass of the nearest object.
+
+    It starts at the nearest surface and moves to the mean of the points within a hand's radius, a
+    few times. So the hand must be the nearest thing in the frame, specks of noise aside.
+    """
+    depth = _as_frame(depth)
+    measured = _measured(depth)
+    if not measured.any():
+        raise InputError(f"the frame shows nothing between {NEAREST_MM} and {FARTHEST_MM} mm")
+    depths = depth[measured]
+    rank = min(_SPECK_PIXELS, len(depths) // 2)
+    front = float(np.partition(depths, rank)[rank])
+    rows, columns = np.nonzero(measured & (depth < front + 3 * _HAND_RADIUS_MM))
+    points = uvd_to_xyz(np.stack([columns, rows, depth[rows, columns]], axis=-1))
+
+    nearest = points[points[:, 2] <= front + 10]
+    centre = nearest[np.square(nearest - np.median(nearest, axis=0)).sum(-1).argmin()]
+    for _ in range(4):
+        centre = points[np.square(points - centre).sum(-1) <= _HAND_RADIUS_MM**2].mean(0)
+    return xyz_to_uvd(centre)
+
+
+def _measured(depth: NDArray) -> NDArray[np.bool_]:
+    return (depth >= NEAREST_MM) & (depth <= FARTHEST_MM)
+
+
+def _as_frame(depth: ArrayLike) -> NDArray:
+    depth = np.asarray(depth)
+    if depth.ndim != 2:
+        raise InputError(f"depth must have shape (H, W), not {depth.shape}")
+    return depth

@@ -1,0 +1,40 @@
+"""NYU's depth files: RGB PNGs in which millimetres = 256 · green + blue."""
+
+import io
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disco.errors import InputError
+from disco.hands.camera import HEIGHT, WIDTH
+
+
+def read_depth(path: str | PathLike[str]) -> NDArray[np.float32]:
+    """A 640 × 480 depth PNG, in NYU's encoding or as 16-bit grey, as (H, W) millimetres."""
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    return decode_depth(content, str(path))
+
+
+def decode_depth(content: bytes, name: str) -> NDArray[np.float32]:
+    from PIL import Image  # Here, so that the models and the maths import without Pillow.
+
+    try:
+        # Decoding alone does not check the pixels' checksums, and a flipped bit can pass it.
+        Image.open(io.BytesIO(content), formats=["PNG"]).verify()
+        image = Image.open(io.BytesIO(content), formats=["PNG"])
+        if image.size != (WIDTH, HEIGHT) or image.mode not in ("RGB", "RGBA", "I;16"):
+            raise InputError(
+                f"{name} is a {image.width} × {image.height} image of mode {image.mode}; "
+                f"a depth frame is {WIDTH} × {HEIGHT}, in RGB or 16-bit grey"
+            )
+        pixels = np.asarray(image)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{name} is corrupt, or not a PNG file") from error
+    if pixels.ndim == 2:
+        return pixels.astype(np.float32)
+    return pixels[..., 1] * np.float32(256) + pixels[..., 2]

@@ -1,0 +1,55 @@
+"""The paper's metrics, frame by frame. A pose is 14 joints × (x, y, z), flat, in millimetres."""
+
+import torch
+from torch import Tensor
+
+from disco.scoring.coefficients import energy_score
+from disco.scoring.decisions import take, total_losses
+
+WITHIN_MM = 80
+
+
+def joint_errors(a: Tensor, b: Tensor) -> Tensor:
+    """The distance between corresponding joints: (..., 3 J) to (..., J)."""
+    return torch.linalg.vector_norm((a - b).unflatten(-1, (-1, 3)), dim=-1)
+
+
+def point_metrics(pose: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    """MeJEE, MaJEE, and FF as 100 for a frame whose worst joint is within 80 mm, else 0."""
+    errors = joint_errors(pose, truth)
+    worst = errors.amax(-1)
+    return {"mejee": errors.mean(-1), "majee": worst, "ff80": fraction_within(worst, WITHIN_MM)}
+
+
+def fraction_within(worst_error: Tensor, distance_mm: float) -> Tensor:
+    """Each frame's part in FF at any distance, in per cent."""
+    return 100 * (worst_error <= distance_mm).to(worst_error.dtype)
+
+
+def meu_poses(samples: Tensor) -> dict[str, Tensor]:
+    """For each point metric, the sample that MEU picks under its loss: (N, K, 3 J) to (N, 3 J).
+
+    FF's loss is 0 or 1, so many samples tie. Of those, the one that is best for MaJEE wins.
+    """
+    mean, worst, misses = total_losses(samples, _point_losses)
+    worst_of_tied = worst.masked_fill(misses > misses.amin(-1, keepdim=True), torch.inf)
+    totals = {"mejee": mean, "majee": worst, "ff80": worst_of_tied}
+    return {metric: take(samples, total.argmin(-1)) for metric, total in totals.items()}
+
+
+def sample_metrics(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    """ProbLoss and the point metrics, and as `pose_<metric>` the pose that each one scored."""
+    poses = meu_poses(samples)
+    return {
+        "prob_loss": energy_score(samples, truth),
+        **{metric: point_metrics(pose, truth)[metric] for metric, pose in poses.items()},
+        **{f"pose_{metric}": pose for metric, pose in poses.items()},
+    }
+
+
+def _point_losses(a: Tensor, b: Tensor) -> Tensor:
+    """The three losses from one pass over the joints, which go first so that it is vectorised."""
+    a, b = (poses.movedim(-1, 0).contiguous() for poses in (a, b))
+    errors = (a - b).square_().unflatten(0, (-1, 3)).sum(1).sqrt_()
+    worst = errors.amax(0)
+    return torch.stack([errors.mean(0), worst, worst > WITHIN_MM])

@@ -1,0 +1,94 @@
+"""Poses as people exchange them: text with one frame a line, or a NumPy array."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disco.errors import InputError
+from disco.files import read_text
+from disco.hands.camera import HEIGHT, WIDTH, uvd_to_xyz
+from disco.hands.cube import NEAREST_MM
+from disco.hands.skeleton import NUM_SCORED
+
+MAX_TEXT_BYTES = 200 * 2**20
+"""Six times what all of NYU's 81,009 frames take."""
+
+
+def read_poses(path: Path, *, xyz: bool = False) -> NDArray[np.float64]:
+    """Poses in camera coordinates: (N, 42), or (N, K, 42) from an array of samples.
+
+    Args:
+        path: Text with 42 numbers a line, or a `.npy` array whose last axes are (42,) or (14, 3).
+        xyz: Whether the file holds (x, y, z) rather than (u, v, d).
+    """
+    values = _read_array(path) if path.suffix == ".npy" else read_rows(path, 3 * NUM_SCORED)
+    joints = values.reshape(*values.shape[:-1], NUM_SCORED, 3)
+    if np.median(np.abs(joints[..., 2])) < NEAREST_MM:
+        raise InputError(f"{path}: every third number must be a depth in millimetres")
+    if xyz:
+        return values
+    visible = ((joints[..., :2] >= 0) & (joints[..., :2] <= (WIDTH, HEIGHT))).all(-1)
+    if visible.mean() < 0.5:
+        raise InputError(
+            f"{path}: read as (u, v, d), most joints fall outside the image. "
+            f"If they are (x, y, z), say so with --xyz or --truth-xyz."
+        )
+    return uvd_to_xyz(joints).reshape(values.shape)
+
+
+def read_rows(path: Path, width: int) -> NDArray[np.float64]:
+    """The lines of a text file as (N, width). Blank lines, comments and a heading are skipped."""
+    if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is over {MAX_TEXT_BYTES >> 20} MB; save it as a .npy array")
+    rows: list[NDArray] = []
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        fields = _split(line.partition("#")[0], width)
+        values = np.array([_number(field) for field in fields])
+        finite = np.isfinite(values)
+        is_heading = not rows and any(
+            field[0].isalpha() and field.lower() not in ("nan", "inf") for field in fields[:2]
+        )
+        if not fields or (is_heading and finite.sum() < width / 2):
+            continue
+        if not finite.all():
+            raise InputError(f"{path}, line {number}: {fields[finite.argmin()]!r} is not a number")
+        if len(values) != width:
+            raise InputError(f"{path}, line {number}: {len(values)} numbers instead of {width}")
+        rows.append(values)
+    if not rows:
+        raise InputError(f"{path} has no line of {width} numbers")
+    return np.stack(rows)
+
+
+def _split(line: str, width: int) -> list[str]:
+    """Commas separate numbers, unless the line has its full count without them."""
+    line = line.replace('"', " ").replace(";", " ").replace("−", "-")
+    fields = [field.strip(",") for field in line.split() if field.strip(",")]
+    if len(fields) > width / 2 and "." not in line:
+        return [field.replace(",", ".") for field in fields]
+    return line.replace(",", " ").split()
+
+
+def _number(field: str) -> float:
+    try:
+        return float(field)
+    except ValueError:
+        return math.nan
+
+
+def _read_array(path: Path) -> NDArray[np.float64]:
+    try:
+        values = np.load(path, allow_pickle=False).astype(np.float64)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path} cannot be read as an array of numbers: {error}") from error
+    shape = values.shape
+    if shape[-2:] == (NUM_SCORED, 3):
+        values = values.reshape(*shape[:-2], 3 * NUM_SCORED)
+    if values.ndim not in (2, 3) or values.shape[-1] != 3 * NUM_SCORED or not values.size:
+        raise InputError(f"{path} has shape {shape}, not (frames, [samples,] 14, 3) or (…, 42)")
+    if not np.isfinite(values).all():
+        frame = np.argwhere(~np.isfinite(values))[0, 0] + 1
+        raise InputError(f"{path}: frame {frame} has a value that is not finite")
+    return values

@@ -1,0 +1,135 @@
+"""Synthetic depth frames of a hand and its forearm, seen through NYU's camera."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from disco.errors import InputError
+from disco.hands import skeleton
+from disco.hands.camera import CX, CY, FX, FY, HEIGHT, WIDTH, xyz_to_uvd
+
+BACKGROUND_MM = 2001
+"""What NYU's frames hold where nothing is in range. Missing pixels are zero."""
+
+Capsule = tuple[NDArray, NDArray, float]
+"""The points within a radius of the segment between two ends."""
+
+_FINGER_RADII = ([7, 7.5, 8, 9, 10], *[[8, 8.5, 9, 10, 11]] * 3, [9.5, 10.5, 12, 15, 18])
+_PALM_BONES = (
+    (5, skeleton.WRIST_PINKY_SIDE, 16),
+    (11, skeleton.WRIST_PINKY_SIDE, 15),
+    (17, skeleton.WRIST, 15),
+    (23, skeleton.WRIST_THUMB_SIDE, 15),
+    (23, 28, 11),
+    (5, 11, 12),
+    (11, 23, 12),
+)
+_PALM_LENGTH_MM = 85
+_FOREARM_MM = 260
+_NEAREST_JOINT_MM = 350
+
+
+def render_depth(joints: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
+    """A noisy frame (H, W), in millimetres, of the hand with these 36 joints (x, y, z)."""
+    if not (np.isfinite(joints).all() and joints[:, 2].min() >= _NEAREST_JOINT_MM):
+        raise InputError(f"to be rendered, joints must be {_NEAREST_JOINT_MM} mm or more away")
+    return _sense(cast_rays(_flesh(joints, rng)), rng)
+
+
+def cast_rays(capsules: list[Capsule]) -> NDArray[np.float32]:
+    """The exact depth of the nearest surface at each pixel, or infinity."""
+    depth = np.full((HEIGHT, WIDTH), np.inf, dtype=np.float32)
+    x, y = (np.arange(WIDTH) - CX) / FX, (CY - np.arange(HEIGHT)[:, None]) / FY
+    for capsule, (left, top, right, bottom) in zip(capsules, _boxes(capsules), strict=True):
+        window = depth[top:bottom, left:right]
+        np.fmin(window, _hit_capsule(x[left:right], y[top:bottom], *capsule), out=window)
+    return depth
+
+
+def _flesh(joints: NDArray, rng: np.random.Generator) -> list[Capsule]:
+    """The hand as capsules. Their thickness and the forearm's direction are not in the labels."""
+    wrist = joints[skeleton.WRIST]
+    down = wrist - joints[skeleton.PALM]
+    girth = np.linalg.norm(down) / _PALM_LENGTH_MM * rng.uniform(0.9, 1.2)
+    bones = [
+        (6 * finger + segment, 6 * finger + segment + 1, radius)
+        for finger, radii in enumerate(_FINGER_RADII)
+        for segment, radius in enumerate(radii)
+    ]
+    capsules = [(joints[a], joints[b], girth * radius) for a, b, radius in (*bones, *_PALM_BONES)]
+
+    # The arm carries on from the palm, bent at the wrist, to an elbow that lies behind the hand.
+    arm = down / np.linalg.norm(down) + rng.normal([0, -0.1, 0.35], 0.25)
+    arm[2] = max(arm[2], 0.25)
+    arm *= _FOREARM_MM / np.linalg.norm(arm)
+    capsules.append((wrist + 0.05 * arm, wrist + 0.4 * arm, girth * 27))
+    capsules.append((wrist + 0.35 * arm, wrist + arm, girth * 32))
+    return capsules
+
+
+def _boxes(capsules: list[Capsule]) -> list[list[int]]:
+    """Left, top, right and bottom of the pixels that each capsule can cover."""
+    starts, ends, radii = map(np.array, zip(*capsules, strict=True))
+    signs = np.array([[-1, -1, -1], [-1, -1, 1], [1, 1, -1], [1, 1, 1]])
+    offsets = radii[:, None, None] * signs
+    corners = np.concatenate([starts[:, None] + offsets, ends[:, None] + offsets], axis=1)
+    pixels = xyz_to_uvd(corners)[..., :2]
+    boxes = np.concatenate([pixels.min(1), pixels.max(1) + 1], axis=1)
+    return boxes.clip(0, (WIDTH, HEIGHT) * 2).astype(int).tolist()
+
+
+def _hit_capsule(x: NDArray, y: NDArray, start: NDArray, end: NDArray, radius: float) -> NDArray:
+    """The depth t at which each ray t · (x, y, 1) enters a capsule, or NaN."""
+
+    def dot(vector: NDArray) -> NDArray:
+        return x * vector[0] + (y * vector[1] + vector[2])
+
+    def first_root(a: NDArray, half_b: NDArray, c: float) -> NDArray:
+        return (half_b - np.sqrt(half_b * half_b - a * c)) / a
+
+    with np.errstate(invalid="ignore", divide="ignore"):
+        squared = x * x + (y * y + 1)
+        caps = [first_root(squared, dot(cap), cap @ cap - radius**2) for cap in (start, end)]
+        length = np.linalg.norm(end - start)
+        axis = (end - start) / length
+        along, offset = dot(axis), start @ axis
+        across = start - offset * axis
+        side = first_root(squared - along * along, dot(across), across @ across - radius**2)
+        height = side * along - offset
+        side[(height < 0) | (height > length)] = np.nan
+    return np.fmin(side, np.fmin(*caps))
+
+
+def _sense(exact: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
+    """What a structured-light sensor makes of exact depths."""
+    frame = np.full(exact.shape, BACKGROUND_MM, dtype=np.float32)
+    seen = np.isfinite(exact)
+    if not seen.any():
+        return frame
+    rows, columns = np.flatnonzero(seen.any(1)), np.flatnonzero(seen.any(0))
+    box = np.s_[max(rows[0] - 3, 0) : rows[-1] + 4, max(columns[0] - 3, 0) : columns[-1] + 4]
+    clean = np.minimum(exact[box], BACKGROUND_MM)
+    height, width = clean.shape
+
+    def patches(side: int) -> NDArray:
+        coarse = rng.standard_normal((height // side + 1, width // side + 1), dtype=np.float32)
+        return coarse.repeat(side, axis=0).repeat(side, axis=1)[:height, :width]
+
+    # Ragged outlines: small patches report a neighbour's depth.
+    v = np.arange(height)[:, None] + np.rint(0.7 * patches(2)).astype(int)
+    u = np.arange(width) + np.rint(0.7 * patches(2)).astype(int)
+    depth = clean[v.clip(0, height - 1), u.clip(0, width - 1)]
+    surface = depth < BACKGROUND_MM
+
+    # Pixels go missing on steep surfaces, beside nearer ones, and in a few holes anywhere.
+    missing = (depth - ndimage.minimum_filter(depth, 3)) * (1 + 0.5 * patches(3)) > 20
+    candidates = np.flatnonzero(seen[box])
+    for pixel in rng.choice(candidates, size=rng.poisson(3)):
+        row, column = divmod(pixel, width)
+        squared = (np.arange(height)[:, None] - row) ** 2 + (np.arange(width) - column) ** 2
+        missing |= squared < rng.uniform(2, 10) ** 2
+
+    # The error of a triangulated depth grows with its square: 1.5 mm at 750 mm.
+    noisy = np.rint(depth + 1.5 * (depth / 750) ** 2 * patches(2))
+    frame[box] = np.where(surface, np.where(missing, 0, noisy), BACKGROUND_MM)
+    return frame

@@ -1,0 +1,28 @@
+"""Cutting work on all pairs of samples into pieces of bounded size."""
+
+from torch import Tensor
+
+from disco.errors import InputError
+
+BLOCK_VALUES = 2**20
+"""Values in one block of differences: 4 MB in float32, which stays in the CPU's cache."""
+
+CUDA_BLOCK_VALUES = 2**26
+"""A GPU needs larger blocks to stay busy."""
+
+
+def block_shape(samples: Tensor, partners: int) -> tuple[int, int]:
+    """How many examples, and how many of each sample's `partners`, fit into one block."""
+    budget = CUDA_BLOCK_VALUES if samples.is_cuda else BLOCK_VALUES
+    fitting = max(1, budget // (samples.shape[-2] * samples.shape[-1]))
+    partners = max(1, partners)
+    return max(1, fitting // partners), min(fitting, partners)
+
+
+def flatten_examples(samples: Tensor) -> Tensor:
+    """Check that `samples` has shape (..., K, D), and return it as (N, K, D)."""
+    if samples.ndim < 2 or 0 in samples.shape[-2:]:
+        raise InputError(
+            f"samples must have shape (..., K, D) with K, D ≥ 1, not {tuple(samples.shape)}"
+        )
+    return samples.reshape(-1, *samples.shape[-2:])

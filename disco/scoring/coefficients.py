@@ -1,0 +1,148 @@
+"""The dissimilarity coefficient, and the energy score as its Euclidean case."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from disco.errors import InputError
+from disco.scoring.blocks import block_shape, flatten_examples
+from disco.scoring.losses import Loss, apply_loss, at_least_float32, euclidean
+
+
+def dissimilarity(samples: Tensor, target: Tensor, loss: Loss, *, gamma: float = 0.5) -> Tensor:
+    """The unbiased estimate of the DISCO objective for each example. Lower is better.
+
+        1/K Σ_k Δ(y_k, y)  −  γ / (K (K − 1)) Σ_{k ≠ l} Δ(y_k, y_l)
+
+    Time is O(K² D) an example. Memory beyond the input is bounded, with gradients too.
+
+    Args:
+        samples: The model's samples y_k, with shape (..., K, D).
+        target: The true output y, with shape (..., D).
+        loss: A symmetric loss Δ, which broadcasts its arguments and reduces their last axis.
+            It is never given a sample paired with itself.
+        gamma: The weight γ in [0, 1] of the samples' diversity. Above zero it needs K ≥ 2.
+
+    Returns:
+        The scores, with shape (...).
+
+    Example:
+        >>> manhattan = lambda a, b: (a - b).abs().sum(-1)
+        >>> samples = torch.tensor([[0.0, 0.0], [2.0, 2.0]])
+        >>> dissimilarity(samples, torch.zeros(2), manhattan, gamma=0.25)
+        tensor(1.)
+    """
+    samples = torch.as_tensor(samples)
+    target = torch.as_tensor(target, device=samples.device)
+    examples = flatten_examples(samples)
+    num_samples, size = examples.shape[1:]
+    if target.shape != (*samples.shape[:-2], size):
+        raise InputError(
+            f"samples (..., K, D) come first and the target (..., D) second, with the same leading "
+            f"axes; got {tuple(samples.shape)} and {tuple(target.shape)}"
+        )
+    if not 0 <= gamma <= 1:
+        raise InputError(f"gamma must be in [0, 1], not {gamma}")
+    if gamma > 0 and num_samples < 2:
+        raise InputError("gamma > 0 needs at least two samples an example, to measure diversity")
+
+    examples_at_once, shifts_at_once = block_shape(examples, num_samples // 2 if gamma else 0)
+    # Work that needs several blocks recomputes them in the backward pass, rather than keep them.
+    recompute = len(examples) > examples_at_once or num_samples // 2 > shifts_at_once
+    scores = []
+    for block, truth in zip(
+        examples.split(examples_at_once),
+        target.reshape(-1, size).split(examples_at_once),
+        strict=True,
+    ):
+        score = apply_loss(loss, block, truth[:, None]).mean(-1)
+        if gamma > 0:
+            score = score - gamma * _diversity(block, loss, shifts_at_once, recompute)
+        scores.append(score)
+    return torch.cat(scores).reshape(samples.shape[:-2])
+
+
+def energy_score(
+    samples: Tensor,
+    target: Tensor,
+    *,
+    beta: float = 1.0,
+    gamma: float = 0.5,
+    weights: Tensor | Sequence[float] | None = None,
+) -> Tensor:
+    """The dissimilarity coefficient under Δ(a, b) = (Σ_d w_d (a_d − b_d)²)^(β/2).
+
+    With γ = ½, β < 2 and positive weights it is a strictly proper scoring rule. The defaults give
+    the paper's ProbLoss. It is computed in float32 or better, whatever the input's type.
+
+    Args:
+        samples: The model's samples, with shape (..., K, D).
+        target: The true output, with shape (..., D).
+        beta: The exponent β in (0, 2].
+        gamma: The weight γ in [0, 1] of the samples' diversity. Above ½ the score has no minimum.
+        weights: The weights w_d ≥ 0 of the squared differences, with shape (D,).
+
+    Returns:
+        The scores, with shape (...).
+
+    Example:
+        >>> energy_score(torch.tensor([[0.0], [2.0]]), torch.tensor([1.0]))
+        tensor(0.)
+    """
+    if not 0 < beta <= 2:
+        raise InputError(f"beta must be in (0, 2], not {beta}")
+    samples = torch.as_tensor(samples)
+    scale = None if weights is None else _root_of_weights(weights, samples)
+
+    def loss(a: Tensor, b: Tensor) -> Tensor:
+        a, b = at_least_float32(a), at_least_float32(b)
+        if scale is None:
+            return euclidean(a, b, beta=beta)
+        # Subtracting before scaling keeps the digits of outputs that lie far from the origin.
+        return euclidean((a - b) * scale, a.new_zeros(()), beta=beta)
+
+    return dissimilarity(samples, target, loss, gamma=gamma)
+
+
+def _root_of_weights(weights: Tensor | Sequence[float], samples: Tensor) -> Tensor:
+    dtype = torch.promote_types(samples.dtype, torch.float32)
+    weights = torch.as_tensor(weights, dtype=dtype, device=samples.device)
+    if weights.shape != samples.shape[-1:]:
+        raise InputError(
+            f"weights must have shape (D,) = {tuple(samples.shape[-1:])}, "
+            f"not {tuple(weights.shape)}"
+        )
+    if not (weights.isfinite() & (weights >= 0)).all():
+        raise InputError("weights must be finite and not negative")
+    return weights.sqrt()
+
+
+def _diversity(samples: Tensor, loss: Loss, shifts_at_once: int, recompute: bool) -> Tensor:
+    """The mean loss over distinct pairs: (N, K, D) to (N,).
+
+    Pairing each sample with the one `shift` places on, around a circle, for shifts up to K/2,
+    visits half of the K × K table and never its diagonal.
+    """
+    num_samples = samples.shape[1]
+    end = num_samples // 2 + 1
+    total = []
+    for first in range(1, end, shifts_at_once):
+        block = partial(_shifted_sum, loss=loss, first=first, end=min(first + shifts_at_once, end))
+        if recompute and samples.requires_grad and torch.is_grad_enabled():
+            total.append(checkpoint(block, samples, use_reentrant=False, preserve_rng_state=False))
+        else:
+            total.append(block(samples))
+    return torch.stack(total).sum(0) / (num_samples * (num_samples - 1) / 2)
+
+
+def _shifted_sum(samples: Tensor, *, loss: Loss, first: int, end: int) -> Tensor:
+    num_samples = samples.shape[1]
+    circle = torch.cat([samples[:, first:], samples[:, : end - 1]], dim=1)
+    partners = circle.unfold(1, num_samples, 1).mT
+    sums = apply_loss(loss, samples[:, None], partners).sum(-1)
+    if 2 * (end - 1) == num_samples:  # Half a turn meets each of its pairs twice.
+        return sums[:, :-1].sum(-1) + sums[:, -1] / 2
+    return sums.sum(-1)

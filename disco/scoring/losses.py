@@ -1,0 +1,36 @@
+"""Losses Δ(y, y′) between two outputs."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from disco.errors import InputError
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""Broadcasts its two arguments against each other and reduces their last axis."""
+
+
+def euclidean(a: Tensor, b: Tensor, *, beta: float = 1.0) -> Tensor:
+    """‖a − b‖^β over the last axis. Where a = b, the value and the gradient are both zero."""
+    distance = torch.linalg.vector_norm(a - b, dim=-1)
+    if beta == 1:
+        return distance
+    # The power has an infinite slope at zero for β < 1, so zero must not pass through it.
+    coincide = distance == 0
+    return distance.masked_fill(coincide, 1).pow(beta).masked_fill(coincide, 0)
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def apply_loss(loss: Loss, a: Tensor, b: Tensor) -> Tensor:
+    """Call a user's loss, and check that it kept its contract."""
+    values = loss(a, b)
+    if values.shape != (*map(max, a.shape[:-1], b.shape[:-1]),):
+        raise InputError(
+            f"loss must broadcast its arguments and reduce only their last axis; it turned "
+            f"{tuple(a.shape)} and {tuple(b.shape)} into {tuple(values.shape)}"
+        )
+    return at_least_float32(values)

@@ -1,0 +1,129 @@
+"""The training loop of every model, for one worker or several, on CPU or CUDA."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+from disco.errors import DivergedError
+from disco.training.checkpoints import Checkpoints
+from disco.training.noise import Noise, derive_seed
+from disco.training.recipe import Recipe
+
+RUNAWAY_FACTOR = 100
+
+Batch = Mapping[str, Tensor]
+
+
+@dataclass
+class History:
+    """The loss of each step, and for each epoch its mean loss and what `after_epoch` added."""
+
+    losses: list[float] = field(default_factory=list)
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+
+
+def train(
+    model: nn.Module,
+    data: Batch,
+    recipe: Recipe,
+    *,
+    seed: int,
+    weight_decay: float = 0.0,
+    checkpoints: Checkpoints | None = None,
+    after_epoch: Callable[[History], None] | None = None,
+) -> History:
+    """Minimise a model's mean loss, on the device that holds the model.
+
+    In a torch process group the workers share each batch. They compute the same steps as a single
+    worker, up to rounding, and only the first calls `after_epoch` and writes checkpoints.
+
+    Args:
+        model: `model(batch, noise)` returns one loss an example, not negative on average.
+            All its randomness comes from the `Noise` that it is given.
+        data: Tensors with one row an example.
+        recipe: The optimiser and its schedule.
+        seed: Fixes the order of the data and the noise.
+        weight_decay: The paper's C.
+        checkpoints: Where to resume from and save to.
+        after_epoch: May add entries to `history.epochs[-1]`.
+
+    Raises:
+        DivergedError: The loss is not finite, or has run away in either direction.
+    """
+    device = device_of(model)
+    shared = distributed.is_available() and distributed.is_initialized()
+    rank, workers = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
+    optimiser = recipe.build_optimiser(model.parameters(), weight_decay)
+    history = History()
+    if checkpoints and (state := checkpoints.latest()):
+        model.load_state_dict(state["model"])
+        optimiser.load_state_dict(state["optimiser"])
+        history = History(state["losses"].tolist(), state["epochs"])
+    replica = nn.parallel.DistributedDataParallel(model) if shared else model
+
+    count = len(next(iter(data.values())))
+    steps_per_epoch = math.ceil(count / recipe.batch_size)
+    total_steps = recipe.epochs * steps_per_epoch
+    saved_at = time.monotonic()
+    for epoch in range(len(history.epochs), recipe.epochs):
+        order = torch.Generator().manual_seed(derive_seed(seed, "order", epoch))
+        batches = torch.randperm(count, generator=order).split(recipe.batch_size)
+        model.train()
+        for step in range(len(history.losses), (epoch + 1) * steps_per_epoch):
+            batch = batches[step % steps_per_epoch]
+            mine = batch[rank::workers]
+            noise = Noise(mine.to(device), seed, "train", step)
+            share = replica(take_batch(data, mine, device), noise).sum() / len(batch)
+            optimiser.zero_grad()
+            (share * workers).backward()  # The workers' gradients are averaged, not summed.
+            for group in optimiser.param_groups:
+                group["lr"] = recipe.rate_at(step, total_steps)
+            optimiser.step()
+
+            loss = share.detach()
+            if shared:
+                distributed.all_reduce(loss)
+            history.losses.append(loss.item())
+            _check_progress(history.losses)
+            if batch is batches[-1]:
+                losses = zip(history.losses[-steps_per_epoch:], batches, strict=True)
+                mean = sum(value * len(rows) for value, rows in losses) / count
+                history.epochs.append({"epoch": epoch + 1, "loss": mean})
+                if after_epoch and rank == 0:
+                    after_epoch(history)
+            if checkpoints and rank == 0 and time.monotonic() - saved_at >= checkpoints.interval:
+                checkpoints.save(step + 1, _state(model, optimiser, history))
+                saved_at = time.monotonic()
+    return history
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def take_batch(data: Batch, rows: Tensor, device: torch.device) -> dict[str, Tensor]:
+    return {name: values[rows].to(device) for name, values in data.items()}
+
+
+def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> dict[str, Any]:
+    return {
+        "model": model.state_dict(),
+        "optimiser": optimiser.state_dict(),
+        "losses": torch.tensor(history.losses, dtype=torch.float64),
+        "epochs": history.epochs,
+    }
+
+
+def _check_progress(losses: list[float]) -> None:
+    loss, step = losses[-1], len(losses)
+    scale = abs(losses[0])
+    where = f"the loss went from {losses[0]:.3g} to {loss:.3g} at step {step}"
+    if not math.isfinite(loss) or loss > RUNAWAY_FACTOR * scale:
+        raise DivergedError(f"{where}; the learning rate may be too high")
+    if loss < -scale:
+        raise DivergedError(f"{where}; the objective has no minimum, as with γ above ½")

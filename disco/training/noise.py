@@ -1,0 +1,54 @@
+"""Random numbers that depend on what they are for, never on who draws them or when."""
+
+import hashlib
+import math
+
+import torch
+from torch import Tensor
+
+# SplitMix64's constants (Steele, Lea and Flood, 2014), as signed integers: torch's wrap around.
+_INCREMENT = 0x9E3779B97F4A7C15 - 2**64
+_MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
+_BITS = 23
+
+
+def derive_seed(*key: int | str) -> int:
+    """A 63-bit seed for `key`, unrelated to that of any other key."""
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
+
+
+class Noise:
+    """Draws for a batch, in which each example's are a function of `key` and its index alone.
+
+    So a result depends neither on the batch size nor on how workers share a batch, and a checkpoint
+    needs no generator's state. Each call gives fresh values.
+
+    Args:
+        examples: The examples' indices in their data set, on the device where the draws are wanted.
+        key: What the draws are for, such as the seed and the step.
+    """
+
+    def __init__(self, examples: Tensor, *key: int | str) -> None:
+        self._examples = examples
+        self._key = key
+        self._calls = 0
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Values uniform in (−1, 1), with shape (B, *shape)."""
+        self._calls += 1
+        seeds = _mix(self._examples * _INCREMENT + derive_seed(*self._key, self._calls))
+        counters = torch.arange(1, math.prod(shape) + 1, device=seeds.device) * _INCREMENT
+        top_bits = _mix(seeds[:, None] + counters) >> (64 - _BITS)
+        return top_bits.float().add_(0.5).mul_(2.0 ** (1 - _BITS)).reshape(len(seeds), *shape)
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal values, with shape (B, *shape)."""
+        return self.uniform(*shape).erfinv_().mul_(math.sqrt(2))
+
+
+def _mix(state: Tensor) -> Tensor:
+    """SplitMix64's output function, in place. Its last step is left out: it spares the top bits."""
+    for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
+        state ^= (state >> shift).bitwise_and_(2 ** (64 - shift) - 1)
+        state *= multiplier
+    return state

@@ -1,0 +1,54 @@
+"""How a model is optimised."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import nn
+
+from disco.errors import InputError
+
+_WARM_UP = 0.1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The optimiser and its schedule. The defaults are the DISCO Nets paper's.
+
+    Attributes:
+        momentum: SGD's momentum, or AdamW's β₁.
+        schedule: `cosine` rises for the first tenth of the steps, then falls to zero.
+    """
+
+    epochs: int = 400
+    batch_size: int = 256
+    optimiser: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: float = 0.01
+    momentum: float = 0.9
+    schedule: Literal["constant", "cosine"] = "constant"
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "learning_rate"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be positive, not {getattr(self, name)}")
+        if not 0 <= self.momentum < 1:
+            raise InputError(f"momentum must be in [0, 1), not {self.momentum}")
+
+    def build_optimiser(
+        self, parameters: Iterable[nn.Parameter], weight_decay: float
+    ) -> torch.optim.Optimizer:
+        rate = self.learning_rate
+        if self.optimiser == "adamw":
+            betas = (self.momentum, 0.999)
+            return torch.optim.AdamW(parameters, rate, betas, weight_decay=weight_decay, fused=True)
+        return torch.optim.SGD(parameters, rate, self.momentum, weight_decay=weight_decay)
+
+    def rate_at(self, step: int, total_steps: int) -> float:
+        if self.schedule == "constant":
+            return self.learning_rate
+        done = (step + 0.5) / total_steps
+        if done < _WARM_UP:
+            return self.learning_rate * done / _WARM_UP
+        return self.learning_rate * math.cos(math.pi / 2 * (done - _WARM_UP) / (1 - _WARM_UP)) ** 2

@@ -1,0 +1,1 @@
+"""The experiments of disco-nets, and the engine that runs them."""
