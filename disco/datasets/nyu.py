@@ -3,6 +3,7 @@
 import io
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from disco.hands.pose_files import read_rows
 from disco.hands.skeleton import NUM_LABELLED
 
 ARCHIVE = "nyu_hand_dataset_v2.zip"
+NUM_FRAMES = {"train": 72757, "test": 8252}
 FIRST_SUBJECT_FRAMES = 2440
 """The test frames after these show a second, smaller person."""
 
@@ -49,9 +51,9 @@ class Nyu:
         """A depth PNG's bytes, and its name for messages."""
         return self._read(_frame_name(part, number))
 
-    def check_frames(self, part: str, count: int) -> None:
+    def check_frames(self, part: str, numbers: Iterable[int]) -> None:
         """Find missing frames now, rather than after hours of preprocessing."""
-        names = (_frame_name(part, number) for number in range(1, count + 1))
+        names = (_frame_name(part, number) for number in numbers)
         if missing := [name for name in names if not self._exists(name)]:
             more = f", as are {len(missing) - 1} more frames" if len(missing) > 1 else ""
             raise InputError(f"{self._describe(missing[0])} is missing{more}")

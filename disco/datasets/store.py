@@ -1,6 +1,8 @@
 """A prepared split in HDF5: an `id` for each example, and arrays with one row an example."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -11,6 +13,7 @@ from disco.errors import InputError
 from disco.files import atomic, check_format
 
 FORMAT = 1
+_ROWS_AT_ONCE = 1024
 
 
 def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, NDArray]]) -> None:
@@ -31,10 +34,27 @@ def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, ND
 
 def read_split(path: Path) -> tuple[list[str], dict[str, NDArray]]:
     """The ids and the arrays, in memory."""
+    with _open(path) as file:
+        arrays = {name: values[()] for name, values in file.items()}
+    return [name.decode() for name in arrays.pop("id")], arrays
+
+
+def hash_split(path: Path) -> str:
+    """The SHA-256 of the content, which does not depend on how HDF5 lays it out."""
+    sha256 = hashlib.sha256()
+    with _open(path) as file:
+        for name, values in sorted(file.items()):
+            sha256.update(f"{name} {values.dtype.str} {values.shape}".encode())
+            for start in range(0, len(values), _ROWS_AT_ONCE):
+                sha256.update(values[start : start + _ROWS_AT_ONCE].tobytes())
+    return sha256.hexdigest()
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path) as file:
             check_format(path, file.attrs.get("format"), FORMAT)
-            arrays = {name: values[()] for name, values in file.items()}
+            yield file
     except OSError as error:
         raise InputError(f"{path} is missing or damaged: `dvc repro` prepares it") from error
-    return [name.decode() for name in arrays.pop("id")], arrays

@@ -37,7 +37,7 @@ def crop_cube(
     if not (0 < cube_mm < math.inf and size > 0):
         raise InputError(f"cube_mm and size must be positive, not {cube_mm} and {size}")
 
-    rows, columns = source_pixels(centre, cube_mm, size)
+    rows, columns = _source_pixels(centre, cube_mm, size)
     inside_rows = (rows >= 0) & (rows < depth.shape[0])
     inside_columns = (columns >= 0) & (columns < depth.shape[1])
     values = depth[np.ix_(rows[inside_rows], columns[inside_columns])].astype(np.float64)
@@ -47,21 +47,19 @@ def crop_cube(
     return crop
 
 
-def source_pixels(centre_uvd: NDArray, cube_mm: float, size: int) -> tuple[NDArray, NDArray]:
+def _source_pixels(centre_uvd: NDArray, cube_mm: float, size: int) -> tuple[NDArray, NDArray]:
     """The frame's row for each row of a crop, and its column for each column; −1 for padding."""
-    u, v, d = centre_uvd
-    halves = (cube_mm * FY / (2 * d), cube_mm * FX / (2 * d))
-    spans = [
-        (math.floor(middle - half), max(1, math.floor(middle + half) - math.floor(middle - half)))
-        for middle, half in zip((v, u), halves, strict=True)
-    ]
-    longest = max(length for _, length in spans)
-    indices = np.full((2, size), -1)
-    for axis, (start, length) in zip(indices, spans, strict=True):
-        resized = max(1, length * size // longest)
-        offset = size // 2 - resized // 2
+    columns, rows = indices = np.full((2, size), -1)
+    spans = _spans(centre_uvd, cube_mm, size)
+    for axis, (start, length, offset, resized) in zip(indices, spans, strict=True):
         axis[offset : offset + resized] = start + np.arange(resized) * length // resized
-    return indices[0], indices[1]
+    return rows, columns
+
+
+def crop_coordinates(uvd: NDArray, centre_uvd: NDArray, cube_mm: float, size: int) -> NDArray:
+    """Where points (..., 3) of a frame fall in its crop: (..., 2), as column and row."""
+    start, length, offset, resized = np.transpose(_spans(centre_uvd, cube_mm, size))
+    return offset + (uvd[..., :2] - start) * resized / length
 
 
 def find_centre(depth: ArrayLike) -> NDArray[np.float64]:
@@ -85,6 +83,18 @@ def find_centre(depth: ArrayLike) -> NDArray[np.float64]:
     for _ in range(4):
         centre = points[np.square(points - centre).sum(-1) <= _HAND_RADIUS_MM**2].mean(0)
     return xyz_to_uvd(centre)
+
+
+def _spans(centre_uvd: NDArray, cube_mm: float, size: int) -> list[tuple[int, int, int, int]]:
+    """For columns, then rows: the box's start and length in the frame, and the same in the crop."""
+    u, v, d = centre_uvd
+    starts, lengths = [], []
+    for middle, half in ((u, cube_mm * FX / (2 * d)), (v, cube_mm * FY / (2 * d))):
+        starts.append(math.floor(middle - half))
+        lengths.append(max(1, math.floor(middle + half) - starts[-1]))
+    resized = [max(1, length * size // max(lengths)) for length in lengths]
+    offsets = [size // 2 - length // 2 for length in resized]
+    return list(zip(starts, lengths, offsets, resized, strict=True))
 
 
 def _measured(depth: NDArray) -> NDArray[np.bool_]:

@@ -73,5 +73,5 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
             nn.init.normal_(layer.weight, std=architecture.initial_std or scaled)
             assert layer.bias is not None
             nn.init.zeros_(layer.bias)
-    encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    encoder.to(memory_format=torch.channels_last)
     return DiscoNet(encoder, head, noise_size=architecture.noise_size)

@@ -38,6 +38,14 @@ def read_poses(path: Path, *, xyz: bool = False) -> NDArray[np.float64]:
     return uvd_to_xyz(joints).reshape(values.shape)
 
 
+def read_predictions(path: Path, labels: Path, count: int, *, xyz: bool = False) -> NDArray:
+    """`read_poses`, for a file that must have one frame for each of the `count` in `labels`."""
+    poses = read_poses(path, xyz=xyz)
+    if len(poses) != count:
+        raise InputError(f"{path} has {len(poses):,} frames, but {labels} has {count:,}")
+    return poses
+
+
 def read_rows(path: Path, width: int) -> NDArray[np.float64]:
     """The lines of a text file as (N, width). Blank lines, comments and a heading are skipped."""
     if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:

@@ -99,6 +99,8 @@ def train(
             if checkpoints and rank == 0 and time.monotonic() - saved_at >= checkpoints.interval:
                 checkpoints.save(step + 1, _state(model, optimiser, history))
                 saved_at = time.monotonic()
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        raise DivergedError("the last step left weights that are not finite")
     return history
 
 

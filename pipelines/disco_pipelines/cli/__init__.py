@@ -1,0 +1,26 @@
+"""The `disco` command. Its sub-commands import what they need, so that help comes at once."""
+
+import sys
+
+import typer
+
+from disco.errors import InputError
+from disco_pipelines.cli import project, score, stages
+
+app = typer.Typer(
+    help="DISCO Nets, and the pipeline that reproduces their results.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (score.score, project.profile, project.show, project.track, project.ui):
+    app.command()(command)
+app.add_typer(stages.app, name="stage")
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

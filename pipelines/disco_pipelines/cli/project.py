@@ -1,0 +1,50 @@
+"""The commands that act on the project in the current folder."""
+
+from typing import Annotated
+
+import typer
+
+from disco.errors import InputError
+
+
+def profile(
+    name: Annotated[str, typer.Argument(help="One of the profiles in params.yaml.")],
+) -> None:
+    """Select a profile, by rewriting that key of params.yaml."""
+    from disco_pipelines.engine.params import select_profile
+    from disco_pipelines.engine.project import PARAMS
+
+    select_profile(PARAMS, name)
+    print(f"{PARAMS} now says `profile: {name}`, and will until you change it.")
+
+
+def show() -> None:
+    """Print the selected profile's tables."""
+    from disco.files import read_text
+    from disco_pipelines.engine.params import selected_profile
+    from disco_pipelines.engine.project import PARAMS, results_folder
+
+    folder = results_folder(selected_profile(PARAMS))
+    if not (tables := sorted(folder.glob("tables/*.md"))):
+        raise InputError(f"{folder} has no tables yet: run `make reproduce`")
+    for table in tables:
+        print(read_text(table))
+    print(f"The tables, also as CSV and LaTeX, and the figures are in {folder}.")
+
+
+def track() -> None:
+    """Fill MLflow from the stored trials and every profile's results, adding what it lacks."""
+    from disco_pipelines.engine.tracking import refill
+
+    sweeps, results = refill()
+    print(f"MLflow now holds {sweeps} sweep(s), {results} of them with their test results.")
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    browser: Annotated[bool, typer.Option(help="Open the page once it is up.")] = True,
+) -> None:
+    """Serve MLflow's interface, to this machine only."""
+    from disco_pipelines.engine.ui import serve
+
+    serve(port, open_browser=browser)

@@ -1,0 +1,56 @@
+"""`disco score`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from disco.errors import InputError
+
+_DISTANCES = {"prob_loss": "ProbLoss", "mejee": "MeJEE", "majee": "MaJEE"}
+
+
+def score(
+    predictions: Annotated[
+        Path, Argument(help="Text with 14 × (u v d) a line, or a .npy array of poses or samples.")
+    ],
+    truth: Annotated[Path, Option(help="The labels, in either form.")],
+    xyz: Annotated[bool, Option("--xyz", help="The predictions are (x y z).")] = False,
+    truth_xyz: Annotated[bool, Option("--truth-xyz", help="The labels are (x y z).")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, at full precision.")] = False,
+) -> None:
+    """Score anyone's hand pose predictions, by NYU's protocol."""
+    from disco.hands.pose_files import read_poses, read_predictions
+
+    labels = read_poses(truth, xyz=truth_xyz)
+    if labels.ndim != 2:
+        raise InputError(f"{truth} holds samples, but the truth is one pose a frame")
+    poses = read_predictions(predictions, truth, len(labels), xyz=xyz)
+
+    import torch
+
+    from disco.hands.metrics import point_metrics, sample_metrics
+    from disco.scoring import mean_and_sem
+
+    if poses.ndim == 3 and poses.shape[1] > 1:
+        values = sample_metrics(torch.from_numpy(poses), torch.from_numpy(labels))
+    else:
+        values = point_metrics(
+            torch.from_numpy(poses).reshape(labels.shape), torch.from_numpy(labels)
+        )
+    cells = {name: mean_and_sem(each.numpy()) for name, each in values.items() if each.ndim == 1}
+    if as_json:
+        flat: dict[str, float | None] = {}
+        for name, (mean, sem) in cells.items():
+            flat |= {name: mean, f"{name}_sem": sem} if name in _DISTANCES else {name: mean}
+        print(json.dumps(flat))
+        return
+    print(f"{'Frames':<10}{len(labels):,}")
+    for name, (mean, sem) in cells.items():
+        error = "" if sem is None else f" ± {sem:.3f}"
+        print(
+            f"{_DISTANCES[name]:<10}{mean:.3f}{error} mm"
+            if name in _DISTANCES
+            else f"FF 80 mm  {mean:.3f} %"
+        )

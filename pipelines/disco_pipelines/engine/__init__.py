@@ -1,0 +1,1 @@
+"""What every experiment shares: settings, sources, the trial store, search and tracking."""

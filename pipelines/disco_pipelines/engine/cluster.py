@@ -1,0 +1,62 @@
+"""A private Ray cluster on this machine, which connects to nothing beyond it."""
+
+import logging
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import disco_pipelines.engine.quiet  # noqa: F401
+
+# isort: split
+import ray
+
+from disco.errors import InputError
+from disco_pipelines.engine.params import Resources
+
+
+@contextmanager
+def local_cluster() -> Iterator[Path]:
+    """Run Ray for the length of the block. Yields a scratch folder for Tune's and Train's files."""
+    with tempfile.TemporaryDirectory(prefix="disco-", ignore_cleanup_errors=True) as scratch:
+        # Ray asks three clouds' metadata services where it is, unless its HOME has this file.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        private = {
+            "HOME": scratch,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        }
+        with mock.patch.dict(os.environ, private):
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
+            try:
+                yield Path(scratch)
+            finally:
+                ray.shutdown()
+
+
+def demand(resources: Resources) -> dict[str, float]:
+    """One worker's needs, in Ray's terms."""
+    needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
+    return {kind: amount for kind, amount in needs.items() if amount}
+
+
+def check_capacity(resources: Resources, workers: int) -> None:
+    """Ray would wait for ever for what the cluster does not have."""
+    for kind, amount in demand(resources).items():
+        present = ray.cluster_resources().get(kind, 0)
+        if workers * amount > present:
+            keys = f"resources.{kind.lower()}s_per_worker"
+            keys += " or resources.refit_workers" if amount <= present else ""
+            raise InputError(
+                f"{workers} worker(s) with {amount:g} {kind} each need {workers * amount:g} "
+                f"{kind}s, but the cluster has {present:g}. Lower {keys} in params.yaml."
+            )

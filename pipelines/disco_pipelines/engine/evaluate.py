@@ -1,0 +1,49 @@
+"""The stage `evaluate`, which alone opens the test split."""
+
+import shutil
+
+import torch
+from torch import nn
+
+from disco.datasets.store import read_split
+from disco.errors import InputError
+from disco_pipelines.engine.project import Task
+from disco_pipelines.engine.records import REFIT
+from disco_pipelines.engine.scoring import load_model, score_split
+from disco_pipelines.evidence.examples import Examples
+from disco_pipelines.evidence.results import Results
+
+
+def evaluate(task: Task) -> None:
+    results = Results(task.results)
+    sweep = results.sweep
+    if sweep.settings != task.settings.model_dump(mode="json"):
+        raise InputError(f"{results.sweep_path} is older than params.yaml: run `dvc repro`")
+    rows = {row.name: row for row in task.experiment.rows(task.settings)}
+    if sweep.refit_of:
+        rows[REFIT] = rows[sweep.refit_of]
+    use_gpu = task.resources.gpus_per_worker and torch.cuda.is_available()
+    device = torch.device("cuda" if use_gpu else "cpu")
+
+    def model(row: str, trial_id: str) -> nn.Module:
+        stored = results.trial(trial_id).identity.settings
+        settings = next(s for s in rows[row].candidates if s.model_dump(mode="json") == stored)
+        return load_model(task.experiment, settings, results.weights_path(trial_id), device)
+
+    shutil.rmtree(results.examples_folder, ignore_errors=True)
+    results.examples_folder.mkdir(parents=True)
+    ids, arrays = read_split(task.data / "test.h5")
+    test = {name: torch.from_numpy(values) for name, values in arrays.items()}
+    refitted = None
+    for row in sweep.rows:
+        for trial_id in row.seeds:
+            trained = model(row.name, trial_id)
+            values = score_split(task.experiment, trained, test, rows[row.name].test, "test")
+            columns = {name: each.numpy() for name, each in values.items()}
+            Examples(ids, columns, sweep.dataset.kind).write(
+                results.examples_path(row.name, trial_id)
+            )
+            refitted = trained if row.name == REFIT else refitted
+        print(f"{row.name}: {len(row.seeds)} trial(s) on {len(ids):,} test examples", flush=True)
+    for name, examples in task.experiment.examine(task.settings, task.data, refitted).items():
+        examples.write(results.examples_path(name))

@@ -1,0 +1,171 @@
+"""`params.yaml`: the paper's settings, and profiles that change some of them."""
+
+import difflib
+import json
+import pkgutil
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import ConfigDict, Field, ValidationError, create_model
+from ruamel.yaml import YAML, YAMLError
+
+from disco.errors import InputError
+from disco.files import atomic, read_text
+from disco_pipelines.engine.experiment import Experiment
+from disco_pipelines.engine.schema import Settings
+
+MAX_BYTES = 2**20
+"""For the file, and for what its aliases expand to."""
+
+FolderName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
+S = TypeVar("S", bound=Settings)
+
+_RESERVED = {"profile", "profiles", "experiments", "resources", "tables", "figures"}
+_PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
+
+
+class Resources(Settings):
+    """What a trial runs on. None of it is part of a trial's identity."""
+
+    cpus_per_worker: float = Field(default=1, gt=0)
+    gpus_per_worker: float = Field(default=0, ge=0, le=1)
+    refit_workers: int = Field(default=2, ge=1)
+    checkpoint_seconds: float = Field(default=60, ge=0)
+
+
+class _Outline(Settings):
+    model_config = ConfigDict(extra="allow")
+
+    profile: str
+    experiments: dict[FolderName, str]
+    profiles: dict[FolderName, dict[str, Any] | None]
+
+
+@dataclass(frozen=True)
+class Params:
+    """The settings under the selected profile, by experiment."""
+
+    profile: str
+    resources: Resources
+    experiments: dict[str, Experiment]
+    settings: dict[str, Any]
+
+
+def read_params(path: Path, profile: str | None = None) -> Params:
+    """Check every profile, and resolve the given one, or else the one that the file selects."""
+    outline = _read_outline(path)
+    profile = outline.profile if profile is None else profile
+    if profile not in outline.profiles:
+        known = ", ".join(outline.profiles)
+        raise InputError(f"{path}: profile: {profile!r} is not one of {known}")
+    experiments = {name: _load(name, where, path) for name, where in outline.experiments.items()}
+    blocks: dict[str, Any] = {name: (each.settings, ...) for name, each in experiments.items()}
+    schema = create_model(
+        "Profile", __base__=Settings, resources=(Resources, Resources()), **blocks
+    )
+    resolved = {
+        name: dict(_validate(schema, outline.model_extra or {}, path, name, changes or {}))
+        for name, changes in outline.profiles.items()
+    }[profile]
+    return Params(profile, resolved.pop("resources"), experiments, resolved)
+
+
+def selected_profile(path: Path) -> str:
+    return _read_outline(path).profile
+
+
+def select_profile(path: Path, profile: str) -> None:
+    """Rewrite the `profile` key, and nothing else in the file."""
+    read_params(path, profile)
+    text, count = _PROFILE_KEY.subn(rf"\g<1>{profile}", _read(path), count=1)
+    if not count:
+        raise InputError(f"{path} has no line that starts with `profile:`")
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+    """Read YAML 1.2, as DVC does, into what JSON can hold."""
+    try:
+        content = YAML(typ="safe", pure=True).load(text)
+        size = 0
+        for piece in json.JSONEncoder(default=str).iterencode(content):
+            if (size := size + len(piece)) > MAX_BYTES:
+                raise ValueError(f"it expands to over {MAX_BYTES >> 20} MB")
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or error
+        raise InputError(f"{path}{line} is not valid YAML: {problem}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold keys and values, such as `profile: quick`")
+    return content
+
+
+def _read_outline(path: Path) -> _Outline:
+    return _validate(_Outline, parse_yaml(_read(path), path), path)
+
+
+def _read(path: Path) -> str:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB")
+    return read_text(path)
+
+
+def _load(name: str, import_path: str, path: Path) -> Experiment:
+    where = f"{path}: experiments.{name}"
+    if name in _RESERVED:
+        raise InputError(f"{where}: that name is reserved")
+    try:
+        experiment = pkgutil.resolve_name(import_path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{where}: cannot import {import_path}: {error}") from error
+    if not isinstance(experiment, Experiment):
+        raise InputError(f"{where}: {import_path} is not an Experiment")
+    return experiment
+
+
+def _merge(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
+        return changes
+    return {**base, **{key: _merge(base.get(key), value) for key, value in changes.items()}}
+
+
+def _validate(schema: type[S], base: Any, path: Path, profile: str = "", changes: Any = None) -> S:
+    try:
+        # JSON's strict mode lets a mapping fill a dataclass, and 1 stand for 1.0, but no more.
+        return schema.model_validate_json(json.dumps(_merge(base, changes or {}), default=str))
+    except ValidationError as invalid:
+        unknown = ("extra_forbidden", "unexpected_keyword_argument")
+        # A misspelt key also leaves the right one missing, which is the lesser news.
+        error = min(invalid.errors(), key=lambda error: error["type"] not in unknown)
+        keys = [str(key) for key in error["loc"] if not isinstance(key, int) and key != "[key]"]
+        if error["type"] in unknown:
+            problem = "unknown key" + _suggest(keys[-1], schema)
+        elif error["type"] == "value_error":
+            problem = str(error["ctx"]["error"])
+        elif error["type"] == "missing":
+            problem = "this key is missing"
+        else:
+            problem = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
+        prefix = ["profiles", profile] if _holds(changes, keys) else []
+        raise InputError(f"{path}: {'.'.join(prefix + keys)}: {problem}") from None
+
+
+def _holds(tree: Any, keys: list[str]) -> bool:
+    if not keys:
+        return True
+    return isinstance(tree, Mapping) and keys[0] in tree and _holds(tree[keys[0]], keys[1:])
+
+
+def _suggest(key: str, schema: type[Settings]) -> str:
+    described = schema.model_json_schema()
+    blocks = [described, *described.get("$defs", {}).values()]
+    known = {name.lower(): name for block in blocks for name in block.get("properties", {})}
+    close = [known[name] for name in difflib.get_close_matches(key.lower(), known, n=1)]
+    if close == [key]:
+        return ", which belongs in another block"
+    return f"; did you mean {close[0]}?" if close else ""

@@ -1,0 +1,61 @@
+"""The bases of all typed settings, and of all stored JSON documents."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from disco.errors import InputError
+from disco.files import atomic, check_format, read_text
+
+T = TypeVar("T")
+
+DataKind = Literal["original", "substitute", "synthetic"]
+
+Axis = Annotated[
+    list[T],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    AfterValidator(lambda values: sorted(set(values))),
+]
+"""The values that a grid tries for one setting. Their order and repeats mean nothing."""
+
+
+class Settings(BaseModel):
+    """Frozen, typed, and with no room for an unknown key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Document(BaseModel):
+    """A JSON file with a format version."""
+
+    format: int = 1
+
+    def write(self, path: Path) -> None:
+        with atomic(path) as scratch:
+            scratch.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            content = json.loads(read_text(path))
+            check_format(path, content["format"], cls.model_fields["format"].default)
+            return cls.model_validate(content)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged: delete it, and run `dvc repro`") from error
+
+
+def digest(*parts: Any) -> str:
+    """A hash of plain values and settings."""
+    text = json.dumps(parts, sort_keys=True, default=lambda part: part.model_dump(mode="json"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,39 @@
+"""An experiment's metrics for a trained model, over a whole split."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from disco.training.checkpoints import load_state
+from disco.training.loop import Batch
+from disco.training.predict import predict
+from disco_pipelines.engine.experiment import Experiment
+from disco_pipelines.engine.fit import TrialSettings
+from disco_pipelines.engine.schema import Settings
+
+
+def load_model(
+    experiment: Experiment, settings: TrialSettings, weights: Path, device: torch.device
+) -> nn.Module:
+    model = experiment.build(settings)
+    model.load_state_dict(load_state(weights)["model"])
+    return model.to(device).eval()
+
+
+def score_split(
+    experiment: Experiment, model: nn.Module, data: Batch, scoring: Settings, split: str
+) -> dict[str, Tensor]:
+    return predict(
+        model, data, lambda batch, noise: experiment.score(model, batch, noise, scoring), key=split
+    )
+
+
+def validate(
+    experiment: Experiment, model: nn.Module, data: Batch, scoring: Settings
+) -> dict[str, float | None]:
+    """The mean of each metric, or None where it is not finite."""
+    values = score_split(experiment, model, data, scoring, "validation")
+    means = {name: each.double().mean().item() for name, each in values.items() if each.ndim == 1}
+    return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}

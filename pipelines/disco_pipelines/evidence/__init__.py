@@ -1,0 +1,1 @@
+"""Per-example results, and the tables that are made from them."""

@@ -1,0 +1,75 @@
+"""Per-example results, in Parquet."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from disco.errors import InputError
+from disco.files import atomic, check_format
+from disco.scoring.uncertainty import mean_and_sem
+from disco_pipelines.engine.schema import DataKind
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A mean over `n` examples, and its standard error."""
+
+    mean: float
+    sem: float | None = None
+    n: int | None = None
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Arrays with one row an example. Those with one axis are metrics."""
+
+    ids: list[str]
+    columns: dict[str, NDArray]
+    data: DataKind
+
+    def cells(self) -> dict[str, Cell]:
+        metrics = {name: values for name, values in self.columns.items() if values.ndim == 1}
+        return {name: Cell(*mean_and_sem(values), len(values)) for name, values in metrics.items()}
+
+    def write(self, path: Path) -> None:
+        columns = {name: _to_arrow(values) for name, values in self.columns.items()}
+        about = json.dumps({"format": FORMAT, "data": self.data})
+        with atomic(path) as scratch:
+            pq.write_table(
+                pa.table({"id": self.ids, **columns}, metadata={"disco": about}), scratch
+            )
+
+    @classmethod
+    def read(cls, path: Path) -> "Examples":
+        try:
+            table = pq.ParquetFile(path).read()
+            about = json.loads((table.schema.metadata or {})[b"disco"])
+        except (OSError, KeyError, ValueError) as error:
+            raise InputError(f"{path} is missing or damaged: run `dvc repro`") from error
+        check_format(path, about.get("format"), FORMAT)
+        arrays = {name: table[name].combine_chunks() for name in table.column_names}
+        ids = arrays.pop("id").to_pylist()
+        return cls(ids, {name: _from_arrow(array) for name, array in arrays.items()}, about["data"])
+
+
+def _to_arrow(values: NDArray) -> pa.Array:
+    """Further axes become nested lists of fixed size."""
+    array = pa.array(values.ravel())
+    for size in reversed(values.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array
+
+
+def _from_arrow(array: pa.Array) -> NDArray:
+    shape = [len(array)]
+    while pa.types.is_fixed_size_list(array.type):
+        shape.append(array.type.list_size)
+        array = array.flatten()
+    return np.array(array).reshape(shape)

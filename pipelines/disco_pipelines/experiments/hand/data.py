@@ -1,0 +1,178 @@
+"""The prepared splits: crops of NYU's frames, or of frames that are rendered from poses."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+from tqdm import tqdm
+
+from disco.datasets.hand_crops import Centre, Cropper, Frame
+from disco.datasets.nyu import FIRST_SUBJECT_FRAMES, NUM_FRAMES, Nyu, read_joint_tables
+from disco.datasets.splits import hold_out
+from disco.datasets.store import write_split
+from disco.errors import InputError
+from disco.hands.camera import uvd_to_xyz
+from disco.hands.kinematics import sample_pose
+from disco.hands.pose_files import read_poses, read_predictions
+from disco_pipelines.engine.records import Dataset
+from disco_pipelines.engine.schema import DataKind, Settings
+from disco_pipelines.experiments.hand import origins
+
+SPLITS = ("train", "validation", "test")
+REAL_FRAME, PUBLISHED = "real_frame", "published"
+MAX_FRAMES = 10**7
+
+
+class FrameCounts(Settings):
+    """None takes all that there are."""
+
+    train: int | None = Field(ge=1, le=MAX_FRAMES)
+    validation: int = Field(ge=2, le=MAX_FRAMES)
+    test: int | None = Field(ge=2, le=MAX_FRAMES)
+
+
+class DataSettings(Settings):
+    source: Literal["nyu", "nyu_poses", "kinematic"]
+    frames: FrameCounts
+    block: int = Field(ge=1)
+    seed: int = Field(ge=0)
+    size: int = Field(ge=1, le=1024)
+    centre: Centre
+    cube_mm: float = Field(gt=0)
+    second_subject_cube_mm: float | None = Field(gt=0)
+    published: bool
+
+    @model_validator(mode="after")
+    def _check_counts(self) -> Self:
+        needed = {"nyu": (), "nyu_poses": ("test",), "kinematic": ("train", "test")}[self.source]
+        for split in needed:
+            if getattr(self.frames, split) is None:
+                raise ValueError(f"the source {self.source} needs a number for frames.{split}")
+        return self
+
+    def cube_of_test_frame(self, index: int) -> float:
+        second = self.second_subject_cube_mm if index >= FIRST_SUBJECT_FRAMES else None
+        return second or self.cube_mm
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Frames by their index, which are named `<prefix>/<index + 1>` and are read when needed."""
+
+    prefix: str
+    indices: NDArray
+    frame: Callable[[int], Frame]
+
+
+_Splits = tuple[dict[str, _Split], DataKind, str]
+
+
+def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Dataset:
+    if data.published:
+        _store_published(folders[origins.PUBLISHED.name], out / f"{PUBLISHED}.h5")
+    choose = {"nyu": _recorded, "nyu_poses": _rendered, "kinematic": _generated}[data.source]
+    splits, kind, description = choose(data, folders)
+    with Cropper(size=data.size, centre=data.centre) as cropper:
+        for name, split in splits.items():
+            indices = split.indices.tolist()
+            frames = map(split.frame, tqdm(indices, name, unit=" frames", disable=None))
+            ids = [f"{split.prefix}/{index + 1}" for index in indices]
+            write_split(out / f"{name}.h5", ids, cropper.crop(frames))
+    counts = " / ".join(f"{len(splits[name].indices):,}" for name in SPLITS)
+    return Dataset(
+        kind=kind,
+        description=f"{description}, {data.size} × {data.size}; {counts} frames for training / "
+        f"validation / test",
+        conditions={"centre": data.centre},
+    )
+
+
+def _recorded(data: DataSettings, folders: Mapping[str, Path]) -> _Splits:
+    nyu = Nyu(folders[origins.NYU.name])
+    joints = {part: uvd_to_xyz(nyu.joints(part)) for part in NUM_FRAMES}
+
+    def split(part: str, indices: NDArray) -> _Split:
+        def frame(index: int) -> Frame:
+            image, name = nyu.frame(part, index + 1)
+            cube = data.cube_of_test_frame(index) if part == "test" else data.cube_mm
+            return Frame(name, joints[part][index], image, cube)
+
+        nyu.check_frames(part, (indices + 1).tolist())
+        return _Split(part, indices, frame)
+
+    train, validation = _hold_out(np.arange(len(joints["train"])), "validation", data)
+    splits = {
+        "train": split("train", _thin(train, "train", data)),
+        "validation": split("train", validation),
+        "test": split("test", _thin(np.arange(len(joints["test"])), "test", data)),
+    }
+    if sum(len(each.indices) for each in splits.values()) == sum(NUM_FRAMES.values()):
+        return splits, "original", "NYU Hand Pose"
+    return splits, "substitute", "A part of NYU Hand Pose, or other frames in its layout"
+
+
+def _rendered(data: DataSettings, folders: Mapping[str, Path]) -> _Splits:
+    joints = uvd_to_xyz(read_joint_tables(folders[origins.JOINTS.name]))
+    path = folders[origins.SAMPLE.name] / origins.SAMPLE_FRAME
+    real = Frame(str(path), joints[0], path.read_bytes(), data.cube_mm)
+
+    def frame(index: int) -> Frame:
+        name = f"the pose on line {index + 1} of {origins.JOINTS.name}"
+        return Frame(name, joints[index], (data.seed, index), data.cube_of_test_frame(index))
+
+    # The first block goes to the test split, since the real frame shows its first pose.
+    rest, test = _hold_out(np.arange(len(joints)), "test", data, with_first=True)
+    train, validation = _hold_out(rest, "validation", data)
+    indices = {"train": _thin(train, "train", data), "validation": validation, "test": test}
+    splits = {name: _Split("rendered", each, frame) for name, each in indices.items()}
+    splits = {REAL_FRAME: _Split("test", np.arange(1), lambda _: real), **splits}
+    return splits, "synthetic", "Depth rendered from the real poses of NYU's test set"
+
+
+def _generated(data: DataSettings, _: Mapping[str, Path]) -> _Splits:
+    def split(number: int, name: str) -> _Split:
+        def frame(index: int) -> Frame:
+            joints = sample_pose(np.random.default_rng((data.seed, number, index, 1)))
+            return Frame(
+                f"{name} pose {index + 1}", joints, (data.seed, number, index, 2), data.cube_mm
+            )
+
+        return _Split(f"kinematic/{name}", np.arange(getattr(data.frames, name)), frame)
+
+    splits = {name: split(number, name) for number, name in enumerate(SPLITS)}
+    return splits, "synthetic", "Depth rendered from a kinematic hand model"
+
+
+def _hold_out(
+    indices: NDArray, split: str, data: DataSettings, *, with_first: bool = False
+) -> tuple[NDArray, NDArray]:
+    size = getattr(data.frames, split)
+    try:
+        rest, held = hold_out(
+            len(indices), size, block=data.block, seed=data.seed, with_first=with_first
+        )
+    except InputError as error:
+        raise InputError(f"data.frames.{split} in params.yaml: {error}") from None
+    return indices[rest], indices[held]
+
+
+def _thin(indices: NDArray, split: str, data: DataSettings) -> NDArray:
+    """Evenly spaced frames, so that a shortened split still spans its video."""
+    count = getattr(data.frames, split) or len(indices)
+    if count > len(indices):
+        raise InputError(
+            f"data.frames.{split} in params.yaml is {count}, but there are {len(indices)}"
+        )
+    return indices[np.arange(count) * len(indices) // count]
+
+
+def _store_published(folder: Path, path: Path) -> None:
+    labels = folder / origins.PUBLISHED_LABELS
+    poses = {"truth": read_poses(labels)}
+    for row, name in origins.PUBLISHED_PREDICTIONS.items():
+        poses[row] = read_predictions(folder / name, labels, len(poses["truth"]))
+    write_split(path, [f"test/{index + 1}" for index in range(len(poses["truth"]))], [poses])
