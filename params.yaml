@@ -46,7 +46,11 @@ hand:
 profiles:
   smoke:
     hand:
-      data: {source: kinematic, frames: {train: 150, validation: 30, test: 30}, size: 32, published: false}
+      data:
+        source: kinematic
+        frames: {train: 150, validation: 30, test: 30}
+        size: 32
+        published: false
       network: {hidden_size: 32, noise_size: 8, pooling: 2, initial_std: null}
       training: {epochs: 2, batch_size: 16}
       samples: {validation: 5, test: 10}
@@ -54,15 +58,24 @@ profiles:
 
   quick:
     hand:
-      data: {source: kinematic, frames: {train: 5000, validation: 500, test: 1000}, size: 48, published: false}
+      data:
+        source: kinematic
+        frames: {train: 5000, validation: 500, test: 1000}
+        size: 48
+        published: false
       network: {hidden_size: 256, noise_size: 32, pooling: 2, initial_std: null}
-      training: {epochs: 6, batch_size: 32, learning_rate: 0.03, schedule: cosine}
+      training: {epochs: 4, batch_size: 32, optimiser: adam, learning_rate: 0.003, schedule: cosine}
+      samples: {train: 6}
 
   real:
     hand:
-      data: {source: nyu_poses, frames: {validation: 800, test: 1200}, block: 200, size: 64}
-      network: {hidden_size: 256, noise_size: 32, pooling: 2, initial_std: null}
-      training: {epochs: 10, batch_size: 32, learning_rate: 0.03, schedule: cosine}
+      data:
+        source: nyu_poses
+        frames: {validation: 800, test: 1200}
+        block: 200
+        size: 64
+      network: {hidden_size: 256, pooling: 2, initial_std: null}
+      training: {epochs: 8, batch_size: 32}
 
   paper:
     resources: {gpus_per_worker: 0.5}

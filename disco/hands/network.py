@@ -71,6 +71,9 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
             # A wide last layer would start the poses far outside the cube.
             scaled = 0.01 if layer is head[-1] else math.sqrt(2 / layer.weight[0].numel())
             nn.init.normal_(layer.weight, std=architecture.initial_std or scaled)
+            if architecture.initial_std is None and isinstance(layer, nn.Conv2d):
+                # Most of a crop is flat background, which would switch other filters off for good.
+                layer.weight.data -= layer.weight.data.mean((2, 3), keepdim=True)
             assert layer.bias is not None
             nn.init.zeros_(layer.bias)
     encoder.to(memory_format=torch.channels_last)

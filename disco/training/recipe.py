@@ -18,13 +18,13 @@ class Recipe:
     """The optimiser and its schedule. The defaults are the DISCO Nets paper's.
 
     Attributes:
-        momentum: SGD's momentum, or AdamW's β₁.
+        momentum: SGD's momentum, or Adam's β₁.
         schedule: `cosine` rises for the first tenth of the steps, then falls to zero.
     """
 
     epochs: int = 400
     batch_size: int = 256
-    optimiser: Literal["sgd", "adamw"] = "sgd"
+    optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = 0.01
     momentum: float = 0.9
     schedule: Literal["constant", "cosine"] = "constant"
@@ -39,10 +39,11 @@ class Recipe:
     def build_optimiser(
         self, parameters: Iterable[nn.Parameter], weight_decay: float
     ) -> torch.optim.Optimizer:
+        """Both add `weight_decay` × the weights to the gradient, so C is an L2 penalty."""
         rate = self.learning_rate
-        if self.optimiser == "adamw":
+        if self.optimiser == "adam":
             betas = (self.momentum, 0.999)
-            return torch.optim.AdamW(parameters, rate, betas, weight_decay=weight_decay, fused=True)
+            return torch.optim.Adam(parameters, rate, betas, weight_decay=weight_decay, fused=True)
         return torch.optim.SGD(parameters, rate, self.momentum, weight_decay=weight_decay)
 
     def rate_at(self, step: int, total_steps: int) -> float:

@@ -29,6 +29,9 @@ def local_cluster() -> Iterator[Path]:
             "HOME": scratch,
             "PYTHONUSERBASE": site.getuserbase(),
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+            # Otherwise glibc hands memory back after each step, and steps take half as long again.
+            "MALLOC_MMAP_THRESHOLD_": str(2**30),
+            "MALLOC_TRIM_THRESHOLD_": str(2**30),
         }
         with mock.patch.dict(os.environ, private):
             ray.init(
