@@ -17,7 +17,8 @@ def dissimilarity(samples: Tensor, target: Tensor, loss: Loss, *, gamma: float =
 
         1/K Σ_k Δ(y_k, y)  −  γ / (K (K − 1)) Σ_{k ≠ l} Δ(y_k, y_l)
 
-    Time is O(K² D) an example. Memory beyond the input is bounded, with gradients too.
+    Time is O(K² D) an example. Memory beyond the input is bounded, with gradients too. Real numbers
+    reach the loss in float32 or better, also under autocast.
 
     Args:
         samples: The model's samples y_k, with shape (..., K, D).
@@ -58,9 +59,11 @@ def dissimilarity(samples: Tensor, target: Tensor, loss: Loss, *, gamma: float =
         target.reshape(-1, size).split(examples_at_once),
         strict=True,
     ):
-        score = apply_loss(loss, block, truth[:, None]).mean(-1)
-        if gamma > 0:
-            score = score - gamma * _diversity(block, loss, shifts_at_once, recompute)
+        block, truth = (at_least_float32(t) if t.is_floating_point() else t for t in (block, truth))
+        with torch.autocast(block.device.type, enabled=False):
+            score = apply_loss(loss, block, truth[:, None]).mean(-1)
+            if gamma > 0:
+                score = score - gamma * _diversity(block, loss, shifts_at_once, recompute)
         scores.append(score)
     return torch.cat(scores).reshape(samples.shape[:-2])
 
