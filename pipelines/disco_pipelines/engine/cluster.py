@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import sys
 import tempfile
@@ -27,6 +28,7 @@ def local_cluster() -> Iterator[Path]:
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         private = {
             "HOME": scratch,
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "PYTHONUSERBASE": site.getuserbase(),
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             # Otherwise glibc hands memory back after each step, and steps take half as long again.

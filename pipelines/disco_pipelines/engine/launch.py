@@ -17,7 +17,10 @@ from disco_pipelines.engine.job import Job
 
 
 def run_grid(jobs: Mapping[str, Job], scratch: Path, on_end: Callable[[str], None]) -> None:
-    """Always with a fresh Tuner: one that is restored repeats finished trials and ignores edits."""
+    """Always with a fresh Tuner: one that is restored repeats finished trials and ignores edits.
+
+    `on_end` runs in this process, but Tune pickles it all the same.
+    """
 
     class Progress(tune.Callback):
         def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:

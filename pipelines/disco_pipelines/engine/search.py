@@ -1,7 +1,6 @@
 """The stage `search`: train the grid, select on validation, and refit the winner."""
 
 import shutil
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -38,33 +37,27 @@ def search(task: Task) -> None:
         publish = stack.enter_context(follow(sweep, store))
         store.save_sweep(sweep)
         if pending:
-            run_grid(pending, cluster(), _reporter(sweep, store, len(pending)))
+            counts = iter([f"[{count + 1}/{len(pending)}]" for count in range(len(pending))])
+            run_grid(pending, cluster(), lambda ended: _report(next(counts), ended, sweep, store))
         plan.select()
         if (refit := plan.add_refit()) and not refit.is_done():
             publish(sweep)
             print(f"Refitting on {task.resources.refit_workers} worker(s)", flush=True)
             run_shared(refit, cluster())
-            _reporter(sweep, store, 1)(refit.id)
+            _report("Done with the", refit.id, sweep, store)
         plan.finish()
         store.save_sweep(sweep)
         publish(sweep)
     _copy_out(sweep, store, Results(task.results))
 
 
-def _reporter(sweep: Sweep, store: Store, total: int) -> Callable[[str], None]:
-    counts = iter(range(1, total + 1))
-
-    def report(trial_id: str) -> None:
-        trial = store.trial(trial_id)
-        assert trial is not None
-        outcome = f"FAILED, {trial.error}" if trial.error else f"{trial.seconds:.0f} s"
-        if not trial.error and (
-            loss := trial.epochs[-1].get("validation", {}).get(sweep.criterion)
-        ):
-            outcome += f", validation {sweep.criterion} {loss:.4g}"
-        print(f"[{next(counts)}/{total}] {sweep.names[trial_id]}: {outcome}", flush=True)
-
-    return report
+def _report(lead: str, trial_id: str, sweep: Sweep, store: Store) -> None:
+    trial = store.trial(trial_id)
+    assert trial is not None
+    outcome = f"FAILED, {trial.error}" if trial.error else f"{trial.seconds:.0f} s"
+    if not trial.error and (loss := trial.epochs[-1].get("validation", {}).get(sweep.criterion)):
+        outcome += f", validation {sweep.criterion} {loss:.4g}"
+    print(f"{lead} {sweep.names[trial_id]}: {outcome}", flush=True)
 
 
 def _copy_out(sweep: Sweep, store: Store, results: Results) -> None:
