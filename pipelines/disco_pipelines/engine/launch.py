@@ -11,6 +11,7 @@ import ray
 import torch
 from ray import train, tune
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.tune.progress_reporter import TrialProgressCallback
 
 from disco.errors import InputError
 from disco_pipelines.engine.job import Job
@@ -22,7 +23,7 @@ def run_grid(jobs: Mapping[str, Job], scratch: Path, on_end: Callable[[str], Non
     `on_end` runs in this process, but Tune pickles it all the same.
     """
 
-    class Progress(tune.Callback):
+    class Progress(TrialProgressCallback):  # Replaces Tune's own, which prints even at verbose=0.
         def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
             on_end(trial.config["trial"])
 
