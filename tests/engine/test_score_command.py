@@ -1,0 +1,105 @@
+import json
+
+import numpy as np
+import pytest
+
+from disco.hands import pose_files, uvd_to_xyz
+
+TRUTH = np.random.default_rng(0).uniform([100, 100, 700], [500, 400, 900], (3, 14, 3)).round(3)
+TRUTH[..., :2] = 320.0, 240.0  # On the optical axis, an error in depth is the whole error.
+PREDICTED = TRUTH.copy()
+PREDICTED[:, 0, 2] += [14, 28, 84]
+EXPECTED = {
+    "mejee": 3,
+    "mejee_sem": (7 / 3) ** 0.5,
+    "majee": 42,
+    "majee_sem": 14 * (7 / 3) ** 0.5,
+    "ff80": 200 / 3,
+}
+
+
+def as_text(poses, separator=" "):
+    return "".join(separator.join(f"{x:.3f}" for x in pose.flat) + "\n" for pose in poses)
+
+
+@pytest.fixture
+def score(tmp_path, disco_command):
+    def run(content, *options, status=0):
+        (tmp_path / "truth.txt").write_text(as_text(TRUTH))
+        if isinstance(content, str):
+            (path := tmp_path / "mine.txt").write_bytes(content.encode())
+        else:
+            np.save(path := tmp_path / "mine.npy", content)
+        arguments = ["score", path, "--truth", tmp_path / "truth.txt", *options]
+        return disco_command(*arguments, status=status)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        as_text(PREDICTED),
+        as_text(PREDICTED, ","),
+        as_text(PREDICTED, ", "),
+        as_text(PREDICTED, "\t").replace("\n", "\t\r\n\r\n"),
+        "\ufeff" + as_text(PREDICTED, ";").replace(".", ","),
+        "# my method\n" + ",".join(f"joint{n}" for n in range(42)) + "\n" + as_text(PREDICTED, ","),
+        PREDICTED,
+        PREDICTED.reshape(3, 1, 42),
+    ],
+    ids=["spaces", "commas", "both", "tabs", "decimal commas", "heading", "array", "one sample"],
+)
+def test_each_form_of_a_file_gives_the_same_scores(score, content):
+    assert json.loads(score(content, "--json")) == pytest.approx(EXPECTED)
+
+
+def test_the_printed_form(score):
+    assert score(as_text(uvd_to_xyz(PREDICTED)), "--xyz").splitlines() == [
+        "Frames    3",
+        "MeJEE     3.000 ± 1.528 mm",
+        "MaJEE     42.000 ± 21.385 mm",
+        "FF 80 mm  66.667 %",
+    ]
+
+
+def test_samples_get_a_prob_loss(score):
+    found = json.loads(score(np.stack([PREDICTED, PREDICTED, TRUTH], axis=1), "--json"))
+    assert found["prob_loss"] == pytest.approx(42 * (2 / 3 - 0.5 * 2 / 3))
+    assert found["mejee"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (as_text(PREDICTED[:2]), "mine.txt has 2 frames, but"),
+        (as_text(PREDICTED)[:-20], "line 3: 40 numbers instead of 42"),
+        (as_text(PREDICTED).replace("320.000", "nan", 1), "line 1: 'nan' is not a number"),
+        (as_text(PREDICTED / 1000), "depth in millimetres"),
+        (as_text(PREDICTED - [400, 0, 0]), "--xyz"),
+        ("", "no line of 42 numbers"),
+        (PREDICTED[:, :13], "has shape (3, 13, 3)"),
+        (PREDICTED * np.inf, "frame 1 has a value that is not finite"),
+        (np.array([{}]), "cannot be read as an array"),
+    ],
+    ids=["short", "cut", "nan", "metres", "xyz", "empty", "13 joints", "infinite", "pickle"],
+)
+def test_a_mistake_is_one_line(score, content, problem):
+    (message,) = score(content, status=2).splitlines()
+    assert problem in message
+
+
+def test_text_past_the_limit_is_refused(score, monkeypatch):
+    monkeypatch.setattr(pose_files, "MAX_TEXT_BYTES", 10)
+    assert "save it as a .npy array" in score(as_text(PREDICTED), status=2)
+
+
+def test_a_published_method_scores_as_in_the_paper(disco_data, disco_command):
+    folder = disco_data / "nyu-published"
+    labels = folder / "nyu_test_groundtruth_label.txt"
+    printed = disco_command("score", folder / "ICCV15_NYU_Feedback.txt", "--truth", labels)
+    assert printed.splitlines()[1:] == [
+        "MeJEE     15.973 ± 0.096 mm",
+        "MaJEE     36.098 ± 0.208 mm",
+        "FF 80 mm  97.334 %",
+    ]

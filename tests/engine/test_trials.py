@@ -1,0 +1,144 @@
+"""The plan, its jobs and the store. `tests/pipeline` runs the same jobs through Ray."""
+
+import shutil
+
+import pytest
+import torch
+
+from disco.errors import InputError
+from disco_pipelines.engine.plan import Plan
+from disco_pipelines.engine.prepare import prepare
+from disco_pipelines.engine.project import load_task, store_folder
+from disco_pipelines.engine.records import Scores, Trial
+from disco_pipelines.engine.store import Store
+from support.project import set_params
+
+SMOKE = "profiles.smoke.hand"
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    return tmp_path_factory.mktemp("prepared") / "data"
+
+
+@pytest.fixture
+def plan(params, prepared, tmp_path):
+    """Makes the plan, after any changes to the settings."""
+    if prepared.exists():
+        shutil.copytree(prepared, tmp_path / "data")
+    else:
+        prepare(load_task("hand"))
+        shutil.copytree(tmp_path / "data", prepared)
+    threads = torch.get_num_threads()
+
+    def make(changes=None):
+        set_params(params, changes or {})
+        return Plan(load_task("hand"), Store(store_folder()))
+
+    yield make
+    torch.set_num_threads(threads)
+
+
+def first_job(plan, *, run=False):
+    job = next(iter(plan.jobs.values()))
+    if run:
+        job.run(torch.device("cpu"))
+    return job
+
+
+def test_base_is_trained_once_for_all_its_rows(plan):
+    made = plan()
+    trials = {row.name: row.trials for row in made.sweep.rows}
+    assert trials["base_sigma1"] == trials["base_sigma5"] == trials["base_sigma10"]
+    assert len(made.jobs) == (1 + 3) * 2 * 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "kept", "new"),
+    [
+        ({"hand.grid.gamma": [0.1, 0, 0.25, 0.5]}, 16, 4),
+        ({"hand.grid.gamma": [0, 0.25, 0.4]}, 12, 4),
+        ({"hand.grid.beta": [1, 1.5]}, 16, 16),
+        ({f"{SMOKE}.grid.C": [0.0001, 0.001, 0.01]}, 16, 8),
+        ({f"{SMOKE}.grid.seed": [2, 1, 0]}, 16, 8),
+        ({"hand.samples.train": 3}, 4, 12),
+        ({"hand.training.learning_rate": 0.02}, 0, 16),
+        ({f"{SMOKE}.network.hidden_size": 33}, 0, 16),
+        ({"hand.grid.sigma": [2], f"{SMOKE}.samples.test": 7}, 16, 0),
+        ({"resources.cpus_per_worker": 2, "resources.refit_workers": 1}, 16, 0),
+    ],
+)
+def test_a_change_makes_only_the_trials_that_it_affects(plan, changes, kept, new):
+    before, after = set(plan().jobs), set(plan(changes).jobs)
+    assert (len(after & before), len(after - before)) == (kept, new)
+
+
+@pytest.mark.parametrize(
+    ("changes", "kept"), [({"hand.data.seed": 1}, 0), ({f"{SMOKE}.data.frames.test": 5}, 16)]
+)
+def test_trials_depend_on_the_data_that_they_see(plan, changes, kept):
+    before = set(plan().jobs)
+    plan(changes)
+    prepare(load_task("hand"))
+    assert len(set(plan().jobs) & before) == kept
+
+
+def test_training_needs_no_test_split_and_a_new_sigma_only_scores(plan):
+    (load_task("hand").data / "test.h5").unlink()
+    job = first_job(plan(), run=True)
+    trial = job.store.trial(job.id)
+    assert job.is_done()
+    again = first_job(plan({"hand.grid.sigma": [2]}))
+    assert not again.is_done()
+    again.run(torch.device("cpu"))
+    assert again.is_done()
+    assert again.store.trial(job.id) == trial
+
+
+def test_damaged_weights_are_trained_again(plan):
+    job = first_job(plan(), run=True)
+    weights = job.store.weights(job.id)
+    whole = weights.read_bytes()
+    weights.write_bytes(whole[:-1])
+    assert not job.is_done()
+    job.run(torch.device("cpu"))
+    assert weights.read_bytes() == whole
+
+
+def test_selection_takes_the_single_best_trial_not_the_best_mean(plan):
+    made = plan({"hand.grid.gamma": [0.5], "hand.grid.sigma": [1]})
+    losses = {(1e-4, 0): 5, (1e-4, 1): 6, (1e-2, 0): 50, (1e-2, 1): 4}
+    for job in made.jobs.values():
+        job.run(torch.device("cpu"))
+        # BASE is made the best of all, and must still not be refitted.
+        loss = losses[job.settings.C, job.settings.seed] - (job.settings.gamma == 0)
+        for key in job.scorings:
+            job.store.save_scores(job.store.trial(job.id), key, Scores(means={"prob_loss": loss}))
+    made.select()
+    row = made.sweep.rows[-1]
+    assert made.sweep.names[row.selected] == "disco_gamma0.5 C=0.01 seed=1"
+    assert [made.jobs[each].settings.C for each in row.seeds] == [0.01, 0.01]
+    refit = made.add_refit()
+    assert refit.settings == made.jobs[row.selected].settings
+    assert refit.identity.trained_on == ["train", "validation"]
+    assert refit.id not in made.jobs
+
+
+def test_a_diverged_trial_is_stored_as_failed_and_not_tried_again(plan):
+    made = plan({"hand.training.learning_rate": 1000})
+    job = first_job(made, run=True)
+    trial = job.store.trial(job.id)
+    assert (trial.status, trial.weights) == ("failed", None)
+    assert "diverged" in trial.error
+    assert job.is_done()
+    made.select()
+    assert made.add_refit() is None
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"), [('{"format": 2}', "format version 2"), ('{"format": 1', "damaged")]
+)
+def test_an_unreadable_record_is_named(tmp_path, text, problem):
+    (tmp_path / "trial.json").write_text(text)
+    with pytest.raises(InputError, match=rf"trial\.json .*{problem}"):
+        Trial.read(tmp_path / "trial.json")

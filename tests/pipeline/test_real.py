@@ -1,0 +1,54 @@
+"""The profile `real`, shortened in frames, epochs and trials."""
+
+import pytest
+from PIL import Image
+
+from disco.datasets.store import read_split
+from support.project import Project
+
+TABLE_4 = {
+    "NYU-Prior": ["20.7 ± 0.150", "44.8 ± 0.289", "91.190"],
+    "NYU-Prior-Refined": ["19.7 ± 0.157", "44.7 ± 0.327", "88.148"],
+    "NYU-Feedback": ["16.0 ± 0.096", "36.1 ± 0.208", "97.334"],
+}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, disco_data):
+    shortened = {
+        "profile": "real",
+        "profiles.real.hand.data.frames": {"train": 200, "validation": 20, "test": 40},
+        "profiles.real.hand.training.epochs": 1,
+        "profiles.real.hand.grid": {"gamma": 0.5, "C": 0.001, "seed": 0},
+    }
+    project = Project(tmp_path_factory.mktemp("real"), profile="real").create(shortened)
+    project.run("dvc", "repro", env=project.environment() | {"DISCO_DATA": str(disco_data)})
+    return project
+
+
+def test_the_published_rows_are_computed_and_equal_the_papers(project):
+    lines = project.tables()["hand_reference.md"].decode().replace("*", "").splitlines()
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    for label, cells in TABLE_4.items():
+        assert [label, *cells] in rows
+    table = project.table("hand_reference")
+    for row in ("nyu_prior", "nyu_prior_refined", "nyu_feedback"):
+        assert [table[row, "mejee"][key] for key in ("origin", "n")] == ["computed", "8252"]
+    assert table["nyu_init", "mejee"]["origin"] == "quoted"
+
+
+def test_the_real_frame_is_held_out_reported_and_drawn(project):
+    ids = {
+        split: set(read_split(project.folder / f"data/real/hand/{split}.h5")[0])
+        for split in ("train", "validation", "test")
+    }
+    assert "rendered/1" in ids["test"]
+    assert len(set.union(*ids.values())) == 260
+    table = project.table("hand_reference")
+    frame, refit = table["real_frame", "mejee"], table["refit", "mejee"]
+    assert (frame["n"], frame["data"], frame["trial"]) == ("1", "substitute", refit["trial"])
+    assert refit["data"] == "synthetic"
+    assert 0 < float(frame["mean"]) < 100
+    colours = Image.open(project.results / "figures/hand/real_frame.png").convert("RGB")
+    counts = {colour: count for count, colour in colours.getcolors(2**24)}
+    assert min(counts[31, 119, 180], counts[214, 39, 40]) > 1000  # The label and the prediction.

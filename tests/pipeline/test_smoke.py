@@ -1,0 +1,150 @@
+"""One run of `dvc repro`, with the real DVC, Ray and MLflow, and what a user does after it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from disco_pipelines.engine.tracking import MlflowClient
+from disco_pipelines.evidence.results import Results
+from support.project import Project, stages_run
+
+ROWS = [*(f"base_sigma{s}" for s in (1, 5, 10)), *(f"disco_gamma{g}" for g in (0, 0.25, 0.5))]
+METRICS = ["prob_loss", "mejee", "majee", "ff80"]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("my project")).create()
+    project.run("disco", "profile", "smoke")
+    project.output = project.run("dvc", "repro")
+    return project
+
+
+@pytest.fixture(scope="module")
+def results(project):
+    return Results(project.results / "hand")
+
+
+def logged(project):
+    """MLflow's client, its parent run, and its other runs by trial."""
+    client = MlflowClient(f"sqlite:///{project.folder / 'mlflow.db'}")
+    runs = client.search_runs([client.get_experiment_by_name("hand-smoke").experiment_id])
+    (parent,) = [run for run in runs if "sweep" in run.data.tags]
+    children = {run.data.tags["trial"]: run for run in runs if run is not parent}
+    assert len(children) == len(runs) - 1
+    return client, parent, children
+
+
+def test_the_run_prints_its_tables_without_noise(project):
+    for name in ("hand", "hand_reference"):
+        assert (project.results / f"tables/{name}.md").read_text() in project.output
+        assert (project.results / f"tables/{name}.md").read_text() in project.run("disco", "show")
+    for noise in ("Warning", "Traceback", "_tune_trial"):
+        assert noise not in project.output
+
+
+def test_each_cell_is_the_mean_of_the_selected_trials_examples(project, results):
+    table = project.table("hand")
+    assert list(table) == [(row, metric) for row in ROWS for metric in METRICS]
+    for row in results.sweep.rows[:-1]:
+        best = min(row.trials, key=lambda trial: row.validation[trial]["prob_loss"])
+        frames = {
+            trial: pd.read_parquet(results.examples_path(row.name, trial)) for trial in row.seeds
+        }
+        assert len(frames) == 2
+        for metric in METRICS:
+            cell, values = table[row.name, metric], frames[best][metric].astype(float)
+            assert (cell["trial"], cell["n"], cell["data"]) == (best, "30", "synthetic")
+            assert float(cell["mean"]) == pytest.approx(values.mean())
+            assert float(cell["sem"]) == pytest.approx(values.sem())
+            over_seeds = np.mean([frame[metric].mean() for frame in frames.values()])
+            assert float(cell["seed_mean"]) == pytest.approx(over_seeds)
+        offsets = np.stack(frames[best]["pose_mejee"] - frames[best]["truth"]).reshape(-1, 14, 3)
+        errors = np.linalg.norm(offsets, axis=-1).mean(1)
+        np.testing.assert_allclose(errors, frames[best]["mejee"], rtol=1e-5)
+
+
+def test_the_winner_is_refitted_by_two_workers_on_both_splits(project, results):
+    disco = [row for row in results.sweep.rows if row.name.startswith("disco")]
+    _, winner = min((m["prob_loss"], trial) for row in disco for trial, m in row.validation.items())
+    table = project.table("hand_reference")
+    refit = results.trial(table["refit", "mejee"]["trial"])
+    assert refit.identity.settings == results.trial(winner).identity.settings
+    assert (refit.workers, refit.identity.trained_on) == (2, ["train", "validation"])
+    kinds = {(row == "refit", each["data"], each["origin"]) for (row, _), each in table.items()}
+    assert kinds == {(True, "synthetic", "computed"), (False, "original", "quoted")}
+
+
+def test_mlflow_has_a_finished_child_for_each_trial(project, results):
+    client, parent, children = logged(project)
+    commit = project.run("git", "rev-parse", "HEAD").strip()
+    selected = {row.selected for row in results.sweep.rows}
+    assert set(children) == set(project.trials())
+    assert len(children) == 17
+    for trial, run in children.items():
+        tags = run.data.tags
+        assert run.info.status == parent.info.status == "FINISHED"
+        assert tags["mlflow.parentRunId"] == parent.info.run_id
+        assert (tags["data"], tags["data_hash"]) == ("synthetic", results.sweep.data["train"])
+        assert (tags["mlflow.source.git.commit"], tags["dirty"]) == (commit, "false")
+        assert tags["selected"] == str(trial in selected).lower()
+        assert {"gamma", "beta", "C", "seed", "training.epochs"} <= set(run.data.params)
+        curve = client.get_metric_history(run.info.run_id, "train/loss")
+        assert [point.step for point in curve] == [1, 2]
+    cell = project.table("hand")["disco_gamma0.5", "prob_loss"]
+    run = children[cell["trial"]].data
+    assert run.tags["row"] == "disco_gamma0.5"
+    assert run.metrics["test/prob_loss"] == float(cell["mean"])
+    assert run.metrics["test/prob_loss_sem"] == float(cell["sem"])
+    artifacts = {file.path for file in client.list_artifacts(parent.info.run_id, "tables")}
+    assert artifacts == {f"tables/{name}" for name in project.tables()}
+
+
+def test_only_the_selected_settings_seeds_meet_the_test_split(project, results):
+    tested = {
+        trial for trial, run in logged(project)[2].items() if "test/mejee" in run.data.metrics
+    }
+    assert tested == {trial for row in results.sweep.rows for trial in row.seeds}
+    assert tested == {path.stem for path in results.examples_folder.glob("*/*.parquet")}
+    assert len(tested) < 17
+
+
+def test_one_command_refills_mlflow_and_repeating_it_adds_nothing(project, tmp_path):
+    def content(of):
+        client, _, children = logged(of)
+        return {
+            trial: (
+                run.data.params,
+                run.data.metrics,
+                len(client.get_metric_history(run.info.run_id, "train/loss")),
+            )
+            for trial, run in children.items()
+        }
+
+    copy = project.copy_to(tmp_path / "copy")
+    (copy.folder / "mlflow.db").unlink()
+    for _ in range(2):
+        copy.run("disco", "track")
+        assert content(copy) == content(project)
+
+
+def test_dvc_shows_the_metrics_and_the_plots(project):
+    shown = json.loads(project.run("dvc", "metrics", "show", "--json"))[""]["data"]
+    found = shown["results/smoke/hand/summary/hand.json"]["data"]["disco_gamma0.5"]["prob_loss"]
+    assert found == float(project.table("hand")["disco_gamma0.5", "prob_loss"]["mean"])
+    project.run("dvc", "plots", "show")
+    assert "synthetic: disco_gamma0.5" in (project.folder / "dvc_plots/index.html").read_text()
+
+
+def test_a_second_run_only_takes_fingerprints(project):
+    assert stages_run(project.run("dvc", "repro")) == ["fingerprint"]
+
+
+def test_editing_a_tables_layout_redoes_the_tables_alone(project, tmp_path):
+    copy = project.copy_to(tmp_path / "copy")
+    copy.edit("pipelines/disco_pipelines/experiments/hand/tables.py", "MeJEE (mm)", "Mean error")
+    assert stages_run(copy.run("dvc", "repro")) == ["fingerprint", "tables_hand", "track@hand"]
+    assert b"Mean error" in copy.tables()["hand.md"]
+    assert copy.trials() == project.trials()

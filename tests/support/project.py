@@ -1,0 +1,130 @@
+"""A copy of the project, to run commands in as a user does."""
+
+import csv
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+REPOSITORY = Path(__file__).parents[2]
+FILES = [
+    *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"),
+    *("Makefile", "README.md", "constraints.txt", "pyproject.toml", "disco", "pipelines"),
+]
+IDENTITY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in {"NAME": "test", "EMAIL": "test@example.invalid"}.items()
+}
+
+
+def require(program):
+    if not (path := shutil.which(program)):
+        stop = pytest.fail if os.environ.get("DISCO_REQUIRE_TOOLS") else pytest.skip
+        stop(f"needs the program {program}")
+    return path
+
+
+def loopback_only():
+    """A prefix for a command that reaches nothing, and whose processes all end with it."""
+    unshare = [require("unshare"), "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    script = f'{require("ip")} link set lo up && "$@"; exit $?'
+    return [*unshare, *as_root, "sh", "-c", script, "sh"]
+
+
+def set_params(path, changes):
+    """`changes` maps dotted keys to their new values."""
+    yaml = YAML()
+    params = yaml.load(path)
+    for dotted, value in changes.items():
+        *parents, key = dotted.split(".")
+        block = params
+        for parent in parents:
+            block = block.setdefault(parent, {})
+        block[key] = value
+    yaml.dump(params, path)
+
+
+def stages_run(output):
+    return re.findall(r"^Running stage '(.*)':", output, re.MULTILINE)
+
+
+@dataclass
+class Project:
+    folder: Path
+    isolated: bool = False
+    profile: str = "smoke"
+
+    def create(self, changes=None):
+        for name in FILES:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            copy = shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy
+            copy(REPOSITORY / name, self.folder / name)
+        self.set(changes or {})
+        for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+            self.run("git", *command)
+        return self
+
+    def copy_to(self, folder):
+        shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns(".venv"))
+        return Project(folder, self.isolated, self.profile)
+
+    def set(self, changes):
+        set_params(self.folder / "params.yaml", changes)
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new))
+
+    def environment(self):
+        """This interpreter's tools, with the copy's code."""
+        return {
+            **os.environ,
+            **IDENTITY,
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PYTHONPATH": os.pathsep.join(map(str, [self.folder, self.folder / "pipelines"])),
+        }
+
+    def start(self, *command, env=None):
+        return subprocess.Popen(
+            [*(loopback_only() if self.isolated else []), *map(str, command)],
+            cwd=self.folder,
+            env=env or self.environment(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+
+    def run(self, *command, status=0, env=None):
+        with self.start(*command, env=env) as process:
+            try:
+                output = process.communicate(timeout=900)[0]
+            finally:
+                process.kill()
+        assert process.returncode == status, output
+        return output
+
+    @property
+    def results(self):
+        return self.folder / "results" / self.profile
+
+    def table(self, name):
+        """The CSV's records, by row and metric."""
+        with (self.results / "tables" / f"{name}.csv").open(encoding="utf-8") as file:
+            return {(record["row"], record["metric"]): record for record in csv.DictReader(file)}
+
+    def tables(self):
+        return {path.name: path.read_bytes() for path in (self.results / "tables").iterdir()}
+
+    def trials(self):
+        """Each stored record. It holds the time at which its training began."""
+        paths = self.folder.glob(".disco/trials/*/trial.json")
+        return {path.parent.name: path.read_text() for path in paths}
