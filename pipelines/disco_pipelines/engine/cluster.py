@@ -31,6 +31,7 @@ def local_cluster() -> Iterator[Path]:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "PYTHONUSERBASE": site.getuserbase(),
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
             # Otherwise glibc hands memory back after each step, and steps take half as long again.
             "MALLOC_MMAP_THRESHOLD_": str(2**30),
             "MALLOC_TRIM_THRESHOLD_": str(2**30),

@@ -10,8 +10,10 @@ from disco_pipelines.engine.cluster import demand
 import ray
 import torch
 from ray import train, tune
+from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.tune.progress_reporter import TrialProgressCallback
+from torch import distributed
 
 from disco.errors import InputError
 from disco_pipelines.engine.job import Job
@@ -45,12 +47,33 @@ def run_grid(jobs: Mapping[str, Job], scratch: Path, on_end: Callable[[str], Non
         raise _own_cause(error)
 
 
+class _MeetingInAFile(TorchConfig):
+    """Leaves the process group to the workers.
+
+    Ray's would meet in torch's TCP store, which listens on all interfaces and asks a name server.
+    """
+
+    class backend_cls(Backend):
+        share_cuda_visible_devices = True
+
+
 def run_shared(job: Job, scratch: Path) -> None:
     gpus = job.resources.gpus_per_worker
+
+    def work() -> None:
+        context = train.get_context()
+        distributed.init_process_group(
+            "nccl" if gpus == 1 else "gloo",  # NCCL refuses workers that share a GPU.
+            (scratch / f"{job.id}.meeting").as_uri(),
+            rank=context.get_world_rank(),
+            world_size=context.get_world_size(),
+        )
+        job.run(get_device())
+        distributed.destroy_process_group()
+
     trainer = TorchTrainer(
-        lambda: job.run(get_device()),
-        # NCCL refuses workers that share a GPU.
-        torch_config=TorchConfig(backend="nccl" if gpus == 1 else "gloo"),
+        work,
+        torch_config=_MeetingInAFile(),
         scaling_config=train.ScalingConfig(
             num_workers=job.resources.refit_workers,
             use_gpu=gpus > 0,

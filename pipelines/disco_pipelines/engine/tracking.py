@@ -134,11 +134,6 @@ class Tracker:
         for row in sweep.rows:
             for trial_id in row.seeds:
                 by_trial.setdefault(trial_id, {})[row.name] = _test_metrics(results, row, trial_id)
-            if row.selected:
-                metrics = by_trial[row.selected][row.name]
-                parent.update(
-                    {f"{row.name}/test/{key}": value for key, value in metrics.items()}, 0
-                )
         for trial_id, rows in by_trial.items():
             self._runs[trial_id].update(_by_row("test", rows), 0)
         self._client.log_dict(parent.id, sweep.settings, "settings.json")
@@ -218,7 +213,6 @@ def _open_experiment(client: MlflowClient, name: str) -> str:
             client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
     local = tracking_uri().startswith("sqlite:")
-    # Without this tag, the interface opens on its view of language-model traces.
     kind = {"mlflow.experimentKind": "custom_model_development"}
     return client.create_experiment(
         name, (home() / "mlruns" / name).as_uri() if local else None, kind
@@ -241,7 +235,8 @@ def _by_row(split: str, rows: Mapping[str, Mapping[str, float | None]]) -> dict[
     """A trial that serves several rows has each one's metrics, and the last one's as its own."""
     values: dict[str, float | None] = {}
     for row, metrics in rows.items():
-        for prefix in (split, f"{row}/{split}") if len(rows) > 1 else (split,):
+        # MLflow lists metrics by name, and these must not bury `test/…` and `val/…`.
+        for prefix in (split, f"variant/{row}/{split}") if len(rows) > 1 else (split,):
             values |= {f"{prefix}/{key}": value for key, value in metrics.items()}
     return values
 

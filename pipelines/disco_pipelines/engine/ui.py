@@ -18,7 +18,15 @@ def serve(port: int, *, open_browser: bool) -> None:
         raise InputError("MLFLOW_TRACKING_URI names a server: open that address instead")
     if _listening(port):
         raise InputError(f"Port {port} is taken. Choose another, as in `make ui PORT=5001`.")
-    connect()
+    # Without the query, the interface opens on its view of language-model traces.
+    pages = {
+        each.name: f"http://{_HOST}:{port}/#/experiments/{each.experiment_id}/runs"
+        "?workflowType=machine_learning"
+        for each in connect().search_experiments(order_by=["creation_time DESC"])
+        if each.name != "Default"
+    }
+    if not pages:
+        raise InputError("MLflow holds no runs yet: run `make reproduce`, or `disco track`")
     # With its default workers and job runners the server takes gigabytes.
     command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"]
     command += [f"--host={_HOST}", f"--port={port}", f"--backend-store-uri={tracking_uri()}"]
@@ -27,9 +35,10 @@ def serve(port: int, *, open_browser: bool) -> None:
         while server.poll() is None and not _listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            print(f"MLflow is at http://{_HOST}:{port}/#/experiments; Ctrl-C ends it.", flush=True)
+            lines = [f"  {name}: {page}" for name, page in pages.items()]
+            print("MLflow is up, until Ctrl-C.", *lines, sep="\n", flush=True)
             if open_browser:
-                webbrowser.open(f"http://{_HOST}:{port}/#/experiments")
+                webbrowser.open(next(iter(pages.values())))
     sys.exit(server.returncode)
 
 

@@ -1,0 +1,31 @@
+import re
+
+import pytest
+from ruamel.yaml import YAML
+
+from support.project import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+def test_the_librarys_example_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/library.md").read_text(), re.S)
+    names = {}
+    exec(code, names)
+    assert names["prediction"].shape == (1, 1)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https://)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_parameter_is_explained():
+    def keys(block):
+        for key, value in block.items():
+            yield from keys(value) if isinstance(value, dict) else [key]
+
+    page = (REPOSITORY / "docs/parameters.md").read_text()
+    explained = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", page))))
+    assert set(keys(YAML(typ="safe").load(REPOSITORY / "params.yaml"))) <= explained
