@@ -1,0 +1,39 @@
+"""Whole runs, as a new user makes them. Only installing has a network."""
+
+import os
+
+import pytest
+
+from support.project import Project, require
+
+TRACE = ["-f", "--seccomp-bpf", "-qq", "-yy", "-e", "trace=connect,sendto,sendmmsg,listen"]
+
+
+@pytest.fixture(scope="session")
+def clone(tmp_path_factory):
+    """A fresh clone after `make reproduce`, with its own environment, and its calls traced."""
+    folder = tmp_path_factory.mktemp("fresh")
+    origin = Project(folder / "origin").create()
+    origin.run("git", "clone", ".", folder / "clone")
+    Project(folder / "clone").run(require("make"), "install", env=os.environ)
+
+    clone = Project(folder / "clone", isolated=True)
+    clone.home, clone.trace = folder / "home", folder / "trace"
+    clone.home.mkdir()
+    clone.plain = {"PATH": os.environ["PATH"], "HOME": str(clone.home), "LANG": "C.UTF-8"}
+    strace = [require("strace"), *TRACE, "-e", "signal=none", "-s", "0", "-o", clone.trace]
+    clone.output = clone.run(
+        *strace, "make", "reproduce", "PROFILE=smoke", "ONLY=hand", env=clone.plain
+    )
+    return clone
+
+
+@pytest.fixture
+def finished(clone, tmp_path):
+    """A copy of the clone, with its results, that a test may change."""
+    return clone.copy_to(tmp_path / "project")
+
+
+@pytest.fixture
+def new(tmp_path):
+    return Project(tmp_path / "project", isolated=True).create({"profile": "smoke"})

@@ -1,0 +1,96 @@
+import json
+import time
+
+import pytest
+
+from disco_pipelines.engine.tracking import MlflowClient
+
+pytestmark = pytest.mark.slow
+
+SMOKE = "profiles.smoke.hand"
+
+
+def runs(project):
+    client = MlflowClient(f"sqlite:///{project.folder / 'mlflow.db'}")
+    found = client.search_runs([client.get_experiment_by_name("hand-smoke").experiment_id])
+    return [run for run in found if "trial" in run.data.tags]
+
+
+def finished_trials(project):
+    trials = project.trials().items()
+    return {name: text for name, text in trials if json.loads(text)["status"] == "finished"}
+
+
+def kill_when(project, condition):
+    """As a power cut would: every process at once, with no warning."""
+    with project.start("dvc", "repro") as process:
+        try:
+            while not condition():
+                assert process.poll() is None, process.stdout.read()
+                time.sleep(0.02)
+        finally:
+            process.kill()
+        process.communicate()
+
+
+def test_a_killed_sweep_redoes_no_finished_trial_and_gives_the_same_tables(new, clone):
+    new.set({"resources.checkpoint_seconds": 0})
+    kill_when(new, lambda: len(finished_trials(new)) >= 5)
+    before = finished_trials(new)
+    assert len(before) < 16
+    assert f"{len(before)} in the store, {16 - len(before)} to train" in new.run("dvc", "repro")
+    assert before.items() < new.trials().items()
+    assert new.tables() == clone.tables()
+    assert [run.info.status for run in runs(new)] == ["FINISHED"] * 17
+
+
+def test_curves_reach_mlflow_while_a_trial_trains(finished):
+    def has_a_live_curve():
+        return any(
+            run.info.status == "RUNNING"
+            and {"train/loss", "val/prob_loss"} <= set(run.data.metrics)
+            for run in runs(finished)
+        )
+
+    finished.set({f"{SMOKE}.training.epochs": 2000})
+    kill_when(finished, has_a_live_curve)
+    assert len(finished_trials(finished)) == 17
+
+
+def test_diverged_trials_fail_the_sweep_goes_on_and_their_row_says_so(new):
+    new.set(
+        {
+            "hand.grid.gamma": [0.5, 1],
+            f"{SMOKE}.grid": {"C": [0.0001, 1e6], "seed": 0},
+            f"{SMOKE}.training.epochs": 30,
+        }
+    )
+    output = new.run("dvc", "repro")
+    assert "disco_gamma1 C=0.0001 seed=0: FAILED, diverged: the loss went from" in output
+    table = new.table("hand")
+    assert table["disco_gamma1", "prob_loss"]["mean"] == ""
+    assert "all 2 trials failed" in new.tables()["hand.md"].decode()
+    assert "γ above ½" in table["disco_gamma1", "prob_loss"]["note"]
+    assert "1 of 2 trials failed" in table["disco_gamma0.5", "prob_loss"]["note"]
+    assert float(table["disco_gamma0.5", "prob_loss"]["mean"]) > 0
+    failed = [run for run in runs(new) if run.info.status == "FAILED"]
+    assert len(failed) == 4
+    assert all("diverged" in run.data.tags["error"] for run in failed)
+
+
+def test_more_workers_than_the_cluster_has_is_refused_before_any_trial(finished):
+    trials = finished.trials()
+    finished.set({"resources.refit_workers": 4096, "hand.grid.gamma": [0.1]})
+    output = finished.run("disco", "stage", "search", "hand", status=2)
+    assert "need 4096 CPUs, but the cluster has" in output
+    assert "resources.refit_workers" in output
+    assert "Traceback" not in output
+    assert finished.trials() == trials
+
+
+def test_a_misspelt_parameter_stops_the_first_stage_and_loses_nothing(finished):
+    tables = finished.tables()
+    finished.edit("params.yaml", "learning_rate: 0.01", "learning_rat: 0.01")
+    output = finished.run("dvc", "repro", status=255)
+    assert "hand.training.learning_rat: unknown key; did you mean learning_rate?" in output
+    assert finished.tables() == tables
