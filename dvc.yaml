@@ -52,6 +52,27 @@ stages:
         - results/${profile}/${key}/examples
 
   # Each experiment has tables of its own, so each spells this stage out.
+  tables_toy:
+    cmd: disco stage tables toy
+    deps:
+      - .disco/fingerprints/toy/tables.json
+      - results/${profile}/toy/search
+      - results/${profile}/toy/examples
+    outs:
+      - results/${profile}/tables/toy.csv
+      - results/${profile}/tables/toy.md
+      - results/${profile}/tables/toy.tex
+      - results/${profile}/figures/toy
+      - results/${profile}/toy/summary/files.json
+    metrics:
+      - results/${profile}/toy/summary/toy.json
+    plots:
+      - results/${profile}/toy/summary/toy.csv:
+          template: bar_horizontal
+          x: delta_a
+          y: row
+          title: Toy mixture, energy score under the task loss A
+
   tables_hand:
     cmd: disco stage tables hand
     deps:
@@ -62,13 +83,32 @@ stages:
       - results/${profile}/tables/hand.csv
       - results/${profile}/tables/hand.md
       - results/${profile}/tables/hand.tex
+      - results/${profile}/tables/hand_cgan.csv
+      - results/${profile}/tables/hand_cgan.md
+      - results/${profile}/tables/hand_cgan.tex
       - results/${profile}/tables/hand_reference.csv
       - results/${profile}/tables/hand_reference.md
       - results/${profile}/tables/hand_reference.tex
+      - results/${profile}/tables/hand_decisions.csv
+      - results/${profile}/tables/hand_decisions.md
+      - results/${profile}/tables/hand_decisions.tex
+      - results/${profile}/tables/hand_subjects.csv
+      - results/${profile}/tables/hand_subjects.md
+      - results/${profile}/tables/hand_subjects.tex
+      - results/${profile}/tables/hand_calibration.csv
+      - results/${profile}/tables/hand_calibration.md
+      - results/${profile}/tables/hand_calibration.tex
+      - results/${profile}/tables/hand_task.csv
+      - results/${profile}/tables/hand_task.md
+      - results/${profile}/tables/hand_task.tex
+      - results/${profile}/tables/hand_search.csv
+      - results/${profile}/tables/hand_search.md
+      - results/${profile}/tables/hand_search.tex
       - results/${profile}/figures/hand
       - results/${profile}/hand/summary/files.json
     metrics:
       - results/${profile}/hand/summary/hand.json
+      - results/${profile}/hand/summary/hand_cgan.json
       - results/${profile}/hand/summary/hand_reference.json
     plots:
       - results/${profile}/hand/summary/hand.csv:
@@ -76,6 +116,11 @@ stages:
           x: prob_loss
           y: row
           title: Hand pose, test ProbLoss in mm
+      - results/${profile}/hand/summary/hand_cgan.csv:
+          template: bar_horizontal
+          x: prob_loss
+          y: row
+          title: Conditional GANs, test ProbLoss in mm
       - results/${profile}/hand/summary/hand_reference.csv:
           template: bar_horizontal
           x: mejee

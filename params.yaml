@@ -2,6 +2,7 @@
 profile: quick
 
 experiments:
+  toy: disco_pipelines.experiments.toy:EXPERIMENT
   hand: disco_pipelines.experiments.hand:EXPERIMENT
 
 # Changing these retrains nothing.
@@ -11,7 +12,21 @@ resources:
   refit_workers: 2
   checkpoint_seconds: 60
 
-# The paper's settings. A profile below may override any of them.
+# The losses are the paper's. It does not give the rest.
+toy:
+  data:
+    components:
+      - {weight: 0.6, mean: [-2, -1], std: [2, 0.5]}
+      - {weight: 0.4, mean: [3, 3], std: [0.5, 2]}
+    points: {train: 2000, validation: 1000, test: 10000}
+    seed: 0
+  losses: {delta_a: [10, 0.1], delta_b: [0.1, 10]}
+  means: {first: -2, last: 2, count: 13}
+  stds: {first: 0.5, last: 4, count: 11}
+  samples: {train: 4, test: 100}
+  seed: 0
+
+# The paper's settings, down to `grid`. A profile below may override any key.
 hand:
   data:
     source: nyu
@@ -28,6 +43,7 @@ hand:
     noise_size: 200
     pooling: 3
     initial_std: 0.01
+    noise_layer: dense1
   training:
     epochs: 400
     batch_size: 256
@@ -43,8 +59,47 @@ hand:
     seed: [0, 1, 2]
     sigma: [1, 5, 10]
 
+  # This project's settings. Each of these four may be null, which leaves its rows out.
+  task:
+    weights: {thumb: 10, index: 10, middle: 0.1, ring: 0.1, pinky: 0.1, palm: 0.1}
+    C: [0.0001, 0.001, 0.01]
+  cgan:
+    learning_rate: [0.0001, 0.0003, 0.001]
+    penalty: [0.1, 1]
+    C: [0]
+    seed: [0, 1, 2]
+  adaptive:
+    space:
+      gamma: {low: 0, high: 0.5}
+      beta: {low: 0.5, high: 1.9}
+      C: {low: 0.00001, high: 0.01, log: true}
+    seed: [0, 1, 2]
+    configurations: 24
+    batch: 4
+    random_first: 8
+    sampler_seed: 0
+    stop_from_epoch: 40
+  modern:
+    network: {widths: [64, 128, 256, 256], blocks: 2, hidden_size: 512, noise_size: 64}
+    augmentation: {turn_degrees: 40, tilt_degrees: 15, scale: 0.15, shift_mm: 5}
+    training:
+      epochs: 60
+      batch_size: 64
+      optimiser: adamw
+      learning_rate: 0.001
+      momentum: 0.9
+      schedule: cosine
+    samples: 8
+    C: [0.05]
+    equal_time: null
+
 profiles:
   smoke:
+    toy:
+      data:
+        points: {train: 100, validation: 50, test: 200}
+      means: {count: 5}
+      stds: {count: 4}
     hand:
       data:
         source: kinematic
@@ -55,6 +110,13 @@ profiles:
       training: {epochs: 2, batch_size: 16}
       samples: {validation: 5, test: 10}
       grid: {C: [0.0001, 0.01], seed: [0, 1]}
+      task: {C: [0.0001]}
+      cgan: {learning_rate: [0.001], seed: [0]}
+      adaptive: {seed: [0, 1], configurations: 6, batch: 2, random_first: 2, stop_from_epoch: 1}
+      modern:
+        network: {widths: [4, 8], blocks: 1, hidden_size: 16, noise_size: 4}
+        training: {epochs: 2, batch_size: 16}
+        equal_time: {epochs: 3, C: [0.0001]}
 
   quick:
     hand:
@@ -66,6 +128,12 @@ profiles:
       network: {hidden_size: 256, noise_size: 32, pooling: 2, initial_std: null}
       training: {epochs: 4, batch_size: 32, optimiser: adam, learning_rate: 0.003, schedule: cosine}
       samples: {train: 6}
+      task: {C: [0.0001]}
+      cgan: {learning_rate: [0.001], seed: [0, 1]}
+      adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
+      modern:
+        network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
+        training: {epochs: 4, batch_size: 32, learning_rate: 0.003}
 
   real:
     hand:
@@ -76,6 +144,13 @@ profiles:
         size: 64
       network: {hidden_size: 256, pooling: 2, initial_std: null}
       training: {epochs: 8, batch_size: 32}
+      task: {C: [0.001]}
+      cgan: {learning_rate: [0.001], seed: [0, 1]}
+      adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
+      modern:
+        network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
+        training: {epochs: 16, batch_size: 32, learning_rate: 0.003}
+        equal_time: {epochs: 24, C: [0.001]}
 
   paper:
     resources: {gpus_per_worker: 0.5}

@@ -67,14 +67,14 @@ class Cropper:
         frames = iter(frames)
         pending: deque[Future[dict[str, NDArray]]] = deque()
         while chunk := list(itertools.islice(frames, _CHUNK)):
-            pending.append(self._pool.submit(_crop_chunk, chunk, self._size, self._centre))
+            pending.append(self._pool.submit(crop_frames, chunk, self._size, self._centre))
             if len(pending) > 2 * self._workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 
 
-def _crop_chunk(frames: list[Frame], size: int, centre: Centre) -> dict[str, NDArray]:
+def crop_frames(frames: list[Frame], size: int, centre: Centre) -> dict[str, NDArray]:
     crops, centres = [], []
     for frame in frames:
         try:

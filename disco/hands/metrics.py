@@ -47,6 +47,18 @@ def sample_metrics(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
     }
 
 
+def joint_correlations(samples: Tensor) -> Tensor:
+    """Pearson's coefficient between joints, over each frame's samples: (N, K, 3 J) to (N, J, J).
+
+    A joint's three axes are pooled. One that does not vary has NaN.
+    """
+    offsets = (samples - samples[:, :1]).double()  # So that equal samples give exact zeros.
+    offsets = (offsets - offsets.mean(1, keepdim=True)).unflatten(-1, (-1, 3))
+    products = torch.einsum("nkia,nkja->nij", offsets, offsets)
+    norms = products.diagonal(dim1=1, dim2=2).sqrt()
+    return (products / (norms[:, :, None] * norms[:, None])).float()
+
+
 def _point_losses(a: Tensor, b: Tensor) -> Tensor:
     """The three losses from one pass over the joints, which go first so that it is vectorised."""
     a, b = (poses.movedim(-1, 0).contiguous() for poses in (a, b))

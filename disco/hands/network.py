@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.skeleton import NUM_SCORED
 
 _FILTERS, _KERNEL = 8, 5
+_LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")
 
 
 @dataclass(frozen=True)
@@ -22,59 +24,104 @@ class Architecture:
         pooling: The side and the stride of the two max-pooling layers.
         initial_std: The standard deviation of the first weights. None scales it to each layer's
             width (He et al., 2015), which trains in far fewer steps.
+        noise_layer: The layer to whose input the noise is joined; for a convolution, as constant
+            channels. All later layers run once for each sample.
     """
 
     hidden_size: int = 1024
     noise_size: int = 200
     pooling: int = 3
     initial_std: float | None = 0.01
+    noise_layer: Literal["conv1", "conv2", "conv3", "dense1", "dense2"] = "dense1"
 
     def __post_init__(self) -> None:
         for name in ("hidden_size", "pooling", "initial_std"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be positive, not {value}")
 
-    def count_features(self, image_size: int) -> int:
-        side = image_size - _KERNEL + 1
-        for _ in range(2):
-            side = math.ceil(side / self.pooling) - _KERNEL + 1
-        if side < 1:
+    def sides(self, image_size: int) -> list[int]:
+        """The side of each convolution's output, after any pooling."""
+        sides = [image_size]
+        for pooling in (self.pooling, self.pooling, 1):
+            sides.append(math.ceil((sides[-1] - _KERNEL + 1) / pooling))
+        if sides[-1] < 1:
             raise InputError(
                 f"images of size {image_size} are too small for pooling {self.pooling}"
             )
-        return _FILTERS * side**2
+        return sides[1:]
+
+    def count_features(self, image_size: int) -> int:
+        return _FILTERS * self.sides(image_size)[-1] ** 2
 
 
 def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
     """A network from crops (B, 1, size, size) to poses in the cube's coordinates, (B, K, 42)."""
-    hidden, pooling = architecture.hidden_size, architecture.pooling
-    # Pooling commutes with the ReLU, and leaves it a fraction of the work when it goes first.
-    encoder = nn.Sequential(
-        nn.Conv2d(1, _FILTERS, _KERNEL),
-        nn.MaxPool2d(pooling, ceil_mode=True),
+    hidden, noise_size = architecture.hidden_size, architecture.noise_size
+    entry = _LAYERS.index(architecture.noise_layer) if noise_size else _LAYERS.index("dense1")
+    features = architecture.count_features(image_size)
+    layers = [
+        *convolutions(architecture),
+        nn.Linear(features + noise_size * (_LAYERS[entry] == "dense1"), hidden),
         nn.ReLU(),
-        nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
-        nn.MaxPool2d(pooling, ceil_mode=True),
-        nn.ReLU(),
-        nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
-        nn.ReLU(),
-    )
-    head = nn.Sequential(
-        nn.Linear(architecture.count_features(image_size) + architecture.noise_size, hidden),
-        nn.ReLU(),
-        nn.Linear(hidden, hidden),
+        nn.Linear(hidden + noise_size * (_LAYERS[entry] == "dense2"), hidden),
         nn.ReLU(),
         nn.Linear(hidden, 3 * NUM_SCORED),
+    ]
+    if architecture.noise_layer.startswith("conv") and noise_size:
+        split = [at for at, layer in enumerate(layers) if isinstance(layer, nn.ReLU)][entry]
+        layers.insert(split, _ConstantChannels(noise_size, architecture.sides(image_size)[entry]))
+    else:
+        split = [at for at, layer in enumerate(layers) if isinstance(layer, nn.Linear)][entry - 3]
+    net = DiscoNet(
+        nn.Sequential(*layers[:split]), nn.Sequential(*layers[split:]), noise_size=noise_size
     )
-    for layer in (*encoder, *head):
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            # A wide last layer would start the poses far outside the cube.
-            scaled = 0.01 if layer is head[-1] else math.sqrt(2 / layer.weight[0].numel())
-            nn.init.normal_(layer.weight, std=architecture.initial_std or scaled)
-            if architecture.initial_std is None and isinstance(layer, nn.Conv2d):
-                # Most of a crop is flat background, which would switch other filters off for good.
-                layer.weight.data -= layer.weight.data.mean((2, 3), keepdim=True)
-            assert layer.bias is not None
+    initialise(net, architecture.initial_std)
+    return net
+
+
+def convolutions(architecture: Architecture) -> nn.Sequential:
+    """From crops (B, 1, size, size) to features (B, F)."""
+    # Pooling commutes with the ReLU, and leaves it a fraction of the work when it goes first.
+    return nn.Sequential(
+        nn.Conv2d(1, _FILTERS, _KERNEL),
+        nn.MaxPool2d(architecture.pooling, ceil_mode=True),
+        nn.ReLU(),
+        nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
+        nn.MaxPool2d(architecture.pooling, ceil_mode=True),
+        nn.ReLU(),
+        nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
+        nn.ReLU(),
+        nn.Flatten(),
+    )
+
+
+def initialise(network: nn.Module, std: float | None) -> None:
+    """Draw the first weights, as `Architecture.initial_std` describes."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    for layer in layers:
+        # A wide last layer would start the poses far outside the cube.
+        last = layer is layers[-1] and isinstance(layer, nn.Linear)
+        scaled = 0.01 if last else math.sqrt(2 / layer.weight[0].numel())
+        nn.init.normal_(layer.weight, std=std or scaled)
+        if std is None and isinstance(layer, nn.Conv2d):
+            # Most of a crop is flat background, which would switch other filters off for good.
+            layer.weight.data -= layer.weight.data.mean((2, 3), keepdim=True)
+        if layer.bias is not None:
             nn.init.zeros_(layer.bias)
-    encoder.to(memory_format=torch.channels_last)
-    return DiscoNet(encoder, head, noise_size=architecture.noise_size)
+    network.to(memory_format=torch.channels_last)
+
+
+class _ConstantChannels(nn.Module):
+    """Adds what an unpadded convolution makes of constant channels: one offset for each filter.
+
+    An offset commutes with max pooling, so the convolution and its pooling still run once an image.
+    """
+
+    def __init__(self, noise_size: int, side: int) -> None:
+        super().__init__()
+        self.offsets = nn.Linear(noise_size, _FILTERS, bias=False)
+        self.shape = (_FILTERS, side, side)
+
+    def forward(self, joined: Tensor) -> Tensor:
+        maps, noise = joined.tensor_split([math.prod(self.shape)], dim=1)
+        return maps.unflatten(1, self.shape) + self.offsets(noise)[..., None, None]

@@ -1,4 +1,7 @@
-"""Skeletons over depth crops."""
+"""Skeletons over depth crops, and the correlation of joints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,46 +12,89 @@ from numpy.typing import NDArray
 
 from disco.hands.camera import xyz_to_uvd
 from disco.hands.cube import crop_coordinates
-from disco.hands.skeleton import CHAINS, NUM_SCORED
+from disco.hands.skeleton import CHAINS, NUM_SCORED, SCORED
 
-_TRUTH, _PREDICTION = "tab:blue", "tab:red"
+_TRUTH, _MODEL = "tab:blue", "tab:red"
 
 
-def plot_prediction(
-    crop: NDArray,
-    centre: NDArray,
-    cube_mm: float,
-    *,
-    truth: NDArray,
-    samples: NDArray,
-    prediction: NDArray,
-    title: str,
-) -> Figure:
-    """A crop alone, under a model's samples (K, 42), and under its prediction (42,).
+@dataclass(frozen=True)
+class Sampled:
+    """A crop with its label (42,) and samples (K, 42). They and the centre are in camera space."""
 
-    The cube's centre and all poses are in camera coordinates.
-    """
+    crop: NDArray
+    centre: NDArray
+    cube_mm: float
+    truth: NDArray
+    samples: NDArray
 
-    def draw(axes: Axes, poses: NDArray, colour: str, width: float, alpha: float = 1.0) -> None:
+    def show(self, axes: Axes, title: str, poses: NDArray | None = None) -> None:
+        """The crop alone, or under `poses` and its label."""
+        axes.imshow(self.crop, cmap="gray", vmin=-1.6, vmax=1, interpolation="nearest")
+        axes.set(title=title, xticks=[], yticks=[], autoscale_on=False)
+        if poses is not None:
+            count = poses.size // self.truth.size
+            alpha = float(np.clip(10 / count, 0.02, 1))
+            self._draw(axes, poses, colors=_MODEL, linewidths=1 if count > 1 else 2, alpha=alpha)
+            self._draw(axes, self.truth, colors=_TRUTH, linewidths=1.5)
+
+    def _draw(self, axes: Axes, poses: NDArray, **style: object) -> None:
         uvd = xyz_to_uvd(poses.reshape(-1, NUM_SCORED, 3))
-        points = crop_coordinates(uvd, xyz_to_uvd(centre), cube_mm, len(crop))
-        bones = [pose[list(chain)] for pose in points for chain in CHAINS]
-        axes.add_collection(LineCollection(bones, colors=colour, linewidths=width, alpha=alpha))
+        points = crop_coordinates(uvd, xyz_to_uvd(self.centre), self.cube_mm, len(self.crop))
+        bones = LineCollection([pose[list(chain)] for pose in points for chain in CHAINS])
+        bones.update(style)
+        axes.add_collection(bones)
 
-    figure = Figure(figsize=(9, 4), layout="constrained")
-    panels = figure.subplots(1, 3)
-    names = ("Input", f"{len(samples)} samples", "Prediction (MEU)")
-    for axes, name in zip(panels, names, strict=True):
-        axes.imshow(crop, cmap="gray", vmin=-1, vmax=1, interpolation="nearest")
-        axes.set(title=name, xticks=[], yticks=[], autoscale_on=False)
-    draw(panels[1], samples, _PREDICTION, 1, alpha=float(np.clip(10 / len(samples), 0.02, 1)))
-    draw(panels[2], prediction, _PREDICTION, 2)
-    for axes in panels[1:]:
-        draw(axes, truth, _TRUTH, 2)
+
+def plot_prediction(frame: Sampled, prediction: NDArray) -> Figure:
+    figure = _with_key(9, 4)
+    alone, sampled, chosen = figure.subplots(1, 3)
+    frame.show(alone, "Input")
+    frame.show(sampled, f"{len(frame.samples)} samples", frame.samples)
+    frame.show(chosen, "Prediction (MEU)", prediction)
+    return figure
+
+
+def plot_samples(frames: Sequence[Sampled], titles: Sequence[str]) -> Figure:
+    """A column for each frame: its crop, and below that the same under its samples."""
+    figure = _with_key(3 * len(frames), 7)
+    columns = figure.subplots(2, len(frames), squeeze=False).T
+    for (above, below), frame, title in zip(columns, frames, titles, strict=True):
+        frame.show(above, title)
+        frame.show(below, "", frame.samples)
+    return figure
+
+
+def plot_noise_draws(frame: Sampled, noise: NDArray) -> Figure:
+    """The first three samples, each below the noise (K, d_z) that made it."""
+    figure, count = _with_key(11, 4.3), min(3, len(noise))
+    strips, panels = figure.subplots(2, count + 1, height_ratios=[1, 8])
+    strips[0].axis("off")
+    frame.show(panels[0], "input $x$")
+    for k, (strip, panel) in enumerate(zip(strips[1:], panels[1:], strict=True), start=1):
+        strip.imshow(noise[k - 1, None], cmap="coolwarm", vmin=-1, vmax=1, aspect="auto")
+        strip.set(title=f"noise $z_{k}$", xticks=[], yticks=[])
+        frame.show(panel, f"$y_{k} = G(z_{k}, x)$", frame.samples[k - 1])
+    return figure
+
+
+def plot_correlations(matrices: Mapping[str, NDArray]) -> Figure:
+    """Matrices (14, 14) by their titles, palm first as in the paper. NaN is left grey."""
+    figure = Figure(figsize=(5 * len(matrices) + 1.5, 5.3), layout="constrained")
+    panels = figure.subplots(1, len(matrices), sharey=True, squeeze=False)[0]
+    for axes, (title, matrix) in zip(panels, matrices.items(), strict=True):
+        image = axes.imshow(matrix[::-1, ::-1], cmap="RdBu_r", vmin=-1, vmax=1, origin="lower")
+        axes.set(title=title, facecolor="0.7")
+        axes.set_xticks(range(NUM_SCORED), reversed(SCORED), rotation=90)
+        axes.set_yticks(range(NUM_SCORED), reversed(SCORED))
+    figure.colorbar(image, ax=list(panels), label="Pearson's coefficient", shrink=0.8)
+    return figure
+
+
+def _with_key(width: float, height: float) -> Figure:
+    figure = Figure(figsize=(width, height), layout="constrained")
     keys = [
         Line2D([], [], color=_TRUTH, label="label"),
-        Line2D([], [], color=_PREDICTION, label="model"),
+        Line2D([], [], color=_MODEL, label="model"),
     ]
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
-    figure.suptitle(title)
     return figure

@@ -26,5 +26,8 @@ SCORED = {
 SCORED_JOINTS = list(SCORED.values())
 NUM_SCORED = len(SCORED)
 
+POSE_SCALE = 0.2
+"""About the standard deviation of a joint's coordinates in its cube, which runs from −1 to 1."""
+
 CHAINS = ((0, 1, 13), (2, 3, 13), (4, 5, 13), (6, 7, 13), (8, 9, 10, 13), (11, 13, 12))
 """The lines that draw a skeleton, as indices into the scored joints."""

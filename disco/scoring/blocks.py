@@ -1,5 +1,6 @@
 """Cutting work on all pairs of samples into pieces of bounded size."""
 
+import torch
 from torch import Tensor
 
 from disco.errors import InputError
@@ -26,3 +27,16 @@ def flatten_examples(samples: Tensor) -> Tensor:
             f"samples must have shape (..., K, D) with K, D ≥ 1, not {tuple(samples.shape)}"
         )
     return samples.reshape(-1, *samples.shape[-2:])
+
+
+def check_target(samples: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Both as tensors on one device, once they are known to be (..., K, D) and (..., D)."""
+    samples = torch.as_tensor(samples)
+    target = torch.as_tensor(target, device=samples.device)
+    size = flatten_examples(samples).shape[-1]
+    if target.shape != (*samples.shape[:-2], size):
+        raise InputError(
+            f"samples (..., K, D) come first and the target (..., D) second, with the same leading "
+            f"axes; got {tuple(samples.shape)} and {tuple(target.shape)}"
+        )
+    return samples, target

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from disco.errors import InputError
-from disco.scoring.blocks import block_shape, flatten_examples
+from disco.scoring.blocks import block_shape, check_target, flatten_examples
 from disco.scoring.losses import Loss, apply_loss, at_least_float32, euclidean
 
 
@@ -36,15 +36,9 @@ def dissimilarity(samples: Tensor, target: Tensor, loss: Loss, *, gamma: float =
         >>> dissimilarity(samples, torch.zeros(2), manhattan, gamma=0.25)
         tensor(1.)
     """
-    samples = torch.as_tensor(samples)
-    target = torch.as_tensor(target, device=samples.device)
+    samples, target = check_target(samples, target)
     examples = flatten_examples(samples)
     num_samples, size = examples.shape[1:]
-    if target.shape != (*samples.shape[:-2], size):
-        raise InputError(
-            f"samples (..., K, D) come first and the target (..., D) second, with the same leading "
-            f"axes; got {tuple(samples.shape)} and {tuple(target.shape)}"
-        )
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma must be in [0, 1], not {gamma}")
     if gamma > 0 and num_samples < 2:

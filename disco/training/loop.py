@@ -21,10 +21,15 @@ Batch = Mapping[str, Tensor]
 
 @dataclass
 class History:
-    """The loss of each step, and for each epoch its mean loss and what `after_epoch` added."""
+    """The loss of each step, and for each epoch its mean loss and what `after_epoch` added.
+
+    Attributes:
+        seconds: The time that the steps took, without `after_epoch` and checkpoints.
+    """
 
     losses: list[float] = field(default_factory=list)
     epochs: list[dict[str, Any]] = field(default_factory=list)
+    seconds: float = field(default=0.0, compare=False)
 
 
 def train(
@@ -63,7 +68,7 @@ def train(
     if checkpoints and (state := checkpoints.latest()):
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
-        history = History(state["losses"].tolist(), state["epochs"])
+        history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
 
     count = len(next(iter(data.values())))
@@ -75,7 +80,7 @@ def train(
         batches = torch.randperm(count, generator=order).split(recipe.batch_size)
         model.train()
         for step in range(len(history.losses), (epoch + 1) * steps_per_epoch):
-            batch = batches[step % steps_per_epoch]
+            began, batch = time.monotonic(), batches[step % steps_per_epoch]
             mine = batch[rank::workers]
             noise = Noise(mine.to(device), seed, "train", step)
             share = replica(take_batch(data, mine, device), noise).sum() / len(batch)
@@ -89,6 +94,7 @@ def train(
             if shared:
                 distributed.all_reduce(loss)
             history.losses.append(loss.item())
+            history.seconds += time.monotonic() - began
             _check_progress(history.losses)
             if batch is batches[-1]:
                 losses = zip(history.losses[-steps_per_epoch:], batches, strict=True)
@@ -118,6 +124,7 @@ def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History)
         "optimiser": optimiser.state_dict(),
         "losses": torch.tensor(history.losses, dtype=torch.float64),
         "epochs": history.epochs,
+        "seconds": history.seconds,
     }
 
 

@@ -24,7 +24,7 @@ class Recipe:
 
     epochs: int = 400
     batch_size: int = 256
-    optimiser: Literal["sgd", "adam"] = "sgd"
+    optimiser: Literal["sgd", "adam", "adamw"] = "sgd"
     learning_rate: float = 0.01
     momentum: float = 0.9
     schedule: Literal["constant", "cosine"] = "constant"
@@ -39,12 +39,12 @@ class Recipe:
     def build_optimiser(
         self, parameters: Iterable[nn.Parameter], weight_decay: float
     ) -> torch.optim.Optimizer:
-        """Both add `weight_decay` × the weights to the gradient, so C is an L2 penalty."""
+        """`weight_decay` is an L2 penalty, but for AdamW, which shrinks the weights directly."""
         rate = self.learning_rate
-        if self.optimiser == "adam":
-            betas = (self.momentum, 0.999)
-            return torch.optim.Adam(parameters, rate, betas, weight_decay=weight_decay, fused=True)
-        return torch.optim.SGD(parameters, rate, self.momentum, weight_decay=weight_decay)
+        if self.optimiser == "sgd":
+            return torch.optim.SGD(parameters, rate, self.momentum, weight_decay=weight_decay)
+        adam = torch.optim.AdamW if self.optimiser == "adamw" else torch.optim.Adam
+        return adam(parameters, rate, (self.momentum, 0.999), weight_decay=weight_decay, fused=True)
 
     def rate_at(self, step: int, total_steps: int) -> float:
         if self.schedule == "constant":

@@ -9,7 +9,7 @@ from disco.datasets.store import read_split
 from disco.errors import InputError
 from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.records import REFIT
-from disco_pipelines.engine.scoring import load_model, score_split
+from disco_pipelines.engine.scoring import device_here, load_model, score_split
 from disco_pipelines.evidence.examples import Examples
 from disco_pipelines.evidence.results import Results
 
@@ -22,19 +22,16 @@ def evaluate(task: Task) -> None:
     rows = {row.name: row for row in task.experiment.rows(task.settings)}
     if sweep.refit_of:
         rows[REFIT] = rows[sweep.refit_of]
-    use_gpu = task.resources.gpus_per_worker and torch.cuda.is_available()
-    device = torch.device("cuda" if use_gpu else "cpu")
 
     def model(row: str, trial_id: str) -> nn.Module:
-        stored = results.trial(trial_id).identity.settings
-        settings = next(s for s in rows[row].candidates if s.model_dump(mode="json") == stored)
-        return load_model(task.experiment, settings, results.weights_path(trial_id), device)
+        settings = rows[row].candidates[0].changed(results.trial(trial_id).identity.settings)
+        return load_model(settings, results.weights_path(trial_id), device_here(task.resources))
 
     shutil.rmtree(results.examples_folder, ignore_errors=True)
     results.examples_folder.mkdir(parents=True)
     ids, arrays = read_split(task.data / "test.h5")
     test = {name: torch.from_numpy(values) for name, values in arrays.items()}
-    refitted = None
+    selected = {}
     for row in sweep.rows:
         for trial_id in row.seeds:
             trained = model(row.name, trial_id)
@@ -43,7 +40,8 @@ def evaluate(task: Task) -> None:
             Examples(ids, columns, sweep.dataset.kind).write(
                 results.examples_path(row.name, trial_id)
             )
-            refitted = trained if row.name == REFIT else refitted
+            if trial_id == row.selected:
+                selected[row.name] = trained
         print(f"{row.name}: {len(row.seeds)} trial(s) on {len(ids):,} test examples", flush=True)
-    for name, examples in task.experiment.examine(task.settings, task.data, refitted).items():
+    for name, examples in task.experiment.examine(task.settings, task.data, selected).items():
         examples.write(results.examples_path(name))

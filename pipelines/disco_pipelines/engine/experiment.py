@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from disco.training.loop import Batch
     from disco.training.noise import Noise
     from disco_pipelines.engine.fit import TrialSettings
     from disco_pipelines.engine.records import Dataset
     from disco_pipelines.engine.schema import Settings
     from disco_pipelines.engine.sources import Source
+    from disco_pipelines.engine.space import Adaptive
     from disco_pipelines.evidence.examples import Examples
     from disco_pipelines.evidence.results import Results
     from disco_pipelines.evidence.table import Table
@@ -28,6 +27,10 @@ class Row:
     Attributes:
         validation: What `Experiment.score` is given on the validation split.
         test: The same for the test split.
+        criterion: The metric whose lowest mean on validation selects its trial.
+        starts_from: Earlier rows. Its trials start from the best trial that these select.
+        adaptive: A search that varies the row's one candidate.
+        warning: What is printed before its search.
         refit: Whether the row competes for being trained again, on training and validation data.
         model: What its trials are called, if they are not the row's alone.
     """
@@ -36,8 +39,19 @@ class Row:
     candidates: Sequence[TrialSettings]
     validation: Settings
     test: Settings
+    criterion: str = "prob_loss"
+    starts_from: Sequence[str] = ()
+    adaptive: Adaptive | None = None
+    warning: str = ""
     refit: bool = False
     model: str | None = None
+
+    @property
+    def size(self) -> int:
+        """The most trials that it can have."""
+        if self.adaptive:
+            return self.adaptive.configurations * len(self.adaptive.seed)
+        return len(self.candidates)
 
 
 @dataclass(frozen=True)
@@ -45,29 +59,28 @@ class Experiment:
     """The parts of an experiment, in the order of their use.
 
     A stage runs again when the module of a part that it uses changes, or one that this imports.
-    So keep `prepare`, `build` and `tabulate` in separate modules.
+    So keep `prepare`, the trials and `tabulate` in separate modules.
 
     Attributes:
         settings: The type of the experiment's block in `params.yaml`. It has a `data` key.
         sources: The raw files that the `data` settings call for.
         prepare: Given those settings, the sources' folders and a folder of its own, it writes
             `train.h5`, `validation.h5` and `test.h5`.
+        rehearse: Given those settings, a few stand-in examples and the size of each split, from
+            which `disco plan` estimates time and space. It needs no source.
         rows: The rows that the settings call for.
-        build: A trial's untrained model, which maps a batch and noise to one loss an example.
         score: Given a model, a batch, noise and a row's scoring, values for each example.
             Those that are scalars are the metrics.
-        criterion: The metric whose lowest mean on validation selects a row's trial.
-        examine: Results beyond the rows', from the settings, the data folder and the refitted
-            model, if there is one.
+        examine: Results beyond the rows', from the settings, the data folder, and the selected
+            model of each row that has one.
         tabulate: The tables. It draws any figures into the folder that it is given.
     """
 
     settings: type[Settings]
     sources: Callable[[Any], Sequence[Source]]
     prepare: Callable[[Any, Mapping[str, Path], Path], Dataset]
+    rehearse: Callable[[Any], tuple[Batch, Mapping[str, int]]]
     rows: Callable[[Any], Sequence[Row]]
-    build: Callable[[Any], nn.Module]
     score: Callable[[Any, Batch, Noise, Any], Batch]
-    criterion: str
-    examine: Callable[[Any, Path, Any], Mapping[str, Examples]]
+    examine: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Examples]]
     tabulate: Callable[[Results, Path], Sequence[Table]]

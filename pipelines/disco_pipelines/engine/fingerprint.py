@@ -14,8 +14,8 @@ FOLDER = Path(".disco", "fingerprints")
 
 STAGES = {
     "prepare": ("engine.prepare", "sources", "prepare"),
-    "search": ("engine.search", "rows", "build", "score"),
-    "evaluate": ("engine.evaluate", "rows", "build", "score", "examine"),
+    "search": ("engine.search", "rows", "score"),
+    "evaluate": ("engine.evaluate", "rows", "score", "examine"),
     "tables": ("evidence.publish", "tabulate"),
     "track": ("engine.tracking",),
 }

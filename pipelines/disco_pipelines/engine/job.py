@@ -1,7 +1,9 @@
 """The work on one trial, whether Ray Tune or Ray Train launches it."""
 
+import math
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -23,50 +25,86 @@ from disco_pipelines.engine.store import Store
 ID_LENGTH = 16
 
 
-def training_code(experiment: Experiment) -> str:
-    return hash_code(fit, experiment.build)
+def training_code(kind: type[TrialSettings]) -> str:
+    return hash_code(fit, kind)
 
 
-@dataclass(frozen=True)
+class _StoppedError(Exception):
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     """A trial to train, and then to score on validation in each of several ways.
 
     Attributes:
-        scorings: By the key under which the store keeps the scores. The last one draws the curve.
+        scorings: The last one draws the curve.
+        scoring_code: The hash of the code that scores.
+        limits: By epoch, the value of `criterion` on that curve above which training stops.
     """
 
     experiment: Experiment
     settings: TrialSettings
     identity: Identity
-    scorings: dict[str, Settings]
+    scorings: list[Settings]
+    scoring_code: str
+    criterion: str
     data: Path
     store: Store
     resources: Resources
     revision: Revision
+    limits: Mapping[int, float] = field(default_factory=dict)
 
     @cached_property
     def id(self) -> str:
         return digest(self.identity)[:ID_LENGTH]
 
     def is_done(self) -> bool:
-        trial = self.store.ended(self.id)
-        return trial is not None and not self._unscored(trial)
+        if trial := self.store.ended(self.id):
+            return not self._unscored(trial)
+        return self.stop() is not None
+
+    def means(self, scoring: Settings) -> dict[str, float | None] | None:
+        """The validation metrics, once it has finished."""
+        trial = self.store.trial(self.id)
+        scores = trial and self.store.scores(trial, self._key(scoring))
+        return scores.means if scores else None
+
+    def curve(self) -> list[float]:
+        """The criterion after each stored epoch."""
+        trial = self.store.trial(self.id)
+        return self._curve(trial) if trial else []
+
+    def stop(self) -> int | None:
+        """The first epoch over its limit, also if another search has trained the trial further."""
+        return self._first_over(self.curve()) if self.limits else None
 
     def run(self, device: torch.device) -> None:
         """Do what the store lacks. In a process group every worker calls this, to train."""
-        if training_code(self.experiment) != self.identity.code:
+        if training_code(type(self.settings)) != self.identity.code:
             raise InputError("The model's code changed during the search. Start it again.")
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         validation = load_splits([self.data / "validation.h5"]) if self.scorings else {}
         trial = self.store.ended(self.id) or self._train(device, dict(validation))
-        for key in self._unscored(trial):
-            model = load_model(self.experiment, self.settings, self.store.weights(self.id), device)
-            means = validate(self.experiment, model, validation, self.scorings[key])
-            self.store.save_scores(trial, key, Scores(means=means))
+        for scoring in self._unscored(trial):
+            model = load_model(self.settings, self.store.weights(self.id), device)
+            means = validate(self.experiment, model, validation, scoring)
+            self.store.save_scores(trial, self._key(scoring), Scores(means=means))
 
-    def _unscored(self, trial: Trial) -> list[str]:
-        keys = self.scorings if trial.status == "finished" else ()
-        return [key for key in keys if not self.store.scores(trial, key)]
+    def _key(self, scoring: Settings) -> str:
+        return digest(scoring, self.scoring_code)[:ID_LENGTH]
+
+    def _unscored(self, trial: Trial) -> list[Settings]:
+        scorings = self.scorings if trial.status == "finished" else ()
+        return [each for each in scorings if not self.store.scores(trial, self._key(each))]
+
+    def _curve(self, trial: Trial) -> list[float]:
+        values = (epoch["validation"].get(self.criterion) for epoch in trial.epochs)
+        return [math.inf if value is None else value for value in values]
+
+    def _first_over(self, curve: list[float]) -> int | None:
+        epochs = enumerate(curve, start=1)
+        return next((at for at, value in epochs if value > self.limits.get(at, math.inf)), None)
 
     def _train(self, device: torch.device, validation: dict[str, torch.Tensor]) -> Trial:
         shared = distributed.is_initialized()
@@ -90,21 +128,27 @@ class Job:
                 self.store.save_trial(trial)
 
         def after_epoch(model: nn.Module, history: History) -> None:
-            for scoring in list(self.scorings.values())[-1:]:
+            history.epochs[-1]["seconds"] = round(history.seconds, 3)
+            for scoring in self.scorings[-1:]:
                 means = validate(self.experiment, model, validation, scoring)
                 history.epochs[-1]["validation"] = means
             trial.epochs = history.epochs
+            if self.limits and self._first_over(self._curve(trial)):
+                raise _StoppedError
             save()
 
+        start = self.identity.start
         try:
             model, history = fit(
-                self.experiment.build,
                 self.settings,
                 load_splits([self.data / f"{split}.h5" for split in self.identity.trained_on]),
                 device=device,
+                start=self.store.weights(start.trial) if start else None,
                 checkpoints=checkpoints,
                 after_epoch=after_epoch,
             )
+        except _StoppedError:
+            trial.status = "stopped"
         except DivergedError as error:
             trial.status, trial.error = "failed", f"diverged: {error}"
         else:

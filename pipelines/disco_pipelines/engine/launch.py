@@ -1,45 +1,74 @@
 """The two ways to run jobs: many under Ray Tune, or one on several workers under Ray Train."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from disco_pipelines.engine.cluster import demand
 
 # isort: split
-import ray
 import torch
 from ray import train, tune
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.tune.progress_reporter import TrialProgressCallback
+from ray.tune.search import Searcher
 from torch import distributed
 
 from disco.errors import InputError
 from disco_pipelines.engine.job import Job
+from disco_pipelines.engine.params import Resources
+from disco_pipelines.engine.queue import Queue
 
 
-def run_grid(jobs: Mapping[str, Job], scratch: Path, on_end: Callable[[str], None]) -> None:
-    """Always with a fresh Tuner: one that is restored repeats finished trials and ignores edits.
+class _Feed(Searcher):
+    """Gives Tune the queue's jobs. It has no state to save: the trial store has it all."""
 
-    `on_end` runs in this process, but Tune pickles it all the same.
-    """
+    def __init__(self, queue: Queue, on_end: Callable[[Job], None]) -> None:
+        super().__init__()
+        self._queue, self._on_end = queue, on_end
+        self._given: dict[str, Job] = {}
 
-    class Progress(TrialProgressCallback):  # Replaces Tune's own, which prints even at verbose=0.
-        def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-            on_end(trial.config["trial"])
+    def suggest(self, trial_id: str) -> Any:
+        if job := self._queue.take():
+            self._given[trial_id] = job
+            return {"job": job}
+        return Searcher.FINISHED if self._queue.finished else None
 
-    stored = {trial_id: ray.put(job) for trial_id, job in jobs.items()}
-    resources = next(iter(jobs.values())).resources
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        if not error:
+            job = self._given.pop(trial_id)
+            self._queue.end(job.id)
+            self._on_end(job)
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _Silence(TrialProgressCallback):
+    """Takes the place of Tune's own, which prints even at verbose=0."""
+
+    def on_trial_complete(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+def run_queue(
+    queue: Queue, resources: Resources, scratch: Path, on_end: Callable[[Job], None]
+) -> None:
+    """Always with a fresh Tuner: one that is restored repeats finished trials and ignores edits."""
     results = tune.Tuner(
-        tune.with_resources(tune.with_parameters(_tune_trial, jobs=stored), demand(resources)),
-        param_space={"trial": tune.grid_search(list(jobs))},
-        tune_config=tune.TuneConfig(reuse_actors=True),
+        tune.with_resources(_tune_trial, demand(resources)),
+        tune_config=tune.TuneConfig(
+            search_alg=_Feed(queue, on_end), num_samples=-1, reuse_actors=True
+        ),
         run_config=tune.RunConfig(
-            name="grid",
+            name="search",
             storage_path=str(scratch),
             failure_config=tune.FailureConfig(fail_fast=True),
-            callbacks=[Progress()],
+            callbacks=[_Silence()],
             verbose=0,
         ),
     ).fit()
@@ -87,8 +116,8 @@ def run_shared(job: Job, scratch: Path) -> None:
         raise _own_cause(next(iter(error.worker_failures.values()))) from None
 
 
-def _tune_trial(config: dict[str, str], jobs: Mapping[str, Any]) -> None:
-    job = ray.get(jobs[config["trial"]])
+def _tune_trial(config: dict[str, Job]) -> None:
+    job = config["job"]
     job.run(torch.device("cuda" if job.resources.gpus_per_worker else "cpu"))
 
 

@@ -142,7 +142,7 @@ def _validate(schema: type[S], base: Any, path: Path, profile: str = "", changes
         unknown = ("extra_forbidden", "unexpected_keyword_argument")
         # A misspelt key also leaves the right one missing, which is the lesser news.
         error = min(invalid.errors(), key=lambda error: error["type"] not in unknown)
-        keys = [str(key) for key in error["loc"] if not isinstance(key, int) and key != "[key]"]
+        keys = [key for key in error["loc"] if isinstance(key, str) and not key.startswith("[")]
         if error["type"] in unknown:
             problem = "unknown key" + _suggest(keys[-1], schema)
         elif error["type"] == "value_error":

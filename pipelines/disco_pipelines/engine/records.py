@@ -31,10 +31,18 @@ class Revision(BaseModel):
     dirty: bool | None = None
 
 
+class Start(BaseModel):
+    """The trial whose weights another starts from, and their SHA-256."""
+
+    trial: str
+    weights: str
+
+
 class Identity(BaseModel):
     """Everything that is hashed into a trial's id."""
 
     settings: dict[str, Any]
+    start: Start | None = None
     trained_on: list[str]
     data: dict[str, str]
     code: str
@@ -45,14 +53,16 @@ class Trial(Document):
     """A trial as far as it has come.
 
     Attributes:
-        epochs: For each epoch its number, mean training loss and validation metrics.
+        status: One that an adaptive search `stopped` has no weights.
+        epochs: For each epoch its number, mean training loss and validation metrics, and the
+            seconds that all steps so far took.
         seconds: The time since the trial last started, be it from a checkpoint.
         weights: The SHA-256 of the finished model's file.
     """
 
     id: str
     identity: Identity
-    status: Literal["running", "finished", "failed"] = "running"
+    status: Literal["running", "finished", "failed", "stopped"] = "running"
     error: str | None = None
     epochs: list[dict[str, Any]] = []
     weights: str | None = None
@@ -70,10 +80,25 @@ class Scores(Document):
     means: dict[str, float | None]
 
 
+class Configuration(BaseModel):
+    """What an adaptive search tried, with a trial for each seed.
+
+    Attributes:
+        loss: The mean of the criterion over the seeds, or its value at the epoch `stopped_at`.
+            It is None if a seed failed.
+    """
+
+    values: dict[str, Any]
+    trials: list[str]
+    stopped_at: int | None = None
+    loss: float | None = None
+
+
 class SweepRow(BaseModel):
     """A row's trials and, once they have all ended, the choice among them.
 
     Attributes:
+        varied: The dotted keys, other than the seed, in which its trials differ.
         validation: The mean metrics of each trial that did not fail.
         selected: The best of those.
         seeds: Those that differ from it in the seed at most. They alone meet the test split.
@@ -81,7 +106,10 @@ class SweepRow(BaseModel):
 
     name: str
     scoring: dict[str, Any]
-    trials: list[str]
+    criterion: str
+    varied: list[str] = []
+    trials: list[str] = []
+    configurations: list[Configuration] = []
     validation: dict[str, dict[str, float | None]] = {}
     selected: str | None = None
     seeds: list[str] = []
@@ -101,9 +129,11 @@ class Sweep(Document):
     settings: dict[str, Any]
     dataset: Dataset
     data: dict[str, str]
-    criterion: str
     revision: Revision
     rows: list[SweepRow]
     names: dict[str, str] = {}
     refit_of: str | None = None
     finished: bool = False
+
+    def row(self, name: str) -> SweepRow | None:
+        return next((row for row in self.rows if row.name == name), None)

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -28,6 +31,14 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A checked copy, with other values for some dotted keys."""
+        tree = self.model_dump(mode="json")
+        for dotted, value in changes.items():
+            *parents, key = dotted.split(".")
+            reduce(getitem, parents, tree)[key] = value
+        return self.model_validate_json(json.dumps(tree))
+
 
 class Document(BaseModel):
     """A JSON file with a format version."""
@@ -48,6 +59,28 @@ class Document(BaseModel):
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: delete it, and run `dvc repro`") from error
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings by their dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{inner}": each for inner, each in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def number(value: float) -> str:
+    """The shortest text that tells a value from every other."""
+    return repr(value).removesuffix(".0")
+
+
+def describe(settings: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
+    """Some dotted keys' values in few words, such as `C=0.001`."""
+    flat = flatten(settings)
+    return [f"{key.rpartition('.')[2]}={flat[key]}".removesuffix(".0") for key in keys]
 
 
 def digest(*parts: Any) -> str:

@@ -11,13 +11,19 @@ from disco.training.loop import Batch
 from disco.training.predict import predict
 from disco_pipelines.engine.experiment import Experiment
 from disco_pipelines.engine.fit import TrialSettings
+from disco_pipelines.engine.params import Resources
 from disco_pipelines.engine.schema import Settings
 
 
-def load_model(
-    experiment: Experiment, settings: TrialSettings, weights: Path, device: torch.device
-) -> nn.Module:
-    model = experiment.build(settings)
+def device_here(resources: Resources) -> torch.device:
+    """For work outside Ray, on a machine that may lack the workers' GPU."""
+    return torch.device(
+        "cuda" if resources.gpus_per_worker and torch.cuda.is_available() else "cpu"
+    )
+
+
+def load_model(settings: TrialSettings, weights: Path, device: torch.device) -> nn.Module:
+    model = settings.build()
     model.load_state_dict(load_state(weights)["model"])
     return model.to(device).eval()
 

@@ -1,14 +1,18 @@
-"""The stage `search`: train the grid, select on validation, and refit the winner."""
+"""The stage `search`: train the rows' trials, select on validation, and refit the winner."""
 
+import itertools
 import shutil
+import sys
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 from disco_pipelines.engine.cluster import check_capacity, local_cluster
-from disco_pipelines.engine.launch import run_grid, run_shared
+from disco_pipelines.engine.job import Job
+from disco_pipelines.engine.launch import run_queue, run_shared
 from disco_pipelines.engine.plan import Plan
 from disco_pipelines.engine.project import Task, store_folder
+from disco_pipelines.engine.queue import Queue
 from disco_pipelines.engine.records import Sweep
 from disco_pipelines.engine.store import Store
 from disco_pipelines.engine.tracking import follow
@@ -18,46 +22,67 @@ from disco_pipelines.evidence.results import Results
 def search(task: Task) -> None:
     store = Store(store_folder())
     plan = Plan(task, store)
-    sweep = plan.sweep
-    pending = {trial_id: job for trial_id, job in plan.jobs.items() if not job.is_done()}
-    untrained = sum(store.ended(trial_id) is None for trial_id in pending)
-    total = len(plan.jobs)
-    print(f"{total} trials: {total - untrained} in the store, {untrained} to train", flush=True)
+    queue, sweep = Queue(plan.streams()), plan.sweep
+    count, known = itertools.count(1), len(sweep.names)
+    _announce(plan, store)
 
     with ExitStack() as stack:
 
         @cache
         def cluster() -> Path:
             scratch = stack.enter_context(local_cluster())
-            check_capacity(
-                task.resources, task.resources.refit_workers if plan.wants_refit() else 1
-            )
+            refits = any(row.refit for row in plan.rows)
+            check_capacity(task.resources, task.resources.refit_workers if refits else 1)
             return scratch
 
-        publish = stack.enter_context(follow(sweep, store))
-        store.save_sweep(sweep)
-        if pending:
-            counts = iter([f"[{count + 1}/{len(pending)}]" for count in range(len(pending))])
-            run_grid(pending, cluster(), lambda ended: _report(next(counts), ended, sweep, store))
-        plan.select()
-        if (refit := plan.add_refit()) and not refit.is_done():
+        def record() -> None:
+            store.save_sweep(sweep)
             publish(sweep)
+
+        def on_end(job: Job) -> None:
+            nonlocal known
+            print(f"[{next(count)}] {_outcome(job, sweep)}", flush=True)
+            if len(sweep.names) > known:
+                known = len(sweep.names)
+                record()
+
+        publish = stack.enter_context(follow(sweep, store))
+        record()
+        if not queue.finished:
+            run_queue(queue, task.resources, cluster(), on_end)
+        if (refit := plan.add_refit()) and not refit.is_done():
+            record()
             print(f"Refitting on {task.resources.refit_workers} worker(s)", flush=True)
             run_shared(refit, cluster())
-            _report("Done with the", refit.id, sweep, store)
+            print(f"Done with the {_outcome(refit, sweep)}", flush=True)
         plan.finish()
-        store.save_sweep(sweep)
-        publish(sweep)
+        record()
     _copy_out(sweep, store, Results(task.results))
 
 
-def _report(lead: str, trial_id: str, sweep: Sweep, store: Store) -> None:
-    trial = store.trial(trial_id)
+def _announce(plan: Plan, store: Store) -> None:
+    for row in (row for row in plan.rows if row.warning):
+        print(f"Warning: {row.warning}", file=sys.stderr)
+    stopped = {
+        each.trials[0] for row in plan.sweep.rows for each in row.configurations if each.stopped_at
+    }
+    stored = sum(bool(each in stopped or store.ended(each)) for each in plan.jobs)
+    total, unknown = len(plan.jobs), plan.count_unknown()
+    more = f", then up to {unknown} that depend on these" if unknown else ""
+    print(f"{total} trials: {stored} in the store, {total - stored} to train{more}", flush=True)
+
+
+def _outcome(job: Job, sweep: Sweep) -> str:
+    trial = job.store.trial(job.id)
     assert trial is not None
-    outcome = f"FAILED, {trial.error}" if trial.error else f"{trial.seconds:.0f} s"
-    if not trial.error and (loss := trial.epochs[-1].get("validation", {}).get(sweep.criterion)):
-        outcome += f", validation {sweep.criterion} {loss:.4g}"
-    print(f"{lead} {sweep.names[trial_id]}: {outcome}", flush=True)
+    if trial.error:
+        return f"{sweep.names[job.id]}: FAILED, {trial.error}"
+    words = [f"{trial.seconds:.0f} s"]
+    if job.scorings:
+        words.append(f"validation {job.criterion} {job.curve()[-1]:.4g}")
+    if trial.status == "stopped":
+        words.append(f"stopped early after epoch {len(trial.epochs)}")
+    return f"{sweep.names[job.id]}: {', '.join(words)}"
 
 
 def _copy_out(sweep: Sweep, store: Store, results: Results) -> None:

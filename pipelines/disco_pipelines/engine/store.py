@@ -27,7 +27,8 @@ class Store:
         trial, weights = self.trial(trial_id), self.weights(trial_id)
         if trial is None or trial.status == "failed":
             return trial
-        return trial if weights.exists() and hash_file(weights) == trial.weights else None
+        whole = trial.weights and weights.exists() and hash_file(weights) == trial.weights
+        return trial if whole else None
 
     def save_trial(self, trial: Trial) -> None:
         trial.write(self._folder(trial.id) / "trial.json")

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,11 +20,12 @@ from mlflow.entities import Metric, Param, RunTag
 from disco.errors import InputError
 from disco_pipelines.engine.project import Task, home, results_folder, store_folder
 from disco_pipelines.engine.records import Revision, Sweep, SweepRow, Trial
+from disco_pipelines.engine.schema import flatten
 from disco_pipelines.engine.store import Store
 from disco_pipelines.evidence.results import Results, Summary
 
 _POLL_SECONDS = 2.0
-_STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED"}
+_STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
 
 
 def tracking_uri() -> str:
@@ -48,7 +50,9 @@ class _Run:
         self._params = set(run.data.params)
 
     def describe(self, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
-        new = [Param(key, value) for key, value in _flatten(params) if key not in self._params]
+        new = [
+            Param(k, str(value)) for k, value in flatten(params).items() if k not in self._params
+        ]
         changed = [RunTag(key, value) for key, value in tags.items() if self.tags.get(key) != value]
         if new or changed:
             self._client.log_batch(self.id, params=new, tags=changed)
@@ -111,11 +115,13 @@ class Tracker:
                 "code_hash": trial.identity.code,
                 "workers": str(trial.workers),
                 **({"error": trial.error} if trial.error else {}),
+                **({"starts_from": start.trial} if (start := trial.identity.start) else {}),
             }
             run.describe(trial.identity.settings, tags)
             for epoch in trial.epochs[int(run.metrics.get("epoch", 0)) :]:
                 curves = {f"val/{key}": value for key, value in epoch.get("validation", {}).items()}
-                curves |= {"train/loss": epoch["loss"], "epoch": epoch["epoch"]}
+                curves |= {"train/loss": epoch["loss"], "train/seconds": epoch["seconds"]}
+                curves["epoch"] = epoch["epoch"]
                 run.log([(key, value, epoch["epoch"]) for key, value in curves.items()])
             validation = {row.name: row.validation.get(trial.id, {}) for row in rows}
             run.update(_by_row("val", validation), len(trial.epochs))
@@ -154,7 +160,7 @@ def follow(sweep: Sweep, store: Store) -> Iterator[Callable[[Sweep], None]]:
 
     Training never waits for MLflow, and does not fail with it: `track` makes up for any gap.
     """
-    states, done = [sweep.model_copy(deep=True)], threading.Event()
+    states, done = deque([sweep.model_copy(deep=True)], maxlen=1), threading.Event()
 
     def mirror() -> None:
         try:
@@ -164,7 +170,7 @@ def follow(sweep: Sweep, store: Store) -> Iterator[Callable[[Sweep], None]]:
                 current = states[-1]
                 trials = _stored(store, current, without=ended)
                 tracker.log_sweep(current, trials, live=True)
-                ended |= {trial.id for trial in trials if trial.status != "running"}
+                ended |= {trial.id for trial in trials if trial.status in ("finished", "failed")}
             tracker.log_sweep(states[-1], _stored(store, states[-1]))
         except Exception as error:
             print(
@@ -246,11 +252,3 @@ def _test_metrics(results: Results, row: SweepRow, trial_id: str) -> dict[str, f
     for name, cell in results.examples(row.name, trial_id).cells().items():
         metrics |= {name: cell.mean, f"{name}_sem": cell.sem}
     return metrics
-
-
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, str(value)

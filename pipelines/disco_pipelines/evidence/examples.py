@@ -34,8 +34,8 @@ class Examples:
     columns: dict[str, NDArray]
     data: DataKind
 
-    def cells(self) -> dict[str, Cell]:
-        metrics = {name: values for name, values in self.columns.items() if values.ndim == 1}
+    def cells(self, among: NDArray | slice = slice(None)) -> dict[str, Cell]:
+        metrics = {name: each[among] for name, each in self.columns.items() if each.ndim == 1}
         return {name: Cell(*mean_and_sem(values), len(values)) for name, values in metrics.items()}
 
     def write(self, path: Path) -> None:

@@ -55,12 +55,13 @@ def to_csv(table: Table) -> str:
                         **block.conditions,
                     }
                 )
-    return write_csv(records)
+    return write_csv(records, ("row", "metric", "mean", "sem", "n", "data"))
 
 
-def write_csv(records: Sequence[Mapping[str, object]]) -> str:
+def write_csv(records: Sequence[Mapping[str, object]], first: Sequence[str]) -> str:
+    """The `first` columns are there even if no record is."""
     text = io.StringIO()
-    names = list({name: None for record in records for name in record})
+    names = list({name: None for record in (first, *records) for name in record})
     writer = csv.DictWriter(text, names, lineterminator="\n")
     writer.writeheader()
     writer.writerows(records)
@@ -145,7 +146,7 @@ def _cell(line: Line, metric: Metric, block: Block, markup: _Markup) -> str:
     if cell.sem is not None and metric.sem_decimals is not None:
         text += f" ± {cell.sem:.{metric.sem_decimals}f}"
     means = [other.cells[metric.name].mean for other in block.lines if metric.name in other.cells]
-    is_best = len(means) > 1 and cell.mean == (max if metric.higher_is_better else min)(means)
+    is_best = len(means) > 1 and metric.best and cell.mean == metric.best(means)
     return (markup.bold if is_best else "{}").format(markup.text(text))
 
 

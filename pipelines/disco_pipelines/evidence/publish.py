@@ -23,10 +23,12 @@ def publish(task: Task) -> None:
         for suffix, layout in {"csv": to_csv, "md": to_markdown, "tex": to_latex}.items():
             written.append(profile / "tables" / f"{table.name}.{suffix}")
             _write(written[-1], layout(table))
-        _write(summary / f"{table.name}.json", json.dumps(_metrics(table), indent=1))
-        _write(summary / f"{table.name}.csv", write_csv(_points(table)))
-        print(to_markdown(table))
+        if table.headline:
+            _write(summary / f"{table.name}.json", json.dumps(_metrics(table), indent=1))
+            _write(summary / f"{table.name}.csv", write_csv(_points(table), ["row"]))
+            print(to_markdown(table))
     written += sorted(figures.iterdir())
+    print(f"`disco show` prints all tables. The figures are in {figures}.")
     files = {path.relative_to(profile).as_posix(): hash_file(path) for path in written}
     Summary(files=files).write(results.summary_path)
 
@@ -34,7 +36,8 @@ def publish(task: Task) -> None:
 def _metrics(table: Table) -> dict[str, dict[str, object]]:
     """For `dvc metrics show`."""
     return {
-        line.name: {"data": block.data, **{name: cell.mean for name, cell in line.cells.items()}}
+        line.name: {"data": block.data}
+        | {m.name: line.cells[m.name].mean for m in table.metrics if m.name in line.cells}
         for block in table.blocks
         for line in block.lines
     }

@@ -1,24 +1,29 @@
 """What a table holds, whatever it is written as."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
 from disco_pipelines.engine.records import SweepRow
-from disco_pipelines.engine.schema import DataKind
+from disco_pipelines.engine.schema import DataKind, describe
 from disco_pipelines.evidence.examples import Cell
 from disco_pipelines.evidence.results import Results
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A column. With `sem_decimals` None it is printed without its standard error."""
+    """A column.
+
+    Attributes:
+        sem_decimals: With None it is printed without its standard error.
+        best: Which mean of a block is bold, if any.
+    """
 
     name: str
     title: str
     decimals: int = 1
     sem_decimals: int | None = 3
-    higher_is_better: bool = False
+    best: Callable[[Sequence[float]], float] | None = min
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class Line:
     seeds: int | None = None
     seed_means: Mapping[str, float] = field(default_factory=dict)
 
+    @property
+    def title(self) -> str:
+        return f"{self.label} {self.subscript}".strip()
+
 
 @dataclass(frozen=True)
 class Block:
@@ -56,7 +65,12 @@ class Block:
 
 @dataclass(frozen=True)
 class Table:
-    """`over_seeds` is the metric whose mean over seeds is printed too. The CSV has them all."""
+    """Blocks without lines are left out.
+
+    Attributes:
+        over_seeds: The metric whose mean over seeds is printed too. The CSV has them all.
+        headline: Whether its stage prints it, and gives it to DVC's metrics and plots.
+    """
 
     name: str
     caption: str
@@ -64,11 +78,19 @@ class Table:
     blocks: Sequence[Block]
     notes: Sequence[str] = ()
     over_seeds: Metric | None = None
+    headline: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "blocks", [block for block in self.blocks if block.lines])
+        if not self.blocks:
+            object.__setattr__(self, "notes", ["params.yaml calls for none of its rows."])
 
 
-def selected_line(results: Results, row: SweepRow, label: str, subscript: str) -> Line:
+def selected_line(results: Results, row: SweepRow, label: str, subscript: str = "") -> Line:
     """The test metrics of a row's selected trial, or the reason that it has none."""
     failures = [trial.error for trial in map(results.trial, row.trials) if trial.error]
+    if not row.trials:
+        return Line(row.name, label, subscript, note="the trials that it starts from failed")
     if row.selected is None:
         cause = failures[0] if failures else "not finite on validation"
         count = "its trial" if len(row.trials) == 1 else f"all {len(row.trials)} trials"
@@ -84,7 +106,7 @@ def selected_line(results: Results, row: SweepRow, label: str, subscript: str) -
         if failures
         else "",
         trial=row.selected,
-        setting=f"C={settings['C']:g}, seed {settings['seed']}",
+        setting=", ".join(describe(settings, [*row.varied, "seed"])),
         seeds=len(by_seed),
         seed_means={name: fmean(each[name].mean for each in by_seed.values()) for name in cells},
     )

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
-from disco.datasets.hand_crops import Centre, Cropper, Frame
+from disco.datasets.hand_crops import Centre, Cropper, Frame, crop_frames
 from disco.datasets.nyu import FIRST_SUBJECT_FRAMES, NUM_FRAMES, Nyu, read_joint_tables
 from disco.datasets.splits import hold_out
 from disco.datasets.store import write_split
@@ -18,6 +19,7 @@ from disco.errors import InputError
 from disco.hands.camera import uvd_to_xyz
 from disco.hands.kinematics import sample_pose
 from disco.hands.pose_files import read_poses, read_predictions
+from disco.training.loop import Batch
 from disco_pipelines.engine.records import Dataset
 from disco_pipelines.engine.schema import DataKind, Settings
 from disco_pipelines.experiments.hand import origins
@@ -91,6 +93,16 @@ def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Datas
     )
 
 
+def rehearse(data: DataSettings) -> tuple[Batch, dict[str, int]]:
+    frames = _generated_split(data, 0, "rehearsal", 8)
+    crops = crop_frames([frames.frame(index) for index in frames.indices], data.size, data.centre)
+    counts = data.frames.model_dump()
+    counts["test"] = counts["test"] or NUM_FRAMES["test"]
+    video = NUM_FRAMES["train"] if data.source == "nyu" else NUM_FRAMES["test"] - counts["test"]
+    counts["train"] = counts["train"] or video - counts["validation"]
+    return {name: torch.from_numpy(values) for name, values in crops.items()}, counts
+
+
 def _recorded(data: DataSettings, folders: Mapping[str, Path]) -> _Splits:
     nyu = Nyu(folders[origins.NYU.name])
     joints = {part: uvd_to_xyz(nyu.joints(part)) for part in NUM_FRAMES}
@@ -134,17 +146,21 @@ def _rendered(data: DataSettings, folders: Mapping[str, Path]) -> _Splits:
 
 
 def _generated(data: DataSettings, _: Mapping[str, Path]) -> _Splits:
-    def split(number: int, name: str) -> _Split:
-        def frame(index: int) -> Frame:
-            joints = sample_pose(np.random.default_rng((data.seed, number, index, 1)))
-            return Frame(
-                f"{name} pose {index + 1}", joints, (data.seed, number, index, 2), data.cube_mm
-            )
-
-        return _Split(f"kinematic/{name}", np.arange(getattr(data.frames, name)), frame)
-
-    splits = {name: split(number, name) for number, name in enumerate(SPLITS)}
+    splits = {
+        name: _generated_split(data, number, name, getattr(data.frames, name))
+        for number, name in enumerate(SPLITS)
+    }
     return splits, "synthetic", "Depth rendered from a kinematic hand model"
+
+
+def _generated_split(data: DataSettings, number: int, name: str, count: int) -> _Split:
+    def frame(index: int) -> Frame:
+        joints = sample_pose(np.random.default_rng((data.seed, number, index, 1)))
+        return Frame(
+            f"{name} pose {index + 1}", joints, (data.seed, number, index, 2), data.cube_mm
+        )
+
+    return _Split(f"kinematic/{name}", np.arange(count), frame)
 
 
 def _hold_out(

@@ -1,103 +1,123 @@
-"""The block `hand` of `params.yaml`, and the rows that it calls for."""
+"""The rows that the block `hand` calls for."""
 
 import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Any, TypeVar
 
-from pydantic import Field, model_validator
-
-from disco.hands.network import Architecture
-from disco.training.recipe import Recipe
 from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.schema import Axis, Settings
-from disco_pipelines.experiments.hand.data import DataSettings
-from disco_pipelines.experiments.hand.model import HandTrial
+from disco_pipelines.engine.fit import TrialSettings
+from disco_pipelines.engine.schema import number
+from disco_pipelines.experiments.hand.cgan import CganTrial
+from disco_pipelines.experiments.hand.modern import ModernTrial
 from disco_pipelines.experiments.hand.scoring import HandScoring
+from disco_pipelines.experiments.hand.settings import HandSettings
 
-MAX_TRIALS, MAX_SAMPLES = 10_000, 10_000
+BASE, GAMMA = "base_sigma", "disco_gamma"
+GAMMA_ZERO, DISCO = f"{GAMMA}0", f"{GAMMA}0.5"
+CGAN, CGAN_FIXED = "cgan", "cgan_init_fixed"
+TASK, ADAPTIVE = "disco_task", "disco_adaptive"
+MODERN, EQUAL_TIME = "disco_modern", "disco_equal_time"
 
-
-class Grid(Settings):
-    gamma: Axis[Annotated[float, Field(ge=0, le=1)]]
-    beta: Axis[Annotated[float, Field(gt=0, le=2)]]
-    C: Axis[Annotated[float, Field(ge=0)]]
-    seed: Axis[Annotated[int, Field(ge=0)]]
-    sigma: Axis[Annotated[float, Field(ge=0)]]
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        per_row = len(self.C) * len(self.seed)
-        count = per_row * len(self.beta) * (len(self.gamma) + len(self.sigma))
-        if count > MAX_TRIALS:
-            raise ValueError(f"its rows have {count:,} candidates, and the limit is {MAX_TRIALS:,}")
-        return self
-
-
-class SampleCounts(Settings):
-    """The paper's K."""
-
-    train: int = Field(ge=2, le=MAX_SAMPLES)
-    validation: int = Field(ge=2, le=MAX_SAMPLES)
-    test: int = Field(ge=2, le=MAX_SAMPLES)
-
-
-class HandSettings(Settings):
-    data: DataSettings
-    network: Architecture
-    training: Recipe
-    samples: SampleCounts
-    grid: Grid
-
-    @model_validator(mode="after")
-    def _check_network(self) -> Self:
-        self.network.count_features(self.data.size)
-        if self.network.noise_size < 1:
-            raise ValueError("network.noise_size must be at least 1; BASE does without it anyway")
-        return self
+T = TypeVar("T", bound=TrialSettings)
 
 
 def rows(settings: HandSettings) -> list[Row]:
+    paper = list(_paper_rows(settings))
+    disco = [row.name for row in paper if row.refit]
+    return [*_modern_rows(settings), *paper, *_other_rows(settings), *_cgan_rows(settings, disco)]
+
+
+def _paper_rows(settings: HandSettings) -> Iterator[Row]:
     """For each β: BASE, trained once for all its σ, and DISCO at each γ."""
-    grid, counts = settings.grid, settings.samples
-
-    def candidates(
-        network: Architecture, gamma: float, beta: float, samples: int
-    ) -> list[HandTrial]:
-        return [
-            HandTrial(
-                training=settings.training,
-                C=C,
-                seed=seed,
-                network=network,
-                image_size=settings.data.size,
-                gamma=gamma,
-                beta=beta,
-                samples=samples,
-            )
-            for C, seed in itertools.product(grid.C, grid.seed)
-        ]
-
-    def scorings(sigma: float) -> tuple[HandScoring, HandScoring]:
-        return (
-            HandScoring(samples=counts.validation, sigma=sigma),
-            HandScoring(samples=counts.test, sigma=sigma),
-        )
-
-    planned = []
+    grid = settings.grid
     for beta in grid.beta:
         suffix = "" if beta == 1 else f"_beta{number(beta)}"
-        base = candidates(replace(settings.network, noise_size=0), 0.0, beta, 1)
+        disco = settings.disco_trial().changed({"beta": beta})
+        base = disco.changed(
+            {"network.noise_size": 0, "network.noise_layer": "dense1", "gamma": 0.0, "samples": 1}
+        )
         for sigma in grid.sigma:
-            name = f"base_sigma{number(sigma)}{suffix}"
-            planned.append(Row(name, base, *scorings(sigma), model=f"base{suffix}"))
-        for gamma in grid.gamma:
-            disco = candidates(settings.network, gamma, beta, counts.train)
-            planned.append(
-                Row(f"disco_gamma{number(gamma)}{suffix}", disco, *scorings(0.0), refit=True)
+            yield Row(
+                f"{BASE}{number(sigma)}{suffix}",
+                _vary(base, {"C": grid.C, "seed": grid.seed}),
+                *_scorings(settings, sigma=sigma),
+                model=f"base{suffix}",
             )
-    return planned
+        for gamma in grid.gamma:
+            yield Row(
+                f"{GAMMA}{number(gamma)}{suffix}",
+                _vary(disco, {"gamma": [gamma], "C": grid.C, "seed": grid.seed}),
+                *_scorings(settings, task=settings.task and settings.task.weights),
+                refit=True,
+            )
 
 
-def number(value: float) -> str:
-    """The shortest text that tells a value from every other."""
-    return repr(value).removesuffix(".0")
+def _other_rows(settings: HandSettings) -> Iterator[Row]:
+    grid, disco = settings.grid, settings.disco_trial()
+    if task := settings.task:
+        axes = {"weights": [task.weights.model_dump()], "C": task.C, "seed": grid.seed}
+        yield Row(TASK, _vary(disco, axes), *_scorings(settings, task=task.weights), "task_loss")
+    if adaptive := settings.adaptive:
+        searched = "gamma" in adaptive.dimensions
+        runs_away = searched and max(adaptive.extremes("gamma", disco)) > 0.5
+        warning = "adaptive.space.gamma goes above ½, where the objective has no minimum"
+        yield Row(
+            ADAPTIVE,
+            [disco],
+            *_scorings(settings),
+            adaptive=adaptive,
+            warning=warning if runs_away else "",
+        )
+
+
+def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
+    if cgan := settings.cgan:
+        template = CganTrial(
+            training=replace(settings.training, optimiser="adam", momentum=0.5, schedule="cosine"),
+            C=0,
+            seed=0,
+            network=settings.network,
+            image_size=settings.data.size,
+            samples=1,
+            penalty=0,
+        )
+        axes = {
+            "training.learning_rate": cgan.learning_rate,
+            "penalty": cgan.penalty,
+            "C": cgan.C,
+            "seed": cgan.seed,
+        }
+        yield Row(CGAN, _vary(template, axes), *_scorings(settings))
+        yield Row(CGAN_FIXED, _vary(template, axes), *_scorings(settings), starts_from=disco)
+
+
+def _modern_rows(settings: HandSettings) -> Iterator[Row]:
+    """They take the longest, and so start first."""
+    if modern := settings.modern:
+        template = ModernTrial(
+            training=modern.training,
+            C=0,
+            seed=0,
+            network=modern.network,
+            image_size=settings.data.size,
+            augmentation=modern.augmentation,
+            samples=modern.samples,
+        )
+        seeds = {"seed": settings.grid.seed}
+        yield Row(MODERN, _vary(template, {"C": modern.C, **seeds}), *_scorings(settings))
+        if control := modern.equal_time:
+            axes = {"training.epochs": [control.epochs], "C": control.C, **seeds}
+            yield Row(EQUAL_TIME, _vary(settings.disco_trial(), axes), *_scorings(settings))
+
+
+def _vary(template: T, axes: Mapping[str, Any]) -> list[T]:
+    points = itertools.product(*axes.values())
+    return [template.changed(dict(zip(axes, point, strict=True))) for point in points]
+
+
+def _scorings(settings: HandSettings, **shared: Any) -> tuple[HandScoring, HandScoring]:
+    counts = settings.samples
+    return HandScoring(samples=counts.validation, **shared), HandScoring(
+        samples=counts.test, **shared
+    )

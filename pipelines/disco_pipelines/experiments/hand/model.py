@@ -1,5 +1,8 @@
 """The paper's network with its objective."""
 
+from typing import Self
+
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from disco.hands.network import Architecture, hand_network
@@ -7,42 +10,82 @@ from disco.hands.skeleton import NUM_SCORED
 from disco.scoring.coefficients import energy_score
 from disco.training.loop import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.fit import TrialSettings
+from disco_pipelines.engine.fit import Descent
+from disco_pipelines.experiments.hand.fingers import FingerWeights
+
+MAX_SAMPLES = 10_000
 
 
-class HandTrial(TrialSettings):
-    """BASE is the trial with no noise, γ = 0 and one sample."""
+class PaperTrial(Descent):
+    """A trial of the paper's network, whatever its objective."""
 
     network: Architecture
     image_size: int
-    gamma: float
-    beta: float
-    samples: int
+    samples: int = Field(ge=1, le=MAX_SAMPLES)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        self.network.sides(self.image_size)
+        return self
 
 
-class HandModel(nn.Module):
+class HandTrial(PaperTrial):
+    """BASE is the trial with no noise, γ = 0 and one sample."""
+
+    gamma: float = Field(ge=0, le=1)
+    beta: float = Field(gt=0, le=2)
+    weights: FingerWeights | None = None
+
+    @model_validator(mode="after")
+    def _check_samples(self) -> Self:
+        if self.gamma and self.samples < 2:
+            raise ValueError("gamma above zero needs at least two samples")
+        return self
+
+    def build(self) -> "HandModel":
+        return HandModel(self)
+
+
+class PaperModel(nn.Module):
     """It learns in the cube's coordinates, which run from −1 to 1, and predicts in millimetres."""
 
-    def __init__(self, trial: HandTrial) -> None:
+    def __init__(self, trial: PaperTrial) -> None:
         super().__init__()
-        self.trial = trial
         self.network = hand_network(trial.network, trial.image_size)
-
-    def forward(self, batch: Batch, noise: Noise) -> Tensor:
-        centre, half = _cube(batch)
-        samples = self._sample_in_cube(batch, noise, self.trial.samples)
-        target = (batch["pose"] - centre) / half
-        return energy_score(samples, target, beta=self.trial.beta, gamma=self.trial.gamma)
 
     def sample(self, batch: Batch, noise: Noise, count: int) -> Tensor:
         """Poses (B, count, 42) in camera coordinates. BASE's are all the same."""
         centre, half = _cube(batch)
-        samples = self._sample_in_cube(batch, noise, count if self.network.noise_size else 1)
+        samples = self.sample_in_cube(batch, noise, count if self.network.noise_size else 1)
         return (centre[:, None] + half[:, None] * samples).expand(-1, count, -1)
 
-    def _sample_in_cube(self, batch: Batch, noise: Noise, count: int) -> Tensor:
-        depth = batch["depth"][:, None].float()
-        return self.network(depth, noise.uniform(count, self.network.noise_size))
+    def sample_in_cube(self, batch: Batch, noise: Noise, count: int) -> Tensor:
+        return self.network(crops(batch), noise.uniform(count, self.network.noise_size))
+
+
+class HandModel(PaperModel):
+    def __init__(self, trial: HandTrial) -> None:
+        super().__init__(trial)
+        self.trial = trial
+
+    def forward(self, batch: Batch, noise: Noise) -> Tensor:
+        trial = self.trial
+        return energy_score(
+            self.sample_in_cube(batch, noise, trial.samples),
+            pose_in_cube(batch),
+            beta=trial.beta,
+            gamma=trial.gamma,
+            weights=trial.weights.by_coordinate() if trial.weights else None,
+        )
+
+
+def crops(batch: Batch) -> Tensor:
+    return batch["depth"][:, None].float()
+
+
+def pose_in_cube(batch: Batch) -> Tensor:
+    centre, half = _cube(batch)
+    return (batch["pose"] - centre) / half
 
 
 def _cube(batch: Batch) -> tuple[Tensor, Tensor]:

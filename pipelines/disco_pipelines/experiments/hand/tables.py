@@ -1,89 +1,126 @@
-"""The tables `hand` and `hand_reference`: the paper's Tables 2 and 4."""
+"""The paper's Tables 2 to 4, and the tables that look further into them."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from disco.hands.plots import plot_prediction
-from disco_pipelines.engine.records import REFIT, SweepRow
-from disco_pipelines.evidence.examples import Cell
+from disco_pipelines.engine.records import REFIT
+from disco_pipelines.evidence.adaptive import plot_search, search_table
 from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Line, Metric, Table, selected_line
-from disco_pipelines.experiments.hand.data import REAL_FRAME
-from disco_pipelines.experiments.hand.grid import number
-from disco_pipelines.experiments.hand.references import RANDOM_POSES
-
-PROB_LOSS = Metric("prob_loss", "ProbLoss (mm)")
-POINT_METRICS = (
-    Metric("mejee", "MeJEE (mm)"),
-    Metric("majee", "MaJEE (mm)"),
-    Metric("ff80", "FF (80 mm)", decimals=3, sem_decimals=None, higher_is_better=True),
+from disco_pipelines.evidence.table import Block, Line, Metric, Table
+from disco_pipelines.experiments.hand import grid
+from disco_pipelines.experiments.hand.examine import POINTWISE, RULES, SUBJECTS, real_frame_of
+from disco_pipelines.experiments.hand.figures import draw_figures
+from disco_pipelines.experiments.hand.lines import (
+    POINT_METRICS,
+    PROB_LOSS,
+    SPREAD,
+    block,
+    lines,
+    paper_rows,
+    published_lines,
 )
+from disco_pipelines.experiments.hand.references import RANDOM_POSES
+from disco_pipelines.experiments.hand.scoring import LEVELS
 
-_TABLE_4 = {
-    "nyu_prior": ("NYU-Prior", "", (20.7, 0.150), (44.8, 0.289), (91.190, None)),
-    "nyu_prior_refined": ("NYU-Prior-Refined", "", (19.7, 0.157), (44.7, 0.327), (88.148, None)),
-    "nyu_init": ("NYU-Init", "", (27.4, 0.152), (55.4, 0.265), (86.537, None)),
-    "nyu_feedback": ("NYU-Feedback", "", (16.0, 0.096), (36.1, 0.208), (97.334, None)),
-    "disco_paper": ("DISCO", "β=1, γ=0.5", (20.7, 0.121), (45.1, 0.246), (93.250, None)),
-}
-"""As Bouchacourt, Kumar and Nowozin (2016) print it."""
-_TABLE_4_FRAMES = 8252
+COLLAPSE = 0.1
+"""The ratio of spread to distance below which a model has collapsed. Calibrated ones have 1."""
+
+_BEYOND = (grid.EQUAL_TIME, grid.MODERN)
+_METRICS = (PROB_LOSS, *POINT_METRICS)
 
 
 def tabulate(results: Results, figures: Path) -> list[Table]:
-    return [_hand(results), _reference(results, figures)]
+    draw_figures(results, figures)
+    adaptive = results.sweep.row(grid.ADAPTIVE)
+    if adaptive:
+        plot_search(results, adaptive, PROB_LOSS).savefig(figures / "search.png", dpi=150)
+    tables = (_hand, _cgan, _reference, _decisions, _subjects, _calibration, _task)
+    return [
+        *(table(results) for table in tables),
+        search_table("hand_search", results, adaptive, _METRICS),
+    ]
 
 
 def _hand(results: Results) -> Table:
-    dataset = results.sweep.dataset
-    lines = [_line(results, row) for row in results.sweep.rows if row.name != REFIT]
     chance = results.examples(RANDOM_POSES).cells()["prob_loss"]
+    beyond = lines(results, _BEYOND)
+    notes = [
+        "Each row is the one trial with the lowest ProbLoss on validation. The last column is the "
+        "test ProbLoss of its setting, averaged over the seeds.",
+        f"Random training poses have a ProbLoss of {chance.mean:.1f} ± {chance.sem:.3f}.",
+    ]
+    if len(means := [line.seed_means["prob_loss"] for line in beyond if line.cells]) == 2:
+        notes.append(
+            f"Over the seeds, the modern recipe has {means[1] / means[0]:.0%} of the ProbLoss of "
+            f"its control: γ=0.5, with the epochs that are set to take as long."
+        )
     return Table(
         "hand",
         "Hand pose: test metrics ± SEM over frames (the paper's Table 2)",
-        (PROB_LOSS, *POINT_METRICS),
-        [Block(dataset.description, dataset.kind, lines, dataset.conditions)],
-        notes=(
-            "Each row is the one trial with the lowest ProbLoss on validation. The last column is "
-            "the test ProbLoss of its C, averaged over the seeds.",
-            f"Random training poses have a ProbLoss of {chance.mean:.1f} ± {chance.sem:.3f}.",
-        ),
+        _METRICS,
+        [
+            block(results, lines(results, paper_rows(results))),
+            block(results, beyond, "Beyond the paper, on the same frames"),
+        ],
+        notes,
         over_seeds=PROB_LOSS,
+        headline=True,
     )
 
 
-def _reference(results: Results, figures: Path) -> Table:
-    dataset = results.sweep.dataset
-    published = [_published_line(results, name) for name in _TABLE_4]
-    refit = next((_line(results, row) for row in results.sweep.rows if row.name == REFIT), None)
-    refit = refit or Line(REFIT, "DISCO", note="all of its trials failed, so none was refitted")
-    blocks = [
-        Block(
-            "Published methods on NYU's test set", "original", published, {"centre": "as published"}
+def _cgan(results: Results) -> Table:
+    chance = results.examples(RANDOM_POSES).cells()["prob_loss"].mean
+
+    def diagnosed(line: Line) -> Line:
+        if not line.cells:
+            return line
+        notes, ratio = [line.note], line.cells["spread"].mean / line.cells["distance"].mean
+        if ratio < COLLAPSE:
+            notes.append(f"collapsed, with a spread of {ratio:.1%} of its distance from the truth")
+        if line.cells["prob_loss"].mean >= chance:
+            notes.append("no better than random training poses, which ignore the image")
+        return replace(line, note="; ".join(filter(None, notes)))
+
+    cgans = list(map(diagnosed, lines(results, (grid.CGAN, grid.CGAN_FIXED))))
+    return Table(
+        "hand_cgan",
+        "Conditional GANs: test metrics ± SEM over frames (the paper's Table 3)",
+        (*_METRICS, SPREAD),
+        [block(results, cgans + lines(results, [grid.DISCO] if cgans else []))],
+        notes=(
+            "In init, fixed, both players keep the convolutions of the best DISCO trial.",
+            "The spread is the mean distance between two samples of a frame.",
         ),
-        Block(dataset.description, dataset.kind, [refit], dataset.conditions),
+        over_seeds=PROB_LOSS,
+        headline=True,
+    )
+
+
+def _reference(results: Results) -> Table:
+    published = published_lines(results)
+    refit = lines(results, [REFIT]) or [
+        Line(REFIT, "DISCO", note="all of its trials failed, so none was refitted")
     ]
-    if results.examples_path(REAL_FRAME).exists():
-        frame = results.examples(REAL_FRAME)
-        line = Line(REAL_FRAME, refit.label, refit.subscript, frame.cells(), trial=refit.trial)
-        title = "The same model, trained on rendered depth, on NYU's real test frame 1"
-        blocks.append(Block(title, frame.data, [line], dataset.conditions))
-        shown = {name: values[0] for name, values in frame.columns.items()}
-        plot_prediction(
-            shown["depth"],
-            shown["cube"][:3],
-            shown["cube"][3],
-            truth=shown["truth"],
-            samples=shown["samples"],
-            prediction=shown["pose_mejee"],
-            title=f"NYU's real test frame 1: MeJEE {shown['mejee']:.1f} mm\n"
-            f"{refit.label} {refit.subscript}, trained on synthetic depth; "
-            f"centre: {dataset.conditions['centre']}",
-        ).savefig(figures / f"{REAL_FRAME}.png", dpi=150)
+    real = [
+        Line(name, line.label, line.subscript, results.examples(name).cells(), trial=line.trial)
+        for line in lines(results, (REFIT, grid.MODERN))
+        if results.examples_path(name := real_frame_of(line.name)).exists()
+    ]
+    title = "Models that were trained on rendered depth, on NYU's real test frame 1"
     return Table(
         "hand_reference",
         "Hand pose beside published methods, ± SEM over frames (the paper's Table 4)",
         POINT_METRICS,
-        blocks,
+        [
+            Block(
+                "Published methods on NYU's test set",
+                "original",
+                published,
+                {"centre": "as published"},
+            ),
+            block(results, refit),
+            replace(block(results, real, title), data="substitute"),
+        ],
         notes=(
             "Blocks come from different data or protocols: compare within a block.",
             "Quoted rows repeat the paper. Other published rows are computed from their authors' "
@@ -91,24 +128,94 @@ def _reference(results: Results, figures: Path) -> Table:
             "The refit is the best DISCO trial on validation, trained again on the training and "
             "validation frames together.",
         ),
+        headline=True,
     )
 
 
-def _line(results: Results, row: SweepRow) -> Line:
-    settings = results.trial(row.trials[0]).identity.settings
-    beta = f"β={number(settings['beta'])}"
-    if not settings["network"]["noise_size"]:
-        return selected_line(results, row, "BASE", f"{beta}, σ={number(row.scoring['sigma'])}")
-    label = "Refit DISCO" if row.name == REFIT else "DISCO"
-    return selected_line(results, row, label, f"{beta}, γ={number(settings['gamma'])}")
+def _decisions(results: Results) -> Table:
+    def variant(line: Line, name: str, label: str) -> Line:
+        return Line(name, label, cells=results.examples(name).cells(), trial=line.trial)
+
+    shown = []
+    trained = [line for line in lines(results, paper_rows(results)) if line.cells]
+    for line in (line for line in trained if line.name == grid.DISCO):
+        shown.append(replace(line, label="MEU of DISCO"))
+        shown += [variant(line, f"{line.name}_{rule}", label) for rule, label in RULES.items()]
+    for line in [line for line in trained if line.name.startswith(grid.BASE)][:1]:
+        shown += [replace(line, label="MEU of BASE"), variant(line, POINTWISE, "Pointwise")]
+    return Table(
+        "hand_decisions",
+        "One pose from many samples: test metrics ± SEM over frames",
+        POINT_METRICS,
+        [block(results, shown)],
+        notes=("Each row that follows an MEU row is the same trial under another rule.",),
+    )
 
 
-def _published_line(results: Results, name: str) -> Line:
-    label, subscript, *printed = _TABLE_4[name]
-    if results.examples_path(name).exists():
-        return Line(name, label, subscript, results.examples(name).cells())
-    cells = {
-        metric.name: Cell(mean, sem, _TABLE_4_FRAMES)
-        for metric, (mean, sem) in zip(POINT_METRICS, printed, strict=True)
+def _subjects(results: Results) -> Table:
+    subjects = results.examples(SUBJECTS).columns["subject"]
+    generated = results.sweep.settings["data"]["source"] == "kinematic"
+    titles = ("The larger generated hands", "The smaller generated hands")
+    trained = [line for line in lines(results, (*paper_rows(results), *_BEYOND)) if line.cells]
+    blocks = []
+    for subject in sorted(set(subjects.tolist())):
+        own = subjects == subject
+        shown = [
+            Line(
+                f"{line.name}_subject{subject}",
+                line.label,
+                line.subscript,
+                results.examples(line.name, line.trial).cells(own),
+                trial=line.trial,
+            )
+            for line in trained
+        ]
+        title = titles[subject - 1] if generated else f"NYU's test subject {subject}"
+        blocks.append(block(results, shown, f"{title}: {own.sum():,} frames"))
+    return Table("hand_subjects", "Test metrics by subject, ± SEM over frames", _METRICS, blocks)
+
+
+def _calibration(results: Results) -> Table:
+    coverages = {
+        level: Metric(f"coverage{level}", f"In {level}% interval", sem_decimals=2, best=None)
+        for level in LEVELS
     }
-    return Line(name, label, subscript, cells, quoted=True)
+    return Table(
+        "hand_calibration",
+        "Calibration: per cent of the labels' coordinates in central intervals, ± SEM over frames",
+        (*coverages.values(), SPREAD, replace(SPREAD, name="distance", title="Distance (mm)")),
+        [
+            block(
+                results,
+                lines(results, (*paper_rows(results), grid.CGAN, grid.CGAN_FIXED, *_BEYOND)),
+            )
+        ],
+        notes=(
+            "The intervals leave out the palm. The last column is for the 80% interval.",
+            "A calibrated model's samples are as far from each other (spread) as from the truth "
+            "(distance).",
+        ),
+        over_seeds=coverages[80],
+    )
+
+
+def _task(results: Results) -> Table:
+    weights = (results.sweep.settings["task"] or {}).get("weights", {})
+    losses = {grid.DISCO: "the Euclidean loss", grid.TASK: "the weighted loss"} if weights else {}
+    shown = [
+        replace(line, label=f"Trained with {losses[line.name]}", subscript="")
+        for line in lines(results, losses)
+    ]
+    weighted = Metric("task_loss", "Weighted task (mm)")
+    return Table(
+        "hand_task",
+        "Training loss against task loss: the energy score ± SEM over test frames",
+        (replace(PROB_LOSS, title="Euclidean task (mm)"), weighted),
+        [block(results, shown)],
+        notes=(
+            f"The weights are {', '.join(f'{name} {each:g}' for name, each in weights.items())}.",
+            "Each row is selected on validation by its own loss. The last column is for the "
+            "weighted task.",
+        ),
+        over_seeds=weighted,
+    )

@@ -1,0 +1,95 @@
+"""Other cubes around the same hand, made from its crop. Poses are in the crop's view."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from disco.errors import InputError
+
+NUM_DRAWS = 7
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The largest changes to a cube. Zero switches one off.
+
+    Attributes:
+        turn_degrees: About the line of sight.
+        tilt_degrees: About each of the other two axes. What was hidden stays missing.
+        scale: The cube's side changes by a factor between 1 / (1 + scale) and 1 + scale.
+        shift_mm: Of its centre, along each axis.
+    """
+
+    turn_degrees: float = 0.0
+    tilt_degrees: float = 0.0
+    scale: float = 0.0
+    shift_mm: float = 0.0
+
+    def __post_init__(self) -> None:
+        limits = {"turn_degrees": 180, "tilt_degrees": 60, "scale": 1, "shift_mm": 100}
+        for name, most in limits.items():
+            if not 0 <= getattr(self, name) <= most:
+                raise InputError(f"{name} must be in [0, {most}], not {getattr(self, name)}")
+
+    def apply(
+        self, crop: Tensor, pose: Tensor, centre: Tensor, cube_mm: Tensor, draws: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """New crops (B, S, S) and their poses (B, 3 J), for cubes (B, 3) and (B,).
+
+        The draws (B, 7) are in [−1, 1]: the turn, the scale, three shifts and two tilts.
+        """
+        turn = math.radians(self.turn_degrees) * draws[:, 0]
+        scale = (1 + self.scale) ** draws[:, 1, None, None]
+        shift_mm = self.shift_mm * draws[:, None, 2:5]
+        # A cube that moves back covers less of the image.
+        zoom = (1 + shift_mm[..., 2:] / centre[:, None, 2:]) / scale
+        plane = zoom * _rotation(functional.pad(turn[:, None], (2, 0)))[:, :2, :2]
+        shift = shift_mm / (cube_mm[:, None, None] / 2)
+
+        joints = pose.unflatten(-1, (-1, 3)) - shift
+        joints = torch.cat([joints[..., :2] @ plane, joints[..., 2:] / scale], dim=-1)
+        crop = _resample(crop, plane.mT / zoom**2, shift, scale)
+        if self.tilt_degrees:
+            tilt = _rotation(functional.pad(math.radians(self.tilt_degrees) * draws[:, 5:], (0, 1)))
+            crop, joints = _reproject(crop, tilt), joints @ tilt
+        return crop, joints.flatten(1)
+
+
+def _rotation(vectors: Tensor) -> Tensor:
+    """Rotation vectors (B, 3) as matrices (B, 3, 3)."""
+    axes = torch.eye(3, device=vectors.device)[None]
+    return torch.matrix_exp(torch.linalg.cross(vectors[:, None], axes))
+
+
+def _places(size: int, device: torch.device) -> Tensor:
+    """Each pixel's (right, up), as (S², 2). `crop_cube` samples the top left corner of its cell."""
+    ticks = torch.arange(size, device=device) * (2 / size) - 1
+    return torch.stack(torch.meshgrid(ticks, -ticks, indexing="xy"), dim=-1).view(-1, 2)
+
+
+def _resample(crop: Tensor, to_source: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    size = crop.shape[-1]
+    grid = _places(size, crop.device) @ to_source + shift[..., :2]
+    grid[..., 1] *= -1
+    # Counted from the back of the cube, what lies outside the crop is background too.
+    height = functional.grid_sample(
+        1 - crop[:, None], grid.view(-1, size, size, 2) + 1 / size, "nearest", align_corners=False
+    )[:, 0]
+    return torch.where(height > 0, ((1 - height - shift[..., 2:]) / scale).clamp(-1, 1), 1)
+
+
+def _reproject(crop: Tensor, rotation: Tensor) -> Tensor:
+    """Rotate the visible points, and keep the nearest in each pixel."""
+    size, depths = crop.shape[-1], crop.flatten(1)
+    image, pixel = (depths < 1).nonzero(as_tuple=True)
+    points = torch.cat([_places(size, crop.device)[pixel], depths[image, pixel, None]], dim=1)
+    right, up, depth = (points[:, :, None] * rotation[image]).sum(1).unbind(1)
+    # Points that leave the crop land on a border, which is then cut off.
+    row, column = (((1 + x) * size / 2).round().long().clamp(-1, size) + 1 for x in (-up, right))
+    canvas = crop.new_ones(len(crop), size + 2, size + 2)
+    place = (image * (size + 2) + row) * (size + 2) + column
+    canvas.view(-1).scatter_reduce_(0, place, depth.clamp(min=-1), "amin")
+    return canvas[:, 1:-1, 1:-1]

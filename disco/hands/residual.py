@@ -1,0 +1,88 @@
+"""A residual network in place of the paper's."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from disco.errors import InputError
+from disco.generative.disconet import DiscoNet
+from disco.hands.skeleton import NUM_SCORED, POSE_SCALE
+
+
+@dataclass(frozen=True)
+class ResidualArchitecture:
+    """A stem of stride 4, stages that halve the resolution, and a residual head after the noise.
+
+    Attributes:
+        widths: The channels of each stage.
+        blocks: The residual blocks in each stage.
+    """
+
+    widths: tuple[int, ...]
+    blocks: int
+    hidden_size: int
+    noise_size: int
+
+    def __post_init__(self) -> None:
+        if min(*self.widths, self.blocks, self.hidden_size, self.noise_size) < 1 or not self.widths:
+            raise InputError("it needs at least one width, and every size must be positive")
+
+
+def residual_network(architecture: ResidualArchitecture, image_size: int) -> DiscoNet:
+    """A network from crops (B, 1, size, size) to poses (B, K, 42).
+
+    Each block starts as the identity, which lets the encoder do without normalisation.
+    """
+    widths, hidden = architecture.widths, architecture.hidden_size
+    encoder, side = nn.Sequential(_Relief(), nn.Conv2d(1, widths[0], 6, 4, 1)), image_size // 4
+    for stage, width in enumerate(widths):
+        if stage:
+            encoder.extend([nn.ReLU(), nn.Conv2d(widths[stage - 1], width, 3, 2, 1)])
+            side = (side + 1) // 2
+        for _ in range(architecture.blocks):
+            first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+            encoder.append(_Block(nn.ReLU(), first, second))
+    encoder.extend([nn.ReLU(), nn.Flatten(), nn.Linear(widths[-1] * side**2, hidden)])
+    head = nn.Sequential(
+        _AddNoise(hidden, architecture.noise_size),
+        *(
+            _Block(nn.LayerNorm(hidden), nn.Linear(hidden, hidden), nn.Linear(hidden, hidden))
+            for _ in range(2)
+        ),
+        _Pose(hidden, 3 * NUM_SCORED),
+    )
+    encoder.to(memory_format=torch.channels_last)
+    return DiscoNet(encoder, head, noise_size=architecture.noise_size)
+
+
+class _Relief(nn.Module):
+    """Heights above the back of the cube, so that background and padding are both zero."""
+
+    def forward(self, crop: Tensor) -> Tensor:
+        return 1 - crop
+
+
+class _Block(nn.Sequential):
+    def __init__(self, before: nn.Module, first: nn.Module, second: nn.Module) -> None:
+        super().__init__(before, first, nn.ReLU(), second)
+        for parameter in second.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class _AddNoise(nn.Module):
+    def __init__(self, hidden_size: int, noise_size: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(noise_size, hidden_size, bias=False)
+
+    def forward(self, joined: Tensor) -> Tensor:
+        features, noise = joined.tensor_split([self.project.out_features], dim=1)
+        return features + self.project(noise)
+
+
+class _Pose(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return POSE_SCALE * super().forward(x)

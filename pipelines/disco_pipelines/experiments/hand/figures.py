@@ -1,0 +1,159 @@
+"""The paper's Figures 2 to 5, calibration, and the real frame."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from disco.hands import plots
+from disco.hands.metrics import WITHIN_MM
+from disco_pipelines.engine.records import REFIT
+from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.table import Line
+from disco_pipelines.experiments.hand import grid
+from disco_pipelines.experiments.hand.examine import UNCERTAINTIES, real_frame_of
+from disco_pipelines.experiments.hand.lines import lines, published_lines
+
+_DISTANCES_MM = np.arange(0, WITHIN_MM + 1, 5)
+_BINS = 10
+_COLOURS = {
+    grid.GAMMA_ZERO: "tab:gray",
+    grid.DISCO: "tab:red",
+    REFIT: "tab:brown",
+    grid.CGAN_FIXED: "tab:olive",
+    grid.EQUAL_TIME: "tab:pink",
+    grid.MODERN: "tab:cyan",
+}
+
+
+def draw_figures(results: Results, folder: Path) -> None:
+    """A figure whose rows are absent, or have failed, is left out."""
+    dataset = results.sweep.dataset
+    about = f"data: {dataset.kind}; centre: {dataset.conditions['centre']}"
+    for name, title, figure in _figures(results):
+        figure.suptitle(f"{title} ({about})")
+        figure.savefig(folder / f"{name}.png", dpi=150)
+
+
+def _figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
+    def trained(*names: str) -> list[Line]:
+        return [line for line in lines(results, names) if line.cells]
+
+    for line in trained(grid.DISCO, grid.MODERN):
+        gallery = results.examples(f"gallery_{line.name}")
+        frames = [_frame(gallery.columns, index) for index in range(len(gallery.ids))]
+        titles = [
+            f"{level} uncertainty\n{name}"
+            for level, name in zip(UNCERTAINTIES, gallery.ids, strict=True)
+        ]
+        count = len(frames[0].samples)
+        yield (
+            f"samples_{line.name}",
+            f"{count} samples of {line.title}",
+            plots.plot_samples(frames, titles),
+        )
+        if line.name == grid.DISCO:
+            draws = plots.plot_noise_draws(frames[-1], gallery.columns["noise"][-1])
+            yield "noise_draws", f"{line.title} on {gallery.ids[-1]}", draws
+    for line in trained(REFIT, grid.MODERN):
+        if results.examples_path(name := real_frame_of(line.name)).exists():
+            columns = results.examples(name).columns
+            title = f"NYU's real test frame 1: MeJEE {columns['mejee'][0]:.1f} mm\n"
+            figure = plots.plot_prediction(_frame(columns, 0), columns["pose_mejee"][0])
+            yield name, f"{title}{line.title}, trained on rendered depth", figure
+    if shown := trained(grid.GAMMA_ZERO, grid.DISCO):
+        matrices = {line.subscript: _correlations(results, line) for line in shown}
+        yield "correlations", "Joints' correlation over samples", plots.plot_correlations(matrices)
+    yield (
+        "fraction_of_frames",
+        "Frames whose worst joint is within d",
+        _fractions(results, trained(grid.GAMMA_ZERO, grid.DISCO, REFIT, grid.MODERN)),
+    )
+    if shown := trained(grid.GAMMA_ZERO, grid.DISCO, grid.CGAN_FIXED, grid.MODERN):
+        yield "calibration", "Calibration on the test frames", _calibration(results, shown)
+    if shown := trained(grid.EQUAL_TIME, grid.MODERN):
+        yield "training_time", "Each seed's progress", _progress(results, shown)
+
+
+def _frame(columns: dict[str, NDArray], index: int) -> plots.Sampled:
+    depth, cube, truth, samples = (columns[k][index] for k in ("depth", "cube", "truth", "samples"))
+    return plots.Sampled(depth, cube[:3], cube[3], truth, samples)
+
+
+def _correlations(results: Results, line: Line) -> NDArray:
+    by_frame = results.examples(f"correlations_{line.name}").columns["correlations"]
+    mean = np.ma.masked_invalid(by_frame).mean(0).filled(np.nan)
+    if results.sweep.dataset.conditions["centre"] == "labelled_palm":
+        mean[-1] = mean[:, -1] = np.nan  # Its label never varies, and its samples hardly do.
+    return mean
+
+
+def _fractions(results: Results, own: Sequence[Line]) -> Figure:
+    """Curves from different data do not share a panel."""
+
+    def curve(axes: Axes, line: Line, trial: str | None) -> None:
+        columns = results.examples(line.name, trial).columns
+        offsets = columns["pose_ff80" if trial else "pose"] - columns["truth"]
+        worst = np.linalg.norm(offsets.reshape(len(offsets), -1, 3), axis=-1).max(1)
+        shares = 100 * (worst[:, None] <= _DISTANCES_MM).mean(0)
+        axes.plot(_DISTANCES_MM, shares, ".-", label=line.title, color=_COLOURS.get(line.name))
+
+    together = results.sweep.dataset.kind == "original"
+    figure = Figure(figsize=(10, 4.5), layout="constrained")
+    panels = figure.subplots(1, 1 if together else 2, sharey=True, squeeze=False)[0]
+    markers = iter("sD^v*")
+    for line in published_lines(results):
+        if line.quoted:
+            share, label = line.cells["ff80"].mean, f"{line.title} (quoted)"
+            panels[-1].plot(WITHIN_MM, share, f"k{next(markers)}", fillstyle="none", label=label)
+        else:
+            curve(panels[-1], line, None)
+    for line in own:
+        curve(panels[0], line, line.trial)
+    panels[0].set(title="This run's test frames", ylabel="frames (%)")
+    panels[-1].set(title="NYU's test set (data: original)")
+    for axes in panels:
+        axes.set(xlabel="d (mm)", xlim=(0, WITHIN_MM + 3), ylim=(0, 100))
+        axes.grid(alpha=0.3)
+        if axes.lines:
+            axes.legend(loc="upper left", fontsize="small")
+    return figure
+
+
+def _calibration(results: Results, shown: Sequence[Line]) -> Figure:
+    figure = Figure(figsize=(10, 4.5), layout="constrained")
+    ranks, errors = figure.subplots(1, 2)
+    for line in shown:
+        columns, colour = results.examples(line.name, line.trial).columns, _COLOURS[line.name]
+        shares = columns["ranks"].mean(0)
+        edges = np.arange(len(shares) + 1) - 0.5
+        ranks.stairs(shares * len(shares), edges, baseline=None, color=colour, label=line.title)
+        order = np.argsort(columns["spread"])
+        groups = np.array_split(order, min(_BINS, len(order)))
+        spread, distance = ([columns[k][g].mean() for g in groups] for k in ("spread", "distance"))
+        errors.plot(spread, distance, ".-", color=colour)
+    ranks.axhline(1, color="black", linestyle="dotted", label="calibrated")
+    ranks.set(title="Rank histogram", yscale="log", xlabel="samples below the label's coordinate")
+    ranks.set(ylabel="frequency, relative to flat")
+    errors.axline((0, 0), slope=1, color="black", linestyle="dotted")
+    errors.set(title="Frames in tenths, by their spread", xlim=(0, None), ylim=(0, None))
+    errors.set(xlabel="distance between samples (mm)", ylabel="distance from the truth (mm)")
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def _progress(results: Results, shown: Sequence[Line]) -> Figure:
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for line in shown:
+        (row,) = (row for row in results.sweep.rows if row.name == line.name)
+        for trial in map(results.trial, row.seeds):
+            points = [(e["seconds"], e["validation"]["prob_loss"]) for e in trial.epochs]
+            label = line.title if trial.id == row.selected else None
+            axes.plot(*zip(*points, strict=True), ".-", color=_COLOURS[line.name], label=label)
+    axes.set(xlabel="training time (s)", ylabel="validation ProbLoss (mm)", ylim=(0, None))
+    axes.legend()
+    return figure

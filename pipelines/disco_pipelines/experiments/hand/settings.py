@@ -1,0 +1,112 @@
+"""The block `hand` of `params.yaml`. Each part beyond the paper's Table 2 may be null."""
+
+import math
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from disco.hands.augmentation import Augmentation
+from disco.hands.network import Architecture
+from disco.hands.residual import ResidualArchitecture
+from disco.training.recipe import Recipe
+from disco_pipelines.engine.schema import Axis, Settings
+from disco_pipelines.engine.space import Adaptive
+from disco_pipelines.experiments.hand.data import DataSettings
+from disco_pipelines.experiments.hand.fingers import FingerWeights
+from disco_pipelines.experiments.hand.model import MAX_SAMPLES, HandTrial
+
+MAX_CANDIDATES = 10_000
+
+SampleCount = Annotated[int, Field(ge=2, le=MAX_SAMPLES)]
+
+
+class _Axes(Settings):
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if (count := self._count()) > MAX_CANDIDATES:
+            raise ValueError(f"it has {count:,} candidates, and the limit is {MAX_CANDIDATES:,}")
+        return self
+
+    def _count(self) -> int:
+        return math.prod(len(values) for _, values in self)
+
+
+class Grid(_Axes):
+    gamma: Axis[Annotated[float, Field(ge=0, le=1)]]
+    beta: Axis[Annotated[float, Field(gt=0, le=2)]]
+    C: Axis[NonNegativeFloat]
+    seed: Axis[NonNegativeInt]
+    sigma: Axis[NonNegativeFloat]
+
+    def _count(self) -> int:
+        return len(self.C) * len(self.seed) * len(self.beta) * (len(self.gamma) + len(self.sigma))
+
+
+class CganGrid(_Axes):
+    learning_rate: Axis[PositiveFloat]
+    penalty: Axis[NonNegativeFloat]
+    C: Axis[NonNegativeFloat]
+    seed: Axis[NonNegativeInt]
+
+
+class SampleCounts(Settings):
+    """The paper's K."""
+
+    train: SampleCount
+    validation: SampleCount
+    test: SampleCount
+
+
+class Task(Settings):
+    weights: FingerWeights
+    C: Axis[NonNegativeFloat]
+
+
+class EqualTime(Settings):
+    """The control: γ = ½ with the usual network and optimiser, for as long as the modern recipe."""
+
+    epochs: int = Field(ge=1)
+    C: Axis[NonNegativeFloat]
+
+
+class Modern(Settings):
+    network: ResidualArchitecture
+    augmentation: Augmentation
+    training: Recipe
+    samples: SampleCount
+    C: Axis[NonNegativeFloat]
+    equal_time: EqualTime | None
+
+
+class HandSettings(Settings):
+    data: DataSettings
+    network: Architecture
+    training: Recipe
+    samples: SampleCounts
+    grid: Grid
+    task: Task | None
+    cgan: CganGrid | None
+    adaptive: Adaptive | None
+    modern: Modern | None
+
+    @model_validator(mode="after")
+    def _check_parts_together(self) -> Self:
+        self.network.sides(self.data.size)
+        if self.network.noise_size < 1:
+            raise ValueError("network.noise_size must be at least 1; BASE does without it anyway")
+        if self.adaptive:
+            self.adaptive.check(self.disco_trial(), fixed=["image_size", "weights"])
+        return self
+
+    def disco_trial(self) -> HandTrial:
+        """The energy score at the grid's middle C: the trial that the rows vary."""
+        return HandTrial(
+            training=self.training,
+            C=self.grid.C[len(self.grid.C) // 2],
+            seed=0,
+            network=self.network,
+            image_size=self.data.size,
+            gamma=0.5,
+            beta=1,
+            samples=self.samples.train,
+        )

@@ -1,0 +1,69 @@
+"""Points from a mixture of Gaussians in the plane."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat
+
+from disco.datasets.store import write_split
+from disco.training.loop import Batch
+from disco_pipelines.engine.records import Dataset
+from disco_pipelines.engine.schema import Settings
+from disco_pipelines.engine.sources import Source
+
+T = TypeVar("T")
+Pair = Annotated[list[T], Field(min_length=2, max_length=2)]
+Count = Annotated[int, Field(ge=2, le=10**6)]
+
+
+class Component(Settings):
+    weight: PositiveFloat
+    mean: Pair[float]
+    std: Pair[PositiveFloat]
+
+
+class PointCounts(Settings):
+    train: Count
+    validation: Count
+    test: Count
+
+
+class MixtureSettings(Settings):
+    components: list[Component] = Field(min_length=1)
+    points: PointCounts
+    seed: int = Field(ge=0)
+
+
+def sources(_: MixtureSettings) -> list[Source]:
+    return []
+
+
+def prepare(data: MixtureSettings, _: Mapping[str, Path], out: Path) -> Dataset:
+    counts = data.points.model_dump()
+    for number, (split, count) in enumerate(counts.items()):
+        ids = [f"{split}/{index + 1}" for index in range(count)]
+        write_split(out / f"{split}.h5", ids, [{"point": _draw(data, number, count)}])
+    sizes = " / ".join(f"{count:,}" for count in counts.values())
+    return Dataset(
+        kind="synthetic",
+        description=f"A mixture of {len(data.components)} Gaussians; {sizes} points for training / "
+        f"validation / test",
+    )
+
+
+def rehearse(data: MixtureSettings) -> tuple[Batch, dict[str, int]]:
+    return {"point": torch.from_numpy(_draw(data, 0, 64))}, data.points.model_dump()
+
+
+def _draw(data: MixtureSettings, split: int, count: int) -> NDArray[np.float32]:
+    rng = np.random.default_rng((data.seed, split))
+    weights = np.array([each.weight for each in data.components])
+    chosen = rng.choice(len(weights), count, p=weights / weights.sum())
+    means, stds = np.array([[each.mean, each.std] for each in data.components])[chosen].swapaxes(
+        0, 1
+    )
+    return np.asarray(rng.normal(means, stds), dtype=np.float32)

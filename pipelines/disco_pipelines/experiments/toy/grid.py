@@ -1,0 +1,75 @@
+"""The block `toy` of `params.yaml`, its two rows, and their metrics."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from pydantic import Field, PositiveFloat
+
+from disco.scoring.coefficients import energy_score
+from disco.training.loop import Batch
+from disco.training.noise import Noise
+from disco_pipelines.engine.experiment import Row
+from disco_pipelines.engine.schema import Settings
+from disco_pipelines.evidence.examples import Examples
+from disco_pipelines.experiments.toy.data import MixtureSettings, Pair
+from disco_pipelines.experiments.toy.model import Gaussian, Steps, ToyTrial
+
+FITTED = "fitted"
+
+
+class Losses(Settings):
+    """The weights of the two squared differences."""
+
+    delta_a: Pair[PositiveFloat]
+    delta_b: Pair[PositiveFloat]
+
+
+class SampleCounts(Settings):
+    train: int = Field(ge=2, le=1000)
+    test: int = Field(ge=2, le=1000)
+
+
+class ToySettings(Settings):
+    data: MixtureSettings
+    losses: Losses
+    means: Steps
+    stds: Steps
+    samples: SampleCounts
+    seed: int = Field(ge=0)
+
+
+class ToyScoring(Settings):
+    samples: int
+    losses: Losses
+
+
+def rows(settings: ToySettings) -> list[Row]:
+    scoring = ToyScoring(samples=settings.samples.test, losses=settings.losses)
+
+    def row(name: str, weights: list[float]) -> Row:
+        trial = ToyTrial(
+            seed=settings.seed,
+            weights=weights,
+            means=settings.means,
+            stds=settings.stds,
+            samples=settings.samples.train,
+        )
+        return Row(f"trained_{name}", [trial], scoring, scoring, criterion=name)
+
+    return [row(name, weights) for name, weights in settings.losses]
+
+
+def score(model: Gaussian, batch: Batch, noise: Noise, scoring: ToyScoring) -> Batch:
+    samples = model.sample(noise, scoring.samples)
+    losses = {**scoring.losses.model_dump(), "prob_loss": None}
+    return {name: energy_score(samples, batch["point"], weights=w) for name, w in losses.items()}
+
+
+def examine(_: ToySettings, __: Path, models: Mapping[str, Gaussian]) -> dict[str, Examples]:
+    """The fitted parameters, with a line for each row."""
+    columns = {
+        name: torch.stack([getattr(model, name) for model in models.values()]).numpy(force=True)
+        for name in ("mean", "std")
+    }
+    return {FITTED: Examples(list(models), columns, "synthetic")}

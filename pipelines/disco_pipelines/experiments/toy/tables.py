@@ -1,0 +1,83 @@
+"""The table `toy` and its contour plot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from scipy.stats import norm
+
+from disco.scoring.uncertainty import mean_and_sem
+from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.table import Block, Metric, Table, selected_line
+from disco_pipelines.experiments.toy.grid import FITTED
+
+_LOSSES = {"delta_a": "Δ_A", "delta_b": "Δ_B"}
+
+
+def tabulate(results: Results, figures: Path) -> list[Table]:
+    sweep, fitted = results.sweep, results.examples(FITTED).columns
+    names = list(_LOSSES.values())
+    gaussians = [
+        {"weight": 1, "mean": mean, "std": std}
+        for mean, std in zip(fitted["mean"], fitted["std"], strict=True)
+    ]
+    _contours(sweep.settings["data"]["components"], gaussians).savefig(
+        figures / "contours.png", dpi=150
+    )
+    lines = [
+        replace(selected_line(results, row, f"Trained with {name}"), note=_parameters(gaussian))
+        for row, name, gaussian in zip(sweep.rows, names, gaussians, strict=True)
+    ]
+    table = Table(
+        "toy",
+        "A Gaussian fitted to a mixture: test energy score ± SEM (the paper's Table 1)",
+        [Metric(loss, f"Task {name}", decimals=3) for loss, name in _LOSSES.items()],
+        [Block(sweep.dataset.description, sweep.dataset.kind, lines)],
+        notes=_paired(results),
+        headline=True,
+    )
+    return [table]
+
+
+def _parameters(gaussian: Mapping[str, Any]) -> str:
+    return "μ = ({:.3g}, {:.3g}), σ = ({:.3g}, {:.3g})".format(*gaussian["mean"], *gaussian["std"])
+
+
+def _paired(results: Results) -> list[str]:
+    """Both models meet the same points and noise, so their difference is known far better."""
+    scores = [results.examples(row.name, row.selected).columns for row in results.sweep.rows]
+    notes = []
+    for (loss, name), own, other in zip(_LOSSES.items(), scores, scores[::-1], strict=True):
+        mean, sem = mean_and_sem(other[loss] - own[loss])
+        notes.append(f"Under {name}, the other loss's model is behind by {mean:.4f} ± {sem:.4f}.")
+    return notes
+
+
+def _contours(mixture: Sequence[Mapping[str, Any]], fits: Sequence[Mapping[str, Any]]) -> Figure:
+    means, stds = (np.array([each[key] for each in (*mixture, *fits)]) for key in ("mean", "std"))
+    ends = zip((means - 2.7 * stds).min(0), (means + 2.7 * stds).max(0), strict=True)
+    plane = np.stack(np.meshgrid(*(np.linspace(low, high, 300) for low, high in ends)), axis=-1)
+
+    def density(components: Sequence[Mapping[str, Any]]) -> NDArray:
+        parts = [c["weight"] * norm.pdf(plane, c["mean"], c["std"]).prod(-1) for c in components]
+        return np.sum(parts, axis=0)
+
+    figure = Figure(figsize=(6, 5.5), layout="constrained")
+    axes = figure.subplots()
+    labels = ("data", r"trained with $\Delta_A$", r"trained with $\Delta_B$")
+    styles = (("black", "solid"), ("tab:red", "solid"), ("tab:green", "dashed"))
+    for shown, label, (colour, style) in zip(
+        (mixture, *([fit] for fit in fits)), labels, styles, strict=True
+    ):
+        values = density(shown)
+        levels = values.max() * np.array([0.1, 0.4, 0.8])
+        axes.contour(*plane.transpose(2, 0, 1), values, levels, colors=colour, linestyles=style)
+        axes.plot([], [], color=colour, linestyle=style, label=label)
+    axes.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
+    axes.set_title("Density at 10, 40 and 80% of its peak (data: synthetic)")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
