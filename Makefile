@@ -3,7 +3,7 @@ PORT ?= 5000
 export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install reproduce ui test test-slow lint
+.PHONY: install plan reproduce ui test test-slow lint
 
 install: .venv/.installed
 
@@ -11,6 +11,9 @@ install: .venv/.installed
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+plan: install
+	@.venv/bin/disco plan $(if $(PROFILE),--profile "$$PROFILE") $(if $(ONLY),--only "$$ONLY")
 
 reproduce: install
 	$(if $(PROFILE),@.venv/bin/disco profile "$$PROFILE")

@@ -13,7 +13,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (score.score, project.profile, project.show, project.track, project.ui):
+for command in (
+    score.score,
+    project.profile,
+    project.plan,
+    project.show,
+    project.track,
+    project.ui,
+):
     app.command()(command)
 app.add_typer(stages.app, name="stage")
 

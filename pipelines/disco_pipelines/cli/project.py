@@ -18,6 +18,17 @@ def profile(
     print(f"{PARAMS} now says `profile: {name}`, and will until you change it.")
 
 
+def plan(
+    profile: Annotated[str | None, typer.Option(help="Another than the selected one.")] = None,
+    only: Annotated[str | None, typer.Option(help="One experiment alone.")] = None,
+) -> None:
+    """List a run's trials, downloads, disk space and time. It changes and downloads nothing."""
+    from disco_pipelines.engine.estimate import print_plan
+    from disco_pipelines.engine.project import load_task, load_tasks
+
+    print_plan([load_task(only, profile)] if only else list(load_tasks(profile).values()))
+
+
 def show() -> None:
     """Print the selected profile's tables."""
     from disco.files import read_text

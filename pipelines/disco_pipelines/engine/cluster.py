@@ -55,6 +55,12 @@ def demand(resources: Resources) -> dict[str, float]:
     return {kind: amount for kind, amount in needs.items() if amount}
 
 
+def count_slots(resources: Resources) -> int:
+    """How many workers fit at once."""
+    present = ray.cluster_resources()
+    return int(min(present.get(kind, 0) / amount for kind, amount in demand(resources).items()))
+
+
 def check_capacity(resources: Resources, workers: int) -> None:
     """Ray would wait for ever for what the cluster does not have."""
     for kind, amount in demand(resources).items():

@@ -22,12 +22,12 @@ class Code:
 
 
 def reach(*roots: str | Callable[..., object]) -> Code:
-    """Follow the imports of modules, given by name or by a function in them.
+    """Follow the imports of modules, given by import path or by a function or class in them.
 
     The roots' packages count as project code, so a user's experiment is covered. A package's
     `__init__` is hashed along with its modules, but followed only if something is taken from it.
     """
-    pending = [root if isinstance(root, str) else root.__module__ for root in roots]
+    pending = [r.partition(":")[0] if isinstance(r, str) else r.__module__ for r in roots]
     own = _OWN_PACKAGES | {name.partition(".")[0] for name in pending}
     followed: set[str] = set()
     modules, libraries = {}, set()

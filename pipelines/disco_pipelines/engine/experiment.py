@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from disco_pipelines.engine.sources import Source
     from disco_pipelines.engine.space import Adaptive
     from disco_pipelines.evidence.examples import Examples
-    from disco_pipelines.evidence.results import Results
-    from disco_pipelines.evidence.table import Table
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,8 @@ class Experiment:
             Those that are scalars are the metrics.
         examine: Results beyond the rows', from the settings, the data folder, and the selected
             model of each row that has one.
-        tabulate: The tables. It draws any figures into the folder that it is given.
+        tabulate: The import path, as `module:function`, of what turns `Results` into a list of
+            `Table`, and draws any figures into a given folder. Other stages thus load no plotting.
     """
 
     settings: type[Settings]
@@ -83,4 +82,4 @@ class Experiment:
     rows: Callable[[Any], Sequence[Row]]
     score: Callable[[Any, Batch, Noise, Any], Batch]
     examine: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Examples]]
-    tabulate: Callable[[Results, Path], Sequence[Table]]
+    tabulate: str

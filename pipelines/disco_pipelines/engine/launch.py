@@ -1,10 +1,11 @@
 """The two ways to run jobs: many under Ray Tune, or one on several workers under Ray Train."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from disco_pipelines.engine.cluster import demand
+from disco_pipelines.engine.cluster import count_slots, demand
 
 # isort: split
 import torch
@@ -59,6 +60,8 @@ def run_queue(
     queue: Queue, resources: Resources, scratch: Path, on_end: Callable[[Job], None]
 ) -> None:
     """Always with a fresh Tuner: one that is restored repeats finished trials and ignores edits."""
+    # With a searcher, Tune would otherwise start its workers one after the other.
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(count_slots(resources))
     results = tune.Tuner(
         tune.with_resources(_tune_trial, demand(resources)),
         tune_config=tune.TuneConfig(

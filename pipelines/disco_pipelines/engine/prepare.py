@@ -4,7 +4,7 @@ from pathlib import Path
 
 from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.schema import Document
-from disco_pipelines.engine.sources import fetch, hash_source
+from disco_pipelines.engine.sources import fetch, hash_content
 
 
 class Fetched(Document):
@@ -23,8 +23,8 @@ def prepare(task: Task) -> None:
     # This file is written last, so that it vouches for the splits beside it.
     description = task.data / "dataset.json"
     description.unlink(missing_ok=True)
-    for split in task.data.glob("*.h5"):
-        split.unlink()
+    for leftover in (*task.data.glob("*.h5"), *task.data.glob(".*.partial")):
+        leftover.unlink()
     dataset = task.experiment.prepare(task.settings.data, folders, task.data)
     dataset.model_copy(update={"sources": hashes}).write(description)
     print(f"Prepared {dataset.kind} data: {dataset.description}")
@@ -33,4 +33,4 @@ def prepare(task: Task) -> None:
 def _fetch_all(task: Task) -> tuple[dict[str, Path], dict[str, str]]:
     sources = task.experiment.sources(task.settings.data)
     folders = {source.name: fetch(source) for source in sources}
-    return folders, {source.name: hash_source(source) for source in sources}
+    return folders, {each.name: hash_content(each, folders[each.name]) for each in sources}

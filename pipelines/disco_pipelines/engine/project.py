@@ -45,16 +45,16 @@ class Task:
         return results_folder(self.profile) / self.name
 
 
-def load_tasks() -> dict[str, Task]:
-    params = read_params(PARAMS)
+def load_tasks(profile: str | None = None) -> dict[str, Task]:
+    params = read_params(PARAMS, profile)
     return {
         name: Task(name, params.profile, experiment, params.settings[name], params.resources)
         for name, experiment in params.experiments.items()
     }
 
 
-def load_task(name: str) -> Task:
-    tasks = load_tasks()
+def load_task(name: str, profile: str | None = None) -> Task:
+    tasks = load_tasks(profile)
     if name not in tasks:
         raise InputError(f"{PARAMS} has no experiment {name!r}, only {', '.join(tasks)}")
     return tasks[name]

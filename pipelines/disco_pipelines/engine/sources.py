@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
 
 from disco.errors import InputError
+from disco_pipelines.engine.download import HopelessError, Resumable
 from disco_pipelines.engine.project import home, store_folder
 from disco_pipelines.engine.schema import Document, digest, hash_file
 
@@ -17,8 +18,10 @@ _RETRIES = 3
 
 @dataclass(frozen=True)
 class Download:
+    """`sha256` is None for an archive whose makers publish none, and which has its own checksums."""
+
     url: str
-    sha256: str
+    sha256: str | None
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,14 @@ class Source:
 
     Attributes:
         downloads: The files that can be fetched, by their path in the folder.
-        patterns: For a source that cannot be fetched, globs of the files that are read.
-        advice: How to get such a source.
+        size: About how many bytes they have.
+        patterns: For an archive that may also lie unpacked, globs of the files that are read.
+        advice: How to get it by hand.
     """
 
     name: str
-    downloads: Mapping[str, Download] = field(default_factory=dict)
+    downloads: Mapping[str, Download]
+    size: int
     patterns: tuple[str, ...] = ()
     advice: str = ""
 
@@ -46,11 +51,9 @@ class _KnownHashes(Document):
 def fetch(source: Source) -> Path:
     """The source's folder, with all of its files."""
     if folder := _local_folder(source):
-        _local_files(source, folder)
+        _files(source, folder)
         return folder
-    if not source.downloads:
-        raise InputError(f"The data set {source.name} is not in DISCO_DATA. {source.advice}")
-    folder = store_folder() / "downloads" / source.name
+    folder = _download_folder(source)
     downloads = pooch.Pooch(
         folder,
         base_url="",
@@ -60,26 +63,49 @@ def fetch(source: Source) -> Path:
     )
     for name, download in source.downloads.items():
         try:
-            downloads.fetch(name, progressbar=True)
-        except (OSError, ValueError) as error:
-            wrong = isinstance(error, ValueError)
-            cause = "its checksum is not the pinned one" if wrong else str(error)
+            downloads.fetch(name, downloader=Resumable(_partial(folder / name)))
+        except (OSError, ValueError, HopelessError) as error:
+            tries = "" if isinstance(error, HopelessError) else f" in {_RETRIES + 1} tries"
+            cause = "its checksum is not the pinned one" if type(error) is ValueError else error
+            advice = source.advice or f"Save it as $DISCO_DATA/{source.name}/{name}."
             raise InputError(
-                f"Cannot download {download.url} in {_RETRIES + 1} tries: {cause}. "
-                f"To supply it by hand, save it as $DISCO_DATA/{source.name}/{name}."
+                f"Cannot download {download.url}{tries}: {cause}.\nTo supply it by hand: {advice}"
             ) from error
     return folder
 
 
+def to_download(source: Source) -> int:
+    """About how many bytes `fetch` would still have to get."""
+    if _local_folder(source):
+        return 0
+    paths = [_download_folder(source) / name for name in source.downloads]
+    if all(path.exists() for path in paths):
+        return 0
+    begun = (each for path in paths for each in (path, _partial(path)) if each.exists())
+    return max(1, source.size - sum(path.stat().st_size for path in begun))
+
+
 def hash_source(source: Source) -> str:
-    """A hash of the content, which is the same before and after a download."""
-    pinned = {name: download.sha256 for name, download in source.downloads.items()}
-    if not (folder := _local_folder(source)):
-        return digest(pinned)
+    """A hash that tells when to fetch again, and so is the same before and after a download."""
+    if folder := _local_folder(source):
+        return hash_content(source, folder)
+    return digest({name: each.sha256 or each.url for name, each in source.downloads.items()})
+
+
+def hash_content(source: Source, folder: Path) -> str:
     found = _hash_files(source, folder)
-    for name in (name for name in pinned if found[name] != pinned[name]):
-        print(f"Warning: {folder / name} differs from the published file.", file=sys.stderr)
+    for name, download in source.downloads.items():
+        if download.sha256 and found[name] != download.sha256:
+            print(f"Warning: {folder / name} differs from the published file.", file=sys.stderr)
     return digest(found)
+
+
+def _download_folder(source: Source) -> Path:
+    return store_folder() / "downloads" / source.name
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
 
 
 def _local_folder(source: Source) -> Path | None:
@@ -91,14 +117,16 @@ def _local_folder(source: Source) -> Path | None:
     return root / source.name if (root / source.name).is_dir() else None
 
 
-def _local_files(source: Source, folder: Path) -> list[Path]:
+def _files(source: Source, folder: Path) -> list[Path]:
+    matches = (path for pattern in source.patterns for path in folder.glob(pattern))
+    if unpacked := [path for path in matches if path.is_file()]:
+        return unpacked
     expected = [folder / name for name in source.downloads]
     if missing := [path for path in expected if not path.is_file()]:
         raise InputError(
             f"{missing[0]} is missing. Put it there, or remove {folder} to have it downloaded."
         )
-    matches = (path for pattern in source.patterns for path in folder.glob(pattern))
-    return [*expected, *filter(Path.is_file, matches)]
+    return expected
 
 
 def _hash_files(source: Source, folder: Path) -> dict[str, str]:
@@ -106,7 +134,7 @@ def _hash_files(source: Source, folder: Path) -> dict[str, str]:
     cache = store_folder() / "hashes" / f"{source.name}.json"
     known = _KnownHashes.read(cache).files if cache.exists() else {}
     files = {}
-    for path in _local_files(source, folder):
+    for path in _files(source, folder):
         name, stat = path.relative_to(folder).as_posix(), path.stat()
         stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
         unchanged = name in known and known[name][0] == stamp

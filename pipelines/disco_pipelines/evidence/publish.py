@@ -1,6 +1,7 @@
 """The stage `tables`: from per-example results to tables, figures, and DVC's metrics and plots."""
 
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def publish(task: Task) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
     written = []
-    for table in task.experiment.tabulate(results, figures):
+    for table in pkgutil.resolve_name(task.experiment.tabulate)(results, figures):
         for suffix, layout in {"csv": to_csv, "md": to_markdown, "tex": to_latex}.items():
             written.append(profile / "tables" / f"{table.name}.{suffix}")
             _write(written[-1], layout(table))

@@ -7,7 +7,6 @@ from disco_pipelines.experiments.hand.grid import rows
 from disco_pipelines.experiments.hand.origins import sources
 from disco_pipelines.experiments.hand.scoring import score
 from disco_pipelines.experiments.hand.settings import HandSettings
-from disco_pipelines.experiments.hand.tables import tabulate
 
 __all__ = ["EXPERIMENT"]
 
@@ -19,5 +18,5 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     examine=examine,
-    tabulate=tabulate,
+    tabulate=f"{__name__}.tables:tabulate",
 )

@@ -8,6 +8,10 @@ from disco_pipelines.engine.sources import Download, Source
 if TYPE_CHECKING:
     from disco_pipelines.experiments.hand.data import DataSettings
 
+_DRIVE = (
+    "https://drive.usercontent.google.com/download"
+    "?id=10P-_gv0D0CrbPDNVOPPIGKYdPJrQoyjI&export=download&confirm=t"
+)
 _GITHUB = "https://raw.githubusercontent.com"
 _JOINTS = f"{_GITHUB}/jsupancic/deep_hand_pose/22cbeae1a8410ff5d37c060c7315719d0a5d608f"
 _SURVEY = (
@@ -30,9 +34,13 @@ def _pinned(folder_url: str, hashes: dict[str, str]) -> dict[str, Download]:
 
 NYU = Source(
     "nyu",
-    patterns=(
-        ARCHIVE,
-        *(f"{top}*/{name}" for top in ("", "dataset/") for name in ("depth_1_*.png", "*.mat")),
+    {ARCHIVE: Download(_DRIVE, None)},
+    size=92 * 10**9,
+    patterns=tuple(
+        f"{top}{part}/{name}"
+        for top in ("", "dataset/")
+        for part in ("train", "test")
+        for name in ("depth_1_*.png", "*.mat")
     ),
     advice=(
         f"Get {ARCHIVE} (92 GB) from https://jonathantompson.github.io/NYU_Hand_Pose_Dataset.htm, "
@@ -49,6 +57,7 @@ JOINTS = Source(
             "joint_1_d.csv": "289c6822ba6085883e5f4a2b93ae7913161d1db883ca11575d7dd2e48c9ab11f",
         },
     ),
+    size=6 * 10**6,
 )
 PUBLISHED = Source(
     "nyu-published",
@@ -70,6 +79,7 @@ PUBLISHED = Source(
             ),
         },
     ),
+    size=11 * 10**6,
 )
 SAMPLE = Source(
     "nyu-sample",
@@ -79,6 +89,7 @@ SAMPLE = Source(
             "2917ad0c5ca3d13e6174f03f05f8d2c4ca76a15d19c202e1768cc000462d0304",
         )
     },
+    size=10**5,
 )
 
 

@@ -3,7 +3,6 @@
 from disco_pipelines.engine.experiment import Experiment
 from disco_pipelines.experiments.toy.data import prepare, rehearse, sources
 from disco_pipelines.experiments.toy.grid import ToySettings, examine, rows, score
-from disco_pipelines.experiments.toy.tables import tabulate
 
 __all__ = ["EXPERIMENT"]
 
@@ -15,5 +14,5 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     examine=examine,
-    tabulate=tabulate,
+    tabulate=f"{__name__}.tables:tabulate",
 )
