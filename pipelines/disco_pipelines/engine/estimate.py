@@ -42,13 +42,16 @@ def print_plan(tasks: list[Task]) -> None:
     else:
         at_once = max(1, int((os.cpu_count() or 1) // resources.cpus_per_worker))
         hardware = f"this machine's CPU, {at_once} trial(s) at once"
-    print(f"Disk: about {_size(disk)}, and {_size(shutil.disk_usage(home()).free)} is free.")
+    free = shutil.disk_usage(home()).free
+    print(
+        f"Disk: about {_size(disk)}, {'BUT ONLY' if disk > free else 'and'} {_size(free)} is free."
+    )
     print(f"Time to train and validate: about {_duration(seconds / at_once)} on {hardware}.")
     if resources.gpus_per_worker and device.type != "cuda":
         print("This profile asks for a GPU, and there is none here. Plan on that machine instead.")
     print(
-        f"The time comes from {_STEPS} measured steps of each model. It is an upper end: it counts "
-        f"trials that are in the store already, and those that will be stopped early."
+        f"The time comes from {_STEPS} measured steps of each model. It counts in full the trials "
+        f"that are in the store already, and those that will be stopped early."
     )
 
 
@@ -79,9 +82,7 @@ def _plan_task(task: Task) -> tuple[float, int]:
         print(f"  {'refit':<18}{1:>4} × {_duration(more):>9}  the winner, on both splits")
         seconds, trials, disk = seconds + more, trials + 1, disk + 3 * refit.weight_bytes
     data = sum(counts.values()) * sum(values[0].nbytes for values in examples.values())
-    print(
-        f"  {trials} trials, {_size(disk)} of weights; {_size(data)} of prepared data, and DVC's copy"
-    )
+    print(f"  {trials} trials, {_size(disk)} of weights; 2 × {_size(data)} of prepared data")
     for source in task.experiment.sources(task.settings.data):
         missing = to_download(source)
         print(f"  {source.name}: " + (f"{_size(missing)} to download" if missing else "at hand"))

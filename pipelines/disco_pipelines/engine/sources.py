@@ -18,7 +18,7 @@ _RETRIES = 3
 
 @dataclass(frozen=True)
 class Download:
-    """`sha256` is None for an archive whose makers publish none, and which has its own checksums."""
+    """`sha256` is None for an archive with no published hash; its members have checksums."""
 
     url: str
     sha256: str | None
