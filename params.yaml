@@ -80,7 +80,7 @@ hand:
     sampler_seed: 0
     stop_from_epoch: 40
   modern:
-    network: {widths: [64, 128, 256, 256], blocks: 2, hidden_size: 512, noise_size: 64}
+    network: {widths: [48, 96, 192, 192], blocks: 2, hidden_size: 512, noise_size: 64}
     augmentation: {turn_degrees: 40, tilt_degrees: 15, scale: 0.15, shift_mm: 5}
     training:
       epochs: 60
@@ -91,7 +91,7 @@ hand:
       schedule: cosine
     samples: 8
     C: [0.05]
-    equal_time: null
+    equal_time: {epochs: 400, C: [0.001]}
 
 profiles:
   smoke:
@@ -129,11 +129,12 @@ profiles:
       training: {epochs: 4, batch_size: 32, optimiser: adam, learning_rate: 0.003, schedule: cosine}
       samples: {train: 6}
       task: {C: [0.0001]}
-      cgan: {learning_rate: [0.001], seed: [0, 1]}
+      cgan: {learning_rate: [0.001], seed: [0]}
       adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
       modern:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
         training: {epochs: 4, batch_size: 32, learning_rate: 0.003}
+        equal_time: null
 
   real:
     hand:
@@ -150,7 +151,7 @@ profiles:
       modern:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
         training: {epochs: 16, batch_size: 32, learning_rate: 0.003}
-        equal_time: {epochs: 24, C: [0.001]}
+        equal_time: {epochs: 24}
 
   paper:
     resources: {gpus_per_worker: 0.5}

@@ -1,7 +1,9 @@
 """Whether samples are spread as widely as their errors call for."""
 
 import math
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from disco.errors import InputError
@@ -9,7 +11,7 @@ from disco.scoring.blocks import check_target
 from disco.scoring.losses import at_least_float32
 
 
-def coverage(samples: Tensor, target: Tensor, level: float) -> Tensor:
+def coverage(samples: Tensor, target: Tensor, level: float | Sequence[float]) -> Tensor:
     """The share of each target's D values that lie in their samples' central interval.
 
     The k-th of K sorted samples stands for the quantile k / (K + 1), so that a calibrated model
@@ -18,19 +20,25 @@ def coverage(samples: Tensor, target: Tensor, level: float) -> Tensor:
     Args:
         samples: The model's samples, with shape (..., K, D).
         target: The true output, with shape (..., D).
-        level: The interval's nominal probability, in (0, 1).
+        level: The interval's nominal probability, in (0, 1), or several.
 
     Returns:
-        The shares, with shape (...).
+        The shares, with shape (...), or (..., L) for L levels.
 
     Example:
         >>> coverage(torch.arange(7.0)[:, None].expand(7, 2), torch.tensor([3.0, 5.5]), 0.5)
         tensor(0.5000)
     """
     samples, target = check_target(samples, target)
+    ordered = at_least_float32(samples).sort(-2).values
+    if isinstance(level, Sequence):
+        return torch.stack([_coverage(ordered, target, each) for each in level], dim=-1)
+    return _coverage(ordered, target, level)
+
+
+def _coverage(ordered: Tensor, target: Tensor, level: float) -> Tensor:
     if not 0 < level < 1:
         raise InputError(f"level must be in (0, 1), not {level}")
-    ordered = at_least_float32(samples).sort(-2).values
     count = ordered.shape[-2]
     position = max(0.0, (1 - level) / 2 * (count + 1) - 1)
     outer, inner, weight = math.floor(position), math.ceil(position), position % 1

@@ -2,8 +2,13 @@ import shutil
 import sys
 
 import pytest
+import torch
 
 from disco_pipelines.cli import main
+from disco_pipelines.engine.plan import Plan
+from disco_pipelines.engine.prepare import prepare
+from disco_pipelines.engine.project import load_task, store_folder
+from disco_pipelines.engine.store import Store
 from support.project import REPOSITORY, set_params
 
 
@@ -14,6 +19,29 @@ def params(tmp_path, monkeypatch):
     path = shutil.copy(REPOSITORY / "params.yaml", tmp_path / "params.yaml")
     set_params(path, {"profile": "smoke"})
     return path
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    return tmp_path_factory.mktemp("prepared") / "data"
+
+
+@pytest.fixture
+def plan(params, prepared, tmp_path):
+    """Makes the plan, after any changes to the settings."""
+    if prepared.exists():
+        shutil.copytree(prepared, tmp_path / "data")
+    else:
+        prepare(load_task("hand"))
+        shutil.copytree(tmp_path / "data", prepared)
+    threads = torch.get_num_threads()
+
+    def make(changes=None):
+        set_params(params, changes or {})
+        return Plan(load_task("hand"), Store(store_folder()))
+
+    yield make
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

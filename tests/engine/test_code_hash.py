@@ -2,7 +2,7 @@ import pytest
 
 from disco_pipelines.engine.code import hash_code, reach
 from disco_pipelines.engine.fit import fit
-from disco_pipelines.experiments.hand import EXPERIMENT
+from disco_pipelines.experiments.hand.model import HandTrial
 
 FILES = {
     "lab/__init__.py": "from lab import plots\n",
@@ -35,7 +35,7 @@ def test_the_hash_follows_the_code_that_can_run(tmp_path, monkeypatch, name, tex
 
 
 def test_a_hand_trial_depends_on_its_model_and_on_no_table():
-    modules = set(reach(fit, EXPERIMENT.build).modules)
+    modules = set(reach(fit, HandTrial).modules)
     assert modules >= {
         "disco.generative.disconet",
         "disco.hands.network",
@@ -43,4 +43,5 @@ def test_a_hand_trial_depends_on_its_model_and_on_no_table():
         "disco.training.loop",
         "disco.training.noise",
     }
-    assert not [name for name in modules if name.endswith(("tables", "plots", "layout", "render"))]
+    others = ("tables", "plots", "layout", "render", "cgan", "modern", "augmentation")
+    assert not [name for name in modules if name.endswith(others)]

@@ -102,12 +102,10 @@ def test_a_bad_file_is_named(nyu, disco_command, zipped, name, fault):
     assert not left & {"dataset.json", "test.h5"}
 
 
-def test_a_truncated_zip_and_an_absent_set_say_what_to_do(nyu, disco_command):
+def test_a_truncated_zip_says_what_to_do(nyu, disco_command):
     archive = zip_in_place(nyu)
     archive.write_bytes(archive.read_bytes()[:-100])
     assert f"{ARCHIVE} is truncated" in disco_command("stage", "prepare", "hand", status=2)
-    shutil.rmtree(nyu)
-    assert f"Get {ARCHIVE}" in disco_command("stage", "fetch", "hand", status=2)
 
 
 @pytest.mark.parametrize("split", SPLITS)

@@ -2,10 +2,14 @@ import pytest
 import torch
 
 import disco
+from disco.hands.augmentation import Augmentation
 from disco.hands.network import Architecture
+from disco.hands.residual import ResidualArchitecture
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
+from disco_pipelines.experiments.hand.fingers import FingerWeights
 from disco_pipelines.experiments.hand.model import HandModel, HandTrial
+from disco_pipelines.experiments.hand.modern import ModernTrial
 from disco_pipelines.experiments.hand.scoring import HandScoring, score
 
 _RANDOM = torch.Generator().manual_seed(0)
@@ -40,6 +44,41 @@ def test_prob_loss_keeps_its_half_whatever_the_model_trained_with():
     model = build(4, gamma=0.1, beta=2.0)
     expected = disco.energy_score(model.sample(BATCH, noise(), 9), BATCH["pose"])
     assert score(model, BATCH, noise(), HandScoring(samples=9))["prob_loss"].equal(expected)
+
+
+def test_finger_weights_decide_which_errors_count():
+    weights = FingerWeights(thumb=3, index=3, middle=0, ring=0, pinky=0, palm=0)
+    model = HandModel(build(4, gamma=0.5).trial.changed({"weights": weights.model_dump()}))
+    samples = model.sample(BATCH, noise(), 3)
+    kept = slice(3 * 6, 3 * 11)  # The index finger's two joints, and the thumb's three.
+    expected = (14 / 5) ** 0.5 * disco.energy_score(samples[..., kept], BATCH["pose"][:, kept])
+    torch.testing.assert_close(model(BATCH, noise()), expected / torch.tensor([150, 125]))
+    found = score(model, BATCH, noise(), HandScoring(samples=3, task=weights))
+    torch.testing.assert_close(found["task_loss"], expected)
+
+
+def test_the_spread_is_the_mean_distance_between_samples():
+    model = build(4, gamma=0.5)
+    expected = [
+        torch.pdist(each.double()).mean().item() for each in model.sample(BATCH, noise(), 9)
+    ]
+    found = score(model, BATCH, noise(), HandScoring(samples=9))["spread"]
+    assert found.tolist() == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_modern_loss_of_an_example_does_not_depend_on_its_batch():
+    model = ModernTrial(
+        training=Recipe(),
+        C=0,
+        seed=0,
+        network=ResidualArchitecture((4, 4, 8), 2, 16, 4),
+        image_size=32,
+        augmentation=Augmentation(40, 15, 0.2, 10),
+        samples=3,
+    ).build()
+    last = {name: values[1:] for name, values in BATCH.items()}
+    alone = model(last, Noise(torch.tensor([1]), "test"))
+    torch.testing.assert_close(model(BATCH, noise())[1:], alone)
 
 
 def test_bases_sigma_is_a_variance():

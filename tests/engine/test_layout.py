@@ -15,7 +15,7 @@ AWKWARD = r"[a] 50% | $5 & <b>#1_x ^{} \input ~*"
 TABLE = Table(
     "results",
     "Scores",
-    [Metric("error", "Error"), Metric("hits", "Hits", 2, None, higher_is_better=True)],
+    [Metric("error", "Error"), Metric("hits", "Hits", 2, None, best=max)],
     [
         Block(
             "Drawn",
@@ -57,6 +57,12 @@ def test_the_csv_is_long_and_exact():
         ["c", "hits", "", "", "", "synthetic", "computed"],
         ["d", "error", "1", "", "", "original", "quoted"],
     ]
+
+
+def test_a_table_without_rows_says_so():
+    empty = Table("results", "Scores", TABLE.metrics, [Block("Drawn", "synthetic", [])], ["Note"])
+    assert to_csv(empty) == "row,metric,mean,sem,n,data\n"
+    assert to_markdown(empty) == "## Scores\n\n- params.yaml calls for none of its rows.\n"
 
 
 def test_the_latex_compiles(tmp_path):

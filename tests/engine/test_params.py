@@ -17,6 +17,12 @@ def test_the_paper_profile_has_the_papers_settings():
     assert (hand.grid.C, hand.grid.seed) == ([1e-4, 1e-3, 1e-2], [0, 1, 2])
 
 
+def test_a_block_that_is_null_stays_off_in_every_profile(params):
+    assert read_params(params).settings["hand"].adaptive.configurations == 6
+    set_params(params, {"hand.adaptive": None})
+    assert read_params(params).settings["hand"].adaptive is None
+
+
 def test_a_profile_changes_only_what_it_lists(params):
     set_params(params, {"hand.training.momentum": 0.5, "hand.training.epochs": 77})
     training = read_params(params).settings["hand"].training
@@ -56,6 +62,9 @@ def test_spellings_that_mean_the_same(params, respell):
         ("hand.data.centre", "palm", "'labelled_palm' or 'label_free'"),
         ("profiles.smoke.hand.training.epochs", True, "valid integer"),
         ("profiles.smoke.hand.samples.test", 10**6, "10000"),
+        ("hand.task.weights.thumbs", 1, "did you mean thumb?"),
+        ("hand.network.noise_layer", "dense3", "'conv1', 'conv2'"),
+        ("hand.adaptive.space.C.low", "small", "valid number"),
         ("resources.refit_workers", 0, "greater than or equal to 1"),
         ("profile", "quik", "is not one of smoke, quick, real, paper"),
         ("experiments.hand", "nowhere:EXPERIMENT", "cannot import"),
@@ -72,6 +81,12 @@ def test_a_mistake_is_one_line_that_names_its_key(params, disco_command, key, va
     ("changes", "problem"),
     [
         ({"hand.training.momentum": 1}, "hand.training: momentum must be in"),
+        ({"hand.adaptive.space.gamma.high": 2}, "space.gamma reaches 2.0: .* less than or equal"),
+        ({"hand.adaptive.space.gama": [0]}, "space.gama is not one of .*gamma"),
+        ({"hand.adaptive.space.image_size": [40]}, "space.image_size is not one of"),
+        ({"hand.adaptive.space.samples": [1, 2]}, "reaches 1: gamma above zero needs"),
+        ({"hand.adaptive.space.C.low": 0}, "space.C: with log, low must be above zero"),
+        ({"hand.modern.augmentation.scale": 3}, "augmentation: scale must be in"),
         ({"hand.grid.seed": list(range(1000))}, "the limit is 10,000"),
         ({"profiles.smoke.hand.data.size": 8}, "size 8 are too small"),
         ({"profiles.smoke.hand.data.frames.test": None}, "needs a number for frames.test"),

@@ -1,14 +1,18 @@
 import hashlib
+import random
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from disco.errors import InputError
 from disco_pipelines.engine import sources
-from disco_pipelines.engine.sources import Download, Source, fetch, hash_source
+from disco_pipelines.engine.sources import Download, Source, fetch, hash_source, to_download
+from disco_pipelines.experiments.hand import origins
 
-CONTENT = b"0123456789" * 1000
+CONTENT = random.Random(0).randbytes(500_000)
 
 pytestmark = pytest.mark.usefixtures("params")
 
@@ -20,22 +24,42 @@ def replies():
 
 
 @pytest.fixture
-def source(replies, monkeypatch):
+def served():
+    """The file's content and version, and the offset that each request was answered from."""
+    return SimpleNamespace(content=CONTENT, version='"1"', offsets=[])
+
+
+@pytest.fixture
+def source(replies, served, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             fault = replies.pop(0) if replies else None
-            body = b"<html>Sign in</html>" if fault == "web page" else CONTENT
-            self.send_response(503 if fault == "busy" else 200)
-            self.send_header("Content-Length", str(len(body)))
+            resumes = self.headers["If-Range"] == served.version and fault != "no ranges"
+            start = int(self.headers["Range"].strip("bytes=-")) if resumes else 0
+            served.offsets.append(start)
+            body = (
+                b"<html>Sign in</html>" if fault in ("web page", "other file") else served.content
+            )
+            self.send_response(503 if fault == "busy" else 206 if resumes else 200)
+            self.send_header("Content-Length", 10**18 if fault == "huge" else len(body) - start)
+            self.send_header("Content-Type", "text/html" if fault == "web page" else "text/plain")
+            self.send_header("ETag", served.version)
             self.end_headers()
-            self.wfile.write(body[:5000] if fault == "cut off" else body)
+            self.wfile.write(body[start : start + 100_000 if fault == "cut off" else None])
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/file"
-        yield Source("set", {"in/file": Download(url, hashlib.sha256(CONTENT).hexdigest())})
+        download = Download(url, hashlib.sha256(CONTENT).hexdigest())
+        yield Source("set", {"in/file": download}, len(CONTENT))
         server.shutdown()
+
+
+@pytest.fixture
+def unpinned(source):
+    return replace(source, downloads={"in/file": replace(source.downloads["in/file"], sha256=None)})
 
 
 @pytest.fixture
@@ -59,14 +83,51 @@ def test_a_download_is_retried_and_then_kept(source, replies, capsys):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("cut off", "IncompleteRead"), ("web page", "checksum")]
+    ("fault", "cause"),
+    [
+        ("cut off", "in 4 tries: .*IncompleteRead"),
+        ("other file", "in 4 tries: its checksum"),
+        ("web page", "file: the host answered with a web page"),
+        ("huge", "file: it needs 1,000,000,000.0 GB more, and .* GB free"),
+    ],
 )
-def test_a_bad_download_leaves_no_file(source, replies, tmp_path, monkeypatch, fault, cause):
-    monkeypatch.setattr(sources, "_RETRIES", 1)
-    replies += [fault] * 2
-    with pytest.raises(InputError, match=rf"in 2 tries: .*{cause}.*DISCO_DATA/set/in/file"):
+def test_a_bad_download_leaves_no_file_of_its_name(source, replies, tmp_path, fault, cause):
+    replies += [fault] * 4
+    with pytest.raises(InputError, match=rf"{cause}.*\n.*by hand.*DISCO_DATA/set/in/file"):
         fetch(source)
-    assert not any(path.is_file() for path in (tmp_path / ".disco").rglob("*"))
+    assert not list(tmp_path.rglob("file"))
+
+
+def test_a_later_run_resumes_a_download(unpinned, replies, served, tmp_path):
+    before = hash_source(unpinned)
+    replies += ["cut off"] * 4
+    with pytest.raises(InputError):
+        fetch(unpinned)
+    left = to_download(unpinned)
+    assert 0 < left < len(CONTENT) - 200_000
+    folder = fetch(unpinned)
+    assert (folder / "in/file").read_bytes() == CONTENT
+    assert served.offsets[-1] == len(CONTENT) - left - 1
+    assert [path.name for path in (folder / "in").iterdir()] == ["file"]
+    assert (to_download(unpinned), hash_source(unpinned)) == (0, before)
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_download_starts_afresh_if_it_cannot_resume(unpinned, replies, served, changed):
+    replies += ["cut off"] * 4
+    with pytest.raises(InputError):
+        fetch(unpinned)
+    if changed:
+        served.content, served.version = CONTENT[::-1], '"2"'
+    else:
+        replies.append("no ranges")
+    assert (fetch(unpinned) / "in/file").read_bytes() == served.content
+
+
+def test_a_web_page_in_place_of_nyu_says_how_to_get_it(source, replies):
+    replies.append("web page")
+    with pytest.raises(InputError, match=r"web page.*\n.*Get nyu_hand_dataset_v2.zip .*DISCO_DATA"):
+        fetch(replace(origins.NYU, downloads=source.downloads))
 
 
 def test_a_damaged_download_is_fetched_again(source):
@@ -101,8 +162,6 @@ def test_missing_data_is_named(source, local, monkeypatch):
     local.unlink()
     with pytest.raises(InputError, match="in/file is missing"):
         fetch(source)
-    with pytest.raises(InputError, match=r"big is not in DISCO_DATA\. Ask for it"):
-        fetch(Source("big", patterns=("*.zip",), advice="Ask for it."))
     monkeypatch.setenv("DISCO_DATA", "nowhere")
     with pytest.raises(InputError, match="DISCO_DATA is nowhere, which is not a folder"):
         fetch(source)

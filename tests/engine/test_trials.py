@@ -1,42 +1,22 @@
 """The plan, its jobs and the store. `tests/pipeline` runs the same jobs through Ray."""
 
-import shutil
-
 import pytest
 import torch
 
 from disco.errors import InputError
-from disco_pipelines.engine.plan import Plan
+from disco.training.checkpoints import load_state
 from disco_pipelines.engine.prepare import prepare
-from disco_pipelines.engine.project import load_task, store_folder
+from disco_pipelines.engine.project import load_task
 from disco_pipelines.engine.records import Scores, Trial
-from disco_pipelines.engine.store import Store
-from support.project import set_params
+from support.jobs import drain
+from support.project import TABLE_2_ONLY, set_params
 
 SMOKE = "profiles.smoke.hand"
 
 
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    return tmp_path_factory.mktemp("prepared") / "data"
-
-
-@pytest.fixture
-def plan(params, prepared, tmp_path):
-    """Makes the plan, after any changes to the settings."""
-    if prepared.exists():
-        shutil.copytree(prepared, tmp_path / "data")
-    else:
-        prepare(load_task("hand"))
-        shutil.copytree(tmp_path / "data", prepared)
-    threads = torch.get_num_threads()
-
-    def make(changes=None):
-        set_params(params, changes or {})
-        return Plan(load_task("hand"), Store(store_folder()))
-
-    yield make
-    torch.set_num_threads(threads)
+@pytest.fixture(autouse=True)
+def _table_2_only(params):
+    set_params(params, TABLE_2_ONLY)
 
 
 def first_job(plan, *, run=False):
@@ -112,9 +92,9 @@ def test_selection_takes_the_single_best_trial_not_the_best_mean(plan):
         job.run(torch.device("cpu"))
         # BASE is made the best of all, and must still not be refitted.
         loss = losses[job.settings.C, job.settings.seed] - (job.settings.gamma == 0)
-        for key in job.scorings:
-            job.store.save_scores(job.store.trial(job.id), key, Scores(means={"prob_loss": loss}))
-    made.select()
+        (stored,) = job.store.weights(job.id).parent.glob("validation-*.json")
+        Scores(means={"prob_loss": loss}).write(stored)
+    assert drain(made) == []
     row = made.sweep.rows[-1]
     assert made.sweep.names[row.selected] == "disco_gamma0.5 C=0.01 seed=1"
     assert [made.jobs[each].settings.C for each in row.seeds] == [0.01, 0.01]
@@ -131,8 +111,44 @@ def test_a_diverged_trial_is_stored_as_failed_and_not_tried_again(plan):
     assert (trial.status, trial.weights) == ("failed", None)
     assert "diverged" in trial.error
     assert job.is_done()
-    made.select()
+    assert job.id not in drain(made)
     assert made.add_refit() is None
+
+
+CGAN = {
+    "hand.cgan": {"learning_rate": 0.001, "penalty": 1, "C": 0.01, "seed": 0},
+    f"{SMOKE}.cgan": {},
+    f"{SMOKE}.grid.seed": 0,
+    "hand.grid.gamma": [0, 0.5],
+}
+
+
+def test_the_fixed_cgan_keeps_the_best_disco_trials_convolutions_in_both_players(plan):
+    made = plan(CGAN)
+    drain(made)
+    free, fixed = (made.jobs[made.sweep.row(name).selected] for name in ("cgan", "cgan_init_fixed"))
+    disco = {t: m["prob_loss"] for r in made.sweep.rows[3:5] for t, m in r.validation.items()}
+    best = min(disco, key=disco.get)
+    assert (free.identity.start, fixed.identity.start.trial) == (None, best)
+    source, kept, learnt = (
+        load_state(free.store.weights(trial))["model"] for trial in (best, fixed.id, free.id)
+    )
+    for name in ("encoder.0.weight", "encoder.3.bias", "encoder.6.weight"):
+        for player in (name, f"network.{name}"):
+            assert kept[player].equal(source[f"network.{name}"])
+            assert not learnt[player].equal(kept[player])
+    assert not kept["network.head.0.weight"].equal(source["network.head.0.weight"])
+
+    other = plan({"hand.grid.gamma": [0.25]})
+    assert other.sweep.row("cgan").trials == [free.id]
+    assert drain(other)[-1] == other.sweep.row("cgan_init_fixed").selected != fixed.id
+
+
+def test_a_row_with_nothing_to_start_from_has_no_trials(plan):
+    made = plan(CGAN | {"hand.training.learning_rate": 1000})
+    drain(made)
+    assert made.sweep.row("cgan").selected
+    assert made.sweep.row("cgan_init_fixed").trials == []
 
 
 @pytest.mark.parametrize(

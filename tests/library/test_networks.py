@@ -6,6 +6,7 @@ from torch.nn import functional
 
 import disco
 from disco.errors import InputError
+from disco.generative.cgan import Critic, adversarial_loss
 from disco.hands.network import Architecture, hand_network
 from disco.training.noise import Noise, derive_seed
 
@@ -68,6 +69,51 @@ def test_the_hand_network_is_the_papers():
         h = functional.max_pool2d(h, 3, ceil_mode=True) if layer < 2 else h.flatten(1)
     h = ((torch.cat([h, noise[:, 0]], 1) @ first.T).relu() @ second.T).relu() @ last.T
     torch.testing.assert_close(net(x, noise)[:, 0], h, rtol=1e-9, atol=1e-14)
+
+
+@pytest.mark.parametrize("entry", ["conv1", "conv2", "conv3", "dense1", "dense2"])
+def test_noise_is_joined_to_the_input_of_the_chosen_layer(entry):
+    torch.manual_seed(0)
+    net = hand_network(Architecture(16, 3, 2, None, entry), 37).double()
+    weights = [value for value in net.parameters() if value.ndim > 1]
+    if entry.startswith("conv"):
+        at = int(entry[-1])
+        from_noise = weights.pop(at)[..., None, None].expand(-1, -1, 5, 5) / 25
+        weights[at - 1] = torch.cat([weights[at - 1], from_noise], 1)
+    h, noise = torch.randn(2, 1, 37, 37).double(), torch.rand(2, 1, 3).double()
+    found = net(h, noise)[:, 0]
+    for name, weight in zip(("conv1", "conv2", "conv3", "dense1", "dense2"), weights, strict=False):
+        if name.startswith("conv"):
+            channels = noise[:, 0, :, None, None].expand(-1, -1, *h.shape[2:])
+            h = functional.conv2d(
+                torch.cat([h, channels], 1) if name == entry else h, weight
+            ).relu()
+            h = h.flatten(1) if name == "conv3" else functional.max_pool2d(h, 2, ceil_mode=True)
+        else:
+            h = ((torch.cat([h, noise[:, 0]], 1) if name == entry else h) @ weight.T).relu()
+    torch.testing.assert_close(found, h @ weights[-1].T)
+
+
+def test_one_adversarial_loss_gives_each_player_the_gradient_of_its_own():
+    torch.manual_seed(0)
+    critic, target = Critic(3, 2, 8).double(), torch.randn(5, 2).double()
+    features, samples = (
+        torch.randn(5, *shape).double().requires_grad_() for shape in ((3,), (4, 2))
+    )
+    discriminator = [features, *critic.parameters()]
+    together = adversarial_loss(critic, features, samples, target, penalty=0.3).sum()
+    found = torch.autograd.grad(together, [samples, *discriminator])
+
+    def believes(outputs):
+        return critic(features, outputs).sigmoid()
+
+    slope = torch.func.grad(lambda outputs: critic(features, outputs).sum())(target[:, None])
+    own = -believes(target[:, None]).log().sum() - (1 - believes(samples)).log().mean(1).sum()
+    expected = [
+        *torch.autograd.grad(-believes(samples).log().mean(1).sum(), samples),
+        *torch.autograd.grad(own + 0.3 * slope.square().sum(), discriminator),
+    ]
+    torch.testing.assert_close(list(found), expected)
 
 
 def test_base_is_deterministic():

@@ -50,10 +50,11 @@ def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
         ((20_000, 20, 42), "sample_metrics(samples, target)"),
     ],
 )
-def test_scoring_never_holds_all_pairs(shape, work):
+def test_scoring_never_holds_all_pairs(shape, work, monkeypatch):
     """All differences at once would take 1.3 GB or more."""
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")  # Or freed blocks would count, by chance.
     code = f"""
-import pathlib, re, torch, disco
+import pathlib, re, torch, torch._dynamo, disco  # The first checkpoint would load 150 MB of it.
 from disco.hands.metrics import sample_metrics
 def peak_kb():
     return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
@@ -62,4 +63,4 @@ before = peak_kb()
 {work}
 print((peak_kb() - before) // 1024)
 """
-    assert int(python(code)) < 300
+    assert int(python(code)) < 150

@@ -66,6 +66,12 @@ def test_steps_are_sgd_with_momentum_and_weight_decay():
     assert first != second
 
 
+def test_adamw_shrinks_the_weights_directly():
+    model, recipe = Square(), Recipe(1, 1, "adamw", learning_rate=0.1)
+    train(model, {"index": torch.arange(1)}, recipe, seed=0, weight_decay=0.5)
+    assert model.weight.item() == pytest.approx(1 - 0.1 * 0.5 - 0.1)
+
+
 def test_the_cosine_schedule_rises_then_falls():
     rates = [Recipe(learning_rate=2, schedule="cosine").rate_at(step, 1000) for step in range(1000)]
     assert rates[:100] == sorted(rates[:100])
@@ -73,7 +79,7 @@ def test_the_cosine_schedule_rises_then_falls():
     assert [rates[step] for step in (0, 100, 550, 999)] == pytest.approx([0, 2, 1, 0], abs=0.02)
 
 
-@pytest.mark.parametrize("optimiser", ["sgd", "adam"])
+@pytest.mark.parametrize("optimiser", ["sgd", "adam", "adamw"])
 @pytest.mark.parametrize("stop_after", [1, 10, 13])
 def test_a_resumed_run_repeats_no_step_and_equals_an_unbroken_one(tmp_path, optimiser, stop_after):
     recipe = Recipe(epochs=4, batch_size=8, optimiser=optimiser, schedule="cosine")

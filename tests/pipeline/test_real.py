@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from disco.datasets.store import read_split
-from support.project import Project
+from support.project import TABLE_2_ONLY, Project
 
 TABLE_4 = {
     "NYU-Prior": ["20.7 ± 0.150", "44.8 ± 0.289", "91.190"],
@@ -16,13 +16,16 @@ TABLE_4 = {
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, disco_data):
     shortened = {
+        **TABLE_2_ONLY,
         "profile": "real",
         "profiles.real.hand.data.frames": {"train": 200, "validation": 20, "test": 40},
+        "profiles.real.hand.data.block": 4,
         "profiles.real.hand.training.epochs": 1,
         "profiles.real.hand.grid": {"gamma": 0.5, "C": 0.001, "seed": 0},
     }
     project = Project(tmp_path_factory.mktemp("real"), profile="real").create(shortened)
-    project.run("dvc", "repro", env=project.environment() | {"DISCO_DATA": str(disco_data)})
+    environment = project.environment() | {"DISCO_DATA": str(disco_data)}
+    project.run("dvc", "repro", "tables_hand", env=environment)
     return project
 
 
@@ -35,6 +38,15 @@ def test_the_published_rows_are_computed_and_equal_the_papers(project):
     for row in ("nyu_prior", "nyu_prior_refined", "nyu_feedback"):
         assert [table[row, "mejee"][key] for key in ("origin", "n")] == ["computed", "8252"]
     assert table["nyu_init", "mejee"]["origin"] == "quoted"
+
+
+def test_subjects_are_told_by_the_frames_number_and_absent_rows_leave_empty_tables(project):
+    ids = read_split(project.folder / "data/real/hand/test.h5")[0]
+    first = sum(int(name.split("/")[1]) <= 2440 for name in ids)
+    table = project.table("hand_subjects")
+    counts = [int(table[f"disco_gamma0.5_subject{n}", "mejee"]["n"]) for n in (1, 2)]
+    assert counts == [first, len(ids) - first]
+    assert project.table("hand_cgan") == project.table("hand_search") == {}
 
 
 def test_the_real_frame_is_held_out_reported_and_drawn(project):

@@ -11,6 +11,7 @@ from disco_pipelines.evidence.results import Results
 from support.project import Project, stages_run
 
 ROWS = [*(f"base_sigma{s}" for s in (1, 5, 10)), *(f"disco_gamma{g}" for g in (0, 0.25, 0.5))]
+ROWS += ["disco_equal_time", "disco_modern"]
 METRICS = ["prob_loss", "mejee", "majee", "ff80"]
 
 
@@ -38,7 +39,7 @@ def logged(project):
 
 
 def test_the_run_prints_its_tables_without_noise(project):
-    for name in ("hand", "hand_reference"):
+    for name in ("toy", "hand", "hand_cgan", "hand_reference"):
         assert (project.results / f"tables/{name}.md").read_text() in project.output
         assert (project.results / f"tables/{name}.md").read_text() in project.run("disco", "show")
     for noise in ("Warning", "Traceback", "_tune_trial"):
@@ -48,7 +49,7 @@ def test_the_run_prints_its_tables_without_noise(project):
 def test_each_cell_is_the_mean_of_the_selected_trials_examples(project, results):
     table = project.table("hand")
     assert list(table) == [(row, metric) for row in ROWS for metric in METRICS]
-    for row in results.sweep.rows[:-1]:
+    for row in map(results.sweep.row, ROWS):
         best = min(row.trials, key=lambda trial: row.validation[trial]["prob_loss"])
         frames = {
             trial: pd.read_parquet(results.examples_path(row.name, trial)) for trial in row.seeds
@@ -66,8 +67,37 @@ def test_each_cell_is_the_mean_of_the_selected_trials_examples(project, results)
         np.testing.assert_allclose(errors, frames[best]["mejee"], rtol=1e-5)
 
 
+def test_every_figure_is_drawn(project):
+    drawn = {f"{path.parent.name}/{path.stem}" for path in project.results.glob("figures/*/*.png")}
+    samples = ("samples_disco_gamma0.5", "samples_disco_modern", "noise_draws")
+    others = ("correlations", "fraction_of_frames", "calibration", "search", "training_time")
+    assert drawn == {"toy/contours", *(f"hand/{name}" for name in (*samples, *others))}
+
+
+def test_the_further_tables_agree_with_table_2(project, results):
+    hand, decisions, subjects = map(project.table, ("hand", "hand_decisions", "hand_subjects"))
+    cell = hand["disco_gamma0.5", "mejee"]
+    rules = [
+        decisions[f"disco_gamma0.5{r}", "mejee"] for r in ("", "_mean", "_random", "_zero_noise")
+    ]
+    assert {each["trial"] for each in rules} == {cell["trial"]}
+    assert rules[0]["mean"] == cell["mean"]
+    assert len({each["mean"] for each in rules}) == 4
+    assert float(rules[2]["mean"]) > float(rules[1]["mean"])  # One sample is worse than their mean.
+    pointwise = float(decisions["base_pointwise", "mejee"]["mean"])
+    assert pointwise == pytest.approx(float(hand["base_sigma1", "mejee"]["mean"]), abs=0.5)
+    halves = [float(subjects[f"disco_gamma0.5_subject{n}", "mejee"]["mean"]) for n in (1, 2)]
+    assert np.mean(halves) == pytest.approx(float(cell["mean"]))
+
+    gallery = results.examples("gallery_disco_gamma0.5").columns
+    assert list(gallery["samples"].var(1).sum(-1).argsort()) == [0, 1, 2]
+    searched = project.table("hand_search")
+    assert len({row for row, _ in searched}) == 6
+    assert [row for row, metric in searched if metric == "prob_loss"] == [next(iter(searched))[0]]
+
+
 def test_the_winner_is_refitted_by_two_workers_on_both_splits(project, results):
-    disco = [row for row in results.sweep.rows if row.name.startswith("disco")]
+    disco = [row for row in results.sweep.rows if row.name.startswith("disco_gamma")]
     _, winner = min((m["prob_loss"], trial) for row in disco for trial, m in row.validation.items())
     table = project.table("hand_reference")
     refit = results.trial(table["refit", "mejee"]["trial"])
@@ -81,25 +111,29 @@ def test_mlflow_has_a_finished_child_for_each_trial(project, results):
     client, parent, children = logged(project)
     commit = project.run("git", "rev-parse", "HEAD").strip()
     selected = {row.selected for row in results.sweep.rows}
-    assert set(children) == set(project.trials())
-    assert len(children) == 17
+    assert set(children) == set(results.sweep.names)
+    assert parent.info.status == "FINISHED"
     for trial, run in children.items():
-        tags = run.data.tags
-        assert run.info.status == parent.info.status == "FINISHED"
+        tags, record = run.data.tags, results.trial(trial)
+        assert run.info.status == {"finished": "FINISHED", "stopped": "KILLED"}[record.status]
         assert tags["mlflow.parentRunId"] == parent.info.run_id
         assert (tags["data"], tags["data_hash"]) == ("synthetic", results.sweep.data["train"])
         assert (tags["mlflow.source.git.commit"], tags["dirty"]) == (commit, "false")
         assert tags["selected"] == str(trial in selected).lower()
-        assert {"gamma", "beta", "C", "seed", "training.epochs"} <= set(run.data.params)
+        assert {"C", "seed", "training.epochs"} <= set(run.data.params)
         curve = client.get_metric_history(run.info.run_id, "train/loss")
-        assert [point.step for point in curve] == [1, 2]
+        assert [point.step for point in curve] == list(range(1, len(record.epochs) + 1))
     cell = project.table("hand")["disco_gamma0.5", "prob_loss"]
     run = children[cell["trial"]].data
-    assert run.tags["row"] == "disco_gamma0.5"
+    assert (run.tags["row"], run.params["gamma"], run.params["beta"]) == (
+        "disco_gamma0.5",
+        "0.5",
+        "1.0",
+    )
     assert run.metrics["test/prob_loss"] == float(cell["mean"])
     assert run.metrics["test/prob_loss_sem"] == float(cell["sem"])
     artifacts = {file.path for file in client.list_artifacts(parent.info.run_id, "tables")}
-    assert artifacts == {f"tables/{name}" for name in project.tables()}
+    assert artifacts == {f"tables/{name}" for name in project.tables() if "hand" in name}
 
 
 def test_only_the_selected_settings_seeds_meet_the_test_split(project, results):
@@ -108,7 +142,7 @@ def test_only_the_selected_settings_seeds_meet_the_test_split(project, results):
     }
     assert tested == {trial for row in results.sweep.rows for trial in row.seeds}
     assert tested == {path.stem for path in results.examples_folder.glob("*/*.parquet")}
-    assert len(tested) < 17
+    assert len(tested) < len(results.sweep.names)
 
 
 def test_one_command_refills_mlflow_and_repeating_it_adds_nothing(project, tmp_path):
@@ -144,7 +178,7 @@ def test_a_second_run_only_takes_fingerprints(project):
 
 def test_editing_a_tables_layout_redoes_the_tables_alone(project, tmp_path):
     copy = project.copy_to(tmp_path / "copy")
-    copy.edit("pipelines/disco_pipelines/experiments/hand/tables.py", "MeJEE (mm)", "Mean error")
+    copy.edit("pipelines/disco_pipelines/experiments/hand/lines.py", "MeJEE (mm)", "Mean error")
     assert stages_run(copy.run("dvc", "repro")) == ["fingerprint", "tables_hand", "track@hand"]
     assert b"Mean error" in copy.tables()["hand.md"]
     assert copy.trials() == project.trials()

@@ -1,19 +1,34 @@
 """What a change trains, and what it does not."""
 
+import json
+
 import pytest
 
-from support.project import stages_run
+from disco_pipelines.evidence.results import Results
+from support.project import TABLE_2_ONLY, stages_run
 
 pytestmark = pytest.mark.slow
 
 SMOKE = "profiles.smoke.hand"
 
 
+def new_trials(project, before):
+    """The settings of the trials since `before`, but for those that follow from a winner."""
+    assert before.items() < project.trials().items()
+    added = [
+        json.loads(text)["identity"]
+        for name, text in project.trials().items()
+        if name not in before
+    ]
+    return [
+        each["settings"] for each in added if each["trained_on"] == ["train"] and not each["start"]
+    ]
+
+
 def test_adding_a_gamma_through_dvc_exp_run_trains_it_alone_and_adds_its_row(finished):
     trials, table = finished.trials(), finished.table("hand")
-    output = finished.run("dvc", "exp", "run", "-S", "hand.grid.gamma=[0,0.1,0.25,0.5]")
-    assert "20 trials: 16 in the store, 4 to train" in output
-    assert trials.items() < finished.trials().items()
+    finished.run("dvc", "exp", "run", "-S", "hand.grid.gamma=[0,0.1,0.25,0.5]", "tables_hand")
+    assert [each["gamma"] for each in new_trials(finished, trials)] == [0.1] * 4
     after = finished.table("hand")
     assert {key: after[key] for key in table} == table
     assert {row for row, _ in after.keys() - table.keys()} == {"disco_gamma0.1"}
@@ -22,29 +37,31 @@ def test_adding_a_gamma_through_dvc_exp_run_trains_it_alone_and_adds_its_row(fin
 def test_adding_a_c_and_a_seed_in_a_temporary_copy_uses_the_projects_store(finished):
     trials = finished.trials()
     more = [f"{SMOKE}.grid.C=[0.0001,0.001,0.01]", f"{SMOKE}.grid.seed=[0,1,2]"]
-    output = finished.run("dvc", "exp", "run", "--temp", *(f"--set-param={each}" for each in more))
-    assert "36 trials: 16 in the store, 20 to train" in output
-    assert trials.items() < finished.trials().items()
+    finished.run("dvc", "exp", "run", "--temp", *(f"-S{each}" for each in more), "search@hand")
+    added = new_trials(finished, trials)
+    assert all(each["C"] == 0.001 or each["seed"] == 2 for each in added)
+    assert len(added) == 4 * (9 - 4) + 3  # Table 2, and a seed for task, modern and its control.
 
 
 def test_other_data_or_model_code_reuses_nothing_and_going_back_trains_nothing(finished):
     def trained_again():
-        output = finished.run("dvc", "repro")
+        output = finished.run("dvc", "repro", "search@hand")
         assert "8 trials: 0 in the store, 8 to train" in output
-        return finished.table("hand")["disco_gamma0.5", "prob_loss"]["mean"]
+        return best_loss()
 
-    tables, before = (
-        finished.tables(),
-        finished.table("hand")["disco_gamma0.5", "prob_loss"]["mean"],
-    )
+    def best_loss():
+        row = Results(finished.results / "hand").sweep.row("disco_gamma0.5")
+        return row.validation[row.selected]["prob_loss"]
+
+    tables, before = finished.tables(), best_loss()
     params = (finished.folder / "params.yaml").read_text()
-    finished.set({"hand.grid.gamma": [0.5], "hand.data.seed": 1})
+    finished.set(TABLE_2_ONLY | {"hand.grid.gamma": [0.5], "hand.data.seed": 1})
     on_other_data = trained_again()
-    finished.edit("disco/hands/network.py", "nn.ReLU()", "nn.Tanh()")
+    finished.edit("disco/hands/network.py", "math.sqrt(2 /", "math.sqrt(1 /")
     assert len({before, on_other_data, trained_again()}) == 3
 
     trials = finished.trials()
-    finished.edit("disco/hands/network.py", "nn.Tanh()", "nn.ReLU()")
+    finished.run("git", "checkout", "disco")
     (finished.folder / "params.yaml").write_text(params)
-    assert "search@hand" not in stages_run(finished.run("dvc", "repro"))
+    assert "search@hand" not in stages_run(finished.run("dvc", "repro", "tables_hand"))
     assert (finished.tables(), finished.trials()) == (tables, trials)

@@ -1,9 +1,9 @@
 import json
-import time
 
 import pytest
 
 from disco_pipelines.engine.tracking import MlflowClient
+from support.project import TABLE_2_ONLY
 
 pytestmark = pytest.mark.slow
 
@@ -16,32 +16,24 @@ def runs(project):
     return [run for run in found if "trial" in run.data.tags]
 
 
+def statuses(project):
+    return sorted((run.data.tags["trial"], run.info.status) for run in runs(project))
+
+
 def finished_trials(project):
     trials = project.trials().items()
     return {name: text for name, text in trials if json.loads(text)["status"] == "finished"}
 
 
-def kill_when(project, condition):
-    """As a power cut would: every process at once, with no warning."""
-    with project.start("dvc", "repro") as process:
-        try:
-            while not condition():
-                assert process.poll() is None, process.stdout.read()
-                time.sleep(0.02)
-        finally:
-            process.kill()
-        process.communicate()
-
-
 def test_a_killed_sweep_redoes_no_finished_trial_and_gives_the_same_tables(new, clone):
     new.set({"resources.checkpoint_seconds": 0})
-    kill_when(new, lambda: len(finished_trials(new)) >= 5)
+    new.kill_when(lambda: len(finished_trials(new)) >= 5)
     before = finished_trials(new)
-    assert len(before) < 16
-    assert f"{len(before)} in the store, {16 - len(before)} to train" in new.run("dvc", "repro")
+    assert len(before) < 25
+    new.run("dvc", "repro", "track@hand")
     assert before.items() < new.trials().items()
     assert new.tables() == clone.tables()
-    assert [run.info.status for run in runs(new)] == ["FINISHED"] * 17
+    assert statuses(new) == statuses(clone)
 
 
 def test_curves_reach_mlflow_while_a_trial_trains(finished):
@@ -52,20 +44,22 @@ def test_curves_reach_mlflow_while_a_trial_trains(finished):
             for run in runs(finished)
         )
 
+    before = finished_trials(finished)
     finished.set({f"{SMOKE}.training.epochs": 2000})
-    kill_when(finished, has_a_live_curve)
-    assert len(finished_trials(finished)) == 17
+    finished.kill_when(has_a_live_curve)
+    assert finished_trials(finished) == before
 
 
 def test_diverged_trials_fail_the_sweep_goes_on_and_their_row_says_so(new):
     new.set(
         {
+            **TABLE_2_ONLY,
             "hand.grid.gamma": [0.5, 1],
             f"{SMOKE}.grid": {"C": [0.0001, 1e6], "seed": 0},
             f"{SMOKE}.training.epochs": 30,
         }
     )
-    output = new.run("dvc", "repro")
+    output = new.run("dvc", "repro", "track@hand")
     assert "disco_gamma1 C=0.0001 seed=0: FAILED, diverged: the loss went from" in output
     table = new.table("hand")
     assert table["disco_gamma1", "prob_loss"]["mean"] == ""

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ FILES = [
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"),
     *("Makefile", "README.md", "constraints.txt", "pyproject.toml", "disco", "pipelines"),
 ]
+TABLE_2_ONLY = {f"hand.{part}": None for part in ("task", "cgan", "adaptive", "modern")}
 IDENTITY = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -111,6 +113,17 @@ class Project:
                 process.kill()
         assert process.returncode == status, output
         return output
+
+    def kill_when(self, condition, stage="track@hand", env=None):
+        """Stop `dvc repro` as a power cut would: every process at once, with no warning."""
+        with self.start("dvc", "repro", stage, env=env) as process:
+            try:
+                while not condition():
+                    assert process.poll() is None, process.stdout.read()
+                    time.sleep(0.02)
+            finally:
+                process.kill()
+            process.communicate()
 
     @property
     def results(self):

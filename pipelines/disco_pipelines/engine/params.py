@@ -131,7 +131,12 @@ def _load(name: str, import_path: str, path: Path) -> Experiment:
 def _merge(base: Any, changes: Any) -> Any:
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
-    return {**base, **{key: _merge(base.get(key), value) for key, value in changes.items()}}
+    merged = {key: _merge(base.get(key), value) for key, value in changes.items()}
+    # A block that is switched off stays so, whatever a profile would change in it.
+    off = {
+        key for key, value in base.items() if value is None and isinstance(merged.get(key), dict)
+    }
+    return {**base, **merged, **dict.fromkeys(off)}
 
 
 def _validate(schema: type[S], base: Any, path: Path, profile: str = "", changes: Any = None) -> S:

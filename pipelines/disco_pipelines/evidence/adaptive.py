@@ -76,6 +76,8 @@ def plot_search(results: Results, row: SweepRow, criterion: Metric) -> Figure:
         axes.set_xlabel(_SYMBOLS.get(key, key))
         if scored and not choices and space[key]["log"]:
             axes.set_xscale("log")
+            axes.update_datalim([(space[key][end], scored[0].loss) for end in ("low", "high")])
+            axes.tick_params(which="minor", labelbottom=False)
     panels[0].set_ylabel(f"validation {criterion.title}")
     figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, frameon=False)
     failed = len(row.configurations) - len(scored)

@@ -55,6 +55,10 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
 
 def _other_rows(settings: HandSettings) -> Iterator[Row]:
     grid, disco = settings.grid, settings.disco_trial()
+    axes: dict[str, Any]
+    if control := settings.modern and settings.modern.equal_time:
+        axes = {"training.epochs": [control.epochs], "C": control.C, "seed": grid.seed}
+        yield Row(EQUAL_TIME, _vary(disco, axes), *_scorings(settings))
     if task := settings.task:
         axes = {"weights": [task.weights.model_dump()], "C": task.C, "seed": grid.seed}
         yield Row(TASK, _vary(disco, axes), *_scorings(settings, task=task.weights), "task_loss")
@@ -104,11 +108,8 @@ def _modern_rows(settings: HandSettings) -> Iterator[Row]:
             augmentation=modern.augmentation,
             samples=modern.samples,
         )
-        seeds = {"seed": settings.grid.seed}
-        yield Row(MODERN, _vary(template, {"C": modern.C, **seeds}), *_scorings(settings))
-        if control := modern.equal_time:
-            axes = {"training.epochs": [control.epochs], "C": control.C, **seeds}
-            yield Row(EQUAL_TIME, _vary(settings.disco_trial(), axes), *_scorings(settings))
+        axes = {"C": modern.C, "seed": settings.grid.seed}
+        yield Row(MODERN, _vary(template, axes), *_scorings(settings))
 
 
 def _vary(template: T, axes: Mapping[str, Any]) -> list[T]:

@@ -40,6 +40,6 @@ def score(model: Sampler, batch: Batch, noise: Noise, scoring: HandScoring) -> B
         values["task_loss"] = energy_score(samples, truth, weights=scoring.task.by_coordinate())
     # The last joint is the palm, which the paper's cubes give away.
     uncertain = samples[..., :-3], truth[..., :-3]
-    for level in LEVELS:
-        values[f"coverage{level}"] = 100 * coverage(*uncertain, level / 100)
+    covered = 100 * coverage(*uncertain, [level / 100 for level in LEVELS])
+    values |= {f"coverage{level}": covered[:, index] for index, level in enumerate(LEVELS)}
     return {**values, "ranks": rank_histogram(*uncertain), "truth": truth}

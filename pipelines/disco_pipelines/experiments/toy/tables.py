@@ -44,7 +44,9 @@ def tabulate(results: Results, figures: Path) -> list[Table]:
 
 
 def _parameters(gaussian: Mapping[str, Any]) -> str:
-    return "μ = ({:.3g}, {:.3g}), σ = ({:.3g}, {:.3g})".format(*gaussian["mean"], *gaussian["std"])
+    return "μ = ({:z.2f}, {:z.2f}), σ = ({:.2f}, {:.2f})".format(
+        *gaussian["mean"], *gaussian["std"]
+    )
 
 
 def _paired(results: Results) -> list[str]:

@@ -1,0 +1,119 @@
+"""The profile `paper`, and archives with the awkward sizes of NYU's."""
+
+import hashlib
+import io
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import scipy.io
+
+from disco.datasets.nyu import ARCHIVE, Nyu
+from disco.datasets.store import read_split
+from support.nyu_files import write_nyu, zip_folder
+
+pytestmark = pytest.mark.slow
+
+FROM_THE_ZIP = {
+    "profile": "paper",
+    "hand.data.frames": {"train": None, "validation": 4, "test": None},
+    "hand.data.published": False,
+}
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tree")
+    write_nyu(folder, train=12, test=4)
+    return folder
+
+
+@pytest.fixture
+def archive(tmp_path):
+    (tmp_path / "raw/nyu").mkdir(parents=True)
+    return tmp_path / "raw/nyu" / ARCHIVE
+
+
+def with_data(project, archive):
+    return project.environment() | {"DISCO_DATA": str(archive.parents[1])}
+
+
+def repeat_frames(tree, archive, count):
+    """A training video of `count` frames, and the tree's test frames."""
+    train = tree / "dataset/train"
+    labels = io.BytesIO()
+    joints = scipy.io.loadmat(train / "joint_data.mat")["joint_uvd"]
+    scipy.io.savemat(labels, {"joint_uvd": np.repeat(joints[:, :1], count, axis=1)})
+    with zipfile.ZipFile(archive, "w") as zipped:
+        zipped.writestr("dataset/train/joint_data.mat", labels.getvalue())
+        for number in range(1, count + 1):
+            zipped.write(train / "depth_1_0000001.png", f"dataset/train/depth_1_{number:07d}.png")
+        for path in (tree / "dataset/test").iterdir():
+            zipped.write(path, path.relative_to(tree))
+
+
+def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, archive, disco_data):
+    zip_folder(tree, archive)
+    (archive.parents[1] / "nyu-published").symlink_to(disco_data / "nyu-published")
+    epochs = ("hand.training", "hand.modern.training", "hand.modern.equal_time")
+    new.set(FROM_THE_ZIP | {"hand.data.published": True} | {f"{key}.epochs": 1 for key in epochs})
+    new.set({"profiles.paper.resources.gpus_per_worker": 0})
+    new.profile = "paper"
+    new.run("dvc", "repro", "tables_hand", env=with_data(new, archive))
+
+    assert read_split(new.folder / "data/paper/hand/train.h5")[1]["depth"].shape == (8, 128, 128)
+    for name, rows in {"hand": 8, "hand_cgan": 3, "hand_task": 2, "hand_search": 24}.items():
+        table = new.table(name)
+        assert len({row for row, _ in table}) == rows
+        assert all(each["mean"] and each["data"] == "substitute" for each in table.values())
+    assert new.table("hand")["disco_gamma0.5", "prob_loss"]["seeds"] == "3"
+    copies = [path for path in new.folder.rglob("*") if path.is_file()]
+    md5 = hashlib.md5(archive.read_bytes()).hexdigest()
+    assert any(".dvc/cache" in str(path) for path in copies)
+    assert not [path for path in copies if path.name in (ARCHIVE, md5[2:])]
+
+
+def test_a_zip64_of_730_000_entries_whose_frames_lie_beyond_4_gb(tree, archive):
+    with archive.open("wb") as file:
+        file.seek(5 * 2**30)  # A hole, which takes no space.
+        with zipfile.ZipFile(file, "w") as zipped:
+            for number in range(730_000):
+                zipped.writestr(f"dataset/train/rgb_{2 + number % 2}_{number:07d}.png", b"")
+            for path in sorted(tree.rglob("*.*")):
+                zipped.write(path, path.relative_to(tree))
+    zipped, unpacked = Nyu(archive.parent), Nyu(tree)
+    zipped.check_frames("train", range(1, 13))
+    assert zipped.frame("test", 4)[0] == unpacked.frame("test", 4)[0]
+    np.testing.assert_array_equal(zipped.joints("train"), unpacked.joints("train"))
+
+
+def test_preprocessing_ten_times_the_frames_takes_no_more_memory(new, tree, archive):
+    """Holding the 4,500 further crops would take 147 MB."""
+    new.set(FROM_THE_ZIP)
+    peak = (
+        "import resource, subprocess; subprocess.check_call('disco stage prepare hand'.split());"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)"
+    )
+    megabytes = []
+    for count in (500, 5000):
+        repeat_frames(tree, archive, count)
+        printed = new.run(sys.executable, "-c", peak, env=with_data(new, archive))
+        assert f"{count - 4:,} / 4 / 4 frames" in printed
+        megabytes.append(int(printed.split()[-1]))
+    assert megabytes[1] - megabytes[0] < 50, megabytes
+
+
+def test_interrupted_preprocessing_leaves_nothing_that_passes_for_finished(new, tree, archive):
+    new.set(FROM_THE_ZIP)
+    folder, environment = new.folder / "data/paper/hand", with_data(new, archive)
+    repeat_frames(tree, archive, 1500)
+    new.kill_when(
+        lambda: any(path.stat().st_size > 2**20 for path in folder.glob(".train.h5.*")),
+        "prepare@hand",
+        env=environment,
+    )
+    assert not list(folder.glob("[!.]*"))
+    assert "dataset.json" in new.run("disco", "stage", "search", "hand", status=2, env=environment)
+    assert "1,496 / 4 / 4 frames" in new.run("dvc", "repro", "prepare@hand", env=environment)
+    assert not list(folder.glob(".*"))
