@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 from disco.errors import InputError
 
+_ROWS_AT_ONCE = 2048
+"""Bounds the head's memory in evaluation, however many samples are drawn."""
+
 
 class DiscoNet(nn.Module):
     """G(z, x) = head([encoder(x), z]), with noise z uniform in [−1, 1].
@@ -52,6 +55,12 @@ class DiscoNet(nn.Module):
                 f"noise must have shape ({len(features)}, K, {self.noise_size}), "
                 f"not {tuple(noise.shape)}"
             )
+        if self.training or torch.is_grad_enabled():
+            return self._head(features, noise)
+        parts = noise.split(max(1, _ROWS_AT_ONCE // max(1, len(features))), dim=1)
+        return torch.cat([self._head(features, part) for part in parts], dim=1)
+
+    def _head(self, features: Tensor, noise: Tensor) -> Tensor:
         repeated = features[:, None].expand(-1, noise.shape[1], -1)
         joined = torch.cat([repeated, noise.to(features)], dim=-1)
         return self.head(joined.flatten(0, 1)).unflatten(0, noise.shape[:2])

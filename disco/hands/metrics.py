@@ -7,6 +7,7 @@ from disco.scoring.coefficients import energy_score
 from disco.scoring.decisions import take, total_losses
 
 WITHIN_MM = 80
+DISTANCES_MM = tuple(range(0, WITHIN_MM + 1, 5))
 
 
 def joint_errors(a: Tensor, b: Tensor) -> Tensor:
@@ -32,8 +33,7 @@ def meu_poses(samples: Tensor) -> dict[str, Tensor]:
     FF's loss is 0 or 1, so many samples tie. Of those, the one that is best for MaJEE wins.
     """
     mean, worst, misses = total_losses(samples, _point_losses)
-    worst_of_tied = worst.masked_fill(misses > misses.amin(-1, keepdim=True), torch.inf)
-    totals = {"mejee": mean, "majee": worst, "ff80": worst_of_tied}
+    totals = {"mejee": mean, "majee": worst, "ff80": _break_ties(misses, worst)}
     return {metric: take(samples, total.argmin(-1)) for metric, total in totals.items()}
 
 
@@ -47,6 +47,19 @@ def sample_metrics(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
     }
 
 
+def fraction_curve(samples: Tensor, truth: Tensor) -> Tensor:
+    """Each frame's part in FF at each of `DISTANCES_MM`, with MEU for each: (N, 17)."""
+
+    def losses(a: Tensor, b: Tensor) -> Tensor:
+        worst = _point_losses(a, b)[1]
+        return torch.stack([worst, *(worst > distance for distance in DISTANCES_MM)])
+
+    worst, *misses = total_losses(samples, losses)
+    poses = (take(samples, _break_ties(each, worst).argmin(-1)) for each in misses)
+    errors = (joint_errors(pose, truth).amax(-1) for pose in poses)
+    return torch.stack(list(map(fraction_within, errors, DISTANCES_MM)), dim=-1)
+
+
 def joint_correlations(samples: Tensor) -> Tensor:
     """Pearson's coefficient between joints, over each frame's samples: (N, K, 3 J) to (N, J, J).
 
@@ -57,6 +70,10 @@ def joint_correlations(samples: Tensor) -> Tensor:
     products = torch.einsum("nkia,nkja->nij", offsets, offsets)
     norms = products.diagonal(dim1=1, dim2=2).sqrt()
     return (products / (norms[:, :, None] * norms[:, None])).float()
+
+
+def _break_ties(misses: Tensor, worst: Tensor) -> Tensor:
+    return worst.masked_fill(misses > misses.amin(-1, keepdim=True), torch.inf)
 
 
 def _point_losses(a: Tensor, b: Tensor) -> Tensor:

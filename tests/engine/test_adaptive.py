@@ -71,12 +71,15 @@ def test_a_configuration_worse_than_the_earlier_median_stops_and_skips_its_other
             assert len(tried.trials) == 1
             assert job.id not in row.seeds
 
-    stopped = next(tried for tried in row.configurations if tried.stopped_at)
-    in_grid = {f"hand.grid.{key}": [value] for key, value in stopped.values.items()}
-    in_grid["profiles.smoke.hand.grid"] = {"seed": 0}
-    _, again, trained = search(in_grid)
-    assert stopped.trials[0] in trained  # The grid trains it to the end.
-    assert again.configurations == row.configurations
+
+@pytest.mark.parametrize(
+    "change", [{"profiles.smoke.hand.samples.validation": 2}, {f"{SEARCH}.stop_from_epoch": 2}]
+)
+def test_what_the_store_holds_of_another_search_changes_nothing(search, tmp_path, change):
+    search()
+    with_the_store = search(change)[1]
+    shutil.rmtree(tmp_path / ".disco")
+    assert search(change)[1] == with_the_store
 
 
 def test_any_setting_can_be_searched_and_a_failed_configuration_never_wins(search):

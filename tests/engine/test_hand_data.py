@@ -108,6 +108,13 @@ def test_a_truncated_zip_says_what_to_do(nyu, disco_command):
     assert f"{ARCHIVE} is truncated" in disco_command("stage", "prepare", "hand", status=2)
 
 
+def test_an_empty_folder_stops_the_plan_and_the_fetch_but_no_other_experiment(nyu, disco_command):
+    shutil.rmtree(nyu / "dataset")
+    disco_command("stage", "fingerprint")
+    for command in (["stage", "fetch", "hand"], ["plan", "--only", "hand"]):
+        assert f"{ARCHIVE} is missing" in disco_command(*command, status=2)
+
+
 @pytest.mark.parametrize("split", SPLITS)
 def test_more_frames_than_there_are(nyu, params, disco_command, split):
     set_params(params, {f"profiles.smoke.hand.data.frames.{split}": 50})

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from disco.errors import InputError
-from disco.hands.metrics import joint_correlations
+from disco.hands.metrics import DISTANCES_MM, fraction_curve, joint_correlations
 from disco.scoring import coverage, rank_histogram
 
 
@@ -53,3 +53,13 @@ def test_joint_correlations_pool_the_axes_and_tolerate_a_fixed_joint():
     centred = (joints - joints.mean(0)).transpose(0, 1).reshape(3, -1)
     np.testing.assert_allclose(found[:2, :2], np.corrcoef(centred[:2]), atol=1e-4)
     assert found[2].isnan().all()
+
+
+def test_each_distance_of_the_fraction_curve_has_its_own_meu():
+    samples, truth = 15 * normal(20, 6, 2, 3).numpy(), 15 * normal(20, 2, 3, seed=1).numpy()
+    found = fraction_curve(torch.tensor(samples).flatten(2), torch.tensor(truth).flatten(1))
+    for poses, label, curve in zip(samples, truth, found, strict=True):
+        worst = np.linalg.norm(poses[:, None] - poses, axis=-1).max(-1)
+        chosen = [np.lexsort((worst.sum(1), (worst > d).sum(1)))[0] for d in DISTANCES_MM]
+        errors = np.linalg.norm(poses[chosen] - label, axis=-1).max(-1)
+        assert curve.tolist() == list(100 * (errors <= DISTANCES_MM))

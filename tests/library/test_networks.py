@@ -26,6 +26,16 @@ def test_the_encoder_runs_once_and_the_noise_is_uniform():
     assert samples.equal(net.sample(x, 500, generator=torch.Generator().manual_seed(0)))
 
 
+def test_in_evaluation_the_head_takes_many_samples_in_parts():
+    net, rows = disco.DiscoNet(nn.Identity(), nn.Identity(), noise_size=2), []
+    x, noise = torch.randn(3, 1), torch.rand(3, 5000, 2)
+    whole = net(x, noise)
+    net.head.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
+    with torch.no_grad():
+        assert net.eval()(x, noise).equal(whole)
+    assert max(rows) <= 2048
+
+
 def test_the_energy_score_teaches_a_net_both_modes():
     torch.manual_seed(0)
     head = nn.Sequential(

@@ -1,6 +1,7 @@
 """One run of `dvc repro`, with the real DVC, Ray and MLflow, and what a user does after it."""
 
 import json
+import socket
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,8 @@ def test_the_further_tables_agree_with_table_2(project, results):
     halves = [float(subjects[f"disco_gamma0.5_subject{n}", "mejee"]["mean"]) for n in (1, 2)]
     assert np.mean(halves) == pytest.approx(float(cell["mean"]))
 
+    fractions = results.examples("figures_disco_gamma0.5").columns["fractions"]
+    assert fractions[:, -1].mean() == pytest.approx(float(hand["disco_gamma0.5", "ff80"]["mean"]))
     gallery = results.examples("gallery_disco_gamma0.5").columns
     assert list(gallery["samples"].var(1).sum(-1).argsort()) == [0, 1, 2]
     searched = project.table("hand_search")
@@ -162,6 +165,15 @@ def test_one_command_refills_mlflow_and_repeating_it_adds_nothing(project, tmp_p
     for _ in range(2):
         copy.run("disco", "track")
         assert content(copy) == content(project)
+
+
+def test_an_mlflow_server_that_is_down_is_named(project):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        down = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        down |= {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "no_proxy": "127.0.0.1"}
+        output = project.run("disco", "track", env=project.environment() | down, status=2)
+    assert output.startswith("Error: MLflow does not answer; check MLFLOW_TRACKING_URI")
 
 
 def test_dvc_shows_the_metrics_and_the_plots(project):

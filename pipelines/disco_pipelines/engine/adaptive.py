@@ -70,7 +70,7 @@ def _distribution(adaptive: Adaptive, key: str, template: TrialSettings) -> Any:
 
 
 def _rounded(values: dict[str, Any], adaptive: Adaptive) -> dict[str, Any]:
-    """Short enough to be typed into the grid, where they then name the same trials."""
+    """So that the table shows the very values that were trained."""
     rounded = dict(values)
     for key, span in adaptive.dimensions.items():
         if isinstance(span, Range) and isinstance(values[key], float):

@@ -57,18 +57,23 @@ def demand(resources: Resources) -> dict[str, float]:
 
 def count_slots(resources: Resources) -> int:
     """How many workers fit at once."""
-    present = ray.cluster_resources()
-    return int(min(present.get(kind, 0) / amount for kind, amount in demand(resources).items()))
+    return min(_fitting(kind, amount) for kind, amount in demand(resources).items())
 
 
 def check_capacity(resources: Resources, workers: int) -> None:
     """Ray would wait for ever for what the cluster does not have."""
     for kind, amount in demand(resources).items():
         present = ray.cluster_resources().get(kind, 0)
-        if workers * amount > present:
+        if workers > (fitting := _fitting(kind, amount)):
             keys = f"resources.{kind.lower()}s_per_worker"
             keys += " or resources.refit_workers" if amount <= present else ""
             raise InputError(
-                f"{workers} worker(s) with {amount:g} {kind} each need {workers * amount:g} "
-                f"{kind}s, but the cluster has {present:g}. Lower {keys} in params.yaml."
+                f"{workers} worker(s) need {amount:g} {kind} each, but the cluster has {present:g} "
+                f"{kind}s, on which {fitting} fit. Lower {keys} in params.yaml."
             )
+
+
+def _fitting(kind: str, amount: float) -> int:
+    present = ray.cluster_resources().get(kind, 0)
+    # A worker's fraction cannot be spread over two GPUs.
+    return int(present * int(1 / amount) if kind == "GPU" else present / amount)

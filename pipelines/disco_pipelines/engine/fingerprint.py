@@ -5,10 +5,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from disco.errors import InputError
 from disco_pipelines.engine.code import reach
 from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.schema import Document
-from disco_pipelines.engine.sources import hash_source
+from disco_pipelines.engine.sources import Source, hash_source
 
 FOLDER = Path(".disco", "fingerprints")
 
@@ -35,7 +36,7 @@ def write_fingerprints(tasks: Iterable[Task]) -> None:
         settings = task.settings.model_dump(mode="json")
         read = {"prepare": settings["data"], "search": settings, "evaluate": settings}
         sources = {
-            each.name: hash_source(each) for each in task.experiment.sources(task.settings.data)
+            each.name: _hash_or_fault(each) for each in task.experiment.sources(task.settings.data)
         }
         for stage, (module, *parts) in STAGES.items():
             code = reach(f"disco_pipelines.{module}", *(getattr(task.experiment, p) for p in parts))
@@ -46,3 +47,11 @@ def write_fingerprints(tasks: Iterable[Task]) -> None:
                 code=code.modules,
                 libraries={name: metadata.version(name) for name in sorted(names)},
             ).write(FOLDER / task.name / f"{stage}.json")
+
+
+def _hash_or_fault(source: Source) -> str:
+    """A fault is left for `fetch` to report, so that other experiments can still run alone."""
+    try:
+        return hash_source(source)
+    except InputError as error:
+        return str(error)

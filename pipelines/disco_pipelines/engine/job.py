@@ -76,7 +76,7 @@ class Job:
         return self._curve(trial) if trial else []
 
     def stop(self) -> int | None:
-        """The first epoch over its limit, also if another search has trained the trial further."""
+        """The first epoch over its limit, also if looser limits have let it train further."""
         return self._first_over(self.curve()) if self.limits else None
 
     def run(self, device: torch.device) -> None:
@@ -84,6 +84,7 @@ class Job:
         if training_code(type(self.settings)) != self.identity.code:
             raise InputError("The model's code changed during the search. Start it again.")
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
+        torch.backends.cudnn.deterministic = True
         validation = load_splits([self.data / "validation.h5"]) if self.scorings else {}
         trial = self.store.ended(self.id) or self._train(device, dict(validation))
         for scoring in self._unscored(trial):

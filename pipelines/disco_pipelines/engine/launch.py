@@ -77,6 +77,8 @@ def run_queue(
     ).fit()
     for error in results.errors:
         raise _own_cause(error)
+    if not queue.finished:  # On SIGUSR1, as a scheduler may send, Tune returns as if it were done.
+        raise InputError("The search was interrupted. Run it again, and it will go on.")
 
 
 class _MeetingInAFile(TorchConfig):

@@ -128,14 +128,12 @@ def _load(name: str, import_path: str, path: Path) -> Experiment:
     return experiment
 
 
-def _merge(base: Any, changes: Any) -> Any:
+def _merge(base: Any, changes: Any, depth: int = 0) -> Any:
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
-    merged = {key: _merge(base.get(key), value) for key, value in changes.items()}
-    # A block that is switched off stays so, whatever a profile would change in it.
-    off = {
-        key for key, value in base.items() if value is None and isinstance(merged.get(key), dict)
-    }
+    merged = {key: _merge(base.get(key), value, depth + 1) for key, value in changes.items()}
+    # A part of an experiment that is switched off stays so, whatever a profile would change in it.
+    off = [key for key in base if depth == 1 and base[key] is None]
     return {**base, **merged, **dict.fromkeys(off)}
 
 

@@ -128,7 +128,10 @@ class Plan:
         return min(entries, key=lambda entry: _losses(entry)[str(entry.selected)], default=None)
 
     def _add(self, row: Row, start: Start | None, settings: TrialSettings) -> Job:
+        search = row.adaptive
+        leads = search and search.stop_from_epoch and settings.seed == search.seed[0]
         identity = Identity(
+            curve=digest(row.validation, self._scoring_code) if leads else None,
             settings=settings.model_dump(mode="json"),
             start=start,
             trained_on=["train"],

@@ -11,6 +11,7 @@ for _name, _value in {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Tune would return from Ctrl-C as if it had finished.
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # Its default waits minutes for a server that is down.
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }.items():

@@ -39,10 +39,15 @@ class Start(BaseModel):
 
 
 class Identity(BaseModel):
-    """Everything that is hashed into a trial's id."""
+    """Everything that is hashed into a trial's id.
+
+    Attributes:
+        curve: For a trial whose validation curve decides early stops, a hash of how it is scored.
+    """
 
     settings: dict[str, Any]
     start: Start | None = None
+    curve: str | None = None
     trained_on: list[str]
     data: dict[str, str]
     code: str

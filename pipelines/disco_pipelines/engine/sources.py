@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
+from tqdm import tqdm
 
 from disco.errors import InputError
 from disco_pipelines.engine.download import HopelessError, Resumable
@@ -76,7 +77,8 @@ def fetch(source: Source) -> Path:
 
 def to_download(source: Source) -> int:
     """About how many bytes `fetch` would still have to get."""
-    if _local_folder(source):
+    if folder := _local_folder(source):
+        _files(source, folder)
         return 0
     paths = [_download_folder(source) / name for name in source.downloads]
     if all(path.exists() for path in paths):
@@ -134,10 +136,12 @@ def _hash_files(source: Source, folder: Path) -> dict[str, str]:
     cache = store_folder() / "hashes" / f"{source.name}.json"
     known = _KnownHashes.read(cache).files if cache.exists() else {}
     files = {}
-    for path in _files(source, folder):
+    for path in tqdm(_files(source, folder), f"Hashing {source.name}", delay=5, disable=None):
         name, stat = path.relative_to(folder).as_posix(), path.stat()
         stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
         unchanged = name in known and known[name][0] == stamp
+        if not unchanged and stat.st_size > 10**9:
+            print(f"Hashing {path} ({stat.st_size / 1e9:.0f} GB), this once", flush=True)
         files[name] = known[name] if unchanged else (stamp, hash_file(path))
     if files != known:
         _KnownHashes(files=files).write(cache)

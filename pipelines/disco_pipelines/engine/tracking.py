@@ -16,6 +16,7 @@ import disco_pipelines.engine.quiet  # noqa: F401
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
 from disco_pipelines.engine.project import Task, home, results_folder, store_folder
@@ -36,8 +37,14 @@ def connect() -> MlflowClient:
     # Processes that open a new database together corrupt its migration.
     store_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(store_folder() / "mlflow.lock"):
-        client = MlflowClient(tracking_uri())
-        client.search_experiments(max_results=1)
+        try:
+            client = MlflowClient(tracking_uri())
+            client.search_experiments(max_results=1)
+        except MlflowException as error:
+            raise InputError(
+                f"MLflow does not answer; check MLFLOW_TRACKING_URI. Nothing is lost: `disco show` "
+                f"prints any tables, and `disco track` logs the runs later. {error.message}"
+            ) from error
     return client
 
 
@@ -142,6 +149,7 @@ class Tracker:
                 by_trial.setdefault(trial_id, {})[row.name] = _test_metrics(results, row, trial_id)
         for trial_id, rows in by_trial.items():
             self._runs[trial_id].update(_by_row("test", rows), 0)
+            self._runs[trial_id].describe({}, {"tested_in": sweep.id[:8]})
         self._client.log_dict(parent.id, sweep.settings, "settings.json")
         for name in summary.files:
             path = Path(name)

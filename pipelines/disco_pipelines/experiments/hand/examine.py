@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from disco.datasets.nyu import FIRST_SUBJECT_FRAMES
-from disco.hands.metrics import joint_correlations, point_metrics, sample_metrics
+from disco.hands.metrics import fraction_curve, joint_correlations, point_metrics, sample_metrics
 from disco.scoring.decisions import sample_mean
 from disco.training.loop import Batch
 from disco.training.noise import Noise
@@ -23,6 +23,7 @@ from disco_pipelines.experiments.hand.references import load, to_examples
 from disco_pipelines.experiments.hand.settings import HandSettings
 
 SUBJECTS, POINTWISE = "subjects", "base_pointwise"
+DRAWN = (GAMMA_ZERO, DISCO, REFIT, MODERN)
 RULES = {"mean": "MEAN", "random": "RANDOM", "zero_noise": "All-zero noise"}
 UNCERTAINTIES = {"Low": 0.05, "Middle": 0.5, "High": 0.95}
 """The quantiles of the samples' spread at which frames are drawn."""
@@ -35,8 +36,8 @@ def examine(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> di
         references.RANDOM_POSES: references.random_poses(load(data / "train.h5")[1], test, count),
         SUBJECTS: {"subject": _subjects(settings, ids, test)},
     }
-    for row in models.keys() & {GAMMA_ZERO, DISCO}:
-        values[f"correlations_{row}"] = _correlations(models[row], test, count)
+    for row in models.keys() & set(DRAWN):
+        values[f"figures_{row}"] = _for_figures(models[row], test, count)
     if DISCO in models:
         values |= {f"{DISCO}_{rule}": _decide(models[DISCO], test, rule, count) for rule in RULES}
     if base := next((row for row in models if row.startswith(BASE)), None):
@@ -76,9 +77,13 @@ def _decide(model: Any, test: Batch, rule: str, count: int) -> Batch:
     return predict(model, test, outputs, key="test")
 
 
-def _correlations(model: Any, test: Batch, count: int) -> Batch:
+def _for_figures(model: Any, test: Batch, count: int) -> Batch:
     def outputs(batch: Batch, noise: Noise) -> Batch:
-        return {"correlations": joint_correlations(model.sample(batch, noise, count))}
+        samples = model.sample(batch, noise, count)
+        return {
+            "correlations": joint_correlations(samples),
+            "fractions": fraction_curve(samples, batch["pose"]),
+        }
 
     return predict(model, test, outputs, key="test")
 

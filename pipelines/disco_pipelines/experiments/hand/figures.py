@@ -9,15 +9,14 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from disco.hands import plots
-from disco.hands.metrics import WITHIN_MM
+from disco.hands.metrics import DISTANCES_MM, WITHIN_MM
 from disco_pipelines.engine.records import REFIT
 from disco_pipelines.evidence.results import Results
 from disco_pipelines.evidence.table import Line
 from disco_pipelines.experiments.hand import grid
-from disco_pipelines.experiments.hand.examine import UNCERTAINTIES, real_frame_of
+from disco_pipelines.experiments.hand.examine import DRAWN, UNCERTAINTIES, real_frame_of
 from disco_pipelines.experiments.hand.lines import lines, published_lines
 
-_DISTANCES_MM = np.arange(0, WITHIN_MM + 1, 5)
 _BINS = 10
 _COLOURS = {
     grid.GAMMA_ZERO: "tab:gray",
@@ -70,7 +69,7 @@ def _figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     yield (
         "fraction_of_frames",
         "Frames whose worst joint is within d",
-        _fractions(results, trained(grid.GAMMA_ZERO, grid.DISCO, REFIT, grid.MODERN)),
+        _fractions(results, trained(*DRAWN)),
     )
     if shown := trained(grid.GAMMA_ZERO, grid.DISCO, grid.CGAN_FIXED, grid.MODERN):
         yield "calibration", "Calibration on the test frames", _calibration(results, shown)
@@ -84,7 +83,7 @@ def _frame(columns: dict[str, NDArray], index: int) -> plots.Sampled:
 
 
 def _correlations(results: Results, line: Line) -> NDArray:
-    by_frame = results.examples(f"correlations_{line.name}").columns["correlations"]
+    by_frame = results.examples(f"figures_{line.name}").columns["correlations"]
     mean = np.ma.masked_invalid(by_frame).mean(0).filled(np.nan)
     if results.sweep.dataset.conditions["centre"] == "labelled_palm":
         mean[-1] = mean[:, -1] = np.nan  # Its label never varies, and its samples hardly do.
@@ -94,12 +93,9 @@ def _correlations(results: Results, line: Line) -> NDArray:
 def _fractions(results: Results, own: Sequence[Line]) -> Figure:
     """Curves from different data do not share a panel."""
 
-    def curve(axes: Axes, line: Line, trial: str | None) -> None:
-        columns = results.examples(line.name, trial).columns
-        offsets = columns["pose_ff80" if trial else "pose"] - columns["truth"]
-        worst = np.linalg.norm(offsets.reshape(len(offsets), -1, 3), axis=-1).max(1)
-        shares = 100 * (worst[:, None] <= _DISTANCES_MM).mean(0)
-        axes.plot(_DISTANCES_MM, shares, ".-", label=line.title, color=_COLOURS.get(line.name))
+    def curve(axes: Axes, line: Line, by_frame: NDArray) -> None:
+        colour = _COLOURS.get(line.name)
+        axes.plot(DISTANCES_MM, by_frame.mean(0), ".-", label=line.title, color=colour)
 
     together = results.sweep.dataset.kind == "original"
     figure = Figure(figsize=(10, 4.5), layout="constrained")
@@ -110,9 +106,10 @@ def _fractions(results: Results, own: Sequence[Line]) -> Figure:
             share, label = line.cells["ff80"].mean, f"{line.title} (quoted)"
             panels[-1].plot(WITHIN_MM, share, f"k{next(markers)}", fillstyle="none", label=label)
         else:
-            curve(panels[-1], line, None)
+            worst = results.examples(line.name).columns["majee"]
+            curve(panels[-1], line, 100 * (worst[:, None] <= DISTANCES_MM))
     for line in own:
-        curve(panels[0], line, line.trial)
+        curve(panels[0], line, results.examples(f"figures_{line.name}").columns["fractions"])
     panels[0].set(title="This run's test frames", ylabel="frames (%)")
     panels[-1].set(title="NYU's test set (data: original)")
     for axes in panels:

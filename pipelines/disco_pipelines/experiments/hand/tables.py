@@ -52,7 +52,7 @@ def _hand(results: Results) -> Table:
     if len(means := [line.seed_means["prob_loss"] for line in beyond if line.cells]) == 2:
         notes.append(
             f"Over the seeds, the modern recipe has {means[1] / means[0]:.0%} of the ProbLoss of "
-            f"its control: γ=0.5, with the epochs that are set to take as long."
+            f"its control, the paper's recipe at γ=0.5. training_time.png shows how long each took."
         )
     return Table(
         "hand",

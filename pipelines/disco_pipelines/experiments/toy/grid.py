@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from disco.scoring.coefficients import energy_score
 from disco.training.loop import Batch
@@ -37,6 +37,13 @@ class ToySettings(Settings):
     stds: Steps
     samples: SampleCounts
     seed: int = Field(ge=0)
+
+    @field_validator("stds")
+    @classmethod
+    def _check_positive(cls, stds: Steps) -> Steps:
+        if min(stds.first, stds.last) <= 0:
+            raise ValueError("first and last must be above zero")
+        return stds
 
 
 class ToyScoring(Settings):
