@@ -81,7 +81,7 @@ hand:
     stop_from_epoch: 40
   modern:
     network: {widths: [48, 96, 192, 192], blocks: 2, hidden_size: 512, noise_size: 64}
-    augmentation: {turn_degrees: 40, tilt_degrees: 15, scale: 0.15, shift_mm: 5}
+    augmentation: {turn_degrees: 45, tilt_degrees: 25, scale: 0.15, shift_mm: 7}
     training:
       epochs: 60
       batch_size: 64
@@ -151,7 +151,7 @@ profiles:
       modern:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
         training: {epochs: 16, batch_size: 32, learning_rate: 0.003}
-        equal_time: {epochs: 24}
+        equal_time: {epochs: 26, C: [0.001]}
 
   paper:
     resources: {gpus_per_worker: 0.5}
