@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from disco import hands, scoring
+    from disco import hands, scoring, structured
     from disco.generative import DiscoNet
     from disco.scoring import dissimilarity, energy_score, meu
 
-__all__ = ["DiscoNet", "dissimilarity", "energy_score", "hands", "meu", "scoring"]
+__all__ = ["DiscoNet", "dissimilarity", "energy_score", "hands", "meu", "scoring", "structured"]
 
 _HOMES = {
     "DiscoNet": "disco.generative",

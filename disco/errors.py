@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DivergedError(ArithmeticError):
     """Training left the range in which its result can mean anything."""
+
+
+class NotFiniteError(InputError, DivergedError):
+    """An argument holds NaN or infinity. In training, this is how divergence can first show."""

@@ -1,0 +1,19 @@
+"""Graphical models with learnable potentials: region graphs, inference and losses."""
+
+from disco.structured.exact import infer_exact
+from disco.structured.graph import RegionGraph
+from disco.structured.inference import Inference, infer
+from disco.structured.learning import hamming_prob_loss, score, structured_loss
+from disco.structured.potentials import PairMlp, Table
+
+__all__ = [
+    "Inference",
+    "PairMlp",
+    "RegionGraph",
+    "Table",
+    "hamming_prob_loss",
+    "infer",
+    "infer_exact",
+    "score",
+    "structured_loss",
+]

@@ -1,0 +1,78 @@
+"""The weight c_r of each region's entropy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from disco.errors import InputError
+from disco.structured.problem import Problem
+
+Counting = Literal["convex", "bethe"] | Mapping[str, float | Tensor]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """For all regions, as (regions, B or 1), since a mask changes the graph.
+
+    Messages go only to the outer regions, which no other contains. That asks for the same agreement
+    as a chain of parents would, and needs no soft maximum at a negative temperature.
+
+    Attributes:
+        own: c_r.
+        total: c_r plus that of each outer region around r.
+        as_outer: c_r wherever r is outer, as (regions,).
+    """
+
+    present: Tensor
+    outer: Tensor
+    own: Tensor
+    total: Tensor
+    as_outer: Tensor
+
+
+def count(problem: Problem, counting: Counting) -> Counts:
+    links = problem.links
+    present = torch.cat([problem.present(key) for key in links.groups], dim=1).T
+    ones = present.to(problem.dtype)
+
+    def above(values: Tensor) -> Tensor:
+        return torch.zeros_like(values).index_add_(0, links.child, values[links.parent])
+
+    outer = present & (above(ones) == 0)
+    if counting == "bethe":  # Each region is counted once in all: Möbius inversion.
+        own, as_outer = ones, ones.new_ones(len(ones))
+        while not torch.equal(own, settled := ones * (1 - above(own))):
+            own = settled
+    else:
+        given = _given(problem, counting)
+        # A variable's unnamed region adds no entropy, unless nothing else covers the variable.
+        own = ones * torch.where(given.isnan()[:, None], outer, given[:, None])
+        as_outer = torch.where(given > 0, given, 1)
+    total = own + above(own * outer)
+    for region in (present & (total <= 0)).any(1).nonzero()[:1, 0].tolist():
+        raise InputError(
+            f"the counting number of the region {links.variables[region]}, added to those of the "
+            f"largest regions around it, must be positive"
+        )
+    return Counts(present, outer, own, torch.where(present, total, 1), as_outer)
+
+
+def _given(problem: Problem, counting: Counting) -> Tensor:
+    """NaN for the regions that have no name."""
+    links = problem.links
+    names = [key for key in links.groups if isinstance(key, str)] + list(problem.empty)
+    numbers = dict.fromkeys(names, 1.0) if counting == "convex" else counting
+    if not isinstance(numbers, Mapping) or set(numbers) != set(names):
+        raise InputError(
+            f"counting must be 'convex', 'bethe', or a number for each of {names}, not {counting!r}"
+        )
+    given = problem.mask.new_full((len(links.variables),), torch.nan, dtype=problem.dtype)
+    for name in (name for name in names if name in links.spans):
+        values, size = torch.as_tensor(numbers[name], dtype=given.dtype), len(links.groups[name])
+        if values.shape not in ((), (1,), (size,)) or not values.isfinite().all():
+            raise InputError(f"counting[{name!r}] must be one finite number, or {size} of them")
+        given[links.spans[name]] = values.detach().to(given)
+    return given

@@ -1,0 +1,177 @@
+"""Beliefs, the log-partition and labels, by message passing."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from disco.errors import InputError
+from disco.structured.counting import Counting, count
+from disco.structured.graph import RegionGraph
+from disco.structured.links import Key
+from disco.structured.passing import Passing
+from disco.structured.problem import Problem
+
+MAX_SWEEPS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """What inference found, for B examples. Only `log_partition` has a gradient: the beliefs.
+
+    Attributes:
+        beliefs: For each group (B, R, …), the approximate marginals. Masked regions have zeros.
+        log_partition: (B,), the estimate of ε ln Σ_y exp(F(y) / ε), or at ε = 0 of max F. With
+            convex counting numbers it is an upper bound, after any number of sweeps.
+        messages: (B, M), from which a later call can go on. Zeros are a cold start.
+        residual: (B,), the largest change of a message in the example's last sweep.
+        converged: (B,), whether that is within the tolerance.
+        sweeps: (B,), how many each example took.
+    """
+
+    beliefs: dict[str, Tensor]
+    log_partition: Tensor
+    messages: Tensor
+    residual: Tensor
+    converged: Tensor
+    sweeps: Tensor
+    _decode: Callable[[], Tensor] = field(repr=False)
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """(B, n): at ε = 0 the MAP labels, and above it each variable's likeliest. −1 if masked."""
+        return self._decode()
+
+
+def infer(
+    graph: RegionGraph,
+    potentials: Mapping[str, Tensor],
+    *,
+    epsilon: float = 1.0,
+    counting: Counting = "convex",
+    max_sweeps: int = MAX_SWEEPS,
+    tolerance: float | None = None,
+    messages: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Inference:
+    """Pass messages for p(y) ∝ exp(F(y) / ε), until each example has converged.
+
+    A sweep's time is linear in the size of all tables. Memory does not grow with the sweeps.
+
+    Args:
+        graph: The variables and regions.
+        potentials: For each group, the scores f_r as (B or 1, R or 1, *cardinalities). Higher is
+            likelier, and −inf forbids.
+        epsilon: The temperature ε. At 0 every soft maximum is a maximum.
+        counting: The weights c_r of the regions' entropies. `"convex"` is 1 for all: the dual never
+            rises and is a bound, but beliefs are inexact even on a chain. `"bethe"` is exact on
+            trees, and may not converge on loops. Or for each group a number, or one a region.
+        max_sweeps: A sweep updates every message once.
+        tolerance: Of the residual. By default it is the square root of the dtype's precision.
+        messages: Those of an earlier result, as a warm start.
+        mask: Booleans (B, n), false for padding. Regions that touch padding are left out.
+
+    Example:
+        >>> graph = RegionGraph.chain(3, 2)
+        >>> unary = torch.tensor([[[0.0, 3.0], [0.5, 0.0], [0.0, 0.0]]])
+        >>> agree = 2 * torch.eye(2)[None, None]
+        >>> infer(graph, {"unary": unary, "distance1": agree}, epsilon=0).labels
+        tensor([[1, 1, 1]])
+    """
+    problem = Problem.check(graph, potentials, mask)
+    return solve(problem, epsilon, counting, max_sweeps, tolerance, messages)
+
+
+def solve(
+    problem: Problem,
+    epsilon: float,
+    counting: Counting,
+    max_sweeps: int,
+    tolerance: float | None,
+    messages: Tensor | None,
+) -> Inference:
+    tolerance = math.sqrt(torch.finfo(problem.dtype).eps) if tolerance is None else tolerance
+    check_not_negative(epsilon=epsilon, max_sweeps=max_sweeps, tolerance=tolerance)
+    passing = Passing(problem, count(problem, counting), epsilon)
+    if messages is not None or passing.forbids:
+        start = _checked(messages, passing.messages)
+        passing.start_from(start + _ruled_out(problem) if passing.forbids else start)
+    residual, sweeps = _sweep(passing, max_sweeps, tolerance)
+    value, beliefs = passing.dual()
+    return conclude(
+        problem,
+        value,
+        beliefs,
+        passing.messages.T.nan_to_num(neginf=0),
+        residual,
+        residual <= tolerance,
+        sweeps,
+        None if epsilon else passing.decode,
+    )
+
+
+def conclude(
+    problem: Problem,
+    value: Tensor,
+    beliefs: Mapping[Key, Tensor],
+    messages: Tensor,
+    residual: Tensor,
+    converged: Tensor,
+    sweeps: Tensor,
+    decode: Callable[[], Tensor] | None = None,
+) -> Inference:
+    for example in (~value.isfinite()).nonzero()[:1, 0].tolist():
+        raise InputError(f"the potentials forbid every labelling of example {example}")
+    return Inference(
+        {key: each for key, each in beliefs.items() if isinstance(key, str)} | problem.empty,
+        problem.with_gradient(value, beliefs),
+        messages,
+        residual,
+        converged,
+        sweeps,
+        lambda: torch.where(problem.mask, decode() if decode else problem.likeliest(beliefs), -1),
+    )
+
+
+def check_not_negative(**arguments: float) -> None:
+    for name, value in arguments.items():
+        if not 0 <= value < math.inf:
+            raise InputError(f"{name} must be finite and not negative, not {value}")
+
+
+def _sweep(passing: Passing, max_sweeps: int, tolerance: float) -> tuple[Tensor, Tensor]:
+    """An example stops when it has converged, and so does not depend on the rest of its batch."""
+    messages = passing.messages
+    residual = messages.new_full(messages.shape[1:], math.inf if len(messages) else 0)
+    sweeps = torch.zeros_like(residual, dtype=torch.long)
+    for _ in range(max_sweeps):
+        if not (moving := residual > tolerance).any():
+            break
+        before = messages.clone()
+        passing.sweep()
+        if not moving.all():
+            torch.where(moving, messages, before, out=messages)
+        change = before.sub_(messages).abs_().nan_to_num_(0).amax(0)
+        residual, sweeps = torch.where(moving, change, residual), sweeps + moving
+    return residual, sweeps
+
+
+def _ruled_out(problem: Problem) -> Tensor:
+    """Messages that are −inf for the labels which forbidden ones rule out in turn, and else 0."""
+    allowed = {key: (table > -torch.inf).to(table).log() for key, table in problem.tables.items()}
+    passing = Passing(replace(problem, tables=allowed), count(problem, "convex"), epsilon=0)
+    _sweep(passing, max_sweeps=len(passing.messages), tolerance=0)
+    return passing.messages
+
+
+def _checked(given: Tensor | None, zeros: Tensor) -> Tensor:
+    if given is None:
+        return zeros
+    if not isinstance(given, Tensor) or given.shape != zeros.T.shape or not given.isfinite().all():
+        raise InputError(
+            f"messages must be finite with shape {tuple(zeros.T.shape)}, as an earlier result's are"
+        )
+    return given.detach().T.to(zeros)

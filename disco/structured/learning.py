@@ -1,0 +1,69 @@
+"""Losses for potentials, from whatever modules they come."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from disco.errors import InputError
+from disco.structured.counting import Counting
+from disco.structured.graph import RegionGraph
+from disco.structured.inference import MAX_SWEEPS, Inference, check_not_negative, solve
+from disco.structured.problem import Problem
+
+
+def score(
+    graph: RegionGraph,
+    potentials: Mapping[str, Tensor],
+    labels: Tensor,
+    *,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """F(y) = Σ_r f_r(y_r) for labels (B, n), as (B,)."""
+    problem, labels = Problem.check(graph, potentials, mask).with_labels(labels)
+    return problem.score(labels)
+
+
+def structured_loss(
+    graph: RegionGraph,
+    potentials: Mapping[str, Tensor],
+    labels: Tensor,
+    *,
+    epsilon: float = 1.0,
+    margin: float = 0.0,
+    counting: Counting = "convex",
+    max_sweeps: int = MAX_SWEEPS,
+    tolerance: float | None = None,
+    messages: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> tuple[Tensor, Inference]:
+    """ε ln Σ_ŷ exp((F(ŷ) + margin Δ(ŷ, y)) / ε) − F(y) for each example, and the inference for it.
+
+    Δ counts the wrong labels. The defaults give the log loss, and `epsilon=0, margin=1` the hinge
+    loss. The other arguments are those of `infer`.
+
+    Inference that runs to convergence is Algorithm 1 of Chen, Schwing, Yuille and Urtasun (2015).
+    For their blended Algorithm 2, keep each example's messages and pass `max_sweeps=1`.
+    """
+    check_not_negative(margin=margin)
+    problem, labels = Problem.check(graph, potentials, mask).with_labels(labels)
+    harder = problem.with_margin(labels, margin) if margin else problem
+    found = solve(harder, epsilon, counting, max_sweeps, tolerance, messages)
+    return found.log_partition - problem.score(labels), found
+
+
+def hamming_prob_loss(marginals: Tensor, labels: Tensor, *, mask: Tensor | None = None) -> Tensor:
+    """ProbLoss under the Hamming loss, from marginals (…, n, K) and labels (…, n), as (…).
+
+    It is Σ_i [1 − b_i(y_i) − ½ (1 − Σ_l b_i(l)²)]: half the Brier score, and blind to dependence
+    between the labels.
+    """
+    if marginals.shape[:-1] != labels.shape or (mask is not None and mask.shape != labels.shape):
+        raise InputError(f"the labels and any mask must have shape {tuple(marginals.shape[:-1])}")
+    mask = torch.ones_like(labels, dtype=torch.bool) if mask is None else mask
+    labels, size = torch.where(mask, labels, 0), marginals.shape[-1]
+    if labels.is_floating_point() or ((labels < 0) | (labels >= size)).any():
+        raise InputError(f"labels must be integers in the range 0 to {size - 1}")
+    squares = (marginals - functional.one_hot(labels.long(), size)).square().sum(-1)
+    return torch.where(mask, squares, 0).sum(-1) / 2

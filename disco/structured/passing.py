@@ -1,0 +1,213 @@
+"""Block coordinate steps on the dual. `docs/structured.md` has the equations.
+
+Tensors here have the batch as their last axis, so that sums over a few labels are vectorised.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from disco.structured.counting import Counts
+from disco.structured.links import Bundle, Key, Slot, Step
+from disco.structured.problem import Problem
+
+_LARGEST_EXPONENT = 60
+"""Within this range of f / (ε c), sums of plain exponentials cannot underflow in float32."""
+
+
+@dataclass(frozen=True)
+class _Channel:
+    """A bundle in one problem.
+
+    Attributes:
+        receive: Computes μ_{p→r}, up to a constant.
+        share: c_p / (c_r + Σ c_q).
+        active: For which examples its links exist; None if for all.
+    """
+
+    bundle: Bundle
+    receive: Callable[[], Tensor]
+    share: Tensor
+    active: Tensor | None
+
+    def only_active(self, values: Tensor) -> Tensor:
+        return values if self.active is None else torch.where(self.active, values, 0)
+
+
+class Passing:
+    """A problem's messages λ, as (M, B). Each has the maximum 0, and −inf at forbidden labels."""
+
+    def __init__(self, problem: Problem, counts: Counts, epsilon: float) -> None:
+        self._problem, self._links = problem, problem.links
+        self._counts, self._epsilon = counts, epsilon
+        self._tables = {
+            key: table.detach().movedim(0, -1).contiguous() for key, table in problem.tables.items()
+        }
+        self.forbids = any(bool(table.isneginf().any()) for table in self._tables.values())
+        self.messages = counts.own.new_zeros(self._links.message_size, problem.batch_size)
+        self._slots = {
+            slot: self.messages[span].view(*shape, problem.batch_size)
+            for slot, (span, shape) in self._links.slots.items()
+        }
+        self._kernels = {key: self._kernel(key) for key in self._tables}
+        self._whole = {key: self._channels(step) for key, step in self._links.whole.items()}
+        self._sweep = [(step, self._channels(step)) for step in self._links.sweep]
+
+    def start_from(self, messages: Tensor) -> None:
+        for channel in (each for channels in self._whole.values() for each in channels):
+            span, shape = self._links.slots[channel.bundle.slot]
+            self._send(channel, messages[span].unflatten(0, shape)[channel.bundle.parents])
+
+    def sweep(self) -> None:
+        for step, channels in self._sweep:
+            total, received = self._gather(step, channels)
+            for channel, incoming in zip(channels, received, strict=True):
+                sent = total.index_select(0, channel.bundle.children).mul_(channel.share) - incoming
+                self._send(channel, _as_forbidden(sent) if self.forbids else sent)
+
+    def dual(self) -> tuple[Tensor, dict[Key, Tensor]]:
+        """Σ_r ε c_r ln Σ exp(f̂_r / (ε c_r)) as (B,), and the beliefs (B, R, …)."""
+        value, beliefs = self.messages.new_zeros(self._problem.batch_size), {}
+        for key, step in self._links.whole.items():
+            span, channels = self._links.spans[key], self._whole[key]
+            own, present = self._counts.own[span, None], self._counts.present[span, None]
+            scores = self._joined(key, step.regions)
+            for bundle in (channel.bundle for channel in channels):
+                scores.index_add_(0, bundle.children, -self._slots[bundle.slot][bundle.parents])
+            scores, sign = scores.flatten(1, -2), 1 - 2 * (own < 0)
+            if channels:
+                scores = _as_forbidden(sign * scores)
+            top, belief = _soften(scores, self._epsilon * own.abs())
+            value += torch.where(present, sign * top, 0).sum((0, 1))
+            if (present & (own <= 0)).any():
+                total = self._gather(step, channels)[0].flatten(1, -2)
+                heard = _soften(total, self._epsilon * self._counts.total[span, None])[1]
+                belief = torch.where(own > 0, belief, heard)
+            belief = belief if present.all() else torch.where(present, belief, 0)
+            beliefs[key] = belief.unflatten(1, self._links.shapes[key]).movedim(-1, 0)
+        return value, beliefs
+
+    def decode(self) -> Tensor:
+        """Labels (B, n), each the best given the earlier ones, so that ties are broken jointly.
+
+        This uses up the messages.
+        """
+        shape = len(self._links.cardinalities), self._problem.batch_size
+        labels = self.messages.new_zeros(shape, dtype=torch.long)
+        for step in self._links.waves:
+            channels = self._channels(step)
+            total = self._gather(step, channels)[0]
+            best = total.argmax(1, keepdim=True)
+            labels[self._links.groups[step.group][step.regions, 0]] = best[:, 0]
+            decided = torch.full_like(total, -torch.inf).scatter_(1, best, 0)
+            for channel in channels:
+                self._send(channel, decided[channel.bundle.children])
+        return labels.T
+
+    def _gather(self, step: Step, channels: Sequence[_Channel]) -> tuple[Tensor, list[Tensor]]:
+        """f_r + Σ λ_{c→r} + Σ μ_{p→r}, and each channel's μ."""
+        total = self._joined(step.group, step.regions)
+        received = [channel.only_active(channel.receive()) for channel in channels]
+        for channel, incoming in zip(channels, received, strict=True):
+            total.index_add_(0, channel.bundle.children, incoming)
+        return total, received
+
+    def _send(self, channel: _Channel, messages: Tensor) -> None:
+        messages = channel.only_active(messages - _top(messages, range(1, messages.ndim - 1)))
+        self._slots[channel.bundle.slot].index_copy_(0, channel.bundle.parents, messages)
+
+    def _joined(self, group: Key, regions: Tensor, without: Slot | None = None) -> Tensor:
+        """f_r + Σ λ_{c→r}, in a tensor of its own."""
+        shape = self._links.shapes[group]
+        joined = self.messages.new_empty(len(regions), *shape, self._problem.batch_size)
+        joined.copy_(_rows(self._tables[group], regions))
+        for slot in self._slots_of(group, without):
+            sent = self._slots[slot].index_select(0, regions)
+            sent = sent[(..., *[None] * (len(shape) - len(slot.axes)), slice(None))]
+            joined += sent.movedim(_first(slot), _places(slot))
+        return joined
+
+    def _slots_of(self, group: Key, without: Slot | None = None) -> list[Slot]:
+        return [slot for slot in self._slots if slot.group == group and slot != without]
+
+    def _channels(self, step: Step) -> list[_Channel]:
+        counts, spans, channels = self._counts, self._links.spans, []
+        totals = counts.total[spans[step.group]][step.regions]
+        for bundle in step.bundles:
+            parents = bundle.parents + spans[bundle.slot.group].start
+            active = counts.outer[parents]
+            if active.any():
+                shape = len(parents), *[1] * len(bundle.slot.axes), -1
+                weight = counts.as_outer[parents, None]
+                receive = self._receiver(bundle, self._epsilon * weight.view(shape))
+                share = (weight / totals[bundle.children]).view(shape)
+                channels.append(
+                    _Channel(bundle, receive, share, None if active.all() else active.view(shape))
+                )
+        return channels
+
+    def _receiver(self, bundle: Bundle, temperature: Tensor) -> Callable[[], Tensor]:
+        slot, parents = bundle.slot, bundle.parents
+        if (kernel := self._kernels[slot.group]) is not None:
+            (other,) = (self._slots[each] for each in self._slots_of(slot.group, slot))
+            matrices = (kernel.mT if slot.axes == (1,) else kernel).index_select(0, parents)
+
+            def by_products() -> Tensor:
+                weights = other.index_select(0, parents).div_(temperature).exp_()
+                return torch.bmm(matrices, weights).log_().mul_(temperature)
+
+            return by_products
+
+        def in_logarithms() -> Tensor:
+            joined = self._joined(slot.group, parents, slot).movedim(_places(slot), _first(slot))
+            # The axes that the child lacks become one, which is there even if it lacks none.
+            joined = joined.unsqueeze(-2).flatten(1 + len(slot.axes), -2)
+            if not self._epsilon:
+                return joined.amax(-2)
+            top = _top(joined, [-2])
+            sums = (joined - top).div_(temperature[..., None]).exp_().sum(-2)
+            return sums.log_().mul_(temperature).add_(top.squeeze(-2))
+
+        return in_logarithms
+
+    def _kernel(self, group: Key) -> Tensor | None:
+        """exp(f / (ε c)) as (R, K, L), for pairs whose tables the batch shares, if that is safe."""
+        table = self._tables[group]
+        plain_pairs = sorted(slot.axes for slot in self._slots_of(group)) == [(0,), (1,)]
+        if not (self._epsilon and plain_pairs and table.shape[3:] == (1,)):
+            return None
+        temperature = self._epsilon * self._counts.as_outer[self._links.spans[group], None, None]
+        exponents = (table - _top(table, [1, 2]))[..., 0] / temperature
+        return exponents.exp() if exponents.amin() > -_LARGEST_EXPONENT else None
+
+
+def _soften(scores: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+    """The soft maximum over axis 1, and its gradient. At zero, maxima that tie share the belief."""
+    top, temperature = _top(scores, [1]), temperature.clamp(min=torch.finfo(scores.dtype).tiny)
+    weights = (scores - top).div_(temperature).exp_()
+    sums = weights.sum(1, keepdim=True)
+    return top + temperature * sums.log(), weights.div_(sums)
+
+
+def _top(values: Tensor, axes: Sequence[int]) -> Tensor:
+    """The maximum, but finite, so that it can be subtracted from −inf."""
+    return values.amax(tuple(axes), keepdim=True).clamp_(min=torch.finfo(values.dtype).min)
+
+
+def _as_forbidden(values: Tensor) -> Tensor:
+    """Only a forbidden label makes a value anything but finite."""
+    return values.nan_to_num_(-torch.inf, -torch.inf, -torch.inf)
+
+
+def _rows(table: Tensor, regions: Tensor) -> Tensor:
+    return table if len(table) == 1 else table.index_select(0, regions)
+
+
+def _places(slot: Slot) -> tuple[int, ...]:
+    return tuple(1 + axis for axis in slot.axes)
+
+
+def _first(slot: Slot) -> tuple[int, ...]:
+    return tuple(range(1, 1 + len(slot.axes)))

@@ -1,0 +1,37 @@
+"""Learnable potentials that do not depend on the input. Both start at zero."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Table(nn.Module):
+    """A free score for each combination of labels: calling it gives (1, R, *shape).
+
+    Args:
+        shape: The cardinalities of a region's variables.
+        num_regions: R. With 1, all regions of the group share the table.
+        gain: Multiplies the weights. Scores have far to go from zero, and under Adam this makes
+            them learn that many times as fast as a network beside them.
+    """
+
+    def __init__(self, shape: tuple[int, ...], *, num_regions: int = 1, gain: float = 1.0) -> None:
+        super().__init__()
+        self.weight, self.gain = nn.Parameter(torch.zeros(1, num_regions, *shape)), gain
+
+    def forward(self) -> Tensor:
+        return self.gain * self.weight
+
+
+class PairMlp(nn.Module):
+    """One ReLU layer over two one-hot labels, with the arguments and the result of `Table`."""
+
+    def __init__(
+        self, shape: tuple[int, ...], hidden_size: int, *, num_regions: int = 1, gain: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Parameter(torch.randn(n, hidden_size) / 2) for n in shape)
+        self.output, self.gain = nn.Parameter(torch.zeros(num_regions, hidden_size)), gain
+
+    def forward(self) -> Tensor:
+        hidden = (self.first[:, None] + self.second).relu()
+        return self.gain * torch.einsum("klh,rh->rkl", hidden, self.output)[None]

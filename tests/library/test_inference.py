@@ -1,0 +1,232 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import entr
+
+from disco.structured import RegionGraph, infer, infer_exact, score
+from support import graphs
+from support.graphs import models
+
+few = settings(max_examples=15)
+
+
+def bethe(graph, potentials, **options):
+    return infer(graph, potentials, counting="bethe", **options)
+
+
+def assert_exact(found, graph, potentials, epsilon=1.0):
+    for example in range(2):
+        value, marginals = graphs.exact(graph, potentials, example, epsilon)
+        assert found.log_partition[example].item() == pytest.approx(value, abs=1e-6)
+        for name, expected in marginals.items():
+            np.testing.assert_allclose(found.beliefs[name][example], expected, atol=1e-6)
+
+
+def forbid_some(graph, potentials):
+    """But never the labelling of all zeros."""
+    generator = torch.Generator().manual_seed(0)
+    for table in potentials.values():
+        forbidden = torch.rand(table.shape, generator=generator) < 0.3
+        forbidden.flatten(2)[..., 0] = False
+        table[forbidden] = -math.inf
+    return graph, potentials
+
+
+@given(models("tree") | models("junction"), st.sampled_from([0.01, 0.5, 1, 3]), st.booleans())
+def test_bethe_is_exact_on_trees(model, epsilon, forbids):
+    model = forbid_some(*model) if forbids else model
+    found = bethe(*model, epsilon=epsilon)
+    assert found.converged.all()
+    assert_exact(found, *model, epsilon)
+
+
+@given(models("loopy"), st.sampled_from([0.01, 1]), st.booleans())
+def test_elimination_is_exact_on_any_graph(model, epsilon, forbids):
+    model = forbid_some(*model) if forbids else model
+    assert_exact(infer_exact(*model, epsilon=epsilon), *model, epsilon)
+
+
+@given(models("tree"), st.sampled_from([bethe, infer, infer_exact]))
+def test_map_labels_have_the_highest_score_even_among_ties(model, solver):
+    graph, potentials = model[0], {name: table.round() for name, table in model[1].items()}
+    found = solver(graph, potentials, epsilon=0)
+    best = [graphs.enumerated(graph, potentials, example)[1].max() for example in range(2)]
+    assert score(graph, potentials, found.labels).tolist() == best
+    assert found.log_partition.tolist() == pytest.approx(best, abs=1e-5)
+
+
+@given(models("loopy"), st.sampled_from([0, 0.1, 1]), st.booleans())
+def test_the_convex_dual_never_rises_and_is_a_bound(model, epsilon, forbids):
+    model = forbid_some(*model) if forbids else model
+    found = infer(*model, epsilon=epsilon, max_sweeps=0)
+    for _ in range(6):
+        before, found = found, infer(*model, epsilon=epsilon, max_sweeps=1, messages=found.messages)
+        assert (found.log_partition <= before.log_partition + 1e-9).all()
+    at_once = infer(*model, epsilon=epsilon, max_sweeps=6, tolerance=0)
+    torch.testing.assert_close(found.log_partition, at_once.log_partition)
+    for example in range(2):
+        assert (
+            found.log_partition[example]
+            >= graphs.exact(*model, example, epsilon or 1e-12)[0] - 1e-9
+        )
+
+
+@given(models("loopy"), st.sampled_from([1.0, 0.4]))
+@few
+def test_convex_beliefs_end_consistent_with_no_duality_gap(model, number):
+    """Beliefs that agree, and whose primal value equals the dual, are the optimum."""
+    graph, potentials = model
+    numbers = {name: number if "x" in name else 1.0 for name in graph.groups}
+    found = infer(graph, potentials, counting="convex" if number == 1 else numbers)
+    assert found.converged.all()
+    parts = [
+        (region, found.beliefs[name][0, index].numpy(), table, numbers[name])
+        for name, index, region, table in graphs.factors(graph, potentials, 0)
+    ]
+    for (one, first, *_), (other, second, *_) in itertools.permutations(parts, 2):
+        inside = [one] if set(one) <= set(other) else [[v] for v in set(one) & set(other)]
+        for kept in inside:
+            np.testing.assert_allclose(
+                graphs.marginal(first, one, kept), graphs.marginal(second, other, kept), atol=1e-6
+            )
+    covered = {variable for region, *_ in parts for variable in region}
+    primal = sum(math.log(k) for v, k in enumerate(graph.cardinalities) if v not in covered)
+    primal += sum((b * table + c * entr(b)).sum() for _, b, table, c in parts)
+    assert found.log_partition[0].item() == pytest.approx(primal, abs=1e-5)
+
+
+@given(models("loopy", batch=1))
+@settings(max_examples=8)
+def test_near_zero_temperature_the_dual_is_the_linear_programmes_value(model):
+    messages = None
+    for epsilon in (0.3, 0.1, 0.03, 0.01, 0.003, 0.001):
+        found = infer(*model, epsilon=epsilon, messages=messages, max_sweeps=100, tolerance=1e-5)
+        messages = found.messages
+    assert 0 <= found.log_partition - graphs.local_polytope_maximum(*model, 0) + 1e-9 < 0.02
+
+
+def test_a_frustrated_loop_shows_the_relaxations_gap():
+    graph, differ = RegionGraph.complete(3, 2), 1 - torch.eye(2)[None, None]
+    potentials = {"unary": torch.zeros(1, 1, 2), "pair": differ}
+    found = infer(graph, potentials, epsilon=0)
+    assert (found.log_partition, graphs.local_polytope_maximum(graph, potentials, 0)) == (3, 3)
+    assert score(graph, potentials, found.labels) == 2
+    assert infer_exact(graph, potentials, epsilon=0).log_partition == 2
+
+
+@given(models("loopy", scale=0.5), st.sampled_from([bethe, infer, infer_exact]))
+@few
+def test_gradients_equal_finite_differences(model, solver):
+    graph, potentials = model
+
+    def log_partition(*tables):
+        return solver(graph, dict(zip(potentials, tables, strict=True)), epsilon=2).log_partition
+
+    tables = [table.requires_grad_() for table in potentials.values()]
+    assert torch.autograd.gradcheck(log_partition, tables, eps=1e-4, fast_mode=True)
+
+
+@given(models("junction") | models("loopy"), st.sampled_from([infer, infer_exact]), st.data())
+@few
+def test_a_mask_gives_the_results_of_the_graph_without_those_variables(model, solver, data):
+    graph, potentials = model
+    count = len(graph.cardinalities)
+    kept = sorted(data.draw(st.sets(st.integers(0, count - 1), min_size=1, max_size=count - 1)))
+    mask = torch.ones(2, count, dtype=torch.bool)
+    mask[0] = torch.isin(torch.arange(count), torch.tensor(kept))
+    groups, tables, inside = {}, {}, {}
+    for name, regions in graph.groups.items():
+        inside[name] = mask[0, regions].all(1)
+        groups[name] = (mask[0].cumsum(0) - 1)[regions[inside[name]]]
+        potentials[name] = potentials[name].expand(2, len(regions), *graph.shapes[name]).clone()
+        tables[name] = potentials[name][:1, inside[name]]
+        potentials[name][0, ~inside[name]] = math.nan
+    alone = solver(RegionGraph([graph.cardinalities[v] for v in kept], groups), tables)
+    padded = solver(graph, potentials, mask=mask)
+    assert padded.log_partition[0].item() == pytest.approx(alone.log_partition.item(), abs=1e-6)
+    assert (padded.labels[0, ~mask[0]] == -1).all()
+    for name, beliefs in padded.beliefs.items():
+        np.testing.assert_allclose(beliefs[0, inside[name]], alone.beliefs[name][0], atol=1e-6)
+        assert not beliefs[0, ~inside[name]].any()
+
+
+@pytest.mark.parametrize("counting", ["convex", "bethe"])
+@pytest.mark.parametrize("epsilon", [0, 1])
+@pytest.mark.parametrize("max_sweeps", [1, 50])
+def test_a_word_takes_the_same_steps_whatever_its_padding_and_batch(counting, epsilon, max_sweeps):
+    torch.manual_seed(0)
+    lengths = torch.tensor([1, 2, 4, 7])
+    unary = torch.randn(4, 7, 3).double() * torch.tensor([1, 5, 0.1, 2])[:, None, None]
+    pairs = {f"distance{d}": torch.randn(1, 1, 3, 3).double() for d in (1, 2)}
+    options = {
+        "counting": counting,
+        "epsilon": epsilon,
+        "max_sweeps": max_sweeps,
+        "tolerance": 0.01,
+    }
+    mask = torch.arange(7) < lengths[:, None]
+    batch = infer(RegionGraph.chain(7, 3, order=2), {"unary": unary, **pairs}, mask=mask, **options)
+    for index, length in enumerate(lengths.tolist()):
+        potentials = {"unary": unary[index, None, :length], **pairs}
+        alone = infer(RegionGraph.chain(length, 3, order=2), potentials, **options)
+        torch.testing.assert_close(batch.log_partition[index], alone.log_partition[0])
+        torch.testing.assert_close(batch.residual[index], alone.residual[0])
+        torch.testing.assert_close(
+            batch.beliefs["unary"][index, :length], alone.beliefs["unary"][0]
+        )
+        assert batch.labels[index, :length].tolist() == alone.labels[0].tolist()
+
+
+@given(models("loopy", scale=1e4), st.sampled_from([0, 1e-3, 1]), st.booleans(), st.data())
+def test_huge_and_forbidden_potentials_give_no_nan(model, epsilon, forbids, data):
+    graph, potentials = forbid_some(*model) if forbids else model
+    potentials = {name: table.float().requires_grad_() for name, table in potentials.items()}
+    counting = data.draw(st.sampled_from(["convex", "bethe", None]))
+    if counting:
+        found = infer(graph, potentials, epsilon=epsilon, counting=counting, max_sweeps=20)
+    else:
+        found = infer_exact(graph, potentials, epsilon=epsilon)
+    gradients = torch.autograd.grad(found.log_partition.sum(), list(potentials.values()))
+    assert all(each.isfinite().all() for each in (found.log_partition, found.messages, *gradients))
+    for name, beliefs in found.beliefs.items():
+        np.testing.assert_allclose(beliefs.flatten(2).sum(2), 1, atol=1e-4)
+        assert not beliefs[potentials[name].isneginf().expand_as(beliefs)].any()
+
+
+def test_the_report_tells_who_has_converged():
+    torch.manual_seed(0)
+    graph, strength = RegionGraph.grid(3, 3, 2), torch.tensor([0, 3.0])[:, None, None]
+    potentials = {
+        name: torch.randn(2, len(r), *graph.shapes[name]) for name, r in graph.groups.items()
+    }
+    potentials = {name: (t.flatten(2) * strength).view_as(t) for name, t in potentials.items()}
+    early = infer(graph, potentials, max_sweeps=3)
+    assert (early.converged.tolist(), early.sweeps.tolist()) == ([True, False], [1, 3])
+    later = infer(graph, potentials, max_sweeps=1, messages=early.messages)
+    assert later.residual[1] == pytest.approx((later.messages - early.messages).abs().max())
+    done = infer(graph, potentials)
+    assert infer(graph, potentials, messages=done.messages).sweeps.tolist() == [1, 1]
+
+
+def test_a_long_second_order_chain_is_solved_exactly_in_inference_mode():
+    graph = RegionGraph.chain(300, 5, order=2)
+    potentials = {name: torch.ones(1, 1, *shape).double() for name, shape in graph.shapes.items()}
+    with torch.inference_mode():
+        found = infer_exact(graph, potentials)
+    assert found.log_partition.item() == pytest.approx(300 * math.log(5) + 300 + 299 + 298)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@given(models("loopy"), st.sampled_from([infer, infer_exact]), st.sampled_from([0, 1]))
+@few
+def test_cuda_agrees_with_the_cpu(model, solver, epsilon):
+    graph, potentials = model
+    there = solver(graph, {name: each.cuda() for name, each in potentials.items()}, epsilon=epsilon)
+    here = solver(graph, potentials, epsilon=epsilon)
+    torch.testing.assert_close(there.log_partition.cpu(), here.log_partition)
+    assert there.labels.shape == here.labels.shape
