@@ -15,6 +15,7 @@ from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import Recipe
 
 RUNAWAY_FACTOR = 100
+MEMORY = "memory"
 
 Batch = Mapping[str, Tensor]
 
@@ -49,7 +50,9 @@ def train(
 
     Args:
         model: `model(batch, noise)` returns one loss an example, not negative on average.
-            All its randomness comes from the `Noise` that it is given.
+            All its randomness comes from the `Noise` that it is given. If it has a `memory_size`,
+            `batch["memory"]` has that many numbers for each example, zero at first. What it writes
+            there comes back with the example, on any worker and after any restart.
         data: Tensors with one row an example.
         recipe: The optimiser and its schedule.
         seed: Fixes the order of the data and the noise.
@@ -64,14 +67,15 @@ def train(
     shared = distributed.is_available() and distributed.is_initialized()
     rank, workers = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
     optimiser = recipe.build_optimiser(model.parameters(), weight_decay)
-    history = History()
+    history, count = History(), len(next(iter(data.values())))
+    memory = torch.zeros(count, getattr(model, "memory_size", 0))
     if checkpoints and (state := checkpoints.latest()):
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
         history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
+        memory = state[MEMORY]
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
 
-    count = len(next(iter(data.values())))
     steps_per_epoch = math.ceil(count / recipe.batch_size)
     total_steps = recipe.epochs * steps_per_epoch
     saved_at = time.monotonic()
@@ -83,7 +87,10 @@ def train(
             began, batch = time.monotonic(), batches[step % steps_per_epoch]
             mine = batch[rank::workers]
             noise = Noise(mine.to(device), seed, "train", step)
-            share = replica(take_batch(data, mine, device), noise).sum() / len(batch)
+            taken = take_batch({**data, MEMORY: memory}, mine, device)
+            share = replica(taken, noise).sum() / len(batch)
+            if memory.numel():
+                memory[batch] = _from_all_workers(taken[MEMORY], len(batch), rank, workers)
             optimiser.zero_grad()
             (share * workers).backward()  # The workers' gradients are averaged, not summed.
             for group in optimiser.param_groups:
@@ -103,7 +110,7 @@ def train(
                 if after_epoch and rank == 0:
                     after_epoch(history)
             if checkpoints and rank == 0 and time.monotonic() - saved_at >= checkpoints.interval:
-                checkpoints.save(step + 1, _state(model, optimiser, history))
+                checkpoints.save(step + 1, _state(model, optimiser, history) | {MEMORY: memory})
                 saved_at = time.monotonic()
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         raise DivergedError("the last step left weights that are not finite")
@@ -116,6 +123,14 @@ def device_of(model: nn.Module) -> torch.device:
 
 def take_batch(data: Batch, rows: Tensor, device: torch.device) -> dict[str, Tensor]:
     return {name: values[rows].to(device) for name, values in data.items()}
+
+
+def _from_all_workers(mine: Tensor, count: int, rank: int, workers: int) -> Tensor:
+    rows = mine.new_zeros(count, *mine.shape[1:])
+    rows[rank::workers] = mine.detach()
+    if workers > 1:
+        distributed.all_reduce(rows)
+    return rows.cpu()
 
 
 def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def test_the_docstrings_examples_hold():
 
 
 def test_every_exported_name_exists():
-    for package in (disco, disco.hands, disco.scoring):
+    for package in (disco, disco.hands, disco.scoring, disco.structured):
         assert all(getattr(package, name) is not None for name in package.__all__)
     assert not hasattr(disco, "nothing")
 
@@ -34,7 +34,7 @@ def test_help_does_not_wait_for_torch():
 
 
 def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
-    absent = ["PIL", "matplotlib", "pydantic", "pyarrow", "ray", "mlflow", "dvc", "tqdm"]
+    absent = ["PIL", "matplotlib", "pydantic", "pyarrow", "ray", "mlflow", "dvc", "tqdm", "timm"]
     wanted = [name for name in MODULES if not name.endswith(".plots")]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {', '.join(wanted)}"
     assert python(f"{code}; print('imported')") == "imported"

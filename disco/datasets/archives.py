@@ -1,0 +1,46 @@
+"""Sources that may lie packed or unpacked."""
+
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from disco.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+
+@contextmanager
+def unpacked(folder: Path, inside: str, archive: str) -> Iterator[Path]:
+    """`folder` if it holds the path `inside`, and else a temporary one with its archive's files."""
+    if (folder / inside).exists():
+        yield folder
+        return
+    if not (folder / archive).is_file():
+        raise InputError(f"{folder} holds neither {inside} nor {archive}")
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            if archive.endswith(".zip"):
+                shutil.unpack_archive(folder / archive, scratch)
+            else:
+                shutil.unpack_archive(folder / archive, scratch, filter="data")
+        except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"Cannot unpack {folder / archive}: {error}") from error
+        yield Path(scratch)
+
+
+def read_image(path: Path, mode: str, size: int) -> "Image.Image":
+    """The whole picture, stretched to a square."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as image:
+            return image.convert(mode).resize((size, size), Image.Resampling.BILINEAR)
+    except OSError as error:
+        raise InputError(f"{path} is not a whole image: {error}") from error
