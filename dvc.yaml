@@ -127,6 +127,69 @@ stages:
           y: row
           title: Hand pose beside published methods, MeJEE in mm
 
+  tables_words:
+    cmd: disco stage tables words
+    deps:
+      - .disco/fingerprints/words/tables.json
+      - results/${profile}/words/search
+      - results/${profile}/words/examples
+    outs:
+      - results/${profile}/tables/words.csv
+      - results/${profile}/tables/words.md
+      - results/${profile}/tables/words.tex
+      - results/${profile}/figures/words
+      - results/${profile}/words/summary/files.json
+    metrics:
+      - results/${profile}/words/summary/words.json
+    plots:
+      - results/${profile}/words/summary/words.csv:
+          template: bar_horizontal
+          x: word_accuracy
+          y: row
+          title: The 50 words, test word accuracy in per cent
+
+  tables_ocr:
+    cmd: disco stage tables ocr
+    deps:
+      - .disco/fingerprints/ocr/tables.json
+      - results/${profile}/ocr/search
+      - results/${profile}/ocr/examples
+    outs:
+      - results/${profile}/tables/ocr.csv
+      - results/${profile}/tables/ocr.md
+      - results/${profile}/tables/ocr.tex
+      - results/${profile}/figures/ocr
+      - results/${profile}/ocr/summary/files.json
+    metrics:
+      - results/${profile}/ocr/summary/ocr.json
+    plots:
+      - results/${profile}/ocr/summary/ocr.csv:
+          template: bar_horizontal
+          x: char_accuracy
+          y: row
+          title: OCR letters, test character accuracy in per cent
+
+  tables_tags:
+    cmd: disco stage tables tags
+    deps:
+      - .disco/fingerprints/tags/tables.json
+      - results/${profile}/tags/search
+      - results/${profile}/tags/examples
+    outs:
+      - results/${profile}/tables/tags.csv
+      - results/${profile}/tables/tags.md
+      - results/${profile}/tables/tags.tex
+      - results/${profile}/figures/tags
+      - results/${profile}/tags/summary/files.json
+    metrics:
+      - results/${profile}/tags/summary/tags.json
+    plots:
+      - results/${profile}/tags/summary/tags.csv:
+          template: bar_horizontal
+          x: tag_error
+          y: row
+          title: Image tagging, test error per tag in per cent
+
   track:
     foreach: ${experiments}
     do:

@@ -4,6 +4,9 @@ profile: quick
 experiments:
   toy: disco_pipelines.experiments.toy:EXPERIMENT
   hand: disco_pipelines.experiments.hand:EXPERIMENT
+  words: disco_pipelines.experiments.words:EXPERIMENT
+  ocr: disco_pipelines.experiments.words:OCR
+  tags: disco_pipelines.experiments.tags:EXPERIMENT
 
 # Changing these retrains nothing.
 resources:
@@ -93,6 +96,93 @@ hand:
     C: [0.05]
     equal_time: {epochs: 400, C: [0.001]}
 
+# The slides give the tasks, graphs and networks of these three, but no sizes or optimiser.
+words:
+  data:
+    source: chars74k
+    words: {train: 10000, validation: 2000, test: 2000}
+    seed: 0
+  hidden_sizes: [[512], [512, 256]]
+  orders: [1, 2]
+  regimes: [piecewise, joint, joint_pretrained]
+  variants:
+    mlp_hidden_size: 64
+    linear: true
+    hinge_gain: 20
+    algorithm1: {max_sweeps: 100, tolerance: 0.001}
+    longer_epochs: 30
+  pairs: {counting: convex, gain: 100, hidden_size: null}
+  inference: {max_sweeps: 100, tolerance: 0.01}
+  training:
+    epochs: 20
+    batch_size: 100
+    optimiser: adamw
+    learning_rate: 0.002
+    momentum: 0.9
+    schedule: cosine
+  second_stage:
+    epochs: 10
+    batch_size: 100
+    optimiser: adamw
+    learning_rate: 0.001
+    momentum: 0.9
+    schedule: cosine
+  grid: {C: [0.3, 1, 3], seed: [0, 1, 2]}
+  refit: true
+
+ocr:
+  data: {source: taskar, validation_fold: 0, test_fold: 1}
+  hidden_sizes: [[512, 256]]
+  orders: [1, 2]
+  regimes: [piecewise, joint, joint_pretrained]
+  variants: null
+  pairs: {counting: convex, gain: 30, hidden_size: null}
+  inference: {max_sweeps: 100, tolerance: 0.01}
+  training:
+    epochs: 12
+    batch_size: 64
+    optimiser: adamw
+    learning_rate: 0.003
+    momentum: 0.9
+    schedule: cosine
+  second_stage:
+    epochs: 6
+    batch_size: 64
+    optimiser: adamw
+    learning_rate: 0.001
+    momentum: 0.9
+    schedule: cosine
+  grid: {C: [0.01, 0.1, 1], seed: [0, 1, 2]}
+  refit: true
+
+tags:
+  data:
+    source: mirflickr
+    images: {train: [1, 10000], validation: [20001, 25000], test: [10001, 20000]}
+    size: 224
+    seed: 0
+    backbone: alexnet
+    frozen_stages: 0
+  head_gain: 10
+  pairs: {counting: convex, gain: 1000, hidden_size: null}
+  inference: {max_sweeps: 100, tolerance: 0.01}
+  training:
+    epochs: 10
+    batch_size: 64
+    optimiser: adamw
+    learning_rate: 3e-05
+    momentum: 0.9
+    schedule: cosine
+  second_stage:
+    epochs: 5
+    batch_size: 64
+    optimiser: adamw
+    learning_rate: 1e-05
+    momentum: 0.9
+    schedule: cosine
+  grid: {C: [0.01, 0.1, 1], seed: [0, 1, 2]}
+  refit: true
+
 profiles:
   smoke:
     toy:
@@ -117,6 +207,30 @@ profiles:
         network: {widths: [4, 8], blocks: 1, hidden_size: 16, noise_size: 4}
         training: {epochs: 2, batch_size: 16}
         equal_time: {epochs: 3, C: [0.0001]}
+    words:
+      data:
+        source: fonts
+        words: {train: 100, validation: 20, test: 20}
+      hidden_sizes: [[16], [16, 8]]
+      variants: {longer_epochs: 3}
+      inference: {max_sweeps: 5}
+      training: {epochs: 2, batch_size: 32}
+      second_stage: {epochs: 1, batch_size: 32}
+      grid: {C: [0.1], seed: [0]}
+    ocr:
+      data: {source: null}
+    tags:
+      data:
+        source: scenes
+        images: {train: [1, 100], validation: [101, 120], test: [121, 140]}
+        size: 16
+        backbone: small
+      pairs: {gain: 30}
+      inference: {max_sweeps: 5}
+      training: {epochs: 2, batch_size: 32, learning_rate: 0.003}
+      second_stage: {epochs: 1, batch_size: 32, learning_rate: 0.001}
+      grid: {C: [0.1], seed: [0]}
+      refit: false
 
   quick:
     hand:
@@ -135,6 +249,30 @@ profiles:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
         training: {epochs: 4, batch_size: 32, learning_rate: 0.003}
         equal_time: null
+    words:
+      data:
+        source: fonts
+        words: {train: 3000, validation: 250, test: 1000}
+      hidden_sizes: [[128], [128, 128]]
+      variants: {longer_epochs: 9}
+      training: {epochs: 6, learning_rate: 0.003}
+      second_stage: {epochs: 4, learning_rate: 0.002}
+      grid: {C: [0.3], seed: [0]}
+      refit: false
+    ocr:
+      data: {source: null}
+    tags:
+      data:
+        source: scenes
+        images: {train: [1, 3000], validation: [3001, 3250], test: [3251, 4250]}
+        size: 24
+        backbone: small
+      head_gain: 3
+      pairs: {gain: 30}
+      training: {epochs: 5, batch_size: 32, learning_rate: 0.005}
+      second_stage: {epochs: 2, batch_size: 64, learning_rate: 0.002}
+      grid: {C: [0.1], seed: [0]}
+      refit: false
 
   real:
     hand:
@@ -152,6 +290,26 @@ profiles:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
         training: {epochs: 16, batch_size: 32, learning_rate: 0.003}
         equal_time: {epochs: 26, C: [0.001]}
+    words:
+      hidden_sizes: [[256], [256, 256]]
+      variants: {longer_epochs: 12}
+      training: {epochs: 8}
+      second_stage: {epochs: 4}
+      grid: {C: [3], seed: [0, 1]}
+    ocr:
+      grid: {C: [0.1], seed: [0, 1]}
+    tags:
+      data:
+        images: {train: [1, 1600], validation: [1601, 2000], test: [2001, 3000]}
+        size: 160
+        backbone: resnet18
+        frozen_stages: 4
+      head_gain: 100
+      pairs: {gain: 2000}
+      training: {epochs: 4, batch_size: 32, learning_rate: 0.0001}
+      second_stage: {epochs: 2, batch_size: 32, learning_rate: 0.00002}
+      grid: {C: [0.1], seed: [0, 1]}
+      refit: false
 
   paper:
     resources: {gpus_per_worker: 0.5}

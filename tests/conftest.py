@@ -29,5 +29,5 @@ def _nothing_from_the_shell():
 @pytest.fixture(scope="session")
 def disco_data():
     if not _DISCO_DATA:
-        pytest.skip("needs real NYU files: set DISCO_DATA, as docs/data.md describes")
+        pytest.skip("needs real data: set DISCO_DATA, as docs/data.md describes")
     return _DISCO_DATA

@@ -8,11 +8,12 @@ from support.project import REPOSITORY
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
-def test_the_librarys_example_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/library.md").read_text(), re.S)
+@pytest.mark.parametrize(("page", "shape"), [("library", (1, 1)), ("structured", (256, 12))])
+def test_the_examples_run(page, shape):
+    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.S)
     names = {}
     exec(code, names)
-    assert names["prediction"].shape == (1, 1)
+    assert names["prediction"].shape == shape
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -29,9 +29,13 @@ class PairMlp(nn.Module):
         self, shape: tuple[int, ...], hidden_size: int, *, num_regions: int = 1, gain: float = 1.0
     ) -> None:
         super().__init__()
-        self.first, self.second = (nn.Parameter(torch.randn(n, hidden_size) / 2) for n in shape)
-        self.output, self.gain = nn.Parameter(torch.zeros(num_regions, hidden_size)), gain
+        # The two layers share the gain, and the width's part in it.
+        self.scale = (gain / hidden_size**0.5) ** 0.5
+        self.first, self.second = (
+            nn.Parameter(torch.randn(size, hidden_size) / self.scale) for size in shape
+        )
+        self.output = nn.Parameter(torch.zeros(num_regions, hidden_size))
 
     def forward(self) -> Tensor:
-        hidden = (self.first[:, None] + self.second).relu()
-        return self.gain * torch.einsum("klh,rh->rkl", hidden, self.output)[None]
+        hidden = self.scale * (self.first[:, None] + self.second).relu()
+        return torch.einsum("klh,rh->rkl", hidden, self.scale * self.output)[None]

@@ -150,4 +150,6 @@ def _check_progress(losses: list[float]) -> None:
     if not math.isfinite(loss) or loss > RUNAWAY_FACTOR * scale:
         raise DivergedError(f"{where}; the learning rate may be too high")
     if loss < -scale:
-        raise DivergedError(f"{where}; the objective has no minimum, as with γ above ½")
+        raise DivergedError(
+            f"{where}; the objective has no minimum, as with γ above ½ or Bethe's counts"
+        )

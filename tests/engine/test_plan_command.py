@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from support.jobs import drain
 from support.project import set_params
 
@@ -25,3 +27,24 @@ def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
     assert "nyu: 92.0 GB to download" in printed
     assert "2 × 2.7 GB of prepared data" in printed
     assert (list(tmp_path.iterdir()), params.read_bytes()) == ([params], before)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (
+            "words",
+            ["10,000 / 2,000 / 2,000 examples", "172 trials", "chars74k: 134 MB to download"],
+        ),
+        ("ocr", ["64 trials", "ocr-letters: 2 MB to download"]),
+        (
+            "tags",
+            ["10,000 / 5,000 / 10,000 examples", "37 trials", "mirflickr: 3.1 GB to download"],
+        ),
+    ],
+)
+def test_the_structured_experiments_are_planned(params, disco_command, name, expected):
+    set_params(params, {f"{name}.{key}.batch_size": 2 for key in ("training", "second_stage")})
+    set_params(params, {"tags.data.backbone": "small", f"{name}.inference.max_sweeps": 2})
+    printed = disco_command("plan", "--profile", "paper", "--only", name)
+    assert [text for text in expected if text not in printed] == []

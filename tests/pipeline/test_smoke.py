@@ -40,7 +40,7 @@ def logged(project):
 
 
 def test_the_run_prints_its_tables_without_noise(project):
-    for name in ("toy", "hand", "hand_cgan", "hand_reference"):
+    for name in ("toy", "hand", "hand_cgan", "hand_reference", "words", "ocr", "tags"):
         assert (project.results / f"tables/{name}.md").read_text() in project.output
         assert (project.results / f"tables/{name}.md").read_text() in project.run("disco", "show")
     for noise in ("Warning", "Traceback", "_tune_trial"):
@@ -72,7 +72,36 @@ def test_every_figure_is_drawn(project):
     drawn = {f"{path.parent.name}/{path.stem}" for path in project.results.glob("figures/*/*.png")}
     samples = ("samples_disco_gamma0.5", "samples_disco_modern", "noise_draws")
     others = ("correlations", "fraction_of_frames", "calibration", "search", "training_time")
-    assert drawn == {"toy/contours", *(f"hand/{name}" for name in (*samples, *others))}
+    structured = ("words/blending", "words/predictions", "tags/tag_pairs", "tags/predictions")
+    assert drawn == {"toy/contours", *structured, *(f"hand/{n}" for n in (*samples, *others))}
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "metric", "value"),
+    [
+        ("words", 20, "word_accuracy", lambda right: right.all(1)),
+        ("words", 20, "char_accuracy", lambda right: right.mean(1)),
+        ("tags", 4, "tag_error", lambda right: 1 - right.mean(1)),
+    ],
+)
+def test_structured_cells_follow_from_the_stored_labels(project, name, rows, metric, value):
+    results, table = Results(project.results / name), project.table(name)
+    client = MlflowClient(f"sqlite:///{project.folder / 'mlflow.db'}")
+    runs = client.search_runs([client.get_experiment_by_name(f"{name}-smoke").experiment_id])
+    tested = {run.data.tags.get("trial"): run.data.metrics for run in runs}
+    assert len(results.sweep.rows) == rows
+    for row in results.sweep.rows:
+        frame = pd.read_parquet(results.examples_path(row.name, row.selected))
+        expected = 100 * value(np.stack(frame["predicted"]) == np.stack(frame["truth"])).mean()
+        assert float(table[row.name, metric]["mean"]) == pytest.approx(expected)
+        assert tested[row.selected][f"test/{metric}"] == pytest.approx(expected)
+        assert tested[row.selected]["test/prob_loss"] > 0
+
+
+def test_ray_train_refits_a_structured_model(project):
+    results = Results(project.results / "words")
+    refit = results.trial(results.sweep.row("refit").selected)
+    assert (refit.workers, refit.identity.trained_on) == (2, ["train", "validation"])
 
 
 def test_the_further_tables_agree_with_table_2(project, results):

@@ -8,10 +8,13 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.io
+import torch
+import torchvision
 
 from disco.datasets.nyu import ARCHIVE, Nyu
 from disco.datasets.store import read_split
 from support.nyu_files import write_nyu, zip_folder
+from support.structured_files import ocr_lines, write_chars74k, write_mirflickr, write_ocr
 
 pytestmark = pytest.mark.slow
 
@@ -72,6 +75,29 @@ def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, a
     md5 = hashlib.md5(archive.read_bytes()).hexdigest()
     assert any(".dvc/cache" in str(path) for path in copies)
     assert not [path for path in copies if path.name in (ARCHIVE, md5[2:])]
+
+
+def test_the_structured_experiments_run_from_their_archives_shortened(new, archive):
+    raw = archive.parents[1]
+    write_chars74k(raw / "chars74k", packed=True)
+    write_ocr(raw / "ocr-letters", ocr_lines(40))
+    write_mirflickr(raw / "mirflickr", [1, 2, 3, 4, 10_001, 10_002, 20_001, 25_000], packed=True)
+    (raw / "alexnet").mkdir()
+    torch.save(torchvision.models.alexnet().state_dict(), raw / "alexnet/alexnet-owt-7be5be79.pth")
+    rows = {"words": 20, "ocr": 7, "tags": 4}
+    new.set({f"{name}.{key}.epochs": 1 for name in rows for key in ("training", "second_stage")})
+    new.set({f"{name}.grid.seed": 0 for name in rows} | {"tags.grid.C": 0.1})
+    new.set({"words.data.words": {"train": 20, "validation": 4, "test": 4}, "ocr.refit": False})
+    new.set({"words.variants.longer_epochs": 2, "tags.refit": False, "profile": "paper"})
+    new.set({"profiles.paper.resources.gpus_per_worker": 0})
+    new.profile = "paper"
+    new.run("dvc", "repro", *(f"tables_{name}" for name in rows), env=with_data(new, archive))
+
+    assert read_split(new.folder / "data/paper/tags/train.h5")[1]["input"].shape == (4, 3, 224, 224)
+    for name, count in rows.items():
+        cells = [each for each in new.table(name).values() if each["metric"] == "prob_loss"]
+        assert len(cells) == count
+        assert all(float(each["mean"]) > 0 for each in cells)
 
 
 def test_a_zip64_of_730_000_entries_whose_frames_lie_beyond_4_gb(tree, archive):

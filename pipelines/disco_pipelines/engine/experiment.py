@@ -63,12 +63,12 @@ class Experiment:
         settings: The type of the experiment's block in `params.yaml`. It has a `data` key.
         sources: The raw files that the `data` settings call for.
         prepare: Given those settings, the sources' folders and a folder of its own, it writes
-            `train.h5`, `validation.h5` and `test.h5`.
+            `train.h5`, `validation.h5` and `test.h5`, and any `pretrained.pt`.
         rehearse: Given those settings, a few stand-in examples and the size of each split, from
             which `disco plan` estimates time and space. It needs no source.
         rows: The rows that the settings call for.
         score: Given a model, a batch, noise and a row's scoring, values for each example.
-            Those that are scalars are the metrics.
+            Those that are scalars are the metrics; `weight_<metric>` weighs one's mean.
         examine: Results beyond the rows', from the settings, the data folder, and the selected
             model of each row that has one.
         tabulate: The import path, as `module:function`, of what turns `Results` into a list of

@@ -17,7 +17,7 @@ from disco_pipelines.engine.code import hash_code
 from disco_pipelines.engine.experiment import Experiment
 from disco_pipelines.engine.fit import TrialSettings, fit, load_splits
 from disco_pipelines.engine.params import Resources
-from disco_pipelines.engine.records import Identity, Revision, Scores, Trial
+from disco_pipelines.engine.records import PRETRAINED, Identity, Revision, Scores, Trial
 from disco_pipelines.engine.schema import Settings, digest, hash_file
 from disco_pipelines.engine.scoring import load_model, validate
 from disco_pipelines.engine.store import Store
@@ -107,6 +107,11 @@ class Job:
         epochs = enumerate(curve, start=1)
         return next((at for at, value in epochs if value > self.limits.get(at, math.inf)), None)
 
+    def _first_weights(self) -> Path | None:
+        if start := self.identity.start:
+            return self.store.weights(start.trial)
+        return self.data / PRETRAINED if PRETRAINED in self.identity.data else None
+
     def _train(self, device: torch.device, validation: dict[str, torch.Tensor]) -> Trial:
         shared = distributed.is_initialized()
         writes = not shared or distributed.get_rank() == 0
@@ -138,13 +143,12 @@ class Job:
                 raise _StoppedError
             save()
 
-        start = self.identity.start
         try:
             model, history = fit(
                 self.settings,
                 load_splits([self.data / f"{split}.h5" for split in self.identity.trained_on]),
                 device=device,
-                start=self.store.weights(start.trial) if start else None,
+                start=self._first_weights(),
                 checkpoints=checkpoints,
                 after_epoch=after_epoch,
             )

@@ -14,9 +14,17 @@ from disco_pipelines.engine.fit import TrialSettings
 from disco_pipelines.engine.job import ID_LENGTH, Job, training_code
 from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.queue import Stream
-from disco_pipelines.engine.records import REFIT, Dataset, Identity, Start, Sweep, SweepRow
+from disco_pipelines.engine.records import (
+    PRETRAINED,
+    REFIT,
+    Dataset,
+    Identity,
+    Start,
+    Sweep,
+    SweepRow,
+)
 from disco_pipelines.engine.revision import current_revision
-from disco_pipelines.engine.schema import describe, digest, flatten
+from disco_pipelines.engine.schema import describe, digest, flatten, hash_file
 from disco_pipelines.engine.scoring import validate
 from disco_pipelines.engine.store import Store
 
@@ -45,6 +53,8 @@ class Plan:
             revision=current_revision(),
             rows=list(self._entries.values()),
         )
+        if (task.data / PRETRAINED).exists():
+            sweep.data[PRETRAINED] = hash_file(task.data / PRETRAINED)
         code = [*sorted(self._training_code.values()), self._scoring_code, str(torch.__version__)]
         sweep.id = digest(task.name, task.profile, sweep.settings, sweep.data, code)[:ID_LENGTH]
         # Before any job runs, so that a trial which rows share knows all of their scorings.

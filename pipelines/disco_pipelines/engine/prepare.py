@@ -23,7 +23,11 @@ def prepare(task: Task) -> None:
     # This file is written last, so that it vouches for the splits beside it.
     description = task.data / "dataset.json"
     description.unlink(missing_ok=True)
-    for leftover in (*task.data.glob("*.h5"), *task.data.glob(".*.partial")):
+    for leftover in (
+        *task.data.glob("*.h5"),
+        *task.data.glob("*.pt"),
+        *task.data.glob(".*.partial"),
+    ):
         leftover.unlink()
     dataset = task.experiment.prepare(task.settings.data, folders, task.data)
     dataset.model_copy(update={"sources": hashes}).write(description)

@@ -9,6 +9,9 @@ from disco_pipelines.engine.schema import DataKind, Document
 REFIT = "refit"
 """The name of the row that holds the refitted trial."""
 
+PRETRAINED = "pretrained.pt"
+"""Weights beside the prepared splits. A trial that starts from no other starts from these."""
+
 
 class Dataset(Document):
     """Where prepared splits come from.

@@ -1,19 +1,22 @@
 """The bases of all typed settings, and of all stored JSON documents."""
 
 import hashlib
+import itertools
 import json
+import math
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from disco.errors import InputError
 from disco.files import atomic, check_format, read_text
 
 T = TypeVar("T")
+MAX_CANDIDATES = 10_000
 
 DataKind = Literal["original", "substitute", "synthetic"]
 
@@ -38,6 +41,24 @@ class Settings(BaseModel):
             *parents, key = dotted.split(".")
             reduce(getitem, parents, tree)[key] = value
         return self.model_validate_json(json.dumps(tree))
+
+    def varied(self, axes: Mapping[str, Any]) -> list[Self]:
+        """A copy for each point of a grid over dotted keys."""
+        points = itertools.product(*axes.values())
+        return [self.changed(dict(zip(axes, point, strict=True))) for point in points]
+
+
+class Axes(Settings):
+    """A grid, whose fields are each an `Axis`."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if (count := self._count()) > MAX_CANDIDATES:
+            raise ValueError(f"it has {count:,} candidates, and the limit is {MAX_CANDIDATES:,}")
+        return self
+
+    def _count(self) -> int:
+        return math.prod(len(values) for _, values in self)
 
 
 class Document(BaseModel):

@@ -3,9 +3,11 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from disco.scoring.uncertainty import summarise
 from disco.training.checkpoints import load_state
 from disco.training.loop import Batch
 from disco.training.predict import predict
@@ -41,5 +43,6 @@ def validate(
 ) -> dict[str, float | None]:
     """The mean of each metric, or None where it is not finite."""
     values = score_split(experiment, model, data, scoring, "validation")
-    means = {name: each.double().mean().item() for name, each in values.items() if each.ndim == 1}
-    return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
+    with np.errstate(invalid="ignore"):
+        means = summarise({name: each.numpy() for name, each in values.items()})
+    return {name: mean if math.isfinite(mean) else None for name, (mean, _) in means.items()}

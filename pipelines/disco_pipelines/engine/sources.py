@@ -19,10 +19,10 @@ _RETRIES = 3
 
 @dataclass(frozen=True)
 class Download:
-    """`sha256` is None for an archive with no published hash; its members have checksums."""
+    """`checksum` is a SHA-256, or `md5:…`, or None if none is published."""
 
     url: str
-    sha256: str | None
+    checksum: str | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def fetch(source: Source) -> Path:
     downloads = pooch.Pooch(
         folder,
         base_url="",
-        registry={name: download.sha256 for name, download in source.downloads.items()},
+        registry={name: download.checksum for name, download in source.downloads.items()},
         urls={name: download.url for name, download in source.downloads.items()},
         retry_if_failed=_RETRIES,
     )
@@ -91,13 +91,14 @@ def hash_source(source: Source) -> str:
     """A hash that tells when to fetch again, and so is the same before and after a download."""
     if folder := _local_folder(source):
         return hash_content(source, folder)
-    return digest({name: each.sha256 or each.url for name, each in source.downloads.items()})
+    return digest({name: each.checksum or each.url for name, each in source.downloads.items()})
 
 
 def hash_content(source: Source, folder: Path) -> str:
     found = _hash_files(source, folder)
     for name, download in source.downloads.items():
-        if download.sha256 and found[name] != download.sha256:
+        pinned = download.checksum
+        if pinned and ":" not in pinned and found.get(name, pinned) != pinned:
             print(f"Warning: {folder / name} differs from the published file.", file=sys.stderr)
     return digest(found)
 

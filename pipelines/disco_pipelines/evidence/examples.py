@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.files import atomic, check_format
-from disco.scoring.uncertainty import mean_and_sem
+from disco.scoring.uncertainty import summarise
 from disco_pipelines.engine.schema import DataKind
 
 FORMAT = 1
@@ -28,15 +28,15 @@ class Cell:
 
 @dataclass(frozen=True)
 class Examples:
-    """Arrays with one row an example. Those with one axis are metrics."""
+    """Arrays with one row an example. Those with one axis are metrics, or their weights."""
 
     ids: list[str]
     columns: dict[str, NDArray]
     data: DataKind
 
     def cells(self, among: NDArray | slice = slice(None)) -> dict[str, Cell]:
-        metrics = {name: each[among] for name, each in self.columns.items() if each.ndim == 1}
-        return {name: Cell(*mean_and_sem(values), len(values)) for name, values in metrics.items()}
+        columns = {name: each[among] for name, each in self.columns.items() if each.ndim == 1}
+        return {name: Cell(*pair, len(columns[name])) for name, pair in summarise(columns).items()}
 
     def write(self, path: Path) -> None:
         columns = {name: _to_arrow(values) for name, values in self.columns.items()}

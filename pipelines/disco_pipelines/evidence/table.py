@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from disco.scoring.uncertainty import WEIGHT, mean_and_sem
 from disco_pipelines.engine.records import SweepRow
 from disco_pipelines.engine.schema import DataKind, describe
 from disco_pipelines.evidence.examples import Cell
@@ -84,6 +85,15 @@ class Table:
         object.__setattr__(self, "blocks", [block for block in self.blocks if block.lines])
         if not self.blocks:
             object.__setattr__(self, "notes", ["params.yaml calls for none of its rows."])
+
+
+def paired_difference(results: Results, first: str, second: str, metric: str) -> Cell | None:
+    """One row's selected trial minus another's on the same examples, if both have one."""
+    rows = [row for name in (first, second) if (row := results.sweep.row(name)) and row.selected]
+    if len(rows) < 2:
+        return None
+    one, other = (results.examples(row.name, row.selected).columns for row in rows)
+    return Cell(*mean_and_sem(one[metric] - other[metric], one.get(WEIGHT + metric)))
 
 
 def selected_line(results: Results, row: SweepRow, label: str, subscript: str = "") -> Line:

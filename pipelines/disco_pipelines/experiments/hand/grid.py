@@ -1,12 +1,10 @@
 """The rows that the block `hand` calls for."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.fit import TrialSettings
 from disco_pipelines.engine.schema import number
 from disco_pipelines.experiments.hand.cgan import CganTrial
 from disco_pipelines.experiments.hand.modern import ModernTrial
@@ -18,8 +16,6 @@ GAMMA_ZERO, DISCO = f"{GAMMA}0", f"{GAMMA}0.5"
 CGAN, CGAN_FIXED = "cgan", "cgan_init_fixed"
 TASK, ADAPTIVE = "disco_task", "disco_adaptive"
 MODERN, EQUAL_TIME = "disco_modern", "disco_equal_time"
-
-T = TypeVar("T", bound=TrialSettings)
 
 
 def rows(settings: HandSettings) -> list[Row]:
@@ -40,14 +36,14 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
         for sigma in grid.sigma:
             yield Row(
                 f"{BASE}{number(sigma)}{suffix}",
-                _vary(base, {"C": grid.C, "seed": grid.seed}),
+                base.varied({"C": grid.C, "seed": grid.seed}),
                 *_scorings(settings, sigma=sigma),
                 model=f"base{suffix}",
             )
         for gamma in grid.gamma:
             yield Row(
                 f"{GAMMA}{number(gamma)}{suffix}",
-                _vary(disco, {"gamma": [gamma], "C": grid.C, "seed": grid.seed}),
+                disco.varied({"gamma": [gamma], "C": grid.C, "seed": grid.seed}),
                 *_scorings(settings, task=settings.task and settings.task.weights),
                 refit=True,
             )
@@ -58,10 +54,10 @@ def _other_rows(settings: HandSettings) -> Iterator[Row]:
     axes: dict[str, Any]
     if control := settings.modern and settings.modern.equal_time:
         axes = {"training.epochs": [control.epochs], "C": control.C, "seed": grid.seed}
-        yield Row(EQUAL_TIME, _vary(disco, axes), *_scorings(settings))
+        yield Row(EQUAL_TIME, disco.varied(axes), *_scorings(settings))
     if task := settings.task:
         axes = {"weights": [task.weights.model_dump()], "C": task.C, "seed": grid.seed}
-        yield Row(TASK, _vary(disco, axes), *_scorings(settings, task=task.weights), "task_loss")
+        yield Row(TASK, disco.varied(axes), *_scorings(settings, task=task.weights), "task_loss")
     if adaptive := settings.adaptive:
         searched = "gamma" in adaptive.dimensions
         runs_away = searched and max(adaptive.extremes("gamma", disco)) > 0.5
@@ -92,8 +88,8 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
             "C": cgan.C,
             "seed": cgan.seed,
         }
-        yield Row(CGAN, _vary(template, axes), *_scorings(settings))
-        yield Row(CGAN_FIXED, _vary(template, axes), *_scorings(settings), starts_from=disco)
+        yield Row(CGAN, template.varied(axes), *_scorings(settings))
+        yield Row(CGAN_FIXED, template.varied(axes), *_scorings(settings), starts_from=disco)
 
 
 def _modern_rows(settings: HandSettings) -> Iterator[Row]:
@@ -109,12 +105,7 @@ def _modern_rows(settings: HandSettings) -> Iterator[Row]:
             samples=modern.samples,
         )
         axes = {"C": modern.C, "seed": settings.grid.seed}
-        yield Row(MODERN, _vary(template, axes), *_scorings(settings))
-
-
-def _vary(template: T, axes: Mapping[str, Any]) -> list[T]:
-    points = itertools.product(*axes.values())
-    return [template.changed(dict(zip(axes, point, strict=True))) for point in points]
+        yield Row(MODERN, template.varied(axes), *_scorings(settings))
 
 
 def _scorings(settings: HandSettings, **shared: Any) -> tuple[HandScoring, HandScoring]:

@@ -1,6 +1,5 @@
 """The block `hand` of `params.yaml`. Each part beyond the paper's Table 2 may be null."""
 
-import math
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
@@ -9,29 +8,16 @@ from disco.hands.augmentation import Augmentation
 from disco.hands.network import Architecture
 from disco.hands.residual import ResidualArchitecture
 from disco.training.recipe import Recipe
-from disco_pipelines.engine.schema import Axis, Settings
+from disco_pipelines.engine.schema import Axes, Axis, Settings
 from disco_pipelines.engine.space import Adaptive
 from disco_pipelines.experiments.hand.data import DataSettings
 from disco_pipelines.experiments.hand.fingers import FingerWeights
 from disco_pipelines.experiments.hand.model import MAX_SAMPLES, HandTrial
 
-MAX_CANDIDATES = 10_000
-
 SampleCount = Annotated[int, Field(ge=2, le=MAX_SAMPLES)]
 
 
-class _Axes(Settings):
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        if (count := self._count()) > MAX_CANDIDATES:
-            raise ValueError(f"it has {count:,} candidates, and the limit is {MAX_CANDIDATES:,}")
-        return self
-
-    def _count(self) -> int:
-        return math.prod(len(values) for _, values in self)
-
-
-class Grid(_Axes):
+class Grid(Axes):
     gamma: Axis[Annotated[float, Field(ge=0, le=1)]]
     beta: Axis[Annotated[float, Field(gt=0, le=2)]]
     C: Axis[NonNegativeFloat]
@@ -42,7 +28,7 @@ class Grid(_Axes):
         return len(self.C) * len(self.seed) * len(self.beta) * (len(self.gamma) + len(self.sigma))
 
 
-class CganGrid(_Axes):
+class CganGrid(Axes):
     learning_rate: Axis[PositiveFloat]
     penalty: Axis[NonNegativeFloat]
     C: Axis[NonNegativeFloat]

@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.stats import norm
 
-from disco.scoring.uncertainty import mean_and_sem
 from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Metric, Table, selected_line
+from disco_pipelines.evidence.table import Block, Metric, Table, paired_difference, selected_line
 from disco_pipelines.experiments.toy.grid import FITTED
 
 _LOSSES = {"delta_a": "Δ_A", "delta_b": "Δ_B"}
@@ -51,12 +50,12 @@ def _parameters(gaussian: Mapping[str, Any]) -> str:
 
 def _paired(results: Results) -> list[str]:
     """Both models meet the same points and noise, so their difference is known far better."""
-    scores = [results.examples(row.name, row.selected).columns for row in results.sweep.rows]
-    notes = []
-    for (loss, name), own, other in zip(_LOSSES.items(), scores, scores[::-1], strict=True):
-        mean, sem = mean_and_sem(other[loss] - own[loss])
-        notes.append(f"Under {name}, the other loss's model is behind by {mean:.4f} ± {sem:.4f}.")
-    return notes
+    rows = [row.name for row in results.sweep.rows]
+    return [
+        f"Under {name}, the other loss's model is behind by {gap.mean:.4f} ± {gap.sem:.4f}."
+        for (loss, name), own, other in zip(_LOSSES.items(), rows, rows[::-1], strict=True)
+        if (gap := paired_difference(results, other, own, loss))
+    ]
 
 
 def _contours(mixture: Sequence[Mapping[str, Any]], fits: Sequence[Mapping[str, Any]]) -> Figure:

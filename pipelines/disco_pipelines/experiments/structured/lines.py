@@ -1,0 +1,41 @@
+"""The parts that the tables of all structured experiments have."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from disco_pipelines.engine.records import REFIT
+from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.table import Block, Metric, paired_difference, selected_line
+
+PROB_LOSS = Metric("prob_loss", "ProbLoss", decimals=3)
+CONVERGED = Metric("converged", "Converged (%)", sem_decimals=None, best=None)
+REGIMES = {
+    "unary": "unary only",
+    "piecewise": "piecewise",
+    "joint": "joint",
+    "joint_pretrained": "joint, pre-trained",
+}
+
+
+def blocks(results: Results, labels: Mapping[str, str]) -> list[Block]:
+    """The labelled rows, and apart from them the refit, which has seen more data."""
+    sweep, dataset = results.sweep, results.sweep.dataset
+    lines = [
+        selected_line(results, row, labels[row.name]) for row in sweep.rows if row.name in labels
+    ]
+    found = [Block(dataset.description, dataset.kind, lines, dataset.conditions)]
+    if refit := sweep.row(REFIT):
+        line = selected_line(results, refit, labels[str(sweep.refit_of)])
+        title = "The best joint setting, trained again with the validation data"
+        found.append(Block(title, dataset.kind, [line], dataset.conditions))
+    return found
+
+
+def comparisons(
+    results: Results, labels: Mapping[str, str], pairs: Iterable[Sequence[str]], metric: Metric
+) -> list[str]:
+    return [
+        f"{metric.title}, paired: [{labels[first]}] minus [{labels[second]}] is "
+        f"{gap.mean:+.2f} ± {gap.sem:.2f}."
+        for first, second in pairs
+        if (gap := paired_difference(results, first, second, metric.name))
+    ]

@@ -1,0 +1,106 @@
+"""A network's scores for each variable, learnt pair scores, and their loss."""
+
+from typing import Any, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from disco.structured.graph import RegionGraph
+from disco.structured.inference import Inference
+from disco.structured.learning import structured_loss
+from disco.structured.potentials import PairMlp, Table
+from disco.training.loop import MEMORY, Batch
+from disco.training.noise import Noise
+from disco_pipelines.engine.fit import Descent
+from disco_pipelines.engine.schema import Settings
+
+
+class Stopping(Settings):
+    max_sweeps: int = Field(ge=1, le=100_000)
+    tolerance: float = Field(ge=0)
+
+
+class Pairs(Settings):
+    """The pairwise terms.
+
+    Attributes:
+        counting: A number is that of every pair, with 1 for the variables.
+        hidden_size: Of the MLP, or None for a table.
+    """
+
+    counting: Literal["convex", "bethe"] | PositiveFloat
+    gain: PositiveFloat
+    hidden_size: int | None = Field(ge=1)
+
+
+class StructuredTrial(Descent):
+    """Without `pairs` the variables are independent.
+
+    Attributes:
+        piecewise: Whether the unary network is frozen.
+        algorithm1: Its inference before each step. With None, learning is blended: one sweep a
+            step, from the example's last messages.
+    """
+
+    pairs: Pairs | None = None
+    piecewise: bool = False
+    loss: Literal["log", "hinge"] = "log"
+    algorithm1: Stopping | None = None
+
+    def start(self, model: nn.Module, weights: dict[str, Tensor]) -> None:
+        """The weights are those of the unary network, or of a part of it."""
+        model.load_state_dict(model.state_dict() | weights)
+
+
+class StructuredModel(nn.Module):
+    """`unary(batch, noise)` gives the scores (B, n, K) of the graph's first group."""
+
+    neighbours: Tensor
+
+    def __init__(
+        self, trial: StructuredTrial, graph: RegionGraph, unary: nn.Module, *, shared_tables: bool
+    ) -> None:
+        super().__init__()
+        self.trial, self.graph = trial, graph
+        self.unary, self.pairs = unary.requires_grad_(not trial.piecewise), nn.ModuleDict()
+        self.memory_size = 0 if trial.algorithm1 else graph.message_size
+        neighbours = torch.zeros(2 * [len(graph.cardinalities)])
+        for name, regions in list(graph.groups.items())[1:]:
+            assert trial.pairs
+            shape, hidden = graph.shapes[name], trial.pairs.hidden_size
+            count, gain = 1 if shared_tables else len(regions), trial.pairs.gain
+            self.pairs[name] = (
+                PairMlp(shape, hidden, num_regions=count, gain=gain)
+                if hidden
+                else Table(shape, num_regions=count, gain=gain)
+            )
+            neighbours[regions[:, 0], regions[:, 1]] = 1
+        self.register_buffer("neighbours", neighbours + neighbours.T, persistent=False)
+
+    def forward(self, batch: Batch, noise: Noise) -> Tensor:
+        margin = float(self.trial.loss == "hinge")
+        if stopping := self.trial.algorithm1:
+            return self.solve(batch, noise, margin=margin, **stopping.model_dump())[0]
+        losses, found = self.solve(
+            batch, noise, margin=margin, max_sweeps=1, messages=batch[MEMORY]
+        )
+        batch[MEMORY].copy_(found.messages)
+        return losses
+
+    def solve(self, batch: Batch, noise: Noise, **options: Any) -> tuple[Tensor, Inference]:
+        labels, mask, pairs = batch["labels"], batch.get("mask"), self.trial.pairs
+        epsilon, unary = float(self.trial.loss == "log"), self.unary(batch, noise)
+        if pairs and pairs.counting != "bethe":
+            number = 1.0 if pairs.counting == "convex" else pairs.counting
+            options["counting"] = {"unary": 1.0} | dict.fromkeys(self.pairs, number)
+            # These numbers count a variable's entropy once more for each pair. Scaled alike, the
+            # unary scores keep their meaning, and tables of zeros leave the unary model as it is.
+            present = torch.ones_like(labels) if mask is None else mask
+            unary = unary * (1 + epsilon * number * present.float() @ self.neighbours)[..., None]
+        elif pairs:
+            options["counting"] = "bethe"
+        potentials = {"unary": unary} | {name: table() for name, table in self.pairs.items()}
+        return structured_loss(
+            self.graph, potentials, labels, epsilon=epsilon, mask=mask, **options
+        )

@@ -1,0 +1,125 @@
+"""The prepared splits: images, or what the backbone's frozen stages make of them."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+from tqdm import tqdm
+
+from disco.backbones import NUM_STAGES, Backbone, Stages, backbone
+from disco.datasets.mirflickr import NUM_IMAGES, Mirflickr, open_mirflickr
+from disco.datasets.store import write_split
+from disco.datasets.tagged_scenes import MIN_SIZE, TaggedScenes
+from disco.errors import InputError
+from disco.training.checkpoints import save_state
+from disco.training.loop import Batch
+from disco_pipelines.engine.records import PRETRAINED, Dataset
+from disco_pipelines.engine.schema import DataKind, Settings
+from disco_pipelines.engine.sources import Source
+from disco_pipelines.experiments.tags.origins import MIRFLICKR, WEIGHTS
+
+GALLERY = "gallery"
+_SHOWN, _AT_ONCE = 8, 32
+
+Span = Annotated[list[Annotated[int, Field(ge=1, le=10**6)]], Field(min_length=2, max_length=2)]
+
+
+class Spans(Settings):
+    """The first and the last image's number."""
+
+    train: Span
+    validation: Span
+    test: Span
+
+    @model_validator(mode="after")
+    def _check_apart(self) -> Self:
+        ends = list(itertools.chain(*sorted(span for _, span in self)))
+        if any(a >= b for a, b in itertools.pairwise(ends)):
+            raise ValueError("each split must be [first, last], rising, and overlap no other")
+        return self
+
+    def ranges(self) -> dict[str, range]:
+        return {split: range(first, last + 1) for split, (first, last) in self}
+
+
+class TagData(Settings):
+    source: Literal["mirflickr", "scenes"]
+    images: Spans
+    size: int = Field(ge=MIN_SIZE, le=1024)
+    seed: int = Field(ge=0)
+    backbone: Backbone
+    frozen_stages: int = Field(ge=0)
+
+    @model_validator(mode="after")
+    def _check_backbone(self) -> Self:
+        most = NUM_STAGES[self.backbone] - 1 if self.backbone in WEIGHTS else 0
+        if self.frozen_stages > most:
+            raise ValueError(f"frozen_stages can be at most {most} for {self.backbone}")
+        if self.backbone == "alexnet" and self.size < 63:
+            raise ValueError("size must be at least 63 for alexnet")
+        return self
+
+
+def sources(data: TagData) -> list[Source]:
+    weights = [WEIGHTS[data.backbone]] if data.backbone in WEIGHTS else []
+    return [MIRFLICKR, *weights] if data.source == "mirflickr" else weights
+
+
+def prepare(data: TagData, folders: Mapping[str, Path], out: Path) -> Dataset:
+    frozen = Stages()
+    if source := WEIGHTS.get(data.backbone):
+        weights = folders[source.name].joinpath(*source.downloads)
+        frozen = backbone(data.backbone, weights, slice(data.frozen_stages))
+        rest = backbone(data.backbone, weights, slice(data.frozen_stages, None))
+        save_state(out / PRETRAINED, {"model": rest.state_dict(prefix="unary.stages.")})
+    real = data.source == "mirflickr"
+    origin = (
+        open_mirflickr(folders[MIRFLICKR.name]) if real else nullcontext(TaggedScenes(data.seed))
+    )
+    counts = []
+    with origin as reader:
+        for split, span in data.images.ranges().items():
+            numbers = [n for n in span if not isinstance(reader, Mirflickr) or n in reader.images]
+            if len(numbers) < 2:
+                raise InputError(
+                    f"{folders[MIRFLICKR.name]} has {len(numbers)} of the images {span[0]} to "
+                    f"{span[-1]}, which images.{split} calls for"
+                )
+            starts = tqdm(range(0, len(numbers), _AT_ONCE), split, disable=None)
+            chunks = (
+                _chunk(reader, numbers[at : at + _AT_ONCE], data.size, frozen) for at in starts
+            )
+            write_split(out / f"{split}.h5", [f"im{number}" for number in numbers], chunks)
+            counts.append(len(numbers))
+        shown = numbers[:_SHOWN]
+        pictures = [_chunk(reader, shown, data.size, Stages())]
+        write_split(out / f"{GALLERY}.h5", [f"im{number}" for number in shown], pictures)
+    kind: DataKind = "original" if sum(counts) == NUM_IMAGES else "substitute"
+    return Dataset(
+        kind=kind if real else "synthetic",
+        description=f"{'MIRFLICKR' if real else 'Generated scenes'}, {data.size} × {data.size}; "
+        f"{' / '.join(f'{count:,}' for count in counts)} images for training / validation / test",
+        conditions={"backbone": data.backbone},
+    )
+
+
+def rehearse(data: TagData) -> tuple[Batch, dict[str, int]]:
+    frozen = backbone(data.backbone, part=slice(data.frozen_stages))
+    chunk = _chunk(TaggedScenes(0), range(8), data.size, frozen)
+    counts = {split: len(span) for split, span in data.images.ranges().items()}
+    return {name: torch.from_numpy(values) for name, values in chunk.items()}, counts
+
+
+@torch.no_grad()
+def _chunk(
+    reader: Mirflickr | TaggedScenes, numbers: Sequence[int], size: int, frozen: Stages
+) -> dict[str, NDArray]:
+    images, labels = map(np.stack, zip(*(reader.example(n, size) for n in numbers), strict=True))
+    inputs = frozen(torch.from_numpy(images)).half().numpy() if len(frozen) else images
+    return {"input": inputs, "labels": labels}

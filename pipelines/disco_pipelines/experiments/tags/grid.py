@@ -1,0 +1,33 @@
+"""The block `tags` of `params.yaml`, and its rows."""
+
+from pydantic import PositiveFloat
+
+from disco_pipelines.engine.experiment import Row
+from disco_pipelines.experiments.structured.settings import StructuredSettings
+from disco_pipelines.experiments.tags.data import TagData
+from disco_pipelines.experiments.tags.model import TagTrial
+
+UNARY, LONGER, PIECEWISE, JOINT = "unary", "unary_longer", "piecewise", "joint_pretrained"
+
+
+class TagSettings(StructuredSettings):
+    data: TagData
+    head_gain: PositiveFloat
+
+
+def rows(settings: TagSettings) -> list[Row]:
+    """`unary_longer` is the control: it takes the joint model's further steps, without pairs."""
+    unary = TagTrial(
+        training=settings.training,
+        C=0,
+        seed=0,
+        backbone=settings.data.backbone,
+        frozen_stages=settings.data.frozen_stages,
+        head_gain=settings.head_gain,
+    )
+    return [
+        settings.row(UNARY, unary),
+        settings.row(LONGER, unary, [UNARY]),
+        settings.row(PIECEWISE, unary, [UNARY], pairs=settings.pairs, piecewise=True),
+        settings.row(JOINT, unary, [UNARY], pairs=settings.pairs),
+    ]

@@ -1,0 +1,41 @@
+"""A backbone with a score for each tag, under a table for each pair of tags."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from disco.backbones import NUM_FEATURES, Backbone, backbone
+from disco.structured.graph import RegionGraph
+from disco.training.loop import Batch
+from disco.training.noise import Noise
+from disco_pipelines.experiments.structured.model import StructuredModel, StructuredTrial
+
+NUM_TAGS = 38
+_RARE = -2.0
+"""The first log-odds of every tag: about an eighth of them apply to an image."""
+
+
+class TagTrial(StructuredTrial):
+    backbone: Backbone
+    frozen_stages: int
+    head_gain: float
+
+    def build(self) -> StructuredModel:
+        graph = (
+            RegionGraph.complete(NUM_TAGS, 2)
+            if self.pairs
+            else RegionGraph.chain(NUM_TAGS, 2, order=0)
+        )
+        return StructuredModel(self, graph, _Tags(self), shared_tables=False)
+
+
+class _Tags(nn.Module):
+    def __init__(self, trial: TagTrial) -> None:
+        super().__init__()
+        self.stages = backbone(trial.backbone, part=slice(trial.frozen_stages, None))
+        self.head, self.gain = nn.Linear(NUM_FEATURES[trial.backbone], NUM_TAGS), trial.head_gain
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, batch: Batch, noise: Noise) -> Tensor:
+        odds = _RARE + self.gain * self.head(self.stages(batch["input"].float(), noise))
+        return functional.pad(odds[..., None], (1, 0))

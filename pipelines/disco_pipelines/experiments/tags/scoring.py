@@ -1,0 +1,48 @@
+"""The error per tag, and what the figures show."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from disco.datasets import mirflickr, tagged_scenes
+from disco.datasets.store import read_split
+from disco.training.loop import Batch
+from disco.training.noise import Noise
+from disco_pipelines.engine.records import Dataset
+from disco_pipelines.evidence.examples import Examples
+from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
+from disco_pipelines.experiments.structured.scoring import common_values
+from disco_pipelines.experiments.tags.data import GALLERY
+from disco_pipelines.experiments.tags.grid import JOINT, TagSettings
+
+PAIRS = "tag_pairs"
+NAMES = {"mirflickr": mirflickr.TAGS, "scenes": tagged_scenes.TAGS}
+
+
+def score(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping) -> Batch:
+    values = common_values(model, batch, noise, stopping)
+    return values | {"tag_error": 100 * (values["predicted"] != values["truth"]).float().mean(1)}
+
+
+def examine(
+    settings: TagSettings, data: Path, models: Mapping[str, StructuredModel]
+) -> dict[str, Examples]:
+    kind, (ids, arrays) = (
+        Dataset.read(data / "dataset.json").kind,
+        read_split(data / f"{GALLERY}.h5"),
+    )
+    found = {GALLERY: Examples(ids, {"image": arrays["input"]}, kind)}
+    if model := models.get(JOINT):
+        names = list(NAMES[settings.data.source])
+        found[PAIRS] = Examples(names, {"coupling": couplings(model).numpy()}, kind)
+    return found
+
+
+@torch.no_grad()
+def couplings(model: StructuredModel) -> torch.Tensor:
+    """W₁₁ + W₀₀ − W₁₀ − W₀₁ for each pair: the part of its table that no unary term can replace."""
+    tables, (first, second) = model.pairs["pair"]()[0].cpu(), model.graph.groups["pair"].T
+    matrix = torch.zeros(model.neighbours.shape)
+    matrix[first, second] = tables.diff(dim=1).diff(dim=2).flatten()
+    return matrix + matrix.T

@@ -1,0 +1,28 @@
+"""Word recognition with a chain of letters: the 50 words, and Taskar's handwritten ones."""
+
+from dataclasses import replace
+
+from disco_pipelines.engine.experiment import Experiment
+from disco_pipelines.experiments.words import composed, handwritten
+from disco_pipelines.experiments.words.grid import OcrSettings, WordSettings, rows
+from disco_pipelines.experiments.words.scoring import examine, score
+
+__all__ = ["EXPERIMENT", "OCR"]
+
+EXPERIMENT = Experiment(
+    settings=WordSettings,
+    sources=composed.sources,
+    prepare=composed.prepare,
+    rehearse=composed.rehearse,
+    rows=rows,
+    score=score,
+    examine=examine,
+    tabulate=f"{__name__}.tables:tabulate",
+)
+OCR = replace(
+    EXPERIMENT,
+    settings=OcrSettings,
+    sources=handwritten.sources,
+    prepare=handwritten.prepare,
+    rehearse=handwritten.rehearse,
+)

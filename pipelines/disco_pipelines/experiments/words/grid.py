@@ -1,0 +1,90 @@
+"""The blocks `words` and `ocr` of `params.yaml`, and their rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from disco_pipelines.engine.experiment import Row
+from disco_pipelines.engine.schema import Axis, Settings
+from disco_pipelines.experiments.structured.model import Stopping
+from disco_pipelines.experiments.structured.settings import StructuredSettings
+from disco_pipelines.experiments.words.composed import ComposedData
+from disco_pipelines.experiments.words.handwritten import OcrData
+from disco_pipelines.experiments.words.model import WordTrial
+
+Width = Annotated[int, Field(ge=1, le=2**14)]
+
+
+class Variants(Settings):
+    """Changes to the joint model with the most layers and the highest order. Each is a row."""
+
+    mlp_hidden_size: Width | None
+    linear: bool
+    hinge_gain: PositiveFloat | None
+    algorithm1: Stopping | None
+    longer_epochs: int | None = Field(ge=1)
+
+
+class ChainSettings(StructuredSettings):
+    hidden_sizes: list[Annotated[list[Width], Field(min_length=1)]] = Field(min_length=1)
+    orders: Axis[Annotated[int, Field(ge=1, le=4)]]
+    regimes: Axis[Literal["piecewise", "joint", "joint_pretrained"]]
+    variants: Variants | None
+
+    @model_validator(mode="after")
+    def _check_depths(self) -> Self:
+        if len(set(map(len, self.hidden_sizes))) < len(self.hidden_sizes):
+            raise ValueError("hidden_sizes must differ in their numbers of layers, which name rows")
+        return self
+
+
+class WordSettings(ChainSettings):
+    data: ComposedData
+
+
+class OcrSettings(ChainSettings):
+    data: OcrData
+
+
+def rows(settings: WordSettings | OcrSettings) -> list[Row]:
+    return list(_rows(settings)) if settings.data.source else []
+
+
+def _rows(settings: WordSettings | OcrSettings) -> Iterator[Row]:
+    length, height, width = settings.data.shape
+    for sizes in sorted(settings.hidden_sizes, key=len):
+        unary = WordTrial(
+            training=settings.training,
+            C=0,
+            seed=0,
+            length=length,
+            pixels=height * width,
+            hidden_sizes=sizes,
+        )
+        first = f"layers{len(sizes)}_unary"
+        yield settings.row(first, unary)
+        for order in settings.orders:
+            name = f"layers{len(sizes)}_order{order}"
+            joint = unary.model_copy(update={"order": order, "pairs": settings.pairs})
+            if "piecewise" in settings.regimes:
+                yield settings.row(f"{name}_piecewise", joint, [first], piecewise=True)
+            if "joint" in settings.regimes:
+                yield settings.row(f"{name}_joint", joint)
+            if "joint_pretrained" in settings.regimes:
+                yield settings.row(f"{name}_joint_pretrained", joint, [first])
+    if variants := settings.variants:
+        if variants.mlp_hidden_size:
+            pairs = settings.pairs.changed({"hidden_size": variants.mlp_hidden_size})
+            yield settings.row(f"{name}_joint_mlp", joint, pairs=pairs)
+        if variants.hinge_gain:
+            pairs = settings.pairs.changed({"gain": variants.hinge_gain})
+            yield settings.row(f"{name}_joint_hinge", joint, pairs=pairs, loss="hinge")
+        if variants.algorithm1:
+            yield settings.row(f"{name}_joint_algorithm1", joint, algorithm1=variants.algorithm1)
+        if variants.longer_epochs:
+            training = replace(settings.training, epochs=variants.longer_epochs)
+            yield settings.row(f"{name}_joint_longer", joint, training=training)
+        if variants.linear:
+            yield settings.row(f"layers0_order{order}_joint", joint, hidden_sizes=[])

@@ -1,0 +1,41 @@
+"""One MLP for the letters at all positions, under a chain."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from disco.structured.graph import RegionGraph
+from disco.training.loop import Batch
+from disco.training.noise import Noise
+from disco_pipelines.experiments.structured.model import StructuredModel, StructuredTrial
+
+NUM_LETTERS = 26
+
+
+class WordTrial(StructuredTrial):
+    """With no hidden layer the model is log-linear."""
+
+    length: int
+    pixels: int
+    hidden_sizes: list[int]
+    order: int = 0
+
+    def build(self) -> StructuredModel:
+        graph = RegionGraph.chain(self.length, NUM_LETTERS, order=self.order)
+        return StructuredModel(self, graph, _Letters(self), shared_tables=True)
+
+
+class _Letters(nn.Module):
+    def __init__(self, trial: WordTrial) -> None:
+        super().__init__()
+        sizes = [trial.pixels, *trial.hidden_sizes]
+        hidden = ((nn.Linear(*pair), nn.ReLU()) for pair in itertools.pairwise(sizes))
+        self.layers = nn.Sequential(*itertools.chain(*hidden), nn.Linear(sizes[-1], NUM_LETTERS))
+
+    def forward(self, batch: Batch, _: Noise) -> Tensor:
+        images = batch["images"].flatten(2)
+        mask = batch.get("mask", torch.ones_like(batch["labels"], dtype=torch.bool))
+        scores = self.layers(functional.layer_norm(images[mask].float(), images.shape[-1:]))
+        return scores.new_zeros(*mask.shape, NUM_LETTERS).index_put((mask,), scores)

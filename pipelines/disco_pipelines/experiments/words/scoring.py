@@ -1,0 +1,37 @@
+"""Word and character accuracy, and the words that the figure shows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from disco.datasets.store import read_split
+from disco.scoring.uncertainty import WEIGHT
+from disco.training.loop import Batch
+from disco.training.noise import Noise
+from disco_pipelines.engine.records import Dataset
+from disco_pipelines.evidence.examples import Examples
+from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
+from disco_pipelines.experiments.structured.scoring import common_values
+
+GALLERY = "gallery"
+_SHOWN = 12
+
+
+def score(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping) -> Batch:
+    values = common_values(model, batch, noise, stopping)
+    lengths = (values["predicted"] >= 0).sum(1)
+    wrong = ((values["predicted"] != values["truth"]) & (values["predicted"] >= 0)).sum(1)
+    return values | {
+        "word_accuracy": 100.0 * (wrong == 0),
+        "char_accuracy": 100 - 100 * wrong / lengths,
+        f"{WEIGHT}char_accuracy": lengths,
+    }
+
+
+def examine(_: object, data: Path, models: Mapping[str, StructuredModel]) -> dict[str, Examples]:
+    """Test words at even steps, whatever the models make of them."""
+    if not models:
+        return {}
+    ids, arrays = read_split(data / "test.h5")
+    shown = slice(None, None, -(-len(ids) // _SHOWN))
+    kind = Dataset.read(data / "dataset.json").kind
+    return {GALLERY: Examples(ids[shown], {"images": arrays["images"][shown]}, kind)}
