@@ -43,7 +43,7 @@ def test_the_run_prints_its_tables_without_noise(project):
     for name in ("toy", "hand", "hand_cgan", "hand_reference", "words", "ocr", "tags"):
         assert (project.results / f"tables/{name}.md").read_text() in project.output
         assert (project.results / f"tables/{name}.md").read_text() in project.run("disco", "show")
-    for noise in ("Warning", "Traceback", "_tune_trial"):
+    for noise in ("Warning", "WARNING", "Traceback", "_tune_trial"):
         assert noise not in project.output
 
 

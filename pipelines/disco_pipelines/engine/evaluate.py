@@ -11,7 +11,7 @@ from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.records import REFIT
 from disco_pipelines.engine.scoring import device_here, load_model, score_split
 from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.results import Results, mark_if_empty
 
 
 def evaluate(task: Task) -> None:
@@ -45,3 +45,4 @@ def evaluate(task: Task) -> None:
         print(f"{row.name}: {len(row.seeds)} trial(s) on {len(ids):,} test examples", flush=True)
     for name, examples in task.experiment.examine(task.settings, task.data, selected).items():
         examples.write(results.examples_path(name))
+    mark_if_empty(results.examples_folder)

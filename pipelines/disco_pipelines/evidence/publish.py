@@ -9,7 +9,7 @@ from disco.files import atomic
 from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.schema import hash_file
 from disco_pipelines.evidence.layout import to_csv, to_latex, to_markdown, write_csv
-from disco_pipelines.evidence.results import Results, Summary
+from disco_pipelines.evidence.results import Results, Summary, mark_if_empty
 from disco_pipelines.evidence.table import Table
 
 
@@ -29,6 +29,7 @@ def publish(task: Task) -> None:
             _write(summary / f"{table.name}.csv", write_csv(_points(table), ["row"]))
             print(to_markdown(table))
     written += sorted(figures.iterdir())
+    mark_if_empty(figures)
     print(f"`disco show` prints all tables. The figures are in {figures}.")
     files = {path.relative_to(profile).as_posix(): hash_file(path) for path in written}
     Summary(files=files).write(results.summary_path)

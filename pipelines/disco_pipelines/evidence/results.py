@@ -15,6 +15,12 @@ class Summary(Document):
     files: dict[str, str]
 
 
+def mark_if_empty(folder: Path) -> None:
+    """DVC warns of an empty output at every run."""
+    if not any(folder.iterdir()):
+        (folder / ".empty").write_text("params.yaml calls for nothing here.\n", encoding="utf-8")
+
+
 @dataclass(frozen=True)
 class Results:
     folder: Path

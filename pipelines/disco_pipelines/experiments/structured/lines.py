@@ -34,7 +34,7 @@ def comparisons(
     results: Results, labels: Mapping[str, str], pairs: Iterable[Sequence[str]], metric: Metric
 ) -> list[str]:
     return [
-        f"{metric.title}, paired: [{labels[first]}] minus [{labels[second]}] is "
+        f"{metric.title}, paired: ({labels[first]}) minus ({labels[second]}) is "
         f"{gap.mean:+.2f} ± {gap.sem:.2f}."
         for first, second in pairs
         if (gap := paired_difference(results, first, second, metric.name))

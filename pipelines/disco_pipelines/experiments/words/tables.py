@@ -33,7 +33,7 @@ def tabulate(results: Results, figures: Path) -> list[Table]:
         draw_blending(results, f"{layers}_order{max(sweep.settings['orders'])}_joint", figures)
     table = Table(
         sweep.experiment,
-        "Word recognition: test accuracy ± SEM over words",
+        f"Word recognition, {sweep.experiment}: test accuracy ± SEM over words",
         [_WORDS, _CHARACTERS, lines.PROB_LOSS, lines.CONVERGED],
         lines.blocks(results, labels),
         notes=lines.comparisons(results, labels, compared, _WORDS),
