@@ -66,7 +66,9 @@ def from_chars74k(folder: Path) -> Glyphs:
     with unpacked(folder, CHARS74K_TREE, CHARS74K_ARCHIVE) as root:
         for index in range(26):
             sample = root / CHARS74K_TREE / f"Sample{_FIRST_SAMPLE + index:03d}"
-            for path in sorted(sample.glob("img*.png")):
+            if not (paths := sorted(sample.glob("img*.png"))):
+                raise InputError(f"{folder} has no img*.png in {sample.relative_to(root)}")
+            for path in paths:
                 grey = np.asarray(read_image(path, "L", SIDE)) / 255
                 pictures.append([grey, np.ones_like(grey)])
                 letters.append(index)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from disco.datasets.glyphs import LETTERS
 from disco.errors import InputError
 
-ARCHIVE = "letter.data.gz"
+ARCHIVE, UNPACKED = "letter.data.gz", "letter.data"
 MAX_LENGTH, SHAPE, NUM_WORDS = 14, (16, 8), 6877
 _FIELDS = 6 + SHAPE[0] * SHAPE[1]
 
@@ -19,10 +19,12 @@ _FIELDS = 6 + SHAPE[0] * SHAPE[1]
 def read_ocr(path: Path) -> dict[str, NDArray]:
     """Each word's `number` and `fold`, and its `images`, `labels` and `mask`, padded to 14."""
     try:
-        with gzip.open(path, "rt", encoding="utf-8-sig") as file:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as file:
             lines = [line.split() for line in file]
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
-        raise InputError(f"{path} is not a whole gzip file of text: {error}") from error
+        raise InputError(f"{path} is not a whole file of text: {error}") from error
     words: dict[int, list[tuple[int, int, NDArray]]] = defaultdict(list)
     for number, fields in ((at, each) for at, each in enumerate(lines, start=1) if each):
         try:

@@ -39,8 +39,8 @@ def infer_exact(
     parts = [
         _solve(problem, rows, order, epsilon) for rows in examples.split(MAX_ENTRIES // entries)
     ]
-    value = torch.cat([value for value, _ in parts])
-    beliefs = {key: torch.cat([each[key] for _, each in parts]) for key in problem.tables}
+    value = torch.cat([value for value, _ in parts]).to(problem.dtype)
+    beliefs = {key: torch.cat([each[key] for _, each in parts]).to(value) for key in problem.tables}
     zeros = torch.zeros_like(value)
     return conclude(problem, value, beliefs, zeros[:, None][:, :0], zeros, zeros == 0, zeros.long())
 
@@ -80,14 +80,15 @@ def _elimination_order(links: Links) -> tuple[list[int], int]:
 def _solve(
     problem: Problem, rows: Tensor, order: list[int], epsilon: float
 ) -> tuple[Tensor, dict[Key, Tensor]]:
-    """The marginals are the gradient of the log-partition."""
+    """The marginals are the gradient of the log-partition, whose long sums need float64."""
     links, size = problem.links, problem.batch_size
     # Finite, so that gradients are; and small enough that no sum of them overflows.
-    forbidden = torch.finfo(problem.dtype).min / (2 * len(links.variables))
+    forbidden = torch.finfo(torch.float64).min / (2 * len(links.variables))
     present = {key: problem.present(key).expand(size, -1)[rows] for key in problem.tables}
     with torch.inference_mode(False), torch.enable_grad():
         tables = {
             key: keep(table.detach().expand(size, *table.shape[1:])[rows], present[key])
+            .double()
             .div(epsilon or 1)
             .clamp(min=forbidden)
             .requires_grad_()

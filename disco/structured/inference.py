@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from disco.errors import InputError
+from disco.errors import InputError, NotFiniteError
 from disco.structured.counting import Counting, count
 from disco.structured.graph import RegionGraph
 from disco.structured.links import Key
@@ -43,7 +43,11 @@ class Inference:
     @cached_property
     def labels(self) -> Tensor:
         """(B, n): at ε = 0 the MAP labels, and above it each variable's likeliest. −1 if masked."""
-        return self._decode()
+        with torch.inference_mode(self.residual.is_inference()):
+            return self._decode()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"labels": self.labels} | vars(self) | {"_decode": None}
 
 
 def infer(
@@ -70,7 +74,7 @@ def infer(
             rises and is a bound, but beliefs are inexact even on a chain. `"bethe"` is exact on
             trees, and may not converge on loops. Or for each group a number, or one a region.
         max_sweeps: A sweep updates every message once.
-        tolerance: Of the residual. By default it is the square root of the dtype's precision.
+        tolerance: Of the residual. The default follows ε, the dtype and the messages' size.
         messages: Those of an earlier result, as a warm start.
         mask: Booleans (B, n), false for padding. Regions that touch padding are left out.
 
@@ -93,21 +97,22 @@ def solve(
     tolerance: float | None,
     messages: Tensor | None,
 ) -> Inference:
-    tolerance = math.sqrt(torch.finfo(problem.dtype).eps) if tolerance is None else tolerance
-    check_not_negative(epsilon=epsilon, max_sweeps=max_sweeps, tolerance=tolerance)
-    passing = Passing(problem, count(problem, counting), epsilon)
-    if messages is not None or passing.forbids:
-        start = _checked(messages, passing.messages)
-        passing.start_from(start + _ruled_out(problem) if passing.forbids else start)
-    residual, sweeps = _sweep(passing, max_sweeps, tolerance)
-    value, beliefs = passing.dual()
+    check_not_negative(epsilon=epsilon, max_sweeps=max_sweeps, tolerance=tolerance or 0)
+    _check_magnitudes(problem)
+    with torch.autocast(problem.links.device.type, enabled=False):
+        passing = Passing(problem, count(problem, counting), epsilon)
+        if messages is not None or passing.forbids:
+            start = _checked(messages, passing.messages)
+            passing.start_from(start + _ruled_out(problem) if passing.forbids else start)
+        residual, converged, sweeps = _sweep(passing, int(max_sweeps), epsilon, tolerance)
+        value, beliefs = passing.dual()
     return conclude(
         problem,
         value,
         beliefs,
         passing.messages.T.nan_to_num(neginf=0),
         residual,
-        residual <= tolerance,
+        converged,
         sweeps,
         None if epsilon else passing.decode,
     )
@@ -142,28 +147,49 @@ def check_not_negative(**arguments: float) -> None:
             raise InputError(f"{name} must be finite and not negative, not {value}")
 
 
-def _sweep(passing: Passing, max_sweeps: int, tolerance: float) -> tuple[Tensor, Tensor]:
+def _check_magnitudes(problem: Problem) -> None:
+    """Messages cancel against the potentials, so a huge one would drown the others in rounding."""
+    limit = 0.1 / torch.finfo(problem.dtype).eps
+    for key, table in problem.tables.items():
+        if table.numel() and (size := table.detach().nan_to_num(neginf=0).abs_().amax()) > limit:
+            raise NotFiniteError(
+                f"the potentials of {key!r} reach ±{size:.2g}, and {problem.dtype} allows "
+                f"±{limit:.2g}: forbid a label with -inf, or use float64"
+            )
+
+
+def _sweep(
+    passing: Passing, max_sweeps: int, epsilon: float, tolerance: float | None
+) -> tuple[Tensor, Tensor, Tensor]:
     """An example stops when it has converged, and so does not depend on the rest of its batch."""
     messages = passing.messages
     residual = messages.new_full(messages.shape[1:], math.inf if len(messages) else 0)
     sweeps = torch.zeros_like(residual, dtype=torch.long)
+    moving, precision, damps = residual > 0, torch.finfo(messages.dtype).eps, passing.damped.any()
     for _ in range(max_sweeps):
-        if not (moving := residual > tolerance).any():
+        if not moving.any():
             break
         before = messages.clone()
         passing.sweep()
+        if damps:
+            torch.where(passing.damped, (messages + before) / 2, messages, out=messages)
         if not moving.all():
             torch.where(moving, messages, before, out=messages)
         change = before.sub_(messages).abs_().nan_to_num_(0).amax(0)
         residual, sweeps = torch.where(moving, change, residual), sweeps + moving
-    return residual, sweeps
+        if tolerance is None:
+            rounding = -100 * precision * messages.nan_to_num(neginf=0).amin(0)
+            moving = residual > epsilon * math.sqrt(precision) + rounding
+        else:
+            moving = residual > tolerance
+    return residual, ~moving, sweeps
 
 
 def _ruled_out(problem: Problem) -> Tensor:
     """Messages that are −inf for the labels which forbidden ones rule out in turn, and else 0."""
     allowed = {key: (table > -torch.inf).to(table).log() for key, table in problem.tables.items()}
     passing = Passing(replace(problem, tables=allowed), count(problem, "convex"), epsilon=0)
-    _sweep(passing, max_sweeps=len(passing.messages), tolerance=0)
+    _sweep(passing, max_sweeps=len(passing.messages), epsilon=0, tolerance=0)
     return passing.messages
 
 

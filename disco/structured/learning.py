@@ -61,7 +61,7 @@ def hamming_prob_loss(marginals: Tensor, labels: Tensor, *, mask: Tensor | None 
     """
     if marginals.shape[:-1] != labels.shape or (mask is not None and mask.shape != labels.shape):
         raise InputError(f"the labels and any mask must have shape {tuple(marginals.shape[:-1])}")
-    mask = torch.ones_like(labels, dtype=torch.bool) if mask is None else mask
+    mask = torch.ones_like(labels, dtype=torch.bool) if mask is None else mask.bool()
     labels, size = torch.where(mask, labels, 0), marginals.shape[-1]
     if labels.is_floating_point() or ((labels < 0) | (labels >= size)).any():
         raise InputError(f"labels must be integers in the range 0 to {size - 1}")

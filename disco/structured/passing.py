@@ -43,7 +43,8 @@ class Passing:
         self._problem, self._links = problem, problem.links
         self._counts, self._epsilon = counts, epsilon
         self._tables = {
-            key: table.detach().movedim(0, -1).contiguous() for key, table in problem.tables.items()
+            key: table.detach().movedim(0, -1).clone(memory_format=torch.contiguous_format)
+            for key, table in problem.tables.items()
         }
         self.forbids = any(bool(table.isneginf().any()) for table in self._tables.values())
         self.messages = counts.own.new_zeros(self._links.message_size, problem.batch_size)
@@ -54,6 +55,10 @@ class Passing:
         self._kernels = {key: self._kernel(key) for key in self._tables}
         self._whole = {key: self._channels(step) for key, step in self._links.whole.items()}
         self._sweep = [(step, self._channels(step)) for step in self._links.sweep]
+        # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.
+        self.damped = torch.zeros_like(counts.present[0])
+        for key in (key for key, shape in self._links.shapes.items() if len(shape) > 1):
+            self.damped |= (counts.own[self._links.spans[key]] < 0).any(0)
 
     def start_from(self, messages: Tensor) -> None:
         for channel in (each for channels in self._whole.values() for each in channels):

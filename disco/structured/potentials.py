@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from disco.errors import InputError
+
 
 class Table(nn.Module):
     """A free score for each combination of labels: calling it gives (1, R, *shape).
@@ -29,6 +31,8 @@ class PairMlp(nn.Module):
         self, shape: tuple[int, ...], hidden_size: int, *, num_regions: int = 1, gain: float = 1.0
     ) -> None:
         super().__init__()
+        if len(shape) != 2:
+            raise InputError(f"a PairMlp is for regions of two variables, not of shape {shape}")
         # The two layers share the gain, and the width's part in it.
         self.scale = (gain / hidden_size**0.5) ** 0.5
         self.first, self.second = (

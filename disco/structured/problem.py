@@ -181,4 +181,4 @@ def _mask(given: Tensor | None, links: Links) -> Tensor:
             f"the mask must be boolean with shape (B, {count}), not {mask.dtype} with shape "
             f"{tuple(mask.shape)}"
         )
-    return mask
+    return mask.clone()

@@ -51,8 +51,9 @@ def test_elimination_is_exact_on_any_graph(model, epsilon, forbids):
     assert_exact(infer_exact(*model, epsilon=epsilon), *model, epsilon)
 
 
-@given(models("tree"), st.sampled_from([bethe, infer, infer_exact]))
-def test_map_labels_have_the_highest_score_even_among_ties(model, solver):
+@given(models("tree"), st.sampled_from([bethe, infer, infer_exact]), st.booleans())
+def test_map_labels_have_the_highest_score_even_among_ties(model, solver, forbids):
+    model = forbid_some(*model) if forbids else model
     graph, potentials = model[0], {name: table.round() for name, table in model[1].items()}
     found = solver(graph, potentials, epsilon=0)
     best = [graphs.enumerated(graph, potentials, example)[1].max() for example in range(2)]
@@ -225,8 +226,13 @@ def test_a_long_second_order_chain_is_solved_exactly_in_inference_mode():
 @given(models("loopy"), st.sampled_from([infer, infer_exact]), st.sampled_from([0, 1]))
 @few
 def test_cuda_agrees_with_the_cpu(model, solver, epsilon):
-    graph, potentials = model
-    there = solver(graph, {name: each.cuda() for name, each in potentials.items()}, epsilon=epsilon)
-    here = solver(graph, potentials, epsilon=epsilon)
-    torch.testing.assert_close(there.log_partition.cpu(), here.log_partition)
-    assert there.labels.shape == here.labels.shape
+    graph, potentials = forbid_some(*model)
+    mask = torch.arange(len(graph.cardinalities)) >= torch.tensor([[0], [1]])
+
+    def on(device):
+        tables = {name: each.to(device).requires_grad_() for name, each in potentials.items()}
+        found = solver(graph, tables, epsilon=epsilon, mask=mask.to(device))
+        gradients = torch.autograd.grad(found.log_partition.sum(), list(tables.values()))
+        return found.log_partition, found.labels == -1, gradients if epsilon else ()
+
+    torch.testing.assert_close(on("cuda"), on("cpu"), check_device=False, atol=1e-5, rtol=0)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from disco.datasets.ocr import ARCHIVE, MAX_LENGTH, NUM_WORDS, SHAPE, read_ocr
+from disco.datasets.ocr import ARCHIVE, MAX_LENGTH, NUM_WORDS, SHAPE, UNPACKED, read_ocr
 from disco.datasets.store import write_split
 from disco.errors import InputError
 from disco.training.loop import Batch
@@ -27,6 +27,7 @@ LETTERS = Source(
         )
     },
     size=2 * 10**6,
+    patterns=(UNPACKED,),
 )
 
 
@@ -56,7 +57,8 @@ def prepare(data: OcrData, folders: Mapping[str, Path], out: Path) -> Dataset:
         for split in ("train", *held):
             write_split(out / f"{split}.h5", [], [])
         return Dataset(kind="substitute", description="none, as ocr.data.source is null")
-    path = folders[LETTERS.name] / ARCHIVE
+    folder = folders[LETTERS.name]
+    path = folder / (UNPACKED if (folder / UNPACKED).is_file() else ARCHIVE)
     arrays = read_ocr(path)
     numbers, folds = arrays.pop("number"), arrays.pop("fold")
     splits = {"train": ~np.isin(folds, list(held.values()))}

@@ -31,12 +31,18 @@ def tabulate(results: Results, figures: Path) -> list[Table]:
         compared = list(zip(ladder[1:], ladder, strict=False))
         draw_predictions(results, {name: labels[name] for name in ladder}, figures)
         draw_blending(results, f"{layers}_order{max(sweep.settings['orders'])}_joint", figures)
+    notes = lines.comparisons(results, labels, compared, _WORDS)
+    if any(name.endswith("hinge") for name in labels):
+        notes.append(
+            "The hinge row predicts the likeliest word, and the others each likeliest letter. "
+            "That alone favours it in whole words."
+        )
     table = Table(
         sweep.experiment,
         f"Word recognition, {sweep.experiment}: test accuracy ± SEM over words",
         [_WORDS, _CHARACTERS, lines.PROB_LOSS, lines.CONVERGED],
         lines.blocks(results, labels),
-        notes=lines.comparisons(results, labels, compared, _WORDS),
+        notes=notes,
         over_seeds=_WORDS,
         headline=True,
     )
