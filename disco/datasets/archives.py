@@ -35,12 +35,22 @@ def unpacked(folder: Path, inside: str, archive: str) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def read_image(path: Path, mode: str, size: int) -> "Image.Image":
-    """The whole picture, stretched to a square."""
+@contextmanager
+def open_image(path: Path) -> Iterator["Image.Image"]:
     from PIL import Image
 
     try:
         with Image.open(path) as image:
-            return image.convert(mode).resize((size, size), Image.Resampling.BILINEAR)
+            yield image
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing") from error
     except OSError as error:
         raise InputError(f"{path} is not a whole image: {error}") from error
+
+
+def read_image(path: Path, mode: str, size: int) -> "Image.Image":
+    """The whole picture, stretched to a square."""
+    from PIL import Image
+
+    with open_image(path) as image:
+        return image.convert(mode).resize((size, size), Image.Resampling.BILINEAR)

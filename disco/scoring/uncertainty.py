@@ -6,9 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from disco.errors import InputError
+from disco.scoring.overlap import mean_ious, value_and_error
 
 WEIGHT = "weight_"
 """Before a metric's name, it names the column of that metric's weights."""
+BLOCK = "block"
+"""The column that says which examples depend on each other, such as neighbouring frames."""
+CONFUSION = "confusion"
+"""The column of confusion matrices, from which the metric `mean_iou` comes."""
 
 
 def mean_and_sem(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[float, float | None]:
@@ -24,6 +29,8 @@ def mean_and_sem(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[f
     values = np.asarray(values, dtype=np.float64)
     if values.size == 0:
         raise InputError("the mean of no values is undefined")
+    if weights is not None and not np.any(weights):
+        return np.nan, None
     mean = float(np.average(values, weights=None if weights is None else np.asarray(weights)))
     if weights is not None:
         values = (values - mean) * np.asarray(weights) / np.mean(np.asarray(weights, dtype=float))
@@ -31,9 +38,25 @@ def mean_and_sem(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[f
 
 
 def summarise(columns: Mapping[str, NDArray]) -> dict[str, tuple[float, float | None]]:
-    """`mean_and_sem` of each column that is a metric: one with a single axis."""
-    return {
-        name: mean_and_sem(values, columns.get(WEIGHT + name))
+    """The mean and standard error of each column with a single axis, and of any `mean_iou`."""
+    blocks = columns.get(BLOCK)
+    found = {
+        name: mean_and_sem(*_by_block(values, columns.get(WEIGHT + name), blocks))
         for name, values in columns.items()
-        if values.ndim == 1 and not name.startswith(WEIGHT)
+        if values.ndim == 1 and name != BLOCK and not name.startswith(WEIGHT)
     }
+    if CONFUSION in columns:
+        found["mean_iou"] = value_and_error(mean_ious(columns[CONFUSION], blocks))
+    return found
+
+
+def _by_block(
+    values: NDArray, weights: NDArray | None, blocks: NDArray | None
+) -> tuple[NDArray, NDArray | None]:
+    """Each block's mean and weight."""
+    if blocks is None:
+        return values, weights
+    weights = np.ones(len(values)) if weights is None else weights
+    block = np.unique(blocks, return_inverse=True)[1]
+    totals = np.bincount(block, weights)
+    return np.bincount(block, weights * values) / np.where(totals, totals, 1), totals

@@ -1,5 +1,6 @@
 """Graphical models with learnable potentials: region graphs, inference and losses."""
 
+from disco.structured.dense import DenseCRF
 from disco.structured.exact import infer_exact
 from disco.structured.graph import RegionGraph
 from disco.structured.inference import Inference, infer
@@ -7,6 +8,7 @@ from disco.structured.learning import hamming_prob_loss, score, structured_loss
 from disco.structured.potentials import PairMlp, Table
 
 __all__ = [
+    "DenseCRF",
     "Inference",
     "PairMlp",
     "RegionGraph",

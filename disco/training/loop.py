@@ -145,8 +145,9 @@ def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History)
 
 def _check_progress(losses: list[float]) -> None:
     loss, step = losses[-1], len(losses)
-    scale = abs(losses[0])
-    where = f"the loss went from {losses[0]:.3g} to {loss:.3g} at step {step}"
+    first = next(filter(None, losses), 0.0)  # A batch may have nothing to learn from.
+    scale = abs(first)
+    where = f"the loss went from {first:.3g} to {loss:.3g} at step {step}"
     if not math.isfinite(loss) or loss > RUNAWAY_FACTOR * scale:
         raise DivergedError(f"{where}; the learning rate may be too high")
     if loss < -scale:

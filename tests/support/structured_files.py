@@ -1,4 +1,4 @@
-"""Small generated files, in the layouts of Chars74K, the OCR letters and MIRFLICKR."""
+"""Small generated files, in the layouts of Chars74K, the OCR letters, MIRFLICKR and VOC."""
 
 import gzip
 import shutil
@@ -70,3 +70,24 @@ def write_mirflickr(folder, numbers, *, packed):
         shutil.make_archive(folder / "mirflickr25k_annotations_v080", "zip", folder / "annotations")
         for name in ("mirflickr", "annotations"):
             shutil.rmtree(folder / name)
+
+
+def write_voc(folder, counts, *, packed):
+    """Pictures of differing sizes. Picture n shows class 1 + n mod 20, in an ignored outline."""
+    root, names = folder / "VOCdevkit/VOC2012", [f"2007_{n:06d}" for n in range(sum(counts))]
+    (root / "ImageSets/Segmentation").mkdir(parents=True)
+    (root / "SegmentationClass").mkdir()
+    (root / "ImageSets/Segmentation/train.txt").write_text("\n".join(names[: counts[0]]))
+    (root / "ImageSets/Segmentation/val.txt").write_text("\n".join(names[counts[0] :]))
+    for number, name in enumerate(names):
+        picture(root / f"JPEGImages/{name}.jpg", number)
+        with Image.open(root / f"JPEGImages/{name}.jpg") as photograph:
+            labels = Image.new("P", photograph.size)
+        labels.putpalette(np.random.default_rng(0).bytes(768))
+        labels.paste(255, (1, 1, 9, 9))
+        labels.paste(1 + number % 20, (2, 2, 8, 8))
+        labels.save(root / f"SegmentationClass/{name}.png")
+    if packed:
+        shutil.make_archive(folder / "VOCtrainval_11-May-2012", "tar", folder, "VOCdevkit")
+        shutil.rmtree(folder / "VOCdevkit")
+    return root

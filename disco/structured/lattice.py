@@ -1,0 +1,133 @@
+"""Gaussian filtering over all pairs of points, in linear time: the permutohedral lattice.
+
+The method is Adams, Baek and Davis's (2010). Each point spreads its value over the corners of its
+simplex, the corners are blurred along the lattice's d + 1 directions, and each point reads its
+corners back. In the lattice's own basis the corners are the integer points, and a simplex is a
+path through a unit cube, one axis at a time.
+"""
+
+import math
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import embedding_bag, pad
+
+from disco.errors import InputError
+
+
+class Lattice:
+    """The kernel k_ij ≈ exp(−|f_i − f_j|² / 2), divided by √(Σ_l k_il · Σ_l k_jl).
+
+    Gradients are those of the approximation itself, and reach both the values and the features.
+
+    Args:
+        features: (N, d), in units of the kernel's width.
+        groups: (N,), counted from zero. Points of different groups do not interact.
+    """
+
+    def __init__(self, features: Tensor, groups: Tensor) -> None:
+        position = features @ _basis(features.shape[1]).to(features)
+        cube = position.detach().floor()
+        origin, strides = _numbering(cube, groups)
+        inside, axes = (position - cube).sort(dim=1, descending=True, stable=True)
+        keys = torch.stack(list(accumulate(strides.take(axes).T, initial=origin)), dim=1)
+
+        keys, self._order = keys.flatten().sort(stable=True)
+        keys, corners, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
+        self._corners = corners.scatter(0, self._order, corners).view(len(features), -1)
+        self._points = self._order // self._corners.shape[1]
+        # One more corner has no points and stays zero. It stands in for missing neighbours.
+        self._starts = pad(counts.cumsum(0), (1, 0))
+        self._neighbours = [_neighbours(keys, step) for step in (*strides, strides.sum())]
+
+        shares = -pad(pad(inside, (1, 0), value=1), (0, 1)).diff(dim=1)
+        ones = shares.new_ones(len(shares), 1)
+        total = _Filter.apply(ones, ones[:1], shares, self._by_corner(shares), self)
+        shares = shares * total.rsqrt()
+        self._shares = shares, self._by_corner(shares)
+
+    def __call__(self, values: Tensor, matrix: Tensor) -> Tensor:
+        """Σ_j k_ij v_j @ matrix, for values (N, C). The corners are fewer to multiply."""
+        return _Filter.apply(values, matrix, *self._shares, self)
+
+    def spread(self, values: Tensor, by_corner: Tensor) -> Tensor:
+        return _sum_rows(values, self._points, by_corner, self._starts)
+
+    def blur(self, table: Tensor, *, transposed: bool = False) -> Tensor:
+        for neighbours in self._neighbours[:: -1 if transposed else 1]:
+            table = table.add(_sum_rows(table, neighbours), alpha=0.5)
+        return table
+
+    def read(self, table: Tensor, shares: Tensor) -> Tensor:
+        return _sum_rows(table, self._corners, shares)
+
+    def _by_corner(self, shares: Tensor) -> Tensor:
+        return shares.detach().flatten().index_select(0, self._order)
+
+
+class _Filter(torch.autograd.Function):
+    """Autograd alone would sort the indices again in each step, and keep each blurred table."""
+
+    @staticmethod
+    def forward(
+        context: Any,
+        values: Tensor,
+        matrix: Tensor,
+        shares: Tensor,
+        by_corner: Tensor,
+        lattice: Lattice,
+    ) -> Tensor:
+        table = lattice.blur(lattice.spread(values.detach(), by_corner))
+        context.lattice = lattice
+        context.save_for_backward(values, matrix, shares, by_corner, table)
+        return lattice.read(table @ matrix, shares.detach())
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        values, matrix, shares, by_corner, table = (each.detach() for each in context.saved_tensors)
+        lattice = context.lattice
+        spread = lattice.spread(gradient, by_corner)
+        back = lattice.blur(spread @ matrix.T, transposed=True)
+        if not context.needs_input_grad[2]:
+            return lattice.read(back, shares), table.T @ spread, None, None, None
+        with torch.enable_grad():  # A share acts twice: in spreading, and in reading.
+            reads = [lattice.read(each, shares.requires_grad_()) for each in (back, table @ matrix)]
+        (of_shares,) = torch.autograd.grad(reads, shares, [values, gradient])
+        return reads[0].detach(), table.T @ spread, of_shares, None, None
+
+
+def _basis(size: int) -> Tensor:
+    """Features to lattice coordinates, at the scale where the three steps have unit variance."""
+    axis, corner = torch.arange(1, size + 1).double()[:, None], torch.arange(size + 1)
+    plane = ((corner < axis).double() - axis * (corner == axis)) / (axis * (axis + 1)).sqrt()
+    return math.sqrt(2 / 3) * (plane[:, :-1] - plane[:, -1:])
+
+
+def _numbering(cube: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """One integer for each cube's first corner, and what a step along each axis adds to it."""
+    lowest = cube.amin(0)
+    extents = (cube.amax(0) - lowest + 4).tolist()  # The far corner and both neighbours fit too.
+    if not math.prod(extents) * (int(groups.max()) + 1) < 2**62:
+        raise InputError("a kernel is too narrow for the range of its features, or is not finite")
+    strides = groups.new_tensor([1, *map(int, extents)]).cumprod(0)
+    return ((cube - lowest + 1).long() * strides[:-1]).sum(1) + groups * strides[-1], strides[:-1]
+
+
+def _neighbours(keys: Tensor, step: Tensor) -> Tensor:
+    """(M + 1, 2): the corners one step before and after each, or M where there is none."""
+    after = torch.searchsorted(keys, keys + step).clamp_(max=len(keys) - 1)
+    linked = (keys.take(after) == keys + step).nonzero()[:, 0]
+    found, after = keys.new_full((len(keys) + 1, 2), len(keys)), after.take(linked)
+    found[after, 0], found[linked, 1] = linked, after
+    return found
+
+
+def _sum_rows(
+    table: Tensor, rows: Tensor, weights: Tensor | None = None, starts: Tensor | None = None
+) -> Tensor:
+    """A sparse product that, unlike a scatter, adds in a fixed order on a GPU too."""
+    return embedding_bag(rows, table.contiguous(), starts, mode="sum", per_sample_weights=weights)

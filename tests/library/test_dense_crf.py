@@ -1,0 +1,193 @@
+import math
+import os
+
+import numpy as np
+import pytest
+import torch
+from torch.func import functional_call
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from disco.datasets.camvid import open_camvid
+from disco.datasets.textured_shapes import textured_shapes
+from disco.datasets.voc import open_voc
+from disco.structured import DenseCRF
+from disco.structured.lattice import Lattice
+from support.dense import coarse_logits, exact_marginals
+
+
+def picture(seed, height=24, width=32):
+    example = textured_shapes(np.random.default_rng(seed), height, width)
+    labels, image = torch.tensor(example["labels"]), torch.tensor(example["image"])
+    return coarse_logits(labels, 5, seed, stride=4), image
+
+
+def batch(seeds, *size):
+    return map(torch.stack, zip(*(picture(seed, *size) for seed in seeds), strict=True))
+
+
+def learnt(seed, **options):
+    """With a compatibility that is not Potts's, and not symmetric."""
+    crf = DenseCRF(5, **options)
+    noise = torch.randn(2, 5, 5, generator=torch.Generator().manual_seed(seed))
+    crf.compatibility.data += 0.3 * noise
+    return crf
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("widths", [(1.5, 5, 20), (3, 20, 13), (8, 60, 40)])
+def test_the_marginals_are_close_to_those_of_all_pairs(seed, widths):
+    """docs/segmentation.md explains the tolerance."""
+    names = ("spatial_width", "bilateral_width", "colour_width")
+    crf, (logits, image) = learnt(seed, **dict(zip(names, widths, strict=True))), picture(seed)
+    exact = exact_marginals(crf, logits, image)
+    error, effect = (
+        (each - exact).abs().sum(0).mean() / 2
+        for each in (crf(logits[None], image[None])[0].exp(), logits.softmax(0))
+    )
+    assert error < 0.02
+    assert error < 0.1 * effect
+
+
+@pytest.mark.parametrize("size", [2, 5])
+def test_the_lattices_kernel_is_a_gaussian_of_unit_width(size):
+    """In a dense cloud: each point's neighbours lie at a variance of about 1 along every axis."""
+    features = 3.5 * (2 * torch.rand(200_000, size, generator=torch.manual_seed(0)) - 1)
+    features[0] = 0
+    impulse = (torch.arange(len(features)) == 0).float()[:, None]
+    lattice = Lattice(features, torch.zeros(len(features), dtype=torch.long))
+    kernel = lattice(impulse, torch.eye(1))
+    variances = (kernel * features**2).sum(0) / kernel.sum()
+    assert variances.tolist() == pytest.approx(size * [1], abs=0.2)
+
+
+def test_a_pixel_hears_of_one_at_the_other_end_of_the_picture():
+    logits, image = torch.zeros(1, 2, 3, 400, requires_grad=True), torch.zeros(1, 3, 3, 400)
+    DenseCRF(2, iterations=1, bilateral_width=400)(logits, image)[0, 0, 0, 0].backward()
+    near, far = logits.grad[0, 0, 0, 20], logits.grad[0, 0, 0, -1]
+    assert far / near == pytest.approx(math.exp(-0.5), rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_gradients_equal_finite_differences(seed):
+    crf = learnt(seed, iterations=3, spatial_width=1.7, bilateral_width=4.3).double()
+    logits, image = (each.double() for each in batch([seed, seed + 9], 4, 8))
+    image += torch.rand(image.shape, generator=torch.manual_seed(seed))
+    mask = torch.rand(2, 4, 8) < 0.9
+    names, values = zip(*crf.named_parameters(), strict=True)
+
+    def run(logits, image, *values):
+        return functional_call(crf, dict(zip(names, values, strict=True)), (logits, image, mask))
+
+    inputs = (logits.requires_grad_(), image.requires_grad_(), *values)
+    assert torch.autograd.gradcheck(run, inputs, eps=1e-7, atol=1e-6, fast_mode=True)
+    assert all(each.abs().max() > 1e-4 for each in torch.autograd.grad(run(*inputs).sum(), inputs))
+
+
+def test_frozen_widths_leave_the_other_gradients_as_they_are():
+    crf, (logits, image) = learnt(0), batch([0])
+    gradients = []
+    for frozen in (False, True):
+        crf.log_widths.requires_grad_(not frozen)
+        loss = crf(logits.requires_grad_(), image)[:, 0].sum()
+        gradients.append(torch.autograd.grad(loss, (logits, crf.weights, crf.compatibility)))
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_result_depends_neither_on_padding_nor_on_the_batch():
+    crf, (logits, image) = learnt(0), batch(range(3))
+    image, mask = image.float(), torch.zeros(3, 24, 32, dtype=torch.bool)
+    mask[0], mask[1, :17, :20] = True, True
+    image[1, :, 17:] = math.nan
+    together = crf(logits, image, mask)
+    alone = crf(logits[1:2, :, :17, :20], image[1:2, :, :17, :20])
+    torch.testing.assert_close(together[1:2, :, :17, :20], alone)
+    torch.testing.assert_close(together[:1], crf(logits[:1], image[:1]))
+    torch.testing.assert_close(together[2], logits[2].log_softmax(0))
+    torch.testing.assert_close(crf(logits[2:], image[2:], mask[2:]), together[2:])
+
+
+def test_huge_and_forbidden_logits_give_no_nan():
+    crf, (logits, image) = learnt(0), batch([0])
+    logits *= 1e4
+    logits[:, 1] = -math.inf
+    marginals = crf(logits.requires_grad_(), image).exp()
+    marginals[:, 0].sum().backward()
+    assert not marginals[:, 1].any()
+    assert all(each.grad.isfinite().all() for each in (logits, *crf.parameters()))
+
+
+def test_it_computes_in_single_precision_under_autocast():
+    crf, (logits, image) = learnt(0), batch([0])
+    with torch.autocast("cpu"):
+        found = crf(logits.bfloat16(), image)
+    torch.testing.assert_close(found, crf(logits.bfloat16().float(), image))
+
+
+def test_ten_times_the_pixels_make_about_ten_times_the_numbers():
+    class Count(TorchDispatchMode):
+        total = 0
+
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            made = function(*arguments, **options or {})
+            self.total += sum(each.numel() for each in tree_leaves(made) if torch.is_tensor(each))
+            return made
+
+    totals = []
+    for size in ((40, 48), (120, 160)):
+        logits, image = batch([0], *size)
+        with Count() as count:
+            DenseCRF(5)(logits.requires_grad_(), image).sum().backward()
+        totals.append(count.total)
+    assert 5 < totals[1] / totals[0] < 11
+
+
+@pytest.mark.parametrize(
+    ("weights", "widths"), [((3, 10), (3, 80, 13)), ((3, 4), (1, 49, 5)), ((1, 2), (3, 20, 13))]
+)
+def test_the_labels_of_real_photographs_are_pydensecrfs(disco_data, weights, widths):
+    if not os.environ.get("DISCO_REQUIRE_TOOLS"):
+        pytest.importorskip("pydensecrf")
+    from pydensecrf.densecrf import DenseCRF2D
+
+    with open_camvid(disco_data / "camvid") as camvid, open_voc(disco_data / "voc-sample") as voc:
+        examples = [next(iter(each["train"].values())) for each in (camvid, voc)]
+    for example in examples:
+        arrays, count = example.read(240, 320), example.num_labels
+        image = torch.tensor(arrays["image"])
+        logits = coarse_logits(torch.tensor(arrays["labels"]), count, seed=0)
+        peer = DenseCRF2D(320, 240, count)
+        peer.setUnaryEnergy(-logits.flatten(1).contiguous().numpy())
+        peer.addPairwiseGaussian(sxy=widths[0], compat=weights[0])
+        colours = image.permute(1, 2, 0).contiguous().numpy()
+        peer.addPairwiseBilateral(sxy=widths[1], srgb=widths[2], rgbim=colours, compat=weights[1])
+        expected = torch.tensor(np.array(peer.inference(5))).argmax(0).view(240, 320)
+
+        crf = DenseCRF(count).requires_grad_(False)
+        crf.weights[:], crf.log_widths[:] = torch.tensor(weights), torch.tensor(widths).log()
+        assert (crf(logits[None], image[None])[0].argmax(0) == expected).float().mean() > 0.999
+        assert (logits.argmax(0) == expected).float().mean() < 0.98
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"logits": torch.zeros(1, 4, 6, 8)}, r"logits must have shape \(B, 5, H, W\)"),
+        ({"image": torch.zeros(1, 6, 8, 3)}, r"image must have shape \(1, 3, 6, 8\)"),
+        ({"image": torch.full((1, 3, 6, 8), math.inf)}, "image must be finite"),
+        ({"image": 1e9 * torch.arange(144.0).view(1, 3, 6, 8)}, "too narrow for the range"),
+        ({"mask": torch.ones(1, 6, 8)}, "mask must be boolean"),
+    ],
+)
+def test_bad_input_is_named(change, message):
+    arguments = {"logits": torch.zeros(1, 5, 6, 8), "image": torch.zeros(1, 3, 6, 8)}
+    with pytest.raises(ValueError, match=message):
+        DenseCRF(5)(**arguments | change)
+
+
+@pytest.mark.parametrize(
+    "options", [{"colour_width": 0}, {"iterations": -1}, {"spatial_weight": math.nan}]
+)
+def test_bad_settings_are_refused(options):
+    with pytest.raises(ValueError, match="must be"):
+        DenseCRF(5, **options)
