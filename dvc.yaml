@@ -190,6 +190,30 @@ stages:
           y: row
           title: Image tagging, test error per tag in per cent
 
+  tables_segmentation:
+    cmd: disco stage tables segmentation
+    deps:
+      - .disco/fingerprints/segmentation/tables.json
+      - results/${profile}/segmentation/search
+      - results/${profile}/segmentation/examples
+    outs:
+      - results/${profile}/tables/segmentation.csv
+      - results/${profile}/tables/segmentation.md
+      - results/${profile}/tables/segmentation.tex
+      - results/${profile}/tables/segmentation_classes.csv
+      - results/${profile}/tables/segmentation_classes.md
+      - results/${profile}/tables/segmentation_classes.tex
+      - results/${profile}/figures/segmentation
+      - results/${profile}/segmentation/summary/files.json
+    metrics:
+      - results/${profile}/segmentation/summary/segmentation.json
+    plots:
+      - results/${profile}/segmentation/summary/segmentation.csv:
+          template: bar_horizontal
+          x: mean_iou
+          y: row
+          title: Segmentation, test mean IoU in per cent
+
   track:
     foreach: ${experiments}
     do:

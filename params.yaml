@@ -7,6 +7,7 @@ experiments:
   words: disco_pipelines.experiments.words:EXPERIMENT
   ocr: disco_pipelines.experiments.words:OCR
   tags: disco_pipelines.experiments.tags:EXPERIMENT
+  segmentation: disco_pipelines.experiments.segmentation:EXPERIMENT
 
 # Changing these retrains nothing.
 resources:
@@ -96,7 +97,7 @@ hand:
     C: [0.05]
     equal_time: {epochs: 400, C: [0.001]}
 
-# The slides give the tasks, graphs and networks of these three, but no sizes or optimiser.
+# The slides give the tasks, graphs and networks of these four, but no sizes or optimiser.
 words:
   data:
     source: chars74k
@@ -109,7 +110,7 @@ words:
     mlp_hidden_size: 64
     linear: true
     hinge_gain: 20
-    algorithm1: {max_sweeps: 100, tolerance: 0.001}
+    algorithm1: {max_sweeps: 100, tolerance: 0.01}
     longer_epochs: 30
   pairs: {counting: convex, gain: 100, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
@@ -183,6 +184,42 @@ tags:
   grid: {C: [0.01, 0.1, 1], seed: [0, 1, 2]}
   refit: true
 
+segmentation:
+  data:
+    source: voc
+    images: {train: null, validation: 150, test: null}
+    height: 500
+    width: 500
+    block: 1
+    seed: 0
+    backbone: vgg16
+  network: {frozen_stages: 0, head_gain: 10, scale: 0.64}
+  crf:
+    iterations: 5
+    spatial_weight: 1
+    bilateral_weight: 2
+    spatial_width: 3
+    bilateral_width: 50
+    colour_width: 13
+    gains: {weights: 300, compatibility: 100, log_widths: 100}
+  boundary: {radius: 5}
+  training:
+    epochs: 40
+    batch_size: 8
+    optimiser: adamw
+    learning_rate: 5e-05
+    momentum: 0.9
+    schedule: cosine
+  second_stage:
+    epochs: 10
+    batch_size: 8
+    optimiser: adamw
+    learning_rate: 2e-05
+    momentum: 0.9
+    schedule: cosine
+  grid: {C: [0.01, 0.1, 1], seed: [0, 1, 2]}
+  refit: true
+
 profiles:
   smoke:
     toy:
@@ -231,6 +268,20 @@ profiles:
       second_stage: {epochs: 1, batch_size: 32, learning_rate: 0.001}
       grid: {C: [0.1], seed: [0]}
       refit: false
+    segmentation:
+      data:
+        source: shapes
+        images: {train: 12, validation: 4, test: 8}
+        height: 24
+        width: 32
+        backbone: small
+      network: {scale: 1}
+      crf: {iterations: 2, bilateral_width: 10, gains: {weights: 10, compatibility: 3, log_widths: 3}}
+      boundary: {radius: 1}
+      training: {epochs: 2, batch_size: 4, learning_rate: 0.002}
+      second_stage: {epochs: 1, batch_size: 4, learning_rate: 0.001}
+      grid: {C: [0.1], seed: [0]}
+      refit: false
 
   quick:
     hand:
@@ -273,6 +324,20 @@ profiles:
       second_stage: {epochs: 2, batch_size: 64, learning_rate: 0.002}
       grid: {C: [0.1], seed: [0]}
       refit: false
+    segmentation:
+      data:
+        source: shapes
+        images: {train: 800, validation: 60, test: 200}
+        height: 48
+        width: 64
+        backbone: small
+      network: {head_gain: 3, scale: 1}
+      crf: {bilateral_width: 10, gains: {weights: 30, compatibility: 10, log_widths: 10}}
+      boundary: {radius: 2}
+      training: {epochs: 10, learning_rate: 0.002}
+      second_stage: {epochs: 1, learning_rate: 0.001}
+      grid: {C: [0.1], seed: [0]}
+      refit: false
 
   real:
     hand:
@@ -309,6 +374,21 @@ profiles:
       training: {epochs: 4, batch_size: 32, learning_rate: 0.0001}
       second_stage: {epochs: 2, batch_size: 32, learning_rate: 0.00002}
       grid: {C: [0.1], seed: [0, 1]}
+      refit: false
+    segmentation:
+      data:
+        source: camvid
+        images: {validation: null}
+        height: 180
+        width: 240
+        block: 10
+        backbone: resnet18
+      network: {frozen_stages: 2, scale: 1}
+      crf: {spatial_weight: -1, bilateral_weight: 4, bilateral_width: 4, colour_width: 10}
+      boundary: {radius: 2}
+      training: {epochs: 8, batch_size: 4, learning_rate: 0.0003}
+      second_stage: {epochs: 3, batch_size: 4, learning_rate: 0.0001}
+      grid: {C: [0.1], seed: [0]}
       refit: false
 
   paper:

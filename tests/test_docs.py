@@ -8,7 +8,10 @@ from support.project import REPOSITORY
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize(("page", "shape"), [("library", (1, 1)), ("structured", (256, 12))])
+@pytest.mark.parametrize(
+    ("page", "shape"),
+    [("library", (1, 1)), ("structured", (256, 12)), ("segmentation", (4, 32, 32))],
+)
 def test_the_examples_run(page, shape):
     (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.S)
     names = {}

@@ -34,24 +34,33 @@ class Lattice:
         origin, strides = _numbering(cube, groups)
         inside, axes = (position - cube).sort(dim=1, descending=True, stable=True)
         keys = torch.stack(list(accumulate(strides.take(axes).T, initial=origin)), dim=1)
-
-        keys, self._order = keys.flatten().sort(stable=True)
-        keys, corners, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
-        self._corners = corners.scatter(0, self._order, corners).view(len(features), -1)
-        self._points = self._order // self._corners.shape[1]
-        # One more corner has no points and stays zero. It stands in for missing neighbours.
-        self._starts = pad(counts.cumsum(0), (1, 0))
-        self._neighbours = [_neighbours(keys, step) for step in (*strides, strides.sum())]
+        self._corners = corners = _Corners(keys, strides)
 
         shares = -pad(pad(inside, (1, 0), value=1), (0, 1)).diff(dim=1)
         ones = shares.new_ones(len(shares), 1)
-        total = _Filter.apply(ones, ones[:1], shares, self._by_corner(shares), self)
+        total = _Filter.apply(ones, ones[:1], shares, corners.by_corner(shares), corners)
         shares = shares * total.rsqrt()
-        self._shares = shares, self._by_corner(shares)
+        self._shares = shares, corners.by_corner(shares)
 
     def __call__(self, values: Tensor, matrix: Tensor) -> Tensor:
         """Σ_j k_ij v_j @ matrix, for values (N, C). The corners are fewer to multiply."""
-        return _Filter.apply(values, matrix, *self._shares, self)
+        return _Filter.apply(values, matrix, *self._shares, self._corners)
+
+
+class _Corners:
+    """The lattice's indices. Autograd's graph holds them, so they must not hold any part of it."""
+
+    def __init__(self, keys: Tensor, strides: Tensor) -> None:
+        ordered, self._order = keys.flatten().sort(stable=True)
+        distinct, rows, counts = ordered.unique_consecutive(return_inverse=True, return_counts=True)
+        self._of_points = rows.scatter(0, self._order, rows).view(keys.shape)
+        self._points = self._order // keys.shape[1]
+        # One more corner has no points and stays zero. It stands in for missing neighbours.
+        self._starts = pad(counts.cumsum(0), (1, 0))
+        self._neighbours = [_neighbours(distinct, step) for step in (*strides, strides.sum())]
+
+    def by_corner(self, shares: Tensor) -> Tensor:
+        return shares.detach().flatten().index_select(0, self._order)
 
     def spread(self, values: Tensor, by_corner: Tensor) -> Tensor:
         return _sum_rows(values, self._points, by_corner, self._starts)
@@ -62,10 +71,7 @@ class Lattice:
         return table
 
     def read(self, table: Tensor, shares: Tensor) -> Tensor:
-        return _sum_rows(table, self._corners, shares)
-
-    def _by_corner(self, shares: Tensor) -> Tensor:
-        return shares.detach().flatten().index_select(0, self._order)
+        return _sum_rows(table, self._of_points, shares)
 
 
 class _Filter(torch.autograd.Function):
@@ -78,24 +84,24 @@ class _Filter(torch.autograd.Function):
         matrix: Tensor,
         shares: Tensor,
         by_corner: Tensor,
-        lattice: Lattice,
+        corners: _Corners,
     ) -> Tensor:
-        table = lattice.blur(lattice.spread(values.detach(), by_corner))
-        context.lattice = lattice
+        table = corners.blur(corners.spread(values.detach(), by_corner))
+        context.corners = corners
         context.save_for_backward(values, matrix, shares, by_corner, table)
-        return lattice.read(table @ matrix, shares.detach())
+        return corners.read(table @ matrix, shares.detach())
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         values, matrix, shares, by_corner, table = (each.detach() for each in context.saved_tensors)
-        lattice = context.lattice
-        spread = lattice.spread(gradient, by_corner)
-        back = lattice.blur(spread @ matrix.T, transposed=True)
+        corners = context.corners
+        spread = corners.spread(gradient, by_corner)
+        back = corners.blur(spread @ matrix.T, transposed=True)
         if not context.needs_input_grad[2]:
-            return lattice.read(back, shares), table.T @ spread, None, None, None
+            return corners.read(back, shares), table.T @ spread, None, None, None
         with torch.enable_grad():  # A share acts twice: in spreading, and in reading.
-            reads = [lattice.read(each, shares.requires_grad_()) for each in (back, table @ matrix)]
+            reads = [corners.read(each, shares.requires_grad_()) for each in (back, table @ matrix)]
         (of_shares,) = torch.autograd.grad(reads, shares, [values, gradient])
         return reads[0].detach(), table.T @ spread, of_shares, None, None
 

@@ -5,10 +5,15 @@ import pytest
 import torch
 
 from disco_pipelines.cli import main
+from disco_pipelines.engine.evaluate import evaluate
 from disco_pipelines.engine.plan import Plan
 from disco_pipelines.engine.prepare import prepare
 from disco_pipelines.engine.project import load_task, store_folder
+from disco_pipelines.engine.search import _copy_out
 from disco_pipelines.engine.store import Store
+from disco_pipelines.evidence.publish import publish
+from disco_pipelines.evidence.results import Results
+from support.jobs import drain
 from support.project import REPOSITORY, set_params
 
 
@@ -58,3 +63,25 @@ def disco_command(monkeypatch, capsys):
         return printed.err if status else printed.out
 
     return run
+
+
+@pytest.fixture
+def run(params, tmp_path, monkeypatch):
+    """All stages of an experiment in this process, with the sources in `raw`."""
+    (tmp_path / "raw").mkdir()
+    monkeypatch.setenv("DISCO_DATA", str(tmp_path / "raw"))
+    threads = torch.get_num_threads()
+
+    def run(name, changes):
+        set_params(params, {f"profiles.smoke.{name}.{key}": each for key, each in changes.items()})
+        task, store = load_task(name), Store(store_folder())
+        prepare(task)
+        plan = Plan(task, store)
+        trained = drain(plan)
+        _copy_out(plan.sweep, store, Results(task.results))
+        evaluate(task)
+        publish(task)
+        return Results(task.results), trained
+
+    yield run
+    torch.set_num_threads(threads)

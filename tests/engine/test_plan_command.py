@@ -48,3 +48,11 @@ def test_the_structured_experiments_are_planned(params, disco_command, name, exp
     set_params(params, {"tags.data.backbone": "small", f"{name}.inference.max_sweeps": 2})
     printed = disco_command("plan", "--profile", "paper", "--only", name)
     assert [text for text in expected if text not in printed] == []
+
+
+def test_segmentation_is_planned_with_vocs_sizes(params, disco_command):
+    small = {"data.backbone": "small", "data.height": 32, "data.width": 32}
+    set_params(params, {f"segmentation.{key}": value for key, value in small.items()})
+    printed = disco_command("plan", "--profile", "paper", "--only", "segmentation")
+    expected = ["1,314 / 150 / 1,449 examples", "37 trials", "voc: 2.0 GB to download"]
+    assert [text for text in expected if text not in printed] == []

@@ -10,21 +10,12 @@ from disco.training.checkpoints import Checkpoints, load_state
 from disco.training.loop import train
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
-from disco_pipelines.engine.evaluate import evaluate
-from disco_pipelines.engine.plan import Plan
-from disco_pipelines.engine.prepare import prepare
-from disco_pipelines.engine.project import load_task, store_folder
-from disco_pipelines.engine.search import _copy_out
-from disco_pipelines.engine.store import Store
-from disco_pipelines.evidence.publish import publish
-from disco_pipelines.evidence.results import Results
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
 from disco_pipelines.experiments.tags.model import TagTrial
 from disco_pipelines.experiments.tags.scoring import couplings
 from disco_pipelines.experiments.words.model import WordTrial
-from support.jobs import drain
 from support.project import Project, set_params
-from support.structured_files import ocr_lines, write_mirflickr, write_ocr
+from support.structured_files import ocr_lines, write_mirflickr
 
 # 33 examples in batches of 8: the last batch leaves the second of two workers with nothing.
 RANDOM = torch.Generator().manual_seed(0)
@@ -92,11 +83,14 @@ def test_pair_scores_of_zero_leave_the_unary_model_as_it_is(counting):
     torch.testing.assert_close(beliefs[MASK], joint.unary(WORDS, noise).softmax(-1)[MASK])
 
 
-def test_algorithm_1_keeps_no_messages():
-    converging = model({"algorithm1": Stopping(max_sweeps=50, tolerance=1e-3).model_dump()})
+def test_algorithm_1_converges_in_each_step_and_keeps_no_messages():
+    converging = model({"algorithm1": Stopping(max_sweeps=200, tolerance=1e-3).model_dump()})
     history = train(converging, WORDS, Recipe(3, 8, "adam"), seed=0)
     assert converging.memory_size == 0
     assert history.epochs[-1]["loss"] < history.epochs[0]["loss"]
+    noise = Noise(torch.arange(33))
+    once, whole = (converging.solve(WORDS, noise, max_sweeps=n)[0].mean().item() for n in (1, 999))
+    assert converging(WORDS, noise).mean().item() == pytest.approx(whole, abs=(once - whole) / 20)
 
 
 def test_a_pairs_coupling_is_its_log_odds_ratio():
@@ -110,30 +104,9 @@ def test_a_pairs_coupling_is_its_log_odds_ratio():
     assert matrix[1, 2] == pytest.approx(math.log(4 * 3 / 2))
 
 
-@pytest.fixture
-def run(params, tmp_path, monkeypatch):
-    """All stages of an experiment in this process, with the sources in `raw`."""
-    (tmp_path / "raw").mkdir()
-    monkeypatch.setenv("DISCO_DATA", str(tmp_path / "raw"))
-    threads = torch.get_num_threads()
-
-    def run(name, changes):
-        set_params(params, {f"profiles.smoke.{name}.{key}": each for key, each in changes.items()})
-        task, store = load_task(name), Store(store_folder())
-        prepare(task)
-        plan = Plan(task, store)
-        trained = drain(plan)
-        _copy_out(plan.sweep, store, Results(task.results))
-        evaluate(task)
-        publish(task)
-        return Results(task.results), trained
-
-    yield run
-    torch.set_num_threads(threads)
-
-
 def test_ocr_accuracy_counts_letters_and_not_padding(run, tmp_path):
-    write_ocr(tmp_path / "raw/ocr-letters", ocr_lines(60))
+    (tmp_path / "raw/ocr-letters").mkdir()
+    (tmp_path / "raw/ocr-letters/letter.data").write_text("\n".join(ocr_lines(60)))
     small = {"hidden_sizes": [[8]], "orders": 1, "regimes": "joint", "training.epochs": 8}
     results, _ = run("ocr", {"data.source": "taskar", "grid": {"C": 0, "seed": 0}, **small})
     table, row = Project(tmp_path).table("ocr"), results.sweep.row("layers1_order1_joint")

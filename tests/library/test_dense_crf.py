@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 
@@ -122,6 +123,16 @@ def test_it_computes_in_single_precision_under_autocast():
     with torch.autocast("cpu"):
         found = crf(logits.bfloat16(), image)
     torch.testing.assert_close(found, crf(logits.bfloat16().float(), image))
+
+
+def test_a_training_step_leaves_no_tensor_behind():
+    def tensors_after_a_step():
+        crf(logits, image).sum().backward()
+        return sum(type(each) is torch.Tensor for each in gc.get_objects())
+
+    crf, (logits, image) = learnt(0), batch([0])
+    first = tensors_after_a_step()
+    assert tensors_after_a_step() <= first
 
 
 def test_ten_times_the_pixels_make_about_ten_times_the_numbers():

@@ -40,7 +40,16 @@ def logged(project):
 
 
 def test_the_run_prints_its_tables_without_noise(project):
-    for name in ("toy", "hand", "hand_cgan", "hand_reference", "words", "ocr", "tags"):
+    for name in (
+        "toy",
+        "hand",
+        "hand_cgan",
+        "hand_reference",
+        "words",
+        "ocr",
+        "tags",
+        "segmentation",
+    ):
         assert (project.results / f"tables/{name}.md").read_text() in project.output
         assert (project.results / f"tables/{name}.md").read_text() in project.run("disco", "show")
     for noise in ("Warning", "WARNING", "Traceback", "_tune_trial"):
@@ -73,6 +82,7 @@ def test_every_figure_is_drawn(project):
     samples = ("samples_disco_gamma0.5", "samples_disco_modern", "noise_draws")
     others = ("correlations", "fraction_of_frames", "calibration", "search", "training_time")
     structured = ("words/blending", "words/predictions", "tags/tag_pairs", "tags/predictions")
+    structured += ("segmentation/predictions", "segmentation/compatibility")
     assert drawn == {"toy/contours", *structured, *(f"hand/{n}" for n in (*samples, *others))}
 
 
@@ -96,6 +106,20 @@ def test_structured_cells_follow_from_the_stored_labels(project, name, rows, met
         assert float(table[row.name, metric]["mean"]) == pytest.approx(expected)
         assert tested[row.selected][f"test/{metric}"] == pytest.approx(expected)
         assert tested[row.selected]["test/prob_loss"] > 0
+
+
+def test_mean_iou_follows_from_the_stored_confusion_matrices(project):
+    results, table = Results(project.results / "segmentation"), project.table("segmentation")
+    client = MlflowClient(f"sqlite:///{project.folder / 'mlflow.db'}")
+    runs = client.search_runs([client.get_experiment_by_name("segmentation-smoke").experiment_id])
+    logged = {run.data.tags.get("trial"): run.data.metrics for run in runs}
+    assert len(results.sweep.rows) == 4
+    for row in results.sweep.rows:
+        total = results.examples(row.name, row.selected).columns["confusion"].sum(0)
+        expected = 100 * np.mean(total.diagonal() / ((total + total.T).sum(0) - total.diagonal()))
+        assert float(table[row.name, "mean_iou"]["mean"]) == pytest.approx(expected)
+        assert logged[row.selected]["test/mean_iou"] == pytest.approx(expected)
+        assert logged[row.selected]["val/mean_iou"] > 0
 
 
 def test_ray_train_refits_a_structured_model(project):

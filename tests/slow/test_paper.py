@@ -14,7 +14,13 @@ import torchvision
 from disco.datasets.nyu import ARCHIVE, Nyu
 from disco.datasets.store import read_split
 from support.nyu_files import write_nyu, zip_folder
-from support.structured_files import ocr_lines, write_chars74k, write_mirflickr, write_ocr
+from support.structured_files import (
+    ocr_lines,
+    write_chars74k,
+    write_mirflickr,
+    write_ocr,
+    write_voc,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -98,6 +104,23 @@ def test_the_structured_experiments_run_from_their_archives_shortened(new, archi
         cells = [each for each in new.table(name).values() if each["metric"] == "prob_loss"]
         assert len(cells) == count
         assert all(float(each["mean"]) > 0 for each in cells)
+
+
+def test_segmentation_runs_from_vocs_tar_with_vgg_shortened(new, archive):
+    raw = archive.parents[1]
+    write_voc(raw / "voc", (5, 2), packed=True)
+    (raw / "vgg16").mkdir()
+    torch.save(torchvision.models.vgg16().state_dict(), raw / "vgg16/vgg16-397923af.pth")
+    changes = {"training.epochs": 1, "second_stage.epochs": 1, "grid": {"C": 0.1, "seed": 0}}
+    changes |= {"data.height": 50, "data.width": 50, "data.images.validation": 2}
+    new.set({f"segmentation.{key}": value for key, value in changes.items()})
+    new.set({"profiles.paper.resources.gpus_per_worker": 0, "profile": "paper"})
+    new.profile = "paper"
+    new.run("dvc", "repro", "tables_segmentation", env=with_data(new, archive))
+
+    cells = [each for each in new.table("segmentation").values() if each["metric"] == "prob_loss"]
+    assert [(each["n"], each["data"]) for each in cells] == 5 * [("2", "substitute")]
+    assert all(float(each["mean"]) > 0 for each in cells)
 
 
 def test_a_zip64_of_730_000_entries_whose_frames_lie_beyond_4_gb(tree, archive):

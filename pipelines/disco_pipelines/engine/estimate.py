@@ -20,7 +20,7 @@ from disco_pipelines.engine.scoring import device_here, score_split
 from disco_pipelines.engine.sources import to_download
 
 _STEPS = 4
-_SCORED = 64
+_SLOW_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def print_plan(tasks: list[Task]) -> None:
     if resources.gpus_per_worker and device.type != "cuda":
         print("This profile asks for a GPU, and there is none here. Plan on that machine instead.")
     print(
-        f"The time comes from {_STEPS} measured steps of each model. It counts in full the trials "
-        f"that are in the store already, and those that will be stopped early."
+        "The time comes from a few measured steps of each model. It counts in full the trials "
+        "that are in the store already, and those that will be stopped early."
     )
 
 
@@ -92,36 +92,47 @@ def _plan_task(task: Task) -> tuple[float, int]:
 
 
 def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -> _Cost:
-    """Train on one batch a few times over. The fastest step counts, as the first ones warm up."""
-    settings: TrialSettings = row.candidates[0]
-    epochs, size = 1, counts["train"]
+    """From steps on one batch. If that would take long, single examples stand in for it."""
+    settings, scored = row.candidates[0], task.experiment.scored_at_once
     if isinstance(settings, Descent):
-        epochs, size = settings.training.epochs, min(size, settings.training.batch_size)
-        # A rate at which nothing can diverge takes just as long.
-        settings = settings.changed({"training.epochs": _STEPS, "training.learning_rate": 1e-9})
-    marks = [0.0]
-    model, _ = fit(
-        settings,
-        _repeated(examples, size),
-        device=device_here(task.resources),
-        after_epoch=lambda _, history: marks.append(history.seconds),
-    )
-    step = min(later - earlier for earlier, later in itertools.pairwise(marks))
-    epoch = (
-        step * counts["train"] / size
-        + _scoring_time(task, row, model, examples) * counts["validation"]
-    )
+        epochs, size = settings.training.epochs, min(counts["train"], settings.training.batch_size)
+        model, step = _step_time(task, settings, _repeated(examples, 1), steps=2)
+        if step > _SLOW_SECONDS:
+            size = scored = 1
+        else:
+            model, step = _step_time(task, settings, _repeated(examples, size), steps=_STEPS)
+    else:
+        epochs, size = 1, counts["train"]
+        model, step = _step_time(task, settings, _repeated(examples, size), steps=1)
+    scoring = _scoring_time(task, row, model, _repeated(examples, scored)) / scored
+    epoch = step * counts["train"] / size + scoring * counts["validation"]
     return _Cost(epochs * epoch, sum(each.nbytes for each in model.state_dict().values()))
 
 
-def _scoring_time(task: Task, row: Row, model: nn.Module, examples: Batch) -> float:
-    """For one example."""
-    batch, times = _repeated(examples, _SCORED), []
+def _step_time(
+    task: Task, settings: TrialSettings, batch: Batch, *, steps: int
+) -> tuple[nn.Module, float]:
+    """The fastest step counts, as the first ones warm up."""
+    if isinstance(settings, Descent):
+        # A rate at which nothing can diverge takes just as long.
+        settings = settings.changed({"training.epochs": steps, "training.learning_rate": 1e-9})
+    marks = [0.0]
+    model, _ = fit(
+        settings,
+        batch,
+        device=device_here(task.resources),
+        after_epoch=lambda _, history: marks.append(history.seconds),
+    )
+    return model, min(later - earlier for earlier, later in itertools.pairwise(marks))
+
+
+def _scoring_time(task: Task, row: Row, model: nn.Module, batch: Batch) -> float:
+    times = []
     for _ in range(2):
         began = time.monotonic()
         score_split(task.experiment, model, batch, row.validation, "validation")
         times.append(time.monotonic() - began)
-    return min(times) / _SCORED
+    return min(times)
 
 
 def _repeated(examples: Batch, count: int) -> Batch:

@@ -73,6 +73,7 @@ class Experiment:
             model of each row that has one.
         tabulate: The import path, as `module:function`, of what turns `Results` into a list of
             `Table`, and draws any figures into a given folder. Other stages thus load no plotting.
+        scored_at_once: The size of the batches that `score` is given.
     """
 
     settings: type[Settings]
@@ -83,3 +84,4 @@ class Experiment:
     score: Callable[[Any, Batch, Noise, Any], Batch]
     examine: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Examples]]
     tabulate: str
+    scored_at_once: int = 64

@@ -34,7 +34,11 @@ def score_split(
     experiment: Experiment, model: nn.Module, data: Batch, scoring: Settings, split: str
 ) -> dict[str, Tensor]:
     return predict(
-        model, data, lambda batch, noise: experiment.score(model, batch, noise, scoring), key=split
+        model,
+        data,
+        lambda batch, noise: experiment.score(model, batch, noise, scoring),
+        key=split,
+        batch_size=experiment.scored_at_once,
     )
 
 

@@ -35,8 +35,9 @@ class Examples:
     data: DataKind
 
     def cells(self, among: NDArray | slice = slice(None)) -> dict[str, Cell]:
-        columns = {name: each[among] for name, each in self.columns.items() if each.ndim == 1}
-        return {name: Cell(*pair, len(columns[name])) for name, pair in summarise(columns).items()}
+        columns = {name: each[among] for name, each in self.columns.items()}
+        count = len(np.arange(len(self.ids))[among])
+        return {name: Cell(*pair, count) for name, pair in summarise(columns).items()}
 
     def write(self, path: Path) -> None:
         columns = {name: _to_arrow(values) for name, values in self.columns.items()}

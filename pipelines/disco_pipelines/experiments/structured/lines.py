@@ -5,9 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from disco_pipelines.engine.records import REFIT
 from disco_pipelines.evidence.results import Results
 from disco_pipelines.evidence.table import Block, Metric, paired_difference, selected_line
+from disco_pipelines.experiments.structured.settings import JOINT, LONGER, PIECEWISE, UNARY
 
 PROB_LOSS = Metric("prob_loss", "ProbLoss", decimals=3)
 CONVERGED = Metric("converged", "Converged (%)", sem_decimals=None, best=None)
+LABELS = {
+    UNARY: "Unary only",
+    LONGER: "Unary only, as many steps as joint",
+    PIECEWISE: "Piecewise",
+    JOINT: "Joint, pre-trained",
+}
 REGIMES = {
     "unary": "unary only",
     "piecewise": "piecewise",

@@ -22,7 +22,8 @@ from disco.training.loop import Batch
 from disco_pipelines.engine.records import PRETRAINED, Dataset
 from disco_pipelines.engine.schema import DataKind, Settings
 from disco_pipelines.engine.sources import Source
-from disco_pipelines.experiments.tags.origins import MIRFLICKR, WEIGHTS
+from disco_pipelines.experiments.structured.weights import WEIGHTS
+from disco_pipelines.experiments.tags.origins import MIRFLICKR
 
 GALLERY = "gallery"
 _SHOWN, _AT_ONCE = 8, 32

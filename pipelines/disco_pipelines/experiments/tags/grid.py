@@ -3,11 +3,15 @@
 from pydantic import PositiveFloat
 
 from disco_pipelines.engine.experiment import Row
-from disco_pipelines.experiments.structured.settings import StructuredSettings
+from disco_pipelines.experiments.structured.settings import (
+    JOINT,
+    LONGER,
+    PIECEWISE,
+    UNARY,
+    StructuredSettings,
+)
 from disco_pipelines.experiments.tags.data import TagData
 from disco_pipelines.experiments.tags.model import TagTrial
-
-UNARY, LONGER, PIECEWISE, JOINT = "unary", "unary_longer", "piecewise", "joint_pretrained"
 
 
 class TagSettings(StructuredSettings):
@@ -16,7 +20,6 @@ class TagSettings(StructuredSettings):
 
 
 def rows(settings: TagSettings) -> list[Row]:
-    """`unary_longer` is the control: it takes the joint model's further steps, without pairs."""
     unary = TagTrial(
         training=settings.training,
         C=0,

@@ -13,8 +13,9 @@ from disco_pipelines.engine.records import Dataset
 from disco_pipelines.evidence.examples import Examples
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
 from disco_pipelines.experiments.structured.scoring import common_values
+from disco_pipelines.experiments.structured.settings import JOINT
 from disco_pipelines.experiments.tags.data import GALLERY
-from disco_pipelines.experiments.tags.grid import JOINT, TagSettings
+from disco_pipelines.experiments.tags.grid import TagSettings
 
 PAIRS = "tag_pairs"
 NAMES = {"mirflickr": mirflickr.TAGS, "scenes": tagged_scenes.TAGS}

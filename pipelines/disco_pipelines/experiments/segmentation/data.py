@@ -1,0 +1,145 @@
+"""The prepared splits: pictures and their labels, on one canvas."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+from tqdm import tqdm
+
+from disco.backbones import MapBackbone, map_backbone
+from disco.datasets import camvid, textured_shapes, voc
+from disco.datasets.segments import IGNORED, Segmented
+from disco.datasets.splits import hold_out
+from disco.datasets.store import write_split
+from disco.errors import InputError
+from disco.scoring.uncertainty import BLOCK
+from disco.training.checkpoints import save_state
+from disco.training.loop import Batch
+from disco_pipelines.engine.records import PRETRAINED, Dataset
+from disco_pipelines.engine.schema import DataKind, Settings
+from disco_pipelines.engine.sources import Source
+from disco_pipelines.experiments.segmentation.origins import PHOTOGRAPHS
+from disco_pipelines.experiments.structured.weights import WEIGHTS
+
+CLASSES = {"shapes": textured_shapes.CLASSES, "camvid": camvid.CLASSES, "voc": voc.CLASSES}
+_TITLES = {"shapes": "Generated shapes", "camvid": "CamVid", "voc": "PASCAL VOC 2012"}
+
+_Readers = Mapping[str, Callable[[int, int], dict[str, NDArray]]]
+"""By an example's name, what reads it onto a canvas."""
+
+
+class Counts(Settings):
+    """With None, a split has all the images that are there for it."""
+
+    train: int | None = Field(ge=1, le=10**6)
+    validation: int | None = Field(ge=1, le=10**6)
+    test: int | None = Field(ge=1, le=10**6)
+
+
+class SegmentationData(Settings):
+    source: Literal["shapes", "camvid", "voc"]
+    images: Counts
+    height: int = Field(ge=16, le=4096)
+    width: int = Field(ge=16, le=4096)
+    block: int = Field(ge=1)
+    seed: int = Field(ge=0)
+    backbone: MapBackbone
+
+    @model_validator(mode="after")
+    def _check_counts(self) -> Self:
+        needed = {"shapes": list(Counts.model_fields), "voc": ["validation"]}.get(self.source, [])
+        for split in (split for split, count in self.images if split in needed and not count):
+            raise ValueError(f"images.{split} must be a number for the source {self.source}")
+        return self
+
+
+def sources(data: SegmentationData) -> list[Source]:
+    return [each for each in (PHOTOGRAPHS.get(data.source), WEIGHTS.get(data.backbone)) if each]
+
+
+def prepare(data: SegmentationData, folders: Mapping[str, Path], out: Path) -> Dataset:
+    if source := WEIGHTS.get(data.backbone):
+        stages = map_backbone(data.backbone, folders[source.name].joinpath(*source.downloads))
+        save_state(out / PRETRAINED, {"model": stages.state_dict(prefix="unary.stages.")})
+    counts = []
+    with _splits(data, folders) as splits:
+        for split, count in data.images:
+            readers = dict(itertools.islice(splits[split].items(), count))
+            write_split(out / f"{split}.h5", list(readers), _examples(data, split, readers))
+            counts.append(len(readers))
+    whole = data.source == "voc" and sum(counts) == sum(voc.COUNTS.values())
+    kind: DataKind = "original" if whole else "substitute"
+    return Dataset(
+        kind="synthetic" if data.source == "shapes" else kind,
+        description=f"{_TITLES[data.source]}, within {data.width} × {data.height}; "
+        f"{' / '.join(f'{count:,}' for count in counts)} images for training / validation / test",
+        conditions={"backbone": data.backbone},
+    )
+
+
+def rehearse(data: SegmentationData) -> tuple[Batch, dict[str, int]]:
+    example = next(_examples(data, "train", _shapes(data.seed, "train", 1)))
+    official = list(camvid.COUNTS.values())
+    if data.source == "voc":
+        official = [voc.COUNTS["train"] - (data.images.validation or 0), 0, voc.COUNTS["val"]]
+    counts = {split: n or most for (split, n), most in zip(data.images, official, strict=True)}
+    return {name: torch.tensor(values) for name, values in example.items()}, counts
+
+
+@contextmanager
+def _splits(data: SegmentationData, folders: Mapping[str, Path]) -> Iterator[dict[str, _Readers]]:
+    if data.source == "shapes":
+        yield {split: _shapes(data.seed, split, count) for split, count in data.images}
+        return
+    with (voc.open_voc if data.source == "voc" else camvid.open_camvid)(
+        folders[data.source]
+    ) as official:
+        parts = list(official.values())
+        if data.source == "voc":
+            parts[:1] = _with_validation(official["train"], data)
+        yield {
+            split: {name: example.read for name, example in part.items()}
+            for split, part in zip(Counts.model_fields, parts, strict=True)
+        }
+
+
+def _with_validation(
+    train: dict[str, Segmented], data: SegmentationData
+) -> list[dict[str, Segmented]]:
+    examples, count = list(train.items()), data.images.validation or 0
+    if count >= len(examples):
+        raise InputError(f"images.validation is {count}, but VOC's train has only {len(examples)}")
+    parts = hold_out(len(examples), count, block=1, seed=data.seed)
+    return [dict(examples[index] for index in part) for part in parts]
+
+
+def _shapes(seed: int, split: str, count: int) -> _Readers:
+    def draw(number: int, height: int, width: int) -> dict[str, NDArray]:
+        rng = np.random.default_rng((seed, number, *split.encode()))
+        return textured_shapes.textured_shapes(rng, height, width)
+
+    return {f"{split}/{number}": partial(draw, number) for number in range(count)}
+
+
+def _examples(
+    data: SegmentationData, split: str, readers: _Readers
+) -> Iterator[dict[str, NDArray]]:
+    """One at a time. A block lies in one video, whose name precedes the frame's number."""
+    videos = itertools.groupby(readers, lambda name: name.rpartition("_")[0])
+    blocks = np.cumsum([at % data.block == 0 for _, run in videos for at, _ in enumerate(run)])
+    labelled = False
+    for read, block in zip(
+        tqdm(readers.values(), split, disable=None, delay=1), blocks, strict=True
+    ):
+        example = read(data.height, data.width) | {BLOCK: block}
+        labelled |= (example["labels"] != IGNORED).any()
+        yield {name: values[None] for name, values in example.items()}
+    if not labelled:
+        raise InputError(f"{_TITLES[data.source]} has no labelled pixel for the {split} split")
