@@ -107,7 +107,7 @@ words:
   orders: [1, 2]
   regimes: [piecewise, joint, joint_pretrained]
   variants:
-    mlp_hidden_size: 64
+    mlp_hidden_size: 256
     linear: true
     hinge_gain: 20
     algorithm1: {max_sweeps: 100, tolerance: 0.01}

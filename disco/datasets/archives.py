@@ -48,9 +48,15 @@ def open_image(path: Path) -> Iterator["Image.Image"]:
         raise InputError(f"{path} is not a whole image: {error}") from error
 
 
+def read_photograph(path: Path, mode: str) -> "Image.Image":
+    with open_image(path) as image:
+        if image.mode.startswith(("I", "F")):  # Converting would clip it to white.
+            raise InputError(f"{path} has more than 8 bits a channel: save it with 8")
+        return image.convert(mode)
+
+
 def read_image(path: Path, mode: str, size: int) -> "Image.Image":
     """The whole picture, stretched to a square."""
     from PIL import Image
 
-    with open_image(path) as image:
-        return image.convert(mode).resize((size, size), Image.Resampling.BILINEAR)
+    return read_photograph(path, mode).resize((size, size), Image.Resampling.BILINEAR)

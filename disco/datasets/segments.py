@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.datasets.archives import open_image
+from disco.datasets.archives import open_image, read_photograph
 from disco.errors import InputError
 
 IGNORED = 255
@@ -35,8 +35,7 @@ class Segmented:
         """
         from PIL import Image
 
-        with open_image(self.photograph) as file:
-            photograph = file.convert("RGB")
+        photograph = read_photograph(self.photograph, "RGB")
         labels = Image.fromarray(self._labels(photograph.size))
         scale = min(1, height / photograph.height, width / photograph.width)
         across, down = (max(1, round(scale * side)) for side in photograph.size)

@@ -4,11 +4,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
+from disco.errors import InputError
+
 
 def confusion_matrices(truth: Tensor, predicted: Tensor, num_labels: int) -> Tensor:
-    """(B, L, L): the pixels by their true and predicted label. A truth above L − 1 is ignored."""
+    """(B, L, L): the pixels by their true and predicted label. Any other truth is ignored."""
+    if truth.shape != predicted.shape or ((predicted < 0) | (predicted >= num_labels)).any():
+        raise InputError(f"predicted must have the truth's shape, and labels below {num_labels}")
+    truth = truth.long().where(truth >= 0, num_labels).clamp(max=num_labels)
     counts = truth.new_zeros(len(truth), (num_labels + 1) * num_labels, dtype=torch.int64)
-    cells = (truth.long().clamp(max=num_labels) * num_labels + predicted).flatten(1)
+    cells = (truth * num_labels + predicted).flatten(1)
     counts.scatter_add_(1, cells, torch.ones_like(cells))
     return counts.view(len(truth), -1, num_labels)[:, :-1]
 

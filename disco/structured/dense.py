@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from disco.errors import InputError
+from disco.errors import InputError, NotFiniteError
 from disco.structured.lattice import Lattice
 
 
@@ -57,9 +57,9 @@ class DenseCRF(nn.Module):
         super().__init__()
         weights = [float(spatial_weight), float(bilateral_weight)]
         widths = [float(spatial_width), float(bilateral_width), float(colour_width)]
-        if num_labels < 1 or iterations < 0:
+        if num_labels < 1 or iterations < 0 or not isinstance(iterations, int):
             raise InputError(
-                f"num_labels must be positive and iterations not negative, "
+                f"num_labels must be positive and iterations a count, "
                 f"not {num_labels} and {iterations}"
             )
         if not all(0 < width < math.inf for width in widths):
@@ -79,6 +79,7 @@ class DenseCRF(nn.Module):
             image: (B, 3, H, W), in 0 to 255.
             mask: (B, H, W), false on padding. That affects no pixel, and keeps its own softmax.
         """
+        image = torch.as_tensor(image, device=logits.device)
         self._check(logits, image, mask)
         dtype = torch.promote_types(logits.dtype, torch.float32)
         unary = logits.to(dtype).movedim(1, -1)
@@ -104,6 +105,8 @@ class DenseCRF(nn.Module):
         return Lattice(position / spatial, example), Lattice(both, example)
 
     def _mean_field(self, unary: Tensor, lattices: tuple[Lattice, Lattice]) -> Tensor:
+        if not unary.amax(1).isfinite().all():  # One such pixel would spread NaN to all.
+            raise NotFiniteError("a pixel's logits hold NaN or +inf, or forbid every label")
         symmetric = (self.compatibility + self.compatibility.mT) / 2
         couplings = (self.weights[:, None, None] * symmetric).to(unary)
         scores = unary

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import embedding_bag, pad
 
 from disco.errors import InputError
@@ -92,18 +91,21 @@ class _Filter(torch.autograd.Function):
         return corners.read(table @ matrix, shares.detach())
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # `once_differentiable` would let `autograd.grad` pass.
+            raise InputError("the lattice has no second derivatives: leave out create_graph")
         values, matrix, shares, by_corner, table = (each.detach() for each in context.saved_tensors)
         corners = context.corners
-        spread = corners.spread(gradient, by_corner)
-        back = corners.blur(spread @ matrix.T, transposed=True)
+        with torch.autocast(gradient.device.type, enabled=False):
+            spread = corners.spread(gradient, by_corner)
+            back = corners.blur(spread @ matrix.T, transposed=True)
+            of_matrix, forth = table.T @ spread, table @ matrix
         if not context.needs_input_grad[2]:
-            return corners.read(back, shares), table.T @ spread, None, None, None
+            return corners.read(back, shares), of_matrix, None, None, None
         with torch.enable_grad():  # A share acts twice: in spreading, and in reading.
-            reads = [corners.read(each, shares.requires_grad_()) for each in (back, table @ matrix)]
+            reads = [corners.read(each, shares.requires_grad_()) for each in (back, forth)]
         (of_shares,) = torch.autograd.grad(reads, shares, [values, gradient])
-        return reads[0].detach(), table.T @ spread, of_shares, None, None
+        return reads[0].detach(), of_matrix, of_shares, None, None
 
 
 def _basis(size: int) -> Tensor:

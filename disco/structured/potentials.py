@@ -25,10 +25,20 @@ class Table(nn.Module):
 
 
 class PairMlp(nn.Module):
-    """One ReLU layer over two one-hot labels, with the arguments and the result of `Table`."""
+    """One ReLU layer over two one-hot labels, with the arguments and the result of `Table`.
+
+    With `centred`, each row and column sums to zero. Beside a unary network, which can score single
+    labels itself, that learns faster.
+    """
 
     def __init__(
-        self, shape: tuple[int, ...], hidden_size: int, *, num_regions: int = 1, gain: float = 1.0
+        self,
+        shape: tuple[int, ...],
+        hidden_size: int,
+        *,
+        num_regions: int = 1,
+        gain: float = 1.0,
+        centred: bool = False,
     ) -> None:
         super().__init__()
         if len(shape) != 2:
@@ -38,8 +48,11 @@ class PairMlp(nn.Module):
         self.first, self.second = (
             nn.Parameter(torch.randn(size, hidden_size) / self.scale) for size in shape
         )
+        self.centred = centred
         self.output = nn.Parameter(torch.zeros(num_regions, hidden_size))
 
     def forward(self) -> Tensor:
         hidden = self.scale * (self.first[:, None] + self.second).relu()
+        for axis in (0, 1) if self.centred else ():
+            hidden = hidden - hidden.mean(axis, keepdim=True)
         return torch.einsum("klh,rh->rkl", hidden, self.scale * self.output)[None]

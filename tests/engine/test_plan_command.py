@@ -50,7 +50,9 @@ def test_the_structured_experiments_are_planned(params, disco_command, name, exp
     assert [text for text in expected if text not in printed] == []
 
 
-def test_segmentation_is_planned_with_vocs_sizes(params, disco_command):
+@pytest.mark.parametrize("slow_seconds", [0, 100])
+def test_segmentation_is_planned_with_vocs_sizes(params, disco_command, monkeypatch, slow_seconds):
+    monkeypatch.setattr("disco_pipelines.engine.estimate._SLOW_SECONDS", slow_seconds)
     small = {"data.backbone": "small", "data.height": 32, "data.width": 32}
     set_params(params, {f"segmentation.{key}": value for key, value in small.items()})
     printed = disco_command("plan", "--profile", "paper", "--only", "segmentation")

@@ -7,6 +7,7 @@ from PIL import Image
 from torch import distributed, multiprocessing
 
 from disco.datasets.store import read_split
+from disco.scoring.segmentation import near_boundary
 from disco.training.checkpoints import load_state
 from disco.training.loop import train
 from disco.training.noise import Noise
@@ -19,6 +20,7 @@ from support.project import Project, set_params
 from support.structured_files import write_voc
 
 VOC = {"data.source": "voc", "data.images": {"train": None, "validation": 2, "test": None}}
+LEARNS = {"data.images": {"train": 60, "validation": 1, "test": 6}, "training.epochs": 12}
 
 
 @pytest.fixture
@@ -57,6 +59,20 @@ def test_a_picture_without_labels_has_no_loss_and_may_come_first(joint):
     assert min(run[0] for run in runs) == 0
 
 
+def test_pictures_are_mirrored_with_their_labels_and_padding(joint):
+    trial, data = joint
+    data = {name: each[1:2].repeat_interleave(12, 0) for name, each in data.items()}
+    data["mask"][..., 20:], data["labels"][..., 20:] = False, 255
+    model = trial.build()
+    torch.nn.init.normal_(model.unary.heads[0].weight, std=0.01)
+    expected = []
+    for each in (data, {name: values.flip(-1) for name, values in data.items()}):
+        scores, labels = model.log_marginals(each), each["labels"].long()
+        expected.append(torch.nn.functional.cross_entropy(scores, labels, ignore_index=255).item())
+    found = model(data, Noise(torch.arange(12))).sort().values
+    assert found[[0, -1]].tolist() == pytest.approx(sorted(expected), abs=1e-5)
+
+
 def test_the_crf_starts_from_its_settings_and_a_gain_of_zero_freezes(joint):
     trial, data = joint
     model = trial.changed({"crf.gains.log_widths": 0, "crf.colour_width": 7}).build()
@@ -82,11 +98,20 @@ def test_voc_from_its_files_to_the_tables(run, tmp_path):
     assert torch.equal(weights("piecewise"), weights("unary"))
     assert not torch.equal(weights("joint_pretrained"), weights("unary_longer"))
 
+    scored = results.examples("unary", results.sweep.row("unary").selected).columns
+    assert scored["weight_pixel_accuracy"][2] == scored["confusion"][2].sum() == 0
+    assert float(Project(tmp_path).table("segmentation")["unary", "prob_loss"]["mean"]) > 0
+
+
+def test_the_cells_follow_from_the_predicted_labels(run, tmp_path):
+    results, _ = run("segmentation", LEARNS)
     gallery, table = results.examples("gallery").columns, Project(tmp_path).table("segmentation")
     known = gallery["labels"] != 255
-    assert not known[2].any()
     expected = 100 * (gallery["joint_pretrained"] == gallery["labels"])[known].mean()
     assert float(table["joint_pretrained", "pixel_accuracy"]["mean"]) == pytest.approx(expected)
+    near = near_boundary(torch.tensor(gallery["labels"]), torch.tensor(gallery["mask"]), 1).numpy()
+    expected = 100 * (gallery["joint_pretrained"] == gallery["labels"])[known & near].mean()
+    assert float(table["joint_pretrained", "boundary_accuracy"]["mean"]) == pytest.approx(expected)
     classes = Project(tmp_path).table("segmentation_classes")
     ious = [float(cell["mean"]) for (row, _), cell in classes.items() if row == "unary"]
     assert float(table["unary", "mean_iou"]["mean"]) == pytest.approx(np.mean(ious))
@@ -96,7 +121,17 @@ def test_voc_from_its_files_to_the_tables(run, tmp_path):
     joint, control = (
         table[row, "mean_iou"]["mean"] for row in ("joint_pretrained", "unary_longer")
     )
+    assert float(gap) != 0
     assert float(gap) == pytest.approx(float(joint) - float(control), abs=0.0051)
+
+
+def test_the_interval_is_paired(run, tmp_path):
+    """A CRF of no weight leaves each image's labels as they are, though the images differ."""
+    crf = {"spatial_weight": 0, "bilateral_weight": 0, "gains.weights": 0}
+    run("segmentation", LEARNS | {f"crf.{key}": value for key, value in crf.items()})
+    text = (tmp_path / "results/smoke/tables/segmentation.md").read_text()
+    assert "(Unary only) is +0.00, with a 95% bootstrap interval of +0.00 to +0.00" in text
+    assert float(Project(tmp_path).table("segmentation")["piecewise", "mean_iou"]["sem"]) > 0.1
 
 
 def test_camvids_blocks_never_span_two_videos(params, disco_data, monkeypatch):

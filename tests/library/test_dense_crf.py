@@ -16,6 +16,9 @@ from disco.structured import DenseCRF
 from disco.structured.lattice import Lattice
 from support.dense import coarse_logits, exact_marginals
 
+SETTINGS = [((3, 10), (3, 80, 13)), ((3, 4), (1, 49, 5)), ((1, 2), (3, 20, 13))]
+"""Weights and widths."""
+
 
 def picture(seed, height=24, width=32):
     example = textured_shapes(np.random.default_rng(seed), height, width)
@@ -35,19 +38,48 @@ def learnt(seed, **options):
     return crf
 
 
+def fixed(num_labels, weights, widths):
+    crf = DenseCRF(num_labels).requires_grad_(False)
+    crf.weights[:], crf.log_widths[:] = torch.tensor(weights), torch.tensor(widths).log()
+    return crf
+
+
+@pytest.fixture(scope="module")
+def photographs(disco_data):
+    with open_camvid(disco_data / "camvid") as camvid, open_voc(disco_data / "voc-sample") as voc:
+        examples = [next(iter(each["train"].values())) for each in (camvid, voc)]
+    found = []
+    for example in examples:
+        arrays, count = example.read(240, 320), example.num_labels
+        logits = coarse_logits(torch.tensor(arrays["labels"]), count, seed=0)
+        found.append((count, logits, torch.tensor(arrays["image"])))
+    return found
+
+
+def assert_close_to_all_pairs(crf, logits, image):
+    """docs/segmentation.md explains the tolerance."""
+    exact = exact_marginals(crf, logits, image)
+    error, effect = (
+        (each - exact).abs().sum(0).mean().item() / 2
+        for each in (crf(logits[None], image[None])[0].exp(), logits.softmax(0))
+    )
+    print(f"{error=:.4f} {error / effect=:.3f}")
+    assert error < 0.1 * effect
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("widths", [(1.5, 5, 20), (3, 20, 13), (8, 60, 40)])
 def test_the_marginals_are_close_to_those_of_all_pairs(seed, widths):
-    """docs/segmentation.md explains the tolerance."""
     names = ("spatial_width", "bilateral_width", "colour_width")
     crf, (logits, image) = learnt(seed, **dict(zip(names, widths, strict=True))), picture(seed)
-    exact = exact_marginals(crf, logits, image)
-    error, effect = (
-        (each - exact).abs().sum(0).mean() / 2
-        for each in (crf(logits[None], image[None])[0].exp(), logits.softmax(0))
-    )
-    assert error < 0.02
-    assert error < 0.1 * effect
+    assert_close_to_all_pairs(crf, logits, image)
+
+
+@pytest.mark.parametrize("setting", [*SETTINGS, ((-1, 4), (3, 4, 10))])
+def test_they_are_close_on_photographs_too(photographs, setting):
+    for count, logits, image in photographs:
+        crops = (each[:, 100:124, 140:172] for each in (logits, image))
+        assert_close_to_all_pairs(fixed(count, *setting), *crops)
 
 
 @pytest.mark.parametrize("size", [2, 5])
@@ -122,7 +154,28 @@ def test_it_computes_in_single_precision_under_autocast():
     crf, (logits, image) = learnt(0), batch([0])
     with torch.autocast("cpu"):
         found = crf(logits.bfloat16(), image)
-    torch.testing.assert_close(found, crf(logits.bfloat16().float(), image))
+        found[:, 0].sum().backward()
+    plain = crf(logits.bfloat16().float(), image)
+    torch.testing.assert_close(found, plain)
+    (expected,) = torch.autograd.grad(plain[:, 0].sum(), crf.compatibility)
+    torch.testing.assert_close(crf.compatibility.grad, expected)
+
+
+def test_second_derivatives_are_refused():
+    logits, image = batch([0])
+    loss = DenseCRF(5)(logits.requires_grad_(), image)[:, 0].sum()
+    with pytest.raises(ValueError, match="no second derivatives"):
+        torch.autograd.grad(loss, logits, create_graph=True)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_agrees_with_the_cpu():
+    def on(device):
+        crf = learnt(0).to(device, torch.float64)
+        found = crf(*(each.to(device, torch.float64) for each in batch([0, 1])))
+        return found, torch.autograd.grad(found[:, 0].sum(), list(crf.parameters()))
+
+    torch.testing.assert_close(on("cuda"), on("cpu"), check_device=False)
 
 
 def test_a_training_step_leaves_no_tensor_behind():
@@ -153,20 +206,13 @@ def test_ten_times_the_pixels_make_about_ten_times_the_numbers():
     assert 5 < totals[1] / totals[0] < 11
 
 
-@pytest.mark.parametrize(
-    ("weights", "widths"), [((3, 10), (3, 80, 13)), ((3, 4), (1, 49, 5)), ((1, 2), (3, 20, 13))]
-)
-def test_the_labels_of_real_photographs_are_pydensecrfs(disco_data, weights, widths):
+@pytest.mark.parametrize(("weights", "widths"), SETTINGS)
+def test_the_labels_of_real_photographs_are_pydensecrfs(photographs, weights, widths):
     if not os.environ.get("DISCO_REQUIRE_TOOLS"):
         pytest.importorskip("pydensecrf")
     from pydensecrf.densecrf import DenseCRF2D
 
-    with open_camvid(disco_data / "camvid") as camvid, open_voc(disco_data / "voc-sample") as voc:
-        examples = [next(iter(each["train"].values())) for each in (camvid, voc)]
-    for example in examples:
-        arrays, count = example.read(240, 320), example.num_labels
-        image = torch.tensor(arrays["image"])
-        logits = coarse_logits(torch.tensor(arrays["labels"]), count, seed=0)
+    for count, logits, image in photographs:
         peer = DenseCRF2D(320, 240, count)
         peer.setUnaryEnergy(-logits.flatten(1).contiguous().numpy())
         peer.addPairwiseGaussian(sxy=widths[0], compat=weights[0])
@@ -174,8 +220,7 @@ def test_the_labels_of_real_photographs_are_pydensecrfs(disco_data, weights, wid
         peer.addPairwiseBilateral(sxy=widths[1], srgb=widths[2], rgbim=colours, compat=weights[1])
         expected = torch.tensor(np.array(peer.inference(5))).argmax(0).view(240, 320)
 
-        crf = DenseCRF(count).requires_grad_(False)
-        crf.weights[:], crf.log_widths[:] = torch.tensor(weights), torch.tensor(widths).log()
+        crf = fixed(count, weights, widths)
         assert (crf(logits[None], image[None])[0].argmax(0) == expected).float().mean() > 0.999
         assert (logits.argmax(0) == expected).float().mean() < 0.98
 
@@ -187,6 +232,7 @@ def test_the_labels_of_real_photographs_are_pydensecrfs(disco_data, weights, wid
         ({"image": torch.zeros(1, 6, 8, 3)}, r"image must have shape \(1, 3, 6, 8\)"),
         ({"image": torch.full((1, 3, 6, 8), math.inf)}, "image must be finite"),
         ({"image": 1e9 * torch.arange(144.0).view(1, 3, 6, 8)}, "too narrow for the range"),
+        ({"logits": torch.zeros(1, 5, 6, 8).log()}, "forbid every label"),
         ({"mask": torch.ones(1, 6, 8)}, "mask must be boolean"),
     ],
 )

@@ -113,6 +113,18 @@ def test_a_cut_or_missing_file_is_named(example):
         example.read(4, 4)
 
 
+def test_a_photograph_of_16_bits_is_not_clipped_to_white(example):
+    Image.fromarray(np.full((8, 12), 9000, np.uint16)).save(example.photograph, "PNG")
+    with pytest.raises(InputError, match=r"photograph\.jpg has more than 8 bits"):
+        example.read(4, 4)
+
+
+def test_a_missing_split_of_camvid_is_named(tmp_path):
+    (tmp_path / "CamVid").mkdir()
+    with pytest.raises(InputError, match="CamVid/train is missing"), camvid.open_camvid(tmp_path):
+        pass
+
+
 def test_an_image_in_both_of_vocs_lists_is_refused(tmp_path):
     root = write_voc(tmp_path, (2, 1), packed=False)
     (root / "ImageSets/Segmentation/val.txt").write_text("2007_000001")

@@ -76,6 +76,14 @@ def test_the_losss_gradient_equals_finite_differences_with_padding(options):
     assert torch.autograd.gradcheck(loss, inputs, eps=1e-4, fast_mode=True)
 
 
+def test_a_centred_mlp_scores_no_single_label():
+    pair = PairMlp((3, 4), 16, centred=True)
+    torch.nn.init.normal_(pair.output)
+    table = pair()[0, 0].detach()
+    assert table.abs().max() > 0.01
+    np.testing.assert_allclose(torch.cat([table.sum(0), table.sum(1)]), 0, atol=1e-5)
+
+
 @pytest.mark.parametrize("build", [lambda: Table((2, 3)), lambda: PairMlp((2, 3), 16)])
 def test_a_learnt_pair_has_the_datas_frequencies(build):
     torch.manual_seed(0)

@@ -20,7 +20,8 @@ from disco_pipelines.engine.scoring import device_here, score_split
 from disco_pipelines.engine.sources import to_download
 
 _STEPS = 4
-_SLOW_SECONDS = 0.5
+_SLOW_SECONDS = 2
+"""A step on one example that takes longer has little cost that a batch would share."""
 
 
 @dataclass(frozen=True)

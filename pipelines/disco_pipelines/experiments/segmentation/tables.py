@@ -40,7 +40,7 @@ def tabulate(results: Results, figures: Path) -> list[Table]:
         for row, iou in _SLIDES.items()
     ]
     over = "images" if block == 1 else f"blocks of {block} frames"
-    boundary = f"A boundary is near within {settings['boundary']['radius']} pixels."
+    boundary = f"Near boundaries: within {settings['boundary']['radius']} pixel(s) of one."
     return [
         Table(
             name,

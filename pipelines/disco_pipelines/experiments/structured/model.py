@@ -71,7 +71,7 @@ class StructuredModel(nn.Module):
             shape, hidden = graph.shapes[name], trial.pairs.hidden_size
             count, gain = 1 if shared_tables else len(regions), trial.pairs.gain
             self.pairs[name] = (
-                PairMlp(shape, hidden, num_regions=count, gain=gain)
+                PairMlp(shape, hidden, num_regions=count, gain=gain, centred=True)
                 if hidden
                 else Table(shape, num_regions=count, gain=gain)
             )

@@ -6,6 +6,8 @@ from PIL import Image
 from disco.datasets.store import read_split
 from support.project import TABLE_2_ONLY, Project
 
+pytestmark = pytest.mark.slow
+
 TABLE_4 = {
     "NYU-Prior": ["20.7 ± 0.150", "44.8 ± 0.289", "91.190"],
     "NYU-Prior-Refined": ["19.7 ± 0.157", "44.7 ± 0.327", "88.148"],
@@ -23,7 +25,9 @@ def project(tmp_path_factory, disco_data):
         "profiles.real.hand.training.epochs": 1,
         "profiles.real.hand.grid": {"gamma": 0.5, "C": 0.001, "seed": 0},
     }
-    project = Project(tmp_path_factory.mktemp("real"), profile="real").create(shortened)
+    project = Project(tmp_path_factory.mktemp("real"), profile="real", isolated=True).create(
+        shortened
+    )
     environment = project.environment() | {"DISCO_DATA": str(disco_data)}
     project.run("dvc", "repro", "tables_hand", env=environment)
     return project
