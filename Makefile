@@ -1,5 +1,6 @@
 PYTHON ?= python3
 PORT ?= 5000
+PYTEST = .venv/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
@@ -24,10 +25,10 @@ ui: install
 	.venv/bin/disco ui --port "$$PORT"
 
 test: install
-	.venv/bin/pytest
+	$(PYTEST)
 
 test-slow: install
-	.venv/bin/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: install
 	.venv/bin/ruff check

@@ -59,7 +59,9 @@ def source(replies, served, monkeypatch):
 
 @pytest.fixture
 def unpinned(source):
-    return replace(source, downloads={"in/file": replace(source.downloads["in/file"], sha256=None)})
+    return replace(
+        source, downloads={"in/file": replace(source.downloads["in/file"], checksum=None)}
+    )
 
 
 @pytest.fixture

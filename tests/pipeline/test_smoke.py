@@ -239,11 +239,3 @@ def test_dvc_shows_the_metrics_and_the_plots(project):
 
 def test_a_second_run_only_takes_fingerprints(project):
     assert stages_run(project.run("dvc", "repro")) == ["fingerprint"]
-
-
-def test_editing_a_tables_layout_redoes_the_tables_alone(project, tmp_path):
-    copy = project.copy_to(tmp_path / "copy")
-    copy.edit("pipelines/disco_pipelines/experiments/hand/lines.py", "MeJEE (mm)", "Mean error")
-    assert stages_run(copy.run("dvc", "repro")) == ["fingerprint", "tables_hand", "track@hand"]
-    assert b"Mean error" in copy.tables()["hand.md"]
-    assert copy.trials() == project.trials()

@@ -65,3 +65,12 @@ def test_other_data_or_model_code_reuses_nothing_and_going_back_trains_nothing(f
     (finished.folder / "params.yaml").write_text(params)
     assert "search@hand" not in stages_run(finished.run("dvc", "repro", "tables_hand"))
     assert (finished.tables(), finished.trials()) == (tables, trials)
+
+
+def test_editing_a_tables_layout_redoes_the_tables_alone(finished):
+    trials = finished.trials()
+    finished.edit("pipelines/disco_pipelines/experiments/hand/lines.py", "MeJEE (mm)", "Mean error")
+    output = finished.run("dvc", "repro", "track@hand")
+    assert stages_run(output) == ["fingerprint", "tables_hand", "track@hand"]
+    assert b"Mean error" in finished.tables()["hand.md"]
+    assert finished.trials() == trials
