@@ -334,7 +334,7 @@ profiles:
       network: {head_gain: 3, scale: 1}
       crf: {bilateral_width: 10, gains: {weights: 30, compatibility: 10, log_widths: 10}}
       boundary: {radius: 2}
-      training: {epochs: 10, learning_rate: 0.002}
+      training: {epochs: 6, learning_rate: 0.002}
       second_stage: {epochs: 1, learning_rate: 0.001}
       grid: {C: [0.1], seed: [0]}
       refit: false

@@ -3,8 +3,8 @@
 Each size runs in a process of its own, on one thread. The memory is Linux's count of the peak.
 """
 
+import os
 import re
-import statistics
 import sys
 import time
 from multiprocessing import get_context
@@ -20,25 +20,25 @@ SIZES = [(152, 114), (480, 360), (1518, 1138)]
 NUM_LABELS, REPEATS = 11, 5
 
 
-def measure(path: str, size: tuple[int, int], *, backward: bool) -> tuple[float, float]:
-    """The median seconds, and the megabytes beyond those of the input."""
+def measure(path: str, size: tuple[int, int], *, backward: bool) -> tuple[float, ...]:
+    """The median seconds, those without the system's part, and the megabytes beyond the input."""
     torch.set_num_threads(1)
     torch.set_grad_enabled(backward)
     image = torch.tensor(np.asarray(Image.open(path).convert("RGB").resize(size)))
     image, crf = image.permute(2, 0, 1)[None], DenseCRF(NUM_LABELS)
     logits = torch.randn(1, NUM_LABELS, *image.shape[2:], requires_grad=True)
 
-    def once(side: int | None = None) -> float:
-        began = time.perf_counter()
+    def once(side: int | None = None) -> tuple[float, float]:
+        began, used = time.perf_counter(), os.times().user
         found = crf(logits[..., :side, :side], image[..., :side, :side])
         if backward:
             found[:, 0].sum().backward()
-        return time.perf_counter() - began
+        return time.perf_counter() - began, os.times().user - used
 
     once(side=8)  # Loads torch's kernels.
     before = _megabytes("VmRSS")
-    seconds = statistics.median(once() for _ in range(REPEATS))
-    return seconds, _megabytes("VmHWM") - before
+    seconds = np.median([once() for _ in range(REPEATS)], axis=0)
+    return *seconds, _megabytes("VmHWM") - before
 
 
 def _megabytes(name: str) -> float:
@@ -50,6 +50,7 @@ if __name__ == "__main__":
         for width, height in SIZES:
             with get_context("spawn").Pool(1) as pool:
                 arguments = (sys.argv[1], (width, height))
-                seconds, megabytes = pool.apply(measure, arguments, {"backward": backward})
+                seconds, own, megabytes = pool.apply(measure, arguments, {"backward": backward})
             work = "with gradients" if backward else "forward"
-            print(f"{work:<15}{width:>5} × {height:<5}{seconds:8.3f} s{megabytes:7.0f} MB")
+            cost = f"{seconds:8.3f} s ({own:.2f} in user mode){megabytes:7.0f} MB"
+            print(f"{work:<15}{width:>5} × {height:<5}{cost}")

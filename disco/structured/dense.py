@@ -113,7 +113,7 @@ class DenseCRF(nn.Module):
         for _ in range(self.iterations):
             marginals, scores = scores.softmax(1), unary
             for lattice, coupling in zip(lattices, couplings, strict=True):
-                scores = scores + lattice(marginals, coupling)
+                scores = lattice(marginals, coupling).add_(scores)
         return scores
 
     def _check(self, logits: Tensor, image: Tensor, mask: Tensor | None) -> None:

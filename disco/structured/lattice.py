@@ -52,8 +52,9 @@ class _Corners:
     def __init__(self, keys: Tensor, strides: Tensor) -> None:
         ordered, self._order = keys.flatten().sort(stable=True)
         distinct, rows, counts = ordered.unique_consecutive(return_inverse=True, return_counts=True)
-        self._of_points = rows.scatter(0, self._order, rows).view(keys.shape)
-        self._points = self._order // keys.shape[1]
+        # The sorted keys are not needed again, and fresh memory is slow to touch.
+        self._of_points = ordered.scatter_(0, self._order, rows).view(keys.shape)
+        self._points = torch.div(self._order, keys.shape[1], rounding_mode="trunc", out=rows)
         # One more corner has no points and stays zero. It stands in for missing neighbours.
         self._starts = pad(counts.cumsum(0), (1, 0))
         self._neighbours = [_neighbours(distinct, step) for step in (*strides, strides.sum())]
