@@ -4,7 +4,7 @@ PYTEST = .venv/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reord
 export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install plan reproduce ui test test-slow lint
+.PHONY: install plan reproduce ui test test-slow test-cluster lint
 
 install: .venv/.installed
 
@@ -29,6 +29,17 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# In namespaces of its own, where it is root, reaches nothing, and leaves no process behind.
+test-cluster: install .venv/programs/.installed
+	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" \
+	unshare $$(test "$$(id -u)" = 0 || echo --map-root-user) --net --uts --pid --fork --mount-proc \
+		--kill-child sh -c 'ip link set lo up && .venv/bin/pytest -m cluster; exit $$?'
+
+.venv/programs/.installed: | install
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge \
+		postgresql=18 seaweedfs=4.18 docker-compose=5.5.1 shellcheck=0.11.0
+	touch $@
 
 lint: install
 	.venv/bin/ruff check

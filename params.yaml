@@ -11,10 +11,13 @@ experiments:
 
 # Changing these retrains nothing.
 resources:
+  workers: 1
   cpus_per_worker: 1
   gpus_per_worker: 0
   refit_workers: 2
   checkpoint_seconds: 60
+  retries: 3
+  wait_seconds: 900
 
 # The losses are the paper's. It does not give the rest.
 toy:
@@ -332,9 +335,9 @@ profiles:
         width: 64
         backbone: small
       network: {head_gain: 3, scale: 1}
-      crf: {bilateral_width: 10, gains: {weights: 30, compatibility: 10, log_widths: 10}}
+      crf: {iterations: 3, bilateral_width: 10, gains: {weights: 30, compatibility: 10, log_widths: 10}}
       boundary: {radius: 2}
-      training: {epochs: 6, learning_rate: 0.002}
+      training: {epochs: 10, learning_rate: 0.002}
       second_stage: {epochs: 1, learning_rate: 0.001}
       grid: {C: [0.1], seed: [0]}
       refit: false

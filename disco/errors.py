@@ -1,4 +1,4 @@
-"""The errors that are the input's fault rather than the program's."""
+"""The errors that are not the program's fault."""
 
 
 class InputError(ValueError):
@@ -7,6 +7,10 @@ class InputError(ValueError):
 
 class DivergedError(ArithmeticError):
     """Training left the range in which its result can mean anything."""
+
+
+class PreemptedError(Exception):
+    """Training was told to end early, and has saved its last step."""
 
 
 class NotFiniteError(InputError, DivergedError):

@@ -2,11 +2,24 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol, Self
 
 from disco.errors import InputError
+
+
+class AnyPath(Protocol):
+    """A `Path`, or a name in an object store, where every write is whole."""
+
+    @property
+    def name(self) -> str: ...
+    def __truediv__(self, name: str, /) -> Self: ...
+    def glob(self, pattern: str, /) -> Iterable[Self]: ...
+    def read_bytes(self) -> bytes: ...
+    def write_bytes(self, content: bytes, /) -> object: ...
+    def unlink(self, missing_ok: bool = ...) -> None: ...
 
 
 @contextmanager
@@ -19,11 +32,23 @@ def atomic(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # A full disk's error does not say which it is.
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def check_format(path: Path, found: object, supported: int) -> None:
+def write_whole(path: AnyPath, content: bytes) -> None:
+    if isinstance(path, Path):
+        with atomic(path) as scratch:
+            scratch.write_bytes(content)
+    else:
+        path.write_bytes(content)
+
+
+def check_format(path: AnyPath, found: object, supported: int) -> None:
     """Refuse a stored file whose format version this release does not read."""
     if found != supported:
         raise InputError(

@@ -57,10 +57,10 @@ initialization_commands:
 setup_commands: []
 head_setup_commands: []
 
-# `disco preempt` asks the dashboard from a worker. Ray's security group admits only SSH from outside.
+# Ray's security group admits only SSH from outside.
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --dashboard-host=0.0.0.0 --autoscaling-config=~/ray_bootstrap_config.yaml
+  - ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379

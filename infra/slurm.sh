@@ -31,9 +31,8 @@ checkpoint_and_requeue() {
 trap checkpoint_and_requeue USR1
 trap 'jobs -pr | xargs -r kill' EXIT
 
-# `ray symmetric-run` would hide a failure to start behind exit status 0. `disco preempt` asks the
-# dashboard from the other nodes.
-ray start --head --block --port=6379 --dashboard-host=0.0.0.0 &
+# `ray symmetric-run` would hide a failure to start behind exit status 0.
+ray start --head --block --port=6379 &
 head_pid=$!
 until ray health-check --address="$RAY_ADDRESS" &>/dev/null; do
   kill -0 "$head_pid" 2>/dev/null || { echo "Ray's head did not start" >&2; exit 1; }

@@ -26,12 +26,15 @@ def _nothing_from_the_shell():
     """No test may write to the user's MLflow server or project, or depend on their data unasked."""
     with pytest.MonkeyPatch.context() as patch:
         for name in (
+            "DISCO_CACHE",
             "DISCO_DATA",
+            "DISCO_STORE",
             "DVC_ROOT",
             "MLFLOW_TRACKING_URI",
             "PROFILE",
             "ONLY",
             "MAKEFLAGS",
+            "RAY_ADDRESS",
         ):
             patch.delenv(name, raising=False)
         yield

@@ -35,7 +35,7 @@ def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, ND
 def read_split(path: Path) -> tuple[list[str], dict[str, NDArray]]:
     """The ids and the arrays, in memory."""
     with _open(path) as file:
-        arrays = {name: values[()] for name, values in file.items()}
+        arrays = {name: file[name][()] for name in file}
     return [name.decode() for name in arrays.pop("id")], arrays
 
 
@@ -43,7 +43,8 @@ def hash_split(path: Path) -> str:
     """The SHA-256 of the content, which does not depend on how HDF5 lays it out."""
     sha256 = hashlib.sha256()
     with _open(path) as file:
-        for name, values in sorted(file.items()):
+        for name in sorted(file):
+            values = file[name]
             sha256.update(f"{name} {values.dtype.str} {values.shape}".encode())
             for start in range(0, len(values), _ROWS_AT_ONCE):
                 sha256.update(values[start : start + _ROWS_AT_ONCE].tobytes())
@@ -56,5 +57,5 @@ def _open(path: Path) -> Iterator[h5py.File]:
         with h5py.File(path) as file:
             check_format(path, file.attrs.get("format"), FORMAT)
             yield file
-    except OSError as error:
+    except (OSError, KeyError, RuntimeError) as error:
         raise InputError(f"{path} is missing or damaged: `dvc repro` prepares it") from error

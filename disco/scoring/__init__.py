@@ -1,10 +1,14 @@
 """Scores of sampled predictions, and ways to turn samples into one prediction."""
 
-from disco.scoring.calibration import coverage, rank_histogram
-from disco.scoring.coefficients import dissimilarity, energy_score
-from disco.scoring.decisions import meu, random_sample, sample_mean
-from disco.scoring.losses import euclidean
-from disco.scoring.uncertainty import mean_and_sem
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from disco.scoring.calibration import coverage, rank_histogram
+    from disco.scoring.coefficients import dissimilarity, energy_score
+    from disco.scoring.decisions import meu, random_sample, sample_mean
+    from disco.scoring.losses import euclidean
+    from disco.scoring.uncertainty import mean_and_sem
 
 __all__ = [
     "coverage",
@@ -17,3 +21,17 @@ __all__ = [
     "rank_histogram",
     "sample_mean",
 ]
+
+_MODULES = ("uncertainty", "calibration", "coefficients", "decisions", "losses")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, since error bars need no torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,60 +1,78 @@
-"""Tensors on disk: final weights, and the checkpoints of a run."""
+"""Stored tensors: final weights, and the checkpoints of a run."""
 
+import io
 import logging
+import threading
 import zipfile
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from disco.errors import InputError
-from disco.files import atomic, check_format
+from disco.files import AnyPath, check_format, write_whole
 
 FORMAT = 1
 
 
-def save_state(path: Path, state: dict[str, Any]) -> None:
-    # Given a path, torch would write the scratch file's random name into the archive.
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        torch.save({"format": FORMAT, **state}, file)
+def encode_state(state: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, **state}, buffer)
+    return buffer.getvalue()
 
 
-def load_state(path: Path) -> dict[str, Any]:
-    if not _is_whole(path):
+def save_state(path: AnyPath, state: dict[str, Any]) -> None:
+    write_whole(path, encode_state(state))
+
+
+def load_state(path: AnyPath) -> dict[str, Any]:
+    if (state := _load_if_whole(path)) is None:
         raise InputError(f"{path} is missing or damaged")
-    state = torch.load(path, map_location="cpu", weights_only=True)
+    return state
+
+
+def _load_if_whole(path: AnyPath) -> dict[str, Any] | None:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:  # Storage that is out of reach must not pass for a damaged file.
+        return None
+    try:
+        # torch writes a zip with checksums, but does not check them when it loads.
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():
+            return None
+    except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
+        return None
+    state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     check_format(path, state.get("format"), FORMAT)
     return state
 
 
-def _is_whole(path: Path) -> bool:
-    """torch writes a zip with checksums, but does not check them when it loads."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (OSError, zipfile.BadZipFile):
-        return False
-
-
 @dataclass(frozen=True)
 class Checkpoints:
-    """The last two checkpoints of one run, written at most once in `interval` seconds."""
+    """The last two checkpoints of one run, written at most once in `interval` seconds.
 
-    folder: Path
+    Attributes:
+        preempted: Once this is set on any worker, the run saves its step and ends.
+    """
+
+    folder: AnyPath
     interval: float = 60.0
+    preempted: threading.Event = field(default_factory=threading.Event)
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        save_state(self.folder / f"step-{step:010d}.pt", state)
-        for old in self._newest_first()[2:]:
+        with suppress(FileNotFoundError):  # Another run of the same trial has tidied the folder.
+            save_state(self.folder / f"step-{step:010d}.pt", state)
+        for old in (*self.newest_first()[2:], *self.folder.glob(".*.partial")):
             old.unlink(missing_ok=True)
 
     def latest(self) -> dict[str, Any] | None:
-        for path in self._newest_first():
-            if _is_whole(path):
-                return load_state(path)
-            logging.getLogger(__name__).warning("Passing over the damaged checkpoint %s", path)
+        for path in self.newest_first():
+            if state := _load_if_whole(path):
+                return state
+            logging.getLogger(__name__).warning("Removing the damaged checkpoint %s", path)
+            path.unlink(missing_ok=True)  # It would take a whole one's place among the last two.
         return None
 
-    def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*.pt"), reverse=True)
+    def newest_first(self) -> list[AnyPath]:
+        return sorted(self.folder.glob("step-*.pt"), key=lambda path: path.name, reverse=True)

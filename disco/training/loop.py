@@ -4,15 +4,17 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 
-from disco.errors import DivergedError
+from disco.errors import DivergedError, PreemptedError
 from disco.training.checkpoints import Checkpoints
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import Recipe
+from disco.training.workers import from_first, in_group, rank_and_count
 
 RUNAWAY_FACTOR = 100
 MEMORY = "memory"
@@ -46,7 +48,7 @@ def train(
     """Minimise a model's mean loss, on the device that holds the model.
 
     In a torch process group the workers share each batch. They compute the same steps as a single
-    worker, up to rounding, and only the first calls `after_epoch` and writes checkpoints.
+    worker, up to rounding, and all call `after_epoch`. The first reads and writes checkpoints.
 
     Args:
         model: `model(batch, noise)` returns one loss an example, not negative on average.
@@ -62,19 +64,22 @@ def train(
 
     Raises:
         DivergedError: The loss is not finite, or has run away in either direction.
+        PreemptedError: `checkpoints.preempted` was set.
     """
     device = device_of(model)
-    shared = distributed.is_available() and distributed.is_initialized()
-    rank, workers = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
+    shared, (rank, workers) = in_group(), rank_and_count()
     optimiser = recipe.build_optimiser(model.parameters(), weight_decay)
     history, count = History(), len(next(iter(data.values())))
     memory = torch.zeros(count, getattr(model, "memory_size", 0))
-    if checkpoints and (state := checkpoints.latest()):
+    if checkpoints and (state := from_first(checkpoints.latest)):
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
         history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
         memory = state[MEMORY]
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
+
+    def save(to: Checkpoints) -> None:
+        to.save(len(history.losses), _state(model, optimiser, history) | {MEMORY: memory})
 
     steps_per_epoch = math.ceil(count / recipe.batch_size)
     total_steps = recipe.epochs * steps_per_epoch
@@ -97,20 +102,21 @@ def train(
                 group["lr"] = recipe.rate_at(step, total_steps)
             optimiser.step()
 
-            loss = share.detach()
-            if shared:
-                distributed.all_reduce(loss)
-            history.losses.append(loss.item())
+            loss, leaving = _summed(share, bool(checkpoints and checkpoints.preempted.is_set()))
+            history.losses.append(loss)
             history.seconds += time.monotonic() - began
             _check_progress(history.losses)
             if batch is batches[-1]:
                 losses = zip(history.losses[-steps_per_epoch:], batches, strict=True)
                 mean = sum(value * len(rows) for value, rows in losses) / count
                 history.epochs.append({"epoch": epoch + 1, "loss": mean})
-                if after_epoch and rank == 0:
+                if after_epoch:
                     after_epoch(history)
+            if checkpoints and leaving:
+                from_first(partial(save, checkpoints))
+                raise PreemptedError(f"pre-empted, with a checkpoint at step {step + 1}")
             if checkpoints and rank == 0 and time.monotonic() - saved_at >= checkpoints.interval:
-                checkpoints.save(step + 1, _state(model, optimiser, history) | {MEMORY: memory})
+                save(checkpoints)
                 saved_at = time.monotonic()
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         raise DivergedError("the last step left weights that are not finite")
@@ -123,6 +129,16 @@ def device_of(model: nn.Module) -> torch.device:
 
 def take_batch(data: Batch, rows: Tensor, device: torch.device) -> dict[str, Tensor]:
     return {name: values[rows].to(device) for name, values in data.items()}
+
+
+def _summed(share: Tensor, leaving: bool) -> tuple[float, bool]:
+    """The batch's loss, and whether any worker must leave."""
+    if not in_group():
+        return share.item(), leaving
+    both = torch.stack([share.detach(), share.new_tensor(leaving)])
+    distributed.all_reduce(both)
+    loss, count = both.tolist()
+    return loss, count > 0
 
 
 def _from_all_workers(mine: Tensor, count: int, rank: int, workers: int) -> Tensor:

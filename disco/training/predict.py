@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from disco.training.loop import Batch, device_of, take_batch
 from disco.training.noise import Noise
+from disco.training.workers import from_each, rank_and_count
 
 
 @torch.no_grad()
@@ -21,15 +22,22 @@ def predict(
     """Gather `outputs(batch, noise)` for all examples, on the CPU, with `model` in evaluation mode.
 
     The noise depends on `key` and the example alone, so that models are compared on the same draws.
+    In a torch process group all workers call this. They take the batches in turn, and each gets all
+    the results.
     """
     model.eval()
     device = device_of(model)
     count = len(next(iter(data.values())))
+    (rank, workers), batches = rank_and_count(), torch.arange(count).split(batch_size)
     gathered: dict[str, Tensor] = {}
-    for rows in torch.arange(count).split(batch_size):
-        batch = take_batch(data, rows, device)
-        for name, values in outputs(batch, Noise(rows.to(device), key)).items():
-            if name not in gathered:
-                gathered[name] = torch.empty(count, *values.shape[1:], dtype=values.dtype)
-            gathered[name][rows] = values.cpu()
+    for first in range(0, len(batches), workers):
+        turn, mine = batches[first : first + workers], {}
+        for rows in turn[rank : rank + 1]:
+            found = outputs(take_batch(data, rows, device), Noise(rows.to(device), key))
+            mine = {name: values.cpu() for name, values in found.items()}
+        for rows, theirs in zip(turn, from_each(mine), strict=False):
+            for name, values in theirs.items():
+                if name not in gathered:
+                    gathered[name] = torch.empty(count, *values.shape[1:], dtype=values.dtype)
+                gathered[name][rows] = values
     return gathered

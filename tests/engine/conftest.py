@@ -8,7 +8,7 @@ from disco_pipelines.cli import main
 from disco_pipelines.engine.evaluate import evaluate
 from disco_pipelines.engine.plan import Plan
 from disco_pipelines.engine.prepare import prepare
-from disco_pipelines.engine.project import load_task, store_folder
+from disco_pipelines.engine.project import load_task, store_root
 from disco_pipelines.engine.search import _copy_out
 from disco_pipelines.engine.store import Store
 from disco_pipelines.evidence.publish import publish
@@ -43,7 +43,7 @@ def plan(params, prepared, tmp_path):
 
     def make(changes=None):
         set_params(params, changes or {})
-        return Plan(load_task("hand"), Store(store_folder()))
+        return Plan(load_task("hand"), Store(store_root()))
 
     yield make
     torch.set_num_threads(threads)
@@ -74,7 +74,7 @@ def run(params, tmp_path, monkeypatch):
 
     def run(name, changes):
         set_params(params, {f"profiles.smoke.{name}.{key}": each for key, each in changes.items()})
-        task, store = load_task(name), Store(store_folder())
+        task, store = load_task(name), Store(store_root())
         prepare(task)
         plan = Plan(task, store)
         trained = drain(plan)

@@ -26,6 +26,10 @@ def first_job(plan, *, run=False):
     return job
 
 
+def stored_weights(store, trial_id):
+    return store.weights(trial_id, store.trial(trial_id).weights)
+
+
 def test_base_is_trained_once_for_all_its_rows(plan):
     made = plan()
     trials = {row.name: row.trials for row in made.sweep.rows}
@@ -46,6 +50,7 @@ def test_base_is_trained_once_for_all_its_rows(plan):
         ({f"{SMOKE}.network.hidden_size": 33}, 0, 16),
         ({"hand.grid.sigma": [2], f"{SMOKE}.samples.test": 7}, 16, 0),
         ({"resources.cpus_per_worker": 2, "resources.refit_workers": 1}, 16, 0),
+        ({"resources.workers": 4, "resources.gpus_per_worker": 0.25}, 16, 0),
     ],
 )
 def test_a_change_makes_only_the_trials_that_it_affects(plan, changes, kept, new):
@@ -77,7 +82,7 @@ def test_training_needs_no_test_split_and_a_new_sigma_only_scores(plan):
 
 def test_damaged_weights_are_trained_again(plan):
     job = first_job(plan(), run=True)
-    weights = job.store.weights(job.id)
+    weights = stored_weights(job.store, job.id)
     whole = weights.read_bytes()
     weights.write_bytes(whole[:-1])
     assert not job.is_done()
@@ -92,7 +97,7 @@ def test_selection_takes_the_single_best_trial_not_the_best_mean(plan):
         job.run(torch.device("cpu"))
         # BASE is made the best of all, and must still not be refitted.
         loss = losses[job.settings.C, job.settings.seed] - (job.settings.gamma == 0)
-        (stored,) = job.store.weights(job.id).parent.glob("validation-*.json")
+        (stored,) = stored_weights(job.store, job.id).parent.glob("validation-*.json")
         Scores(means={"prob_loss": loss}).write(stored)
     assert drain(made) == []
     row = made.sweep.rows[-1]
@@ -131,7 +136,7 @@ def test_the_fixed_cgan_keeps_the_best_disco_trials_convolutions_in_both_players
     best = min(disco, key=disco.get)
     assert (free.identity.start, fixed.identity.start.trial) == (None, best)
     source, kept, learnt = (
-        load_state(free.store.weights(trial))["model"] for trial in (best, fixed.id, free.id)
+        load_state(stored_weights(free.store, each))["model"] for each in (best, fixed.id, free.id)
     )
     for name in ("encoder.0.weight", "encoder.3.bias", "encoder.6.weight"):
         for player in (name, f"network.{name}"):

@@ -6,7 +6,7 @@ import torch
 from torch import distributed, multiprocessing, nn
 
 import disco
-from disco.errors import DivergedError, InputError
+from disco.errors import DivergedError, InputError, PreemptedError
 from disco.training.checkpoints import Checkpoints, load_state, save_state
 from disco.training.loop import train
 from disco.training.predict import predict
@@ -102,9 +102,23 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, damage):
         )
     newest = max(tmp_path.iterdir())
     newest.write_bytes(damage(newest.read_bytes()))
-    assert checkpoints.latest()["step"] == 1
     with pytest.raises(InputError, match="damaged"):
         load_state(newest)
+    assert checkpoints.latest()["step"] == 1
+    assert not newest.exists()
+
+
+def test_a_preempted_run_goes_on_from_its_last_step(tmp_path):
+    checkpoints, model = Checkpoints(tmp_path, interval=math.inf), Model()
+    model.register_forward_hook(
+        lambda *_: checkpoints.preempted.set() if model.steps == 13 else None
+    )
+    with pytest.raises(PreemptedError, match="step 13"):
+        train(model, DATA, RECIPE, seed=0, checkpoints=checkpoints)
+    resumed = Model()
+    history = train(resumed, DATA, RECIPE, seed=0, checkpoints=Checkpoints(tmp_path))
+    assert resumed.steps == 50 - 13
+    assert history == train(Model(), DATA, RECIPE, seed=0)
 
 
 def test_equal_states_are_equal_files(tmp_path):
@@ -116,15 +130,30 @@ def test_equal_states_are_equal_files(tmp_path):
 def worker(rank, folder):
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     (folder / f"{rank}.json").write_text(json.dumps(train(Model(), DATA, RECIPE, seed=0).losses))
+    torch.save(sampled(seen := []) | {"seen": torch.cat(seen)}, folder / f"{rank}.pt")
     distributed.destroy_process_group()
 
 
-def test_two_workers_take_the_steps_of_one(tmp_path):
+def sampled(seen):
+    model = Model()
+
+    def outputs(batch, noise):
+        seen.append(batch["row"])
+        return {"samples": model.net(batch["x"], noise.uniform(3, 2))}
+
+    return predict(model, DATA | {"row": torch.arange(33)}, outputs, key="test", batch_size=8)
+
+
+def test_two_workers_take_the_steps_of_one_and_score_each_example_once(tmp_path):
     multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
     alone = train(Model(), DATA, RECIPE, seed=0).losses
     assert len(alone) == 50
     for rank in (0, 1):
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == pytest.approx(alone, abs=1e-5)
+    found = [torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)]
+    assert sorted(torch.cat([each["seen"] for each in found]).tolist()) == list(range(33))
+    for each in found:
+        torch.testing.assert_close(each["samples"], sampled([])["samples"])
 
 
 @needs_cuda

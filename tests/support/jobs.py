@@ -2,7 +2,12 @@ import math
 
 import torch
 
+from disco_pipelines.engine.plan import Plan
+from disco_pipelines.engine.project import store_root
 from disco_pipelines.engine.queue import Queue
+from disco_pipelines.engine.search import _copy_out
+from disco_pipelines.engine.store import Store
+from disco_pipelines.evidence.results import Results
 
 
 def drain(plan, *, at_once=1, most=math.inf):
@@ -16,3 +21,14 @@ def drain(plan, *, at_once=1, most=math.inf):
         queue.end(job.id)
         ended.append(job.id)
     return ended
+
+
+def search_here(task):
+    """The stage `search`, with no Ray and a single worker."""
+    store = Store(store_root())
+    plan = Plan(task, store)
+    drain(plan)
+    if refit := plan.add_refit():
+        refit.run(torch.device("cpu"))
+    plan.finish()
+    _copy_out(plan.sweep, store, Results(task.results))

@@ -5,7 +5,8 @@ import sys
 import typer
 
 from disco.errors import InputError
-from disco_pipelines.cli import project, score, stages
+from disco_pipelines.cli import cluster, project, score, stages
+from disco_pipelines.engine.messages import explain
 
 app = typer.Typer(
     help="DISCO Nets, and the pipeline that reproduces their results.",
@@ -20,6 +21,10 @@ for command in (
     project.show,
     project.track,
     project.ui,
+    cluster.job,
+    cluster.revision,
+    cluster.pull,
+    cluster.preempt,
 ):
     app.command()(command)
 app.add_typer(stages.app, name="stage")
@@ -28,6 +33,6 @@ app.add_typer(stages.app, name="stage")
 def main() -> None:
     try:
         app()
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (InputError, OSError) as error:
+        print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(2)

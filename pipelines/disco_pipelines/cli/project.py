@@ -24,9 +24,9 @@ def plan(
 ) -> None:
     """List a run's trials, downloads, disk space and time. It changes and downloads nothing."""
     from disco_pipelines.engine.estimate import print_plan
-    from disco_pipelines.engine.project import load_task, load_tasks
+    from disco_pipelines.engine.project import load_tasks
 
-    print_plan([load_task(only, profile)] if only else list(load_tasks(profile).values()))
+    print_plan(list(load_tasks(profile, only).values()))
 
 
 def show() -> None:

@@ -29,9 +29,9 @@ def fingerprint() -> None:
 def _add(name: str, function: str, summary: str) -> None:
     @app.command(name, help=summary)
     def stage(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml.")]) -> None:
-        from disco_pipelines.engine.project import load_task
+        from disco_pipelines.engine.project import find_folders, load_task
 
-        task = load_task(experiment)
+        task = (find_folders if name == "track" else load_task)(experiment)
         pkgutil.resolve_name(f"disco_pipelines.{function}")(task)
 
 

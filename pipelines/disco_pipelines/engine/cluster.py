@@ -1,79 +1,82 @@
-"""A private Ray cluster on this machine, which connects to nothing beyond it."""
+"""The cluster at `RAY_ADDRESS`, or else a private one, which connects to nothing beyond here."""
 
+import importlib
 import logging
 import os
 import secrets
 import site
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
-import disco_pipelines.engine.quiet  # noqa: F401
+from disco_pipelines.engine.quiet import cluster_address
 
 # isort: split
 import ray
+from ray.exceptions import AuthenticationError
 
 from disco.errors import InputError
-from disco_pipelines.engine.params import Resources
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+# Otherwise glibc hands memory back after each step, and steps take half as long again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 @contextmanager
-def local_cluster() -> Iterator[Path]:
-    """Run Ray for the length of the block. Yields a scratch folder for Tune's and Train's files."""
+def connected(packages: Iterable[str] = ()) -> Iterator[Path]:
+    """Use Ray for the length of the block. Yields a scratch folder for Tune's and Train's files.
+
+    Args:
+        packages: What a cluster's nodes must take from this machine, whatever they have installed.
+    """
     with tempfile.TemporaryDirectory(prefix="disco-", ignore_cleanup_errors=True) as scratch:
-        # Ray asks three clouds' metadata services where it is, unless its HOME has this file.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        private = {
-            "HOME": scratch,
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            "PYTHONUSERBASE": site.getuserbase(),
-            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-            "NCCL_SOCKET_IFNAME": "lo",
-            # Otherwise glibc hands memory back after each step, and steps take half as long again.
-            "MALLOC_MMAP_THRESHOLD_": str(2**30),
-            "MALLOC_TRIM_THRESHOLD_": str(2**30),
-        }
-        with mock.patch.dict(os.environ, private):
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-            )
+        address = cluster_address()
+        with mock.patch.dict(os.environ, {} if address else _private(scratch)):
             try:
+                if address:
+                    code = [_source_of(name) for name in packages]
+                    variables = {"RAY_ADDRESS": address, **_KEEP_MEMORY}
+                    join(address, runtime_env={"py_modules": code, "env_vars": variables})
+                else:
+                    ray.init(address="local", include_dashboard=False, **_QUIET)
                 yield Path(scratch)
             finally:
                 ray.shutdown()
 
 
-def demand(resources: Resources) -> dict[str, float]:
-    """One worker's needs, in Ray's terms."""
-    needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
-    return {kind: amount for kind, amount in needs.items() if amount}
+def join(address: str, runtime_env: dict[str, Any] | None = None) -> None:
+    if "://" in address:
+        raise InputError(
+            "RAY_ADDRESS must be `auto` or the head's host:port, on one of the cluster's nodes. "
+            "From elsewhere use `ray job submit`, and to train here unset it."
+        )
+    try:
+        ray.init(address=address, runtime_env=runtime_env, **_QUIET)
+    except AuthenticationError as error:
+        raise InputError(
+            f"The cluster at {address} refuses this machine's token. Set RAY_AUTH_TOKEN to its own."
+        ) from error
+    except ConnectionError as error:
+        raise InputError(f"Cannot join the cluster at {address} (RAY_ADDRESS). {error}") from error
 
 
-def count_slots(resources: Resources) -> int:
-    """How many workers fit at once."""
-    return min(_fitting(kind, amount) for kind, amount in demand(resources).items())
+def _source_of(package: str) -> str:
+    module = importlib.import_module(package)
+    return str(next(iter(getattr(module, "__path__", [module.__file__]))))
 
 
-def check_capacity(resources: Resources, workers: int) -> None:
-    """Ray would wait for ever for what the cluster does not have."""
-    for kind, amount in demand(resources).items():
-        present = ray.cluster_resources().get(kind, 0)
-        if workers > (fitting := _fitting(kind, amount)):
-            keys = f"resources.{kind.lower()}s_per_worker"
-            keys += " or resources.refit_workers" if amount <= present else ""
-            raise InputError(
-                f"{workers} worker(s) need {amount:g} {kind} each, but the cluster has {present:g} "
-                f"{kind}s, on which {fitting} fit. Lower {keys} in params.yaml."
-            )
-
-
-def _fitting(kind: str, amount: float) -> int:
-    present = ray.cluster_resources().get(kind, 0)
-    # A worker's fraction cannot be spread over two GPUs.
-    return int(present * int(1 / amount) if kind == "GPU" else present / amount)
+def _private(home: str) -> dict[str, str]:
+    # Ray asks three clouds' metadata services where it is, unless its HOME has this file.
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": home,
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        **_KEEP_MEMORY,
+    }

@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import nn
 
 from disco.datasets.store import read_split
+from disco.files import AnyPath
 from disco.training.checkpoints import Checkpoints, load_state
 from disco.training.loop import Batch, History, train
 from disco.training.noise import derive_seed
@@ -81,7 +82,7 @@ def fit(
     data: Batch,
     *,
     device: torch.device,
-    start: Path | None = None,
+    start: AnyPath | None = None,
     checkpoints: Checkpoints | None = None,
     after_epoch: Callable[[nn.Module, History], None],
 ) -> tuple[nn.Module, History]:

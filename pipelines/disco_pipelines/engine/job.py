@@ -1,25 +1,30 @@
 """The work on one trial, whether Ray Tune or Ray Train launches it."""
 
 import math
+import socket
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from threading import Event
 
 import torch
-from torch import distributed, nn
+from torch import nn
 
 from disco.errors import DivergedError, InputError
-from disco.training.checkpoints import Checkpoints, save_state
-from disco.training.loop import History
+from disco.training.checkpoints import Checkpoints, encode_state
+from disco.training.loop import Batch, History
+from disco.training.workers import from_each, from_first
 from disco_pipelines.engine.code import hash_code
 from disco_pipelines.engine.experiment import Experiment
 from disco_pipelines.engine.fit import TrialSettings, fit, load_splits
+from disco_pipelines.engine.nodes import fetch_once, prepared
 from disco_pipelines.engine.params import Resources
 from disco_pipelines.engine.records import PRETRAINED, Identity, Revision, Scores, Trial
-from disco_pipelines.engine.schema import Settings, digest, hash_file
+from disco_pipelines.engine.schema import Settings, digest
 from disco_pipelines.engine.scoring import load_model, validate
+from disco_pipelines.engine.storage import Place
 from disco_pipelines.engine.store import Store
 
 ID_LENGTH = 16
@@ -40,6 +45,7 @@ class Job:
     Attributes:
         scorings: The last one draws the curve.
         scoring_code: The hash of the code that scores.
+        data: The folder of the prepared data. With None, each node fetches them from the store.
         limits: By epoch, the value of `criterion` on that curve above which training stops.
     """
 
@@ -49,7 +55,7 @@ class Job:
     scorings: list[Settings]
     scoring_code: str
     criterion: str
-    data: Path
+    data: Path | None
     store: Store
     resources: Resources
     revision: Revision
@@ -66,9 +72,12 @@ class Job:
 
     def means(self, scoring: Settings) -> dict[str, float | None] | None:
         """The validation metrics, once it has finished."""
-        trial = self.store.trial(self.id)
-        scores = trial and self.store.scores(trial, self._key(scoring))
-        return scores.means if scores else None
+        trial = self.store.ended(self.id)
+        if not trial or trial.status == "failed":
+            return None
+        if scores := self.store.scores(trial, self._key(scoring)):
+            return scores.means
+        raise InputError(f"Another sweep has just replaced the trial {self.id}. Run again.")
 
     def curve(self) -> list[float]:
         """The criterion after each stored epoch."""
@@ -79,18 +88,33 @@ class Job:
         """The first epoch over its limit, also if looser limits have let it train further."""
         return self._first_over(self.curve()) if self.limits else None
 
-    def run(self, device: torch.device) -> None:
-        """Do what the store lacks. In a process group every worker calls this, to train."""
+    def last_checkpoint(self) -> str:
+        return next((path.name for path in self._checkpoints().newest_first()), "")
+
+    def run(self, device: torch.device, preempted: Event | None = None) -> None:
+        """Do what the store lacks. All workers of a group call this, and the first writes."""
         if training_code(type(self.settings)) != self.identity.code:
             raise InputError("The model's code changed during the search. Start it again.")
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         torch.backends.cudnn.deterministic = True
-        validation = load_splits([self.data / "validation.h5"]) if self.scorings else {}
-        trial = self.store.ended(self.id) or self._train(device, dict(validation))
-        for scoring in self._unscored(trial):
-            model = load_model(self.settings, self.store.weights(self.id), device)
-            means = validate(self.experiment, model, validation, scoring)
-            self.store.save_scores(trial, self._key(scoring), Scores(means=means))
+        validation = load_splits([self._file("validation")]) if self.scorings else {}
+        trial = self._ended() or self._train(device, validation, self._checkpoints(preempted))
+        for scoring in from_first(partial(self._unscored, trial)):
+            model = load_model(self.settings, self.store.weights(self.id, trial.weights), device)
+            scores = Scores(means=validate(self.experiment, model, validation, scoring))
+            from_first(partial(self.store.save_scores, trial, self._key(scoring), scores))
+
+    def _ended(self) -> Trial | None:
+        return from_first(partial(self.store.ended, self.id))
+
+    def _checkpoints(self, preempted: Event | None = None) -> Checkpoints:
+        folder = self.store.checkpoints(self.id)
+        return Checkpoints(folder, self.resources.checkpoint_seconds, preempted or Event())
+
+    def _file(self, name: str) -> Path:
+        if self.data:
+            return prepared(self.data, name)
+        return fetch_once(self.store, name, self.identity.data[name])
 
     def _key(self, scoring: Settings) -> str:
         return digest(scoring, self.scoring_code)[:ID_LENGTH]
@@ -107,46 +131,40 @@ class Job:
         epochs = enumerate(curve, start=1)
         return next((at for at, value in epochs if value > self.limits.get(at, math.inf)), None)
 
-    def _first_weights(self) -> Path | None:
+    def _first_weights(self) -> Place | None:
         if start := self.identity.start:
-            return self.store.weights(start.trial)
-        return self.data / PRETRAINED if PRETRAINED in self.identity.data else None
+            return self.store.weights(start.trial, start.weights)
+        return self._file(PRETRAINED) if PRETRAINED in self.identity.data else None
 
-    def _train(self, device: torch.device, validation: dict[str, torch.Tensor]) -> Trial:
-        shared = distributed.is_initialized()
-        writes = not shared or distributed.get_rank() == 0
+    def _train(self, device: torch.device, validation: Batch, checkpoints: Checkpoints) -> Trial:
+        hosts = from_each(socket.gethostname())
         trial = Trial(
             id=self.id,
             identity=self.identity,
             revision=self.revision,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            workers=distributed.get_world_size() if shared else 1,
+            hosts=hosts,
+            workers=len(hosts),
             threads=torch.get_num_threads(),
             started=time.time(),
         )
-        checkpoints = Checkpoints(
-            self.store.checkpoints(self.id), self.resources.checkpoint_seconds
-        )
-
-        def save() -> None:
-            trial.seconds = round(time.time() - trial.started, 3)
-            if writes:
-                self.store.save_trial(trial)
 
         def after_epoch(model: nn.Module, history: History) -> None:
             history.epochs[-1]["seconds"] = round(history.seconds, 3)
             for scoring in self.scorings[-1:]:
                 means = validate(self.experiment, model, validation, scoring)
                 history.epochs[-1]["validation"] = means
-            trial.epochs = history.epochs
-            if self.limits and self._first_over(self._curve(trial)):
+            trial.epochs, trial.seconds = history.epochs, round(time.time() - trial.started, 3)
+            # Another sweep may have ended this trial meanwhile.
+            if self._ended() or (self.limits and self._first_over(self._curve(trial))):
                 raise _StoppedError
-            save()
+            from_first(partial(self.store.save_progress, trial))
 
+        weights = None
         try:
             model, history = fit(
                 self.settings,
-                load_splits([self.data / f"{split}.h5" for split in self.identity.trained_on]),
+                load_splits([self._file(split) for split in self.identity.trained_on]),
                 device=device,
                 start=self._first_weights(),
                 checkpoints=checkpoints,
@@ -158,8 +176,6 @@ class Job:
             trial.status, trial.error = "failed", f"diverged: {error}"
         else:
             trial.status, trial.epochs = "finished", history.epochs
-            if writes:
-                save_state(self.store.weights(self.id), {"model": model.state_dict()})
-                trial.weights = hash_file(self.store.weights(self.id))
-        save()
-        return trial
+            weights = encode_state({"model": model.state_dict()})
+        trial.seconds = round(time.time() - trial.started, 3)
+        return from_first(partial(self.store.save_end, trial, weights))

@@ -1,46 +1,64 @@
-"""The two ways to run jobs: many under Ray Tune, or one on several workers under Ray Train."""
+"""A queue's jobs under Ray Tune."""
 
+import logging
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from disco_pipelines.engine.cluster import count_slots, demand
+from disco_pipelines.engine.capacity import Capacity, demand
 
 # isort: split
 import torch
-from ray import train, tune
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray import tune
+from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
-from torch import distributed
 
 from disco.errors import InputError
+from disco_pipelines.engine.faults import Faults, catch_sigterm, preempted
+from disco_pipelines.engine.group import run_in_group
 from disco_pipelines.engine.job import Job
 from disco_pipelines.engine.params import Resources
 from disco_pipelines.engine.queue import Queue
+
+_ON_THE_HEAD = {"node:__internal_head__": 0.001}
+_MOST_WAITING = 1000
+
+
+class TrialWorker(tune.Trainable):
+    """A class, since Tune runs a function outside the main thread, where signals are not caught."""
+
+    def step(self) -> dict[str, Any]:
+        job: Job = self.config["job"]
+        if job.resources.workers > 1:
+            run_in_group(job, "workers", self.config["scratch"])
+        else:
+            catch_sigterm()
+            job.run(torch.device("cuda" if job.resources.gpus_per_worker else "cpu"), preempted())
+        return {"done": True}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
 
 
 class _Feed(Searcher):
     """Gives Tune the queue's jobs. It has no state to save: the trial store has it all."""
 
-    def __init__(self, queue: Queue, on_end: Callable[[Job], None]) -> None:
+    def __init__(self, queue: Queue, capacity: Capacity, scratch: Path) -> None:
         super().__init__()
-        self._queue, self._on_end = queue, on_end
-        self._given: dict[str, Job] = {}
+        self._queue, self._capacity, self._scratch = queue, capacity, scratch
 
     def suggest(self, trial_id: str) -> Any:
-        if job := self._queue.take():
-            self._given[trial_id] = job
-            return {"job": job}
+        # As many wait as run. So a free worker has its next job, and an autoscaler has its demand.
+        room = len(self._queue.running) < max(1, 2 * self._capacity.count_trials())
+        if room and (job := self._queue.take()):
+            return {"job": job, "scratch": self._scratch}
         return Searcher.FINISHED if self._queue.finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        if not error:
-            job = self._given.pop(trial_id)
-            self._queue.end(job.id)
-            self._on_end(job)
+        pass
 
     def save(self, checkpoint_path: str) -> None:
         pass
@@ -49,84 +67,67 @@ class _Feed(Searcher):
         return {}
 
 
-class _Silence(TrialProgressCallback):
-    """Takes the place of Tune's own, which prints even at verbose=0."""
+class _Ends(TrialProgressCallback):
+    """Tells the queue. It takes the place of Tune's own callback, which prints at verbose=0 too."""
 
-    def on_trial_complete(self, *_: Any, **__: Any) -> None:
+    def __init__(self, queue: Queue, faults: Faults, on_end: Callable[[Job], None]) -> None:
+        super().__init__()
+        self._queue, self._faults, self._on_end = queue, faults, on_end
+        self._ended: list[Trial] = []
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
+        self._ended.append(trial)
+
+    on_trial_error = on_trial_complete
+
+    def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
+        """Tune would bury an error from the two above in one of its own."""
+        while self._ended:
+            trial = self._ended.pop(0)
+            job = trial.config["job"]
+            self._queue.end(job.id)  # It hands out again whatever is not done.
+            if trial.status == Trial.ERROR:
+                self._faults.excuse(job, _error_of(trial))
+            else:
+                self._on_end(job)
+
+    def on_trial_result(self, *_: Any, **__: Any) -> None:
         pass
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def _error_of(trial: Trial) -> Exception:
+    """Tune hands it to no callback, but has just written it down."""
+    if file := trial.pickled_error_file:
+        return pickle.loads(Path(file).read_bytes())
+    return RuntimeError(Path(str(trial.error_file)).read_text(encoding="utf-8"))
 
 
 def run_queue(
-    queue: Queue, resources: Resources, scratch: Path, on_end: Callable[[Job], None]
+    queue: Queue, resources: Resources, scratch: Path, faults: Faults, on_end: Callable[[Job], None]
 ) -> None:
     """Always with a fresh Tuner: one that is restored repeats finished trials and ignores edits."""
     # With a searcher, Tune would otherwise start its workers one after the other.
-    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(count_slots(resources))
-    results = tune.Tuner(
-        tune.with_resources(_tune_trial, demand(resources)),
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(_MOST_WAITING)
+    logging.getLogger("ray.tune.tune").setLevel(logging.CRITICAL)  # It lists mended faults.
+    # What only starts a group of workers takes none of their share, and stays where nodes last.
+    needs = demand(resources) if resources.workers == 1 else _ON_THE_HEAD
+    tune.Tuner(
+        tune.with_resources(TrialWorker, needs),
         tune_config=tune.TuneConfig(
-            search_alg=_Feed(queue, on_end), num_samples=-1, reuse_actors=True
+            search_alg=_Feed(queue, Capacity(resources, "workers"), scratch),
+            num_samples=-1,
+            reuse_actors=True,
         ),
         run_config=tune.RunConfig(
             name="search",
             storage_path=str(scratch),
-            failure_config=tune.FailureConfig(fail_fast=True),
-            callbacks=[_Silence()],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            callbacks=[_Ends(queue, faults, on_end)],
             verbose=0,
         ),
     ).fit()
-    for error in results.errors:
-        raise _own_cause(error)
     if not queue.finished:  # On SIGUSR1, as a scheduler may send, Tune returns as if it were done.
         raise InputError("The search was interrupted. Run it again, and it will go on.")
-
-
-class _MeetingInAFile(TorchConfig):
-    """Leaves the process group to the workers.
-
-    Ray's would meet in torch's TCP store, which listens on all interfaces and asks a name server.
-    """
-
-    class backend_cls(Backend):
-        share_cuda_visible_devices = True
-
-
-def run_shared(job: Job, scratch: Path) -> None:
-    gpus = job.resources.gpus_per_worker
-
-    def work() -> None:
-        context = train.get_context()
-        distributed.init_process_group(
-            "nccl" if gpus == 1 else "gloo",  # NCCL refuses workers that share a GPU.
-            (scratch / f"{job.id}.meeting").as_uri(),
-            rank=context.get_world_rank(),
-            world_size=context.get_world_size(),
-        )
-        job.run(get_device())
-        distributed.destroy_process_group()
-
-    trainer = TorchTrainer(
-        work,
-        torch_config=_MeetingInAFile(),
-        scaling_config=train.ScalingConfig(
-            num_workers=job.resources.refit_workers,
-            use_gpu=gpus > 0,
-            resources_per_worker=demand(job.resources),
-        ),
-        run_config=train.RunConfig(name=job.id, storage_path=str(scratch)),
-    )
-    try:
-        trainer.fit()
-    except train.WorkerGroupError as error:
-        raise _own_cause(next(iter(error.worker_failures.values()))) from None
-
-
-def _tune_trial(config: dict[str, Job]) -> None:
-    job = config["job"]
-    job.run(torch.device("cuda" if job.resources.gpus_per_worker else "cpu"))
-
-
-def _own_cause(error: Exception) -> Exception:
-    """A user's mistake as itself, without the worker's traceback that Ray wraps around it."""
-    cause = getattr(error, "cause", None)
-    return cause if isinstance(cause, InputError) else error

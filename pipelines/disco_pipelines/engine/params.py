@@ -32,8 +32,11 @@ class Resources(Settings):
 
     cpus_per_worker: float = Field(default=1, gt=0)
     gpus_per_worker: float = Field(default=0, ge=0, le=1)
+    workers: int = Field(default=1, ge=1)
     refit_workers: int = Field(default=2, ge=1)
     checkpoint_seconds: float = Field(default=60, ge=0)
+    retries: int = Field(default=3, ge=0)
+    wait_seconds: float = Field(default=900, ge=0)
 
 
 class _Outline(Settings):
@@ -54,27 +57,34 @@ class Params:
     settings: dict[str, Any]
 
 
-def read_params(path: Path, profile: str | None = None) -> Params:
-    """Check every profile, and resolve the given one, or else the one that the file selects."""
+def read_params(path: Path, profile: str | None = None, only: str | None = None) -> Params:
+    """Check every profile, and resolve the given one, or else the one that the file selects.
+
+    With `only`, no other experiment is imported or checked.
+    """
     outline = _read_outline(path)
-    profile = outline.profile if profile is None else profile
-    if profile not in outline.profiles:
-        known = ", ".join(outline.profiles)
-        raise InputError(f"{path}: profile: {profile!r} is not one of {known}")
-    experiments = {name: _load(name, where, path) for name, where in outline.experiments.items()}
+    profile = _choose(outline, path, profile, only)
+    others = {name for name in outline.experiments if only not in (None, name)}
+
+    def own(tree: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {key: value for key, value in (tree or {}).items() if key not in others}
+
+    paths = own(outline.experiments)
+    experiments = {name: _load(name, where, path) for name, where in paths.items()}
     blocks: dict[str, Any] = {name: (each.settings, ...) for name, each in experiments.items()}
     schema = create_model(
         "Profile", __base__=Settings, resources=(Resources, Resources()), **blocks
     )
     resolved = {
-        name: dict(_validate(schema, outline.model_extra or {}, path, name, changes or {}))
+        name: dict(_validate(schema, own(outline.model_extra), path, name, own(changes)))
         for name, changes in outline.profiles.items()
     }[profile]
     return Params(profile, resolved.pop("resources"), experiments, resolved)
 
 
-def selected_profile(path: Path) -> str:
-    return _read_outline(path).profile
+def selected_profile(path: Path, experiment: str | None = None) -> str:
+    """It imports no experiment, but checks that the file names the given one."""
+    return _choose(_read_outline(path), path, None, experiment)
 
 
 def select_profile(path: Path, profile: str) -> None:
@@ -103,6 +113,17 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as `profile: quick`")
     return content
+
+
+def _choose(outline: _Outline, path: Path, profile: str | None, experiment: str | None) -> str:
+    profile = outline.profile if profile is None else profile
+    if profile not in outline.profiles:
+        known = ", ".join(outline.profiles)
+        raise InputError(f"{path}: profile: {profile!r} is not one of {known}")
+    if experiment is not None and experiment not in outline.experiments:
+        known = ", ".join(outline.experiments)
+        raise InputError(f"{path} has no experiment {experiment!r}, only {known}")
+    return profile
 
 
 def _read_outline(path: Path) -> _Outline:

@@ -6,14 +6,15 @@ from functools import partial
 
 import torch
 
-from disco.datasets.store import hash_split
 from disco_pipelines.engine.adaptive import explore
 from disco_pipelines.engine.code import hash_code
 from disco_pipelines.engine.experiment import Row
 from disco_pipelines.engine.fit import TrialSettings
 from disco_pipelines.engine.job import ID_LENGTH, Job, training_code
+from disco_pipelines.engine.nodes import hash_prepared, prepared
 from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.queue import Stream
+from disco_pipelines.engine.quiet import cluster_address
 from disco_pipelines.engine.records import (
     PRETRAINED,
     REFIT,
@@ -24,7 +25,7 @@ from disco_pipelines.engine.records import (
     SweepRow,
 )
 from disco_pipelines.engine.revision import current_revision
-from disco_pipelines.engine.schema import describe, digest, flatten, hash_file
+from disco_pipelines.engine.schema import describe, digest, flatten
 from disco_pipelines.engine.scoring import validate
 from disco_pipelines.engine.store import Store
 
@@ -43,18 +44,17 @@ class Plan:
         self._entries = {row.name: _entry(row) for row in self.rows}
         self._decided: set[str] = set()
         self.jobs: dict[str, Job] = {}
+        seen = [*_SEEN_SPLITS, *[PRETRAINED] * (task.data / PRETRAINED).exists()]
         self.sweep = sweep = Sweep(
             id="",
             experiment=task.name,
             profile=task.profile,
             settings=task.settings.model_dump(mode="json"),
             dataset=Dataset.read(task.data / "dataset.json"),
-            data={split: hash_split(task.data / f"{split}.h5") for split in _SEEN_SPLITS},
+            data={name: hash_prepared(prepared(task.data, name), name) for name in seen},
             revision=current_revision(),
             rows=list(self._entries.values()),
         )
-        if (task.data / PRETRAINED).exists():
-            sweep.data[PRETRAINED] = hash_file(task.data / PRETRAINED)
         code = [*sorted(self._training_code.values()), self._scoring_code, str(torch.__version__)]
         sweep.id = digest(task.name, task.profile, sweep.settings, sweep.data, code)[:ID_LENGTH]
         # Before any job runs, so that a trial which rows share knows all of their scorings.
@@ -156,7 +156,7 @@ class Plan:
             scorings=[],
             scoring_code=self._scoring_code,
             criterion=row.criterion,
-            data=self._task.data,
+            data=None if cluster_address() else self._task.data,
             store=self._store,
             resources=self._task.resources,
             revision=self.sweep.revision,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from disco.errors import InputError
 from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.engine.params import Resources, read_params
+from disco_pipelines.engine.params import Resources, read_params, selected_profile
+from disco_pipelines.engine.storage import Place, locate
 
 PARAMS = Path("params.yaml")
 
@@ -17,9 +17,19 @@ def home() -> Path:
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
 
-def store_folder() -> Path:
-    """What outlives DVC's outputs: trials, sweeps and downloads."""
+def own_folder() -> Path:
+    """What outlives DVC's outputs."""
     return home() / ".disco"
+
+
+def cache_folder() -> Path:
+    """Downloads, and the known hashes of raw files."""
+    return home() / Path(os.environ.get("DISCO_CACHE") or own_folder()).expanduser()
+
+
+def store_root(address: str | None = None) -> Place:
+    """Trials and sweeps. On a cluster, also prepared data and the results of jobs."""
+    return locate(address or os.environ.get("DISCO_STORE") or str(own_folder()), home())
 
 
 def results_folder(profile: str) -> Path:
@@ -27,14 +37,11 @@ def results_folder(profile: str) -> Path:
 
 
 @dataclass(frozen=True)
-class Task:
-    """One experiment under the selected profile."""
+class Folders:
+    """Where an experiment's files lie under a profile."""
 
     name: str
     profile: str
-    experiment: Experiment
-    settings: Any
-    resources: Resources
 
     @property
     def data(self) -> Path:
@@ -45,8 +52,22 @@ class Task:
         return results_folder(self.profile) / self.name
 
 
-def load_tasks(profile: str | None = None) -> dict[str, Task]:
-    params = read_params(PARAMS, profile)
+@dataclass(frozen=True)
+class Task(Folders):
+    """One experiment under the selected profile."""
+
+    experiment: Experiment
+    settings: Any
+    resources: Resources
+
+
+def find_folders(name: str) -> Folders:
+    """For work that can do without the seconds that it takes to import an experiment."""
+    return Folders(name, selected_profile(PARAMS, name))
+
+
+def load_tasks(profile: str | None = None, only: str | None = None) -> dict[str, Task]:
+    params = read_params(PARAMS, profile, only)
     return {
         name: Task(name, params.profile, experiment, params.settings[name], params.resources)
         for name, experiment in params.experiments.items()
@@ -54,7 +75,4 @@ def load_tasks(profile: str | None = None) -> dict[str, Task]:
 
 
 def load_task(name: str, profile: str | None = None) -> Task:
-    tasks = load_tasks(profile)
-    if name not in tasks:
-        raise InputError(f"{PARAMS} has no experiment {name!r}, only {', '.join(tasks)}")
-    return tasks[name]
+    return load_tasks(profile, name)[name]

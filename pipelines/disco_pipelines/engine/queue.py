@@ -21,7 +21,7 @@ class Queue:
 
     def __init__(self, streams: Iterable[Stream]) -> None:
         self._lanes = [_Lane(stream) for stream in streams]
-        self._running: set[str] = set()
+        self.running: set[str] = set()
         self._advance()
 
     @property
@@ -31,16 +31,16 @@ class Queue:
     def take(self) -> Job | None:
         job = next(filter(None, map(self._next_in, self._lanes)), None)
         if job:
-            self._running.add(job.id)
+            self.running.add(job.id)
         return job
 
     def end(self, trial_id: str) -> None:
-        self._running.remove(trial_id)
+        self.running.remove(trial_id)
         self._advance()
 
     def _advance(self) -> None:
         for lane in list(self._lanes):
-            while not self._next_in(lane) and self._running.isdisjoint(j.id for j in lane.wave):
+            while not self._next_in(lane) and self.running.isdisjoint(j.id for j in lane.wave):
                 if (wave := next(lane.stream, None)) is None:
                     self._lanes.remove(lane)
                 lane.wave, lane.left = wave or (), list(wave or ())
@@ -48,7 +48,7 @@ class Queue:
                     break
 
     def _next_in(self, lane: _Lane) -> Job | None:
-        while job := next((job for job in lane.left if job.id not in self._running), None):
+        while job := next((job for job in lane.left if job.id not in self.running), None):
             if not job.is_done():
                 return job
             lane.left.remove(job)

@@ -66,6 +66,7 @@ class Trial(Document):
             seconds that all steps so far took.
         seconds: The time since the trial last started, be it from a checkpoint.
         weights: The SHA-256 of the finished model's file.
+        hosts: Where each worker ran, since the trial last started.
     """
 
     id: str
@@ -76,6 +77,7 @@ class Trial(Document):
     weights: str | None = None
     revision: Revision
     device: str
+    hosts: list[str]
     workers: int
     threads: int
     started: float

@@ -1,5 +1,7 @@
 """Which commit a run is made from."""
 
+import os
+import re
 import subprocess
 
 from disco.errors import InputError
@@ -8,9 +10,28 @@ from disco_pipelines.engine.params import parse_yaml
 from disco_pipelines.engine.project import PARAMS
 from disco_pipelines.engine.records import Revision
 
+SUBMITTED = "DISCO_SUBMITTED_REVISION"
+"""How `disco job` tells its stages, whose copy of the project has no Git."""
+
+_UNKNOWN = "unknown"
+
+
+def format_revision(revision: Revision) -> str:
+    return f"{revision.commit}{'-dirty' * bool(revision.dirty)}" if revision.commit else _UNKNOWN
+
+
+def parse_revision(text: str) -> Revision:
+    if match := re.fullmatch(r"([0-9a-f]{40}|[0-9a-f]{64})(-dirty)?", text):
+        return Revision(commit=match[1], dirty=bool(match[2]))
+    if text != _UNKNOWN:
+        raise InputError(f"The revision must be what `disco revision` prints, not {text!r}")
+    return Revision()
+
 
 def current_revision() -> Revision:
     """What running the pipeline changes is not dirt: the profile, `dvc.lock` and the outputs."""
+    if submitted := os.environ.get(SUBMITTED):
+        return parse_revision(submitted)
     commit = _git("rev-parse", "HEAD")
     if commit is None:
         return Revision()

@@ -7,13 +7,15 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import getitem
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from disco.errors import InputError
-from disco.files import atomic, check_format, read_text
+from disco.files import AnyPath, check_format, write_whole
+
+if TYPE_CHECKING:
+    from disco_pipelines.engine.storage import Place
 
 T = TypeVar("T")
 MAX_CANDIDATES = 10_000
@@ -66,16 +68,23 @@ class Document(BaseModel):
 
     format: int = 1
 
-    def write(self, path: Path) -> None:
-        with atomic(path) as scratch:
-            scratch.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    def write(self, path: AnyPath) -> None:
+        write_whole(path, f"{self.model_dump_json(indent=1)}\n".encode())
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: AnyPath) -> Self:
+        if (document := cls.find(path)) is None:
+            raise InputError(f"{path} is missing: run `dvc repro`")
+        return document
+
+    @classmethod
+    def find(cls, path: AnyPath) -> Self | None:
         try:
-            content = json.loads(read_text(path))
+            content = json.loads(path.read_bytes())
             check_format(path, content["format"], cls.model_fields["format"].default)
             return cls.model_validate(content)
+        except FileNotFoundError:
+            return None
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
@@ -110,6 +119,6 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def hash_file(path: Path) -> str:
+def hash_file(path: "Place") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

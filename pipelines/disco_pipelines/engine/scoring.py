@@ -1,12 +1,12 @@
 """An experiment's metrics for a trained model, over a whole split."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from disco.files import AnyPath
 from disco.scoring.uncertainty import summarise
 from disco.training.checkpoints import load_state
 from disco.training.loop import Batch
@@ -24,7 +24,7 @@ def device_here(resources: Resources) -> torch.device:
     )
 
 
-def load_model(settings: TrialSettings, weights: Path, device: torch.device) -> nn.Module:
+def load_model(settings: TrialSettings, weights: AnyPath, device: torch.device) -> nn.Module:
     model = settings.build()
     model.load_state_dict(load_state(weights)["model"])
     return model.to(device).eval()

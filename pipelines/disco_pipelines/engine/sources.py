@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
+from filelock import FileLock
 from tqdm import tqdm
 
 from disco.errors import InputError
 from disco_pipelines.engine.download import HopelessError, Resumable
-from disco_pipelines.engine.project import home, store_folder
+from disco_pipelines.engine.project import cache_folder, home
 from disco_pipelines.engine.schema import Document, digest, hash_file
 
 _RETRIES = 3
@@ -64,7 +65,8 @@ def fetch(source: Source) -> Path:
     )
     for name, download in source.downloads.items():
         try:
-            downloads.fetch(name, downloader=Resumable(_partial(folder / name)))
+            with FileLock(folder.with_name(f"{source.name}.lock")):  # Jobs share their downloads.
+                downloads.fetch(name, downloader=Resumable(_partial(folder / name)))
         except (OSError, ValueError, HopelessError) as error:
             tries = "" if isinstance(error, HopelessError) else f" in {_RETRIES + 1} tries"
             cause = "its checksum is not the pinned one" if type(error) is ValueError else error
@@ -104,7 +106,7 @@ def hash_content(source: Source, folder: Path) -> str:
 
 
 def _download_folder(source: Source) -> Path:
-    return store_folder() / "downloads" / source.name
+    return cache_folder() / "downloads" / source.name
 
 
 def _partial(path: Path) -> Path:
@@ -134,7 +136,7 @@ def _files(source: Source, folder: Path) -> list[Path]:
 
 def _hash_files(source: Source, folder: Path) -> dict[str, str]:
     """Read only the files that have changed since they were last hashed."""
-    cache = store_folder() / "hashes" / f"{source.name}.json"
+    cache = cache_folder() / "hashes" / f"{source.name}.json"
     known = _KnownHashes.read(cache).files if cache.exists() else {}
     files = {}
     for path in tqdm(_files(source, folder), f"Hashing {source.name}", delay=5, disable=None):

@@ -1,43 +1,72 @@
-"""The trial store, which is the whole resume mechanism: what is in it is never trained again."""
+"""The trial store, which is the whole resume mechanism: what is in it is never trained again.
 
-import shutil
+It has no locks. Two sweeps may train one trial at once, so no write may undo another's: weights and
+scores are named by the weights' hash, and a trial's end has a file of its own.
+"""
+
+import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
 
+from disco.files import write_whole
 from disco_pipelines.engine.records import Scores, Sweep, Trial
 from disco_pipelines.engine.schema import hash_file
+from disco_pipelines.engine.storage import Place
+
+_RECORDS = {"finished": "trial", "failed": "trial", "stopped": "stopped", "running": "running"}
 
 
 @dataclass(frozen=True)
 class Store:
-    root: Path
+    root: Place
 
-    def weights(self, trial_id: str) -> Path:
-        return self._folder(trial_id) / "weights.pt"
+    def weights(self, trial_id: str, sha256: str | None) -> Place:
+        return self._folder(trial_id) / f"weights-{str(sha256)[:16]}.pt"
 
-    def checkpoints(self, trial_id: str) -> Path:
+    def checkpoints(self, trial_id: str) -> Place:
         return self._folder(trial_id) / "checkpoints"
 
     def trial(self, trial_id: str) -> Trial | None:
-        path = self._folder(trial_id) / "trial.json"
-        return Trial.read(path) if path.exists() else None
+        """The record of its end, or else the one that has come furthest."""
+        if ended := self._record(trial_id, "finished"):
+            return ended
+        begun = filter(None, (self._record(trial_id, each) for each in ("stopped", "running")))
+        return max(begun, key=lambda trial: len(trial.epochs), default=None)
 
     def ended(self, trial_id: str) -> Trial | None:
         """The trial, if it has failed, or has finished and its weights are intact."""
-        trial, weights = self.trial(trial_id), self.weights(trial_id)
+        trial = self._record(trial_id, "finished")
         if trial is None or trial.status == "failed":
             return trial
-        whole = trial.weights and weights.exists() and hash_file(weights) == trial.weights
-        return trial if whole else None
+        weights = self.weights(trial_id, trial.weights)
+        with suppress(FileNotFoundError):
+            stat = weights.stat()
+            if _hash_once(weights, stat.st_size, stat.st_mtime_ns) == trial.weights:
+                return trial
+        return None
 
-    def save_trial(self, trial: Trial) -> None:
-        trial.write(self._folder(trial.id) / "trial.json")
-        if trial.status != "running":
-            shutil.rmtree(self.checkpoints(trial.id), ignore_errors=True)
+    def save_progress(self, trial: Trial) -> None:
+        trial.write(self._path(trial.id, "running"))
+
+    def save_end(self, trial: Trial, weights: bytes | None) -> Trial:
+        """Returns the record that holds, which is another sweep's if that one got there first."""
+        stopped = trial.status == "stopped" and self._record(trial.id, "stopped")
+        if earlier := self.ended(trial.id):
+            trial = earlier
+        elif stopped and len(stopped.epochs) >= len(trial.epochs):
+            trial = stopped
+        else:
+            if weights is not None:
+                trial.weights = hashlib.sha256(weights).hexdigest()
+                write_whole(self.weights(trial.id, trial.weights), weights)
+            trial.write(self._path(trial.id, trial.status))
+        for leftover in (self._path(trial.id, "running"), *self.checkpoints(trial.id).glob("*")):
+            leftover.unlink(missing_ok=True)
+        return trial
 
     def scores(self, trial: Trial, key: str) -> Scores | None:
-        path = self._scores_path(trial, key)
-        return Scores.read(path) if path.exists() else None
+        return Scores.find(self._scores_path(trial, key))
 
     def save_scores(self, trial: Trial, key: str, scores: Scores) -> None:
         scores.write(self._scores_path(trial, key))
@@ -47,12 +76,23 @@ class Store:
 
     def sweeps(self) -> list[Sweep]:
         """In the order in which they last ran."""
-        paths = sorted(self.root.glob("sweeps/*.json"), key=lambda path: path.stat().st_mtime_ns)
-        return [Sweep.read(path) for path in paths]
+        paths: list[Place] = list((self.root / "sweeps").glob("*.json"))
+        return [Sweep.read(path) for path in sorted(paths, key=lambda p: p.stat().st_mtime_ns)]
 
-    def _folder(self, trial_id: str) -> Path:
+    def _folder(self, trial_id: str) -> Place:
         return self.root / "trials" / trial_id
 
-    def _scores_path(self, trial: Trial, key: str) -> Path:
+    def _path(self, trial_id: str, status: str) -> Place:
+        return self._folder(trial_id) / f"{_RECORDS[status]}.json"
+
+    def _record(self, trial_id: str, status: str) -> Trial | None:
+        return Trial.find(self._path(trial_id, status))
+
+    def _scores_path(self, trial: Trial, key: str) -> Place:
         # A trial that was trained again, on other hardware, must not inherit its old scores.
         return self._folder(trial.id) / f"validation-{key}-{str(trial.weights)[:8]}.json"
+
+
+@lru_cache(maxsize=1024)
+def _hash_once(path: Place, *_stamp: int) -> str:
+    return hash_file(path)

@@ -1,12 +1,10 @@
 """MLflow as a view of the trial store and the results. Writing the same thing twice is harmless."""
 
 import os
-import sys
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +17,12 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
-from disco_pipelines.engine.project import Task, home, results_folder, store_folder
+from disco_pipelines.engine.project import Folders, home, own_folder, results_folder, store_root
 from disco_pipelines.engine.records import Revision, Sweep, SweepRow, Trial
 from disco_pipelines.engine.schema import flatten
 from disco_pipelines.engine.store import Store
 from disco_pipelines.evidence.results import Results, Summary
 
-_POLL_SECONDS = 2.0
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
 
 
@@ -35,16 +32,13 @@ def tracking_uri() -> str:
 
 def connect() -> MlflowClient:
     # Processes that open a new database together corrupt its migration.
-    store_folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(store_folder() / "mlflow.lock"):
+    own_folder().mkdir(parents=True, exist_ok=True)
+    with FileLock(own_folder() / "mlflow.lock"):
         try:
             client = MlflowClient(tracking_uri())
             client.search_experiments(max_results=1)
         except MlflowException as error:
-            raise InputError(
-                f"MLflow does not answer; check MLFLOW_TRACKING_URI. Nothing is lost: `disco show` "
-                f"prints any tables, and `disco track` logs the runs later. {error.message}"
-            ) from error
+            raise _out_of_reach(error) from error
     return client
 
 
@@ -54,7 +48,7 @@ class _Run:
     def __init__(self, client: MlflowClient, run: Any) -> None:
         self.id, self._client, self.status = run.info.run_id, client, run.info.status
         self.metrics, self.tags = dict(run.data.metrics), dict(run.data.tags)
-        self._params = set(run.data.params)
+        self._params, self._began = set(run.data.params), run.info.start_time
 
     def describe(self, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
         new = [
@@ -66,19 +60,19 @@ class _Run:
             self._params |= {param.key for param in new}
             self.tags |= tags
 
-    def log(self, points: list[tuple[str, float | None, int]]) -> None:
-        now = int(1000 * time.time())
-        metrics = [
-            Metric(key, value, now, step) for key, value, step in points if value is not None
-        ]
-        if metrics:
-            self._client.log_batch(self.id, metrics=metrics)
-            self.metrics |= {metric.key: metric.value for metric in metrics}
+    def extend_curves(self, epochs: list[dict[str, Any]]) -> None:
+        """A point's time comes from the trial, so MLflow takes a repeat for the same point."""
+        points = []
+        for epoch in epochs[int(self.metrics.get("epoch", 0)) :]:
+            values = {f"val/{key}": value for key, value in epoch.get("validation", {}).items()}
+            values |= {"train/loss": epoch["loss"], "train/seconds": epoch["seconds"]}
+            values["epoch"] = epoch["epoch"]  # Last, as it vouches for the rest.
+            points += _points(values, self._began + int(1000 * epoch["seconds"]), epoch["epoch"])
+        self._log(points)
 
     def update(self, values: Mapping[str, float | None], step: int) -> None:
-        self.log(
-            [(key, value, step) for key, value in values.items() if self.metrics.get(key) != value]
-        )
+        changed = {key: value for key, value in values.items() if self.metrics.get(key) != value}
+        self._log(_points(changed, int(1000 * time.time()), step))
 
     def set_status(self, status: str, ended: float | None = None) -> None:
         if status == self.status:
@@ -89,6 +83,15 @@ class _Run:
         else:
             self._client.set_terminated(self.id, status, int(1000 * (ended or time.time())))
 
+    def _log(self, metrics: list[Metric]) -> None:
+        if metrics:
+            self._client.log_batch(self.id, metrics=metrics)
+            self.metrics |= {metric.key: metric.value for metric in metrics}
+
+
+def _points(values: Mapping[str, float | None], when: int, step: int) -> list[Metric]:
+    return [Metric(key, value, when, step) for key, value in values.items() if value is not None]
+
 
 class Tracker:
     """The MLflow experiment of one task and profile: a parent run a sweep, and a child a trial."""
@@ -97,16 +100,18 @@ class Tracker:
         self._client = client
         self._experiment = _open_experiment(client, f"{sweep.experiment}-{sweep.profile}")
         self._runs: dict[str, _Run] = {}
-        token = None
-        while True:
-            page = client.search_runs([self._experiment], page_token=token)
-            for run in page:
-                if key := run.data.tags.get("trial") or run.data.tags.get("sweep"):
-                    self._runs[key] = _Run(client, run)
-            if not (token := page.token):
-                break
+        runs = list(page := client.search_runs([self._experiment]))
+        while page.token:
+            page = client.search_runs([self._experiment], page_token=page.token)
+            runs += page
+        for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id)):
+            if key := run.data.tags.get("trial") or run.data.tags.get("sweep"):
+                kept = self._runs.setdefault(key, _Run(client, run))
+                if kept.id != run.info.run_id:  # Two drivers made one each, or a reply was lost.
+                    with suppress(MlflowException):
+                        client.delete_run(run.info.run_id)
 
-    def log_sweep(self, sweep: Sweep, trials: list[Trial], *, live: bool = False) -> None:
+    def log_sweep(self, sweep: Sweep, trials: Iterable[Trial], *, live: bool = False) -> None:
         """A trial that an earlier sweep trained keeps its one run, which moves under this one."""
         parent = self._run(sweep.id, "sweep", f"sweep {sweep.id[:8]}", time.time())
         parent.describe(
@@ -125,11 +130,7 @@ class Tracker:
                 **({"starts_from": start.trial} if (start := trial.identity.start) else {}),
             }
             run.describe(trial.identity.settings, tags)
-            for epoch in trial.epochs[int(run.metrics.get("epoch", 0)) :]:
-                curves = {f"val/{key}": value for key, value in epoch.get("validation", {}).items()}
-                curves |= {"train/loss": epoch["loss"], "train/seconds": epoch["seconds"]}
-                curves["epoch"] = epoch["epoch"]
-                run.log([(key, value, epoch["epoch"]) for key, value in curves.items()])
+            run.extend_curves(trial.epochs)
             validation = {row.name: row.validation.get(trial.id, {}) for row in rows}
             run.update(_by_row("val", validation), len(trial.epochs))
             stopped = trial.status == "running" and not live
@@ -162,62 +163,42 @@ class Tracker:
         return self._runs[key]
 
 
-@contextmanager
-def follow(sweep: Sweep, store: Store) -> Iterator[Callable[[Sweep], None]]:
-    """Mirror a sweep's trials as they train. Yields a function that takes the sweep's later states.
-
-    Training never waits for MLflow, and does not fail with it: `track` makes up for any gap.
-    """
-    states, done = deque([sweep.model_copy(deep=True)], maxlen=1), threading.Event()
-
-    def mirror() -> None:
-        try:
-            tracker = Tracker(connect(), sweep)
-            ended: set[str] = set()
-            while not done.wait(_POLL_SECONDS):
-                current = states[-1]
-                trials = _stored(store, current, without=ended)
-                tracker.log_sweep(current, trials, live=True)
-                ended |= {trial.id for trial in trials if trial.status in ("finished", "failed")}
-            tracker.log_sweep(states[-1], _stored(store, states[-1]))
-        except Exception as error:
-            print(
-                f"Warning: MLflow is out of reach, and training goes on: {error}", file=sys.stderr
-            )
-
-    thread = threading.Thread(target=mirror, daemon=True)
-    thread.start()
-    try:
-        yield lambda later: states.append(later.model_copy(deep=True))
-    finally:
-        done.set()
-        thread.join()
-
-
-def track_task(task: Task) -> None:
+def track_task(task: Folders) -> None:
     """The stage `track`."""
     results = Results(task.results)
-    Tracker(connect(), results.sweep).log_results(results)
+    _log_patiently(results.sweep, partial(Tracker.log_results, results=results))
 
 
 def refill() -> tuple[int, int]:
     """Log all stored sweeps, then all finished results. Returns how many there are of each."""
-    store = Store(store_folder())
+    store = Store(store_root())
     sweeps = store.sweeps()
     finished = [r for r in map(Results, results_folder("").glob("*/*")) if r.summary_path.exists()]
     if not sweeps and not finished:
         raise InputError(f"{home()} has neither trials nor results: run `make reproduce`")
-    client = connect()
     for sweep in sweeps:
-        Tracker(client, sweep).log_sweep(sweep, _stored(store, sweep))
+        trials = list(filter(None, map(store.trial, sweep.names)))
+        _log_patiently(sweep, partial(Tracker.log_sweep, sweep=sweep, trials=trials))
     for results in finished:
-        Tracker(client, results.sweep).log_results(results)
+        _log_patiently(results.sweep, partial(Tracker.log_results, results=results))
     return len({sweep.id for sweep in sweeps} | {r.sweep.id for r in finished}), len(finished)
 
 
-def _stored(store: Store, sweep: Sweep, without: set[str] | None = None) -> list[Trial]:
-    return list(
-        filter(None, map(store.trial, (t for t in sweep.names if t not in (without or ()))))
+def _log_patiently(sweep: Sweep, log: Callable[[Tracker], None]) -> None:
+    """A second driver may be creating the same runs, so one refusal does not settle it."""
+    for tries_left in (2, 1, 0):
+        client = connect()
+        try:
+            return log(Tracker(client, sweep))
+        except MlflowException as error:
+            if not tries_left:
+                raise _out_of_reach(error) from error
+
+
+def _out_of_reach(error: MlflowException) -> InputError:
+    return InputError(
+        "MLflow does not answer; check MLFLOW_TRACKING_URI. Nothing is lost: `disco show` prints "
+        f"any tables, and `disco track` logs the runs later. {error.message}"
     )
 
 

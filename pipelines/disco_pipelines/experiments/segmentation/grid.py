@@ -47,7 +47,7 @@ def rows(settings: SegmentationSettings) -> list[Row]:
     )
     return [
         settings.row(UNARY, unary),
-        settings.row(LONGER, unary, [UNARY]),
+        settings.row(JOINT, unary, [UNARY], crf=settings.crf),  # The longest start first.
         settings.row(PIECEWISE, unary, [UNARY], crf=settings.crf, piecewise=True),
-        settings.row(JOINT, unary, [UNARY], crf=settings.crf),
+        settings.row(LONGER, unary, [UNARY]),
     ]

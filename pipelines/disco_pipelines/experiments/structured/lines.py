@@ -26,9 +26,8 @@ REGIMES = {
 def blocks(results: Results, labels: Mapping[str, str]) -> list[Block]:
     """The labelled rows, and apart from them the refit, which has seen more data."""
     sweep, dataset = results.sweep, results.sweep.dataset
-    lines = [
-        selected_line(results, row, labels[row.name]) for row in sweep.rows if row.name in labels
-    ]
+    rows = filter(None, map(sweep.row, labels))
+    lines = [selected_line(results, row, labels[row.name]) for row in rows]
     found = [Block(dataset.description, dataset.kind, lines, dataset.conditions)]
     if refit := sweep.row(REFIT):
         line = selected_line(results, refit, labels[str(sweep.refit_of)])

@@ -1,0 +1,64 @@
+"""The commands for work on a cluster."""
+
+from typing import Annotated
+
+import typer
+
+_Store = Annotated[
+    str | None,
+    typer.Option(
+        envvar="DISCO_STORE", help="A folder that all nodes mount, or s3://bucket/prefix."
+    ),
+]
+
+
+def job(
+    revision: Annotated[str, typer.Option(help="What `disco revision` prints in your checkout.")],
+    profile: Annotated[str | None, typer.Option(help="Another than the selected one.")] = None,
+    only: Annotated[str | None, typer.Option(help="One experiment alone.")] = None,
+    store: _Store = None,
+) -> None:
+    """For `ray job submit`: run the pipeline on a copy of this folder, and store the results."""
+    from disco_pipelines.engine.submitted import run_job
+
+    raise typer.Exit(run_job(revision, profile, only, store or ""))
+
+
+def revision() -> None:
+    """Print the commit, with -dirty if the files differ from it."""
+    from disco_pipelines.engine.revision import current_revision, format_revision
+
+    print(format_revision(current_revision()))
+
+
+def pull(
+    job: Annotated[str | None, typer.Argument(help="As its log ends. Else the last one.")] = None,
+    store: _Store = None,
+) -> None:
+    """Bring a job's results from the store into results/."""
+    from disco_pipelines.engine import delivery
+    from disco_pipelines.engine.params import selected_profile
+    from disco_pipelines.engine.project import PARAMS, results_folder, store_root
+    from disco_pipelines.engine.revision import format_revision
+
+    selected = selected_profile(PARAMS)
+    found, aside = delivery.pull(store_root(store), job)
+    print(
+        f"{results_folder(found.profile)} now holds {', '.join(found.experiments)} "
+        f"from the job {found.id}, of commit {format_revision(found.revision)}."
+    )
+    if aside:
+        print(f"The results that they replace are in {aside}.")
+    first = "" if selected == found.profile else f"`disco profile {found.profile}`, then "
+    print(f"For the tables: {first}`disco show`.")
+
+
+def preempt(
+    wait: Annotated[float, typer.Option(min=0, help="The most seconds to wait for them.")] = 90,
+) -> None:
+    """On a node that is about to go: have its training workers checkpoint and end."""
+    from disco_pipelines.engine.preempt import preempt
+
+    told, left = preempt(wait)
+    print(f"{told - left} of this node's {told} training worker(s) have ended.")
+    raise typer.Exit(bool(left))

@@ -1,0 +1,14 @@
+"""Errors as text for the console, and so for a job's log."""
+
+import errno
+import re
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def explain(error: BaseException) -> str:
+    """Without the password of any address in it."""
+    text = str(error).strip() or type(error).__name__
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        text = f"the disk is full{f' at {error.filename}' if error.filename else ''}"
+    return _CREDENTIALS.sub("***@", text)

@@ -1,0 +1,57 @@
+"""Ray Train on both nodes must take the steps of a single worker."""
+
+import shutil
+import sys
+from contextlib import chdir
+
+import pytest
+import torch
+
+from disco_pipelines.engine.prepare import prepare
+from disco_pipelines.engine.project import load_task
+from disco_pipelines.engine.storage import S3Path
+from support import families
+from support.cluster import RAY_ADDRESS
+from support.project import REPOSITORY, Project
+
+pytestmark = pytest.mark.cluster
+
+# Each epoch's last batch has one example, and the validation sets have an odd number of batches.
+UNEVEN = {
+    "hand.data.frames": {"train": 65, "validation": 131, "test": 2},
+    "hand.training.epochs": 10,
+    "words.data.words": {"train": 129, "validation": 21, "test": 2},
+    "words.training.epochs": 10,
+    "segmentation.data.images": {"train": 9, "validation": 3, "test": 2},
+    # From an untrained network the CRF's gradient is mere rounding, which Adam would scale up.
+    "segmentation.second_stage.optimiser": "sgd",
+}
+
+
+@pytest.fixture(scope="module")
+def project(cluster):
+    project = Project(cluster.disk / "families")
+    project.folder.mkdir()
+    shutil.copy(REPOSITORY / "params.yaml", project.folder)
+    project.set({f"profiles.smoke.{key}": value for key, value in UNEVEN.items()})
+    project.set({"profile": "smoke", "resources.workers": 2, "resources.checkpoint_seconds": 0})
+    with chdir(project.folder):
+        for name in ("hand", "words", "segmentation"):
+            prepare(load_task(name))
+    variables = {"RAY_ADDRESS": RAY_ADDRESS, "DISCO_STORE": "s3://store/families"}
+    project.run(sys.executable, "-P", families.__file__, env=cluster.variables | variables)
+    return project
+
+
+@pytest.mark.parametrize(("experiment", "row"), families.IN_TUNE + families.ALONE)
+def test_two_nodes_give_the_losses_and_scores_of_one_worker(cluster, project, experiment, row):
+    two, one = families.Watched(S3Path("store/families")), families.Watched(project.folder / "one")
+    with chdir(project.folder):
+        job, shared = (families.first_job(experiment, row, store) for store in (one, two))
+    job.run(torch.device("cpu"))
+    assert sorted(two.trial(job.id).hosts) == ["head", cluster.node]
+    assert len(one.losses(job)) == (3 if experiment == "segmentation" else 50)
+    # A word's loss is near 50, where single precision itself moves in steps of 4e-6.
+    assert two.losses(job) == pytest.approx(one.losses(job), abs=1e-5, rel=1e-6)
+    (scoring,) = job.scorings
+    assert shared.means(scoring) == pytest.approx(job.means(scoring), rel=1e-4)
