@@ -1,10 +1,11 @@
 PYTHON ?= python3
 PORT ?= 5000
 PYTEST = .venv/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+TRAINING_TESTS = tests/cluster/test_job.py tests/cluster/test_groups.py
 export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install plan reproduce ui test test-slow test-cluster lint
+.PHONY: install plan reproduce ui test test-slow test-cluster cluster-training cluster-faults lint
 
 install: .venv/.installed
 
@@ -30,11 +31,17 @@ test: install
 test-slow: install
 	$(PYTEST) -m slow
 
-# In namespaces of its own, where it is root, reaches nothing, and leaves no process behind.
+# Two clusters at once, since each mostly waits for one process.
 test-cluster: install .venv/programs/.installed
+	$(MAKE) --jobs 2 --keep-going --output-sync cluster-training cluster-faults
+
+cluster-training: TESTS = $(TRAINING_TESTS)
+cluster-faults: TESTS = $(TRAINING_TESTS:%=--ignore %)
+# In namespaces of its own, where it is root, reaches nothing, and leaves no process behind.
+cluster-training cluster-faults:
 	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" \
 	unshare $$(test "$$(id -u)" = 0 || echo --map-root-user) --net --uts --pid --fork --mount-proc \
-		--kill-child sh -c 'ip link set lo up && .venv/bin/pytest -m cluster; exit $$?'
+		--kill-child sh -c 'ip link set lo up && .venv/bin/pytest -m cluster $(TESTS); exit $$?'
 
 .venv/programs/.installed: | install
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge \
