@@ -20,6 +20,7 @@ plan: install
 reproduce: install
 	$(if $(PROFILE),@.venv/bin/disco profile "$$PROFILE")
 	.venv/bin/dvc repro $(if $(ONLY),"track@$$ONLY")
+	$(if $(ONLY),@.venv/bin/disco stage report)
 	@.venv/bin/disco show
 
 ui: install

@@ -221,4 +221,18 @@ stages:
       deps:
         - .disco/fingerprints/${key}/track.json
         - results/${profile}/${key}/search
+        - results/${profile}/${key}/examples
         - results/${profile}/${key}/summary/files.json
+      # DVC never restores a stage whose output persists, so this one always logs.
+      outs:
+        - results/${profile}/runs/${key}.json: {persist: true, cache: false}
+
+  report:
+    cmd: disco stage report
+    params:
+      - params.yaml:
+    deps:
+      - .disco/fingerprints/report.json
+      - results/${profile}/runs
+    outs:
+      - results/${profile}/report.html: {persist: true, cache: false}

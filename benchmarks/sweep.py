@@ -58,7 +58,7 @@ def examine(*_: Any) -> dict[str, Any]:
     return {}
 
 
-EXPERIMENT = Experiment(Trivial, sources, prepare, rehearse, rows, score, examine, tabulate="")
+EXPERIMENT = Experiment(Trivial, sources, prepare, rehearse, rows, score, examine, reporting="")
 
 
 def measure(trials: int, folder: Path) -> None:

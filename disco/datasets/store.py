@@ -51,6 +51,19 @@ def hash_split(path: Path) -> str:
     return sha256.hexdigest()
 
 
+def hash_examples(path: Path, *, but: Sequence[str] = ()) -> tuple[list[str], NDArray]:
+    """The ids, and (N, 16) bytes that tell each example's content from any other's."""
+    with _open(path) as file:
+        ids, hashes = [name.decode() for name in file["id"][()]], bytearray()
+        arrays = [file[name] for name in sorted(file) if name not in ("id", *but)]
+        for start in range(0, len(ids), _ROWS_AT_ONCE):
+            for parts in zip(
+                *(each[start : start + _ROWS_AT_ONCE] for each in arrays), strict=True
+            ):
+                hashes += hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()[:16]
+    return ids, np.frombuffer(hashes, np.uint8).reshape(-1, 16)
+
+
 @contextmanager
 def _open(path: Path) -> Iterator[h5py.File]:
     try:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from disco.errors import InputError
-from disco.scoring.overlap import mean_ious, value_and_error
+from disco.scoring.bootstrap import resampled_sums, value_and_error
+from disco.scoring.overlap import mean_ious
 
 WEIGHT = "weight_"
 """Before a metric's name, it names the column of that metric's weights."""
@@ -41,13 +42,30 @@ def summarise(columns: Mapping[str, NDArray]) -> dict[str, tuple[float, float | 
     """The mean and standard error of each column with a single axis, and of any `mean_iou`."""
     blocks = columns.get(BLOCK)
     found = {
-        name: mean_and_sem(*_by_block(values, columns.get(WEIGHT + name), blocks))
-        for name, values in columns.items()
-        if values.ndim == 1 and name != BLOCK and not name.startswith(WEIGHT)
+        name: mean_and_sem(*_by_block(columns[name], columns.get(WEIGHT + name), blocks))
+        for name in _metrics(columns)
     }
     if CONFUSION in columns:
         found["mean_iou"] = value_and_error(mean_ious(columns[CONFUSION], blocks))
     return found
+
+
+def resample(columns: Mapping[str, NDArray], blocks: NDArray) -> dict[str, NDArray]:
+    """The same metrics as (1 + R,): of the set itself, then of R resamples of its blocks."""
+    found = {}
+    for name in _metrics(columns):
+        weights = columns.get(WEIGHT + name, np.ones(len(blocks))).astype(float)
+        with np.errstate(invalid="ignore"):
+            sums = resampled_sums(np.stack([weights * columns[name], weights], axis=1), blocks)
+            found[name] = sums[:, 0] / sums[:, 1]
+    if CONFUSION in columns:
+        found["mean_iou"] = mean_ious(columns[CONFUSION], blocks)
+    return found
+
+
+def _metrics(columns: Mapping[str, NDArray]) -> list[str]:
+    scalars = (name for name, values in columns.items() if values.ndim == 1)
+    return [name for name in scalars if name != BLOCK and not name.startswith(WEIGHT)]
 
 
 def _by_block(

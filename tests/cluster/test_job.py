@@ -115,9 +115,8 @@ def test_pulled_results_serve_as_local_ones(laptop):
     pulled = laptop.tables()
     laptop.run("disco", "profile", "smoke")
     assert pulled["words.md"].decode() in laptop.run("disco", "show")
-    shutil.rmtree(laptop.results / "tables")
-    laptop.run("disco", "stage", "tables", "words")
-    assert laptop.tables()["words.csv"] == pulled["words.csv"]
+    digest = re.search(r"Digest: (\w+)", laptop.output)[1]
+    assert "words: intact" in laptop.run("disco", "audit", "--expect", digest)
 
 
 def test_no_secret_is_in_a_log_or_a_result(cluster, laptop):

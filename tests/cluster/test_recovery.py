@@ -41,7 +41,7 @@ def midway(lab, **where):
 def assert_close(table, expected):
     """Two workers add up in another order than one."""
     (found,), (wanted,) = (csv.DictReader(text.splitlines()) for text in (table, expected))
-    for column in ("mean", "sem", "seed_mean"):
+    for column in ("mean", "sem", "low", "high", "seed_mean", "seed_sem"):
         assert float(found.pop(column)) == pytest.approx(float(wanted.pop(column)), abs=1e-5)
     assert found == wanted
 

@@ -60,7 +60,7 @@ def disco_command(monkeypatch, capsys):
             main()
         printed = capsys.readouterr()
         assert end.value.code == status, printed.err
-        return printed.err if status else printed.out
+        return printed.err if status == 2 else printed.out
 
     return run
 

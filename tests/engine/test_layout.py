@@ -80,7 +80,7 @@ def test_per_example_results_come_back_exactly(tmp_path):
     Examples(["x", "y"], columns, "substitute").write(tmp_path / "file")
     found = Examples.read(tmp_path / "file")
     assert (found.ids, found.data) == (["x", "y"], "substitute")
-    assert found.cells() == {"error": Cell(2, 1, 2)}
+    assert [(name, c.mean, c.sem, c.n) for name, c in found.cells().items()] == [("error", 2, 1, 2)]
     np.testing.assert_array_equal(found.columns["samples"], columns["samples"], strict=True)
     (tmp_path / "file").write_bytes(b"PAR1")
     with pytest.raises(InputError, match="damaged"):

@@ -30,7 +30,8 @@ def joint(params):
     one = rehearse(settings.data)[0]
     data = {name: torch.cat([each.roll(3 * n, -1) for n in range(5)]) for name, each in one.items()}
     data["labels"][0] = 255
-    return rows(settings)[-1].candidates[0], data
+    (row,) = (row for row in rows(settings) if row.name == "joint_pretrained")
+    return row.candidates[0], data
 
 
 def losses(trial, data, batch_size=4):
@@ -117,7 +118,7 @@ def test_the_cells_follow_from_the_predicted_labels(run, tmp_path):
     assert float(table["unary", "mean_iou"]["mean"]) == pytest.approx(np.mean(ious))
 
     text = (tmp_path / "results/smoke/tables/segmentation.md").read_text()
-    gap = re.search(r"as many steps as joint\) is (\S+), with a 95% bootstrap interval", text)[1]
+    gap = re.search(r"as many steps as joint\) is (\S+), with a 95% interval", text)[1]
     joint, control = (
         table[row, "mean_iou"]["mean"] for row in ("joint_pretrained", "unary_longer")
     )
@@ -130,7 +131,7 @@ def test_the_interval_is_paired(run, tmp_path):
     crf = {"spatial_weight": 0, "bilateral_weight": 0, "gains.weights": 0}
     run("segmentation", LEARNS | {f"crf.{key}": value for key, value in crf.items()})
     text = (tmp_path / "results/smoke/tables/segmentation.md").read_text()
-    assert "(Unary only) is +0.00, with a 95% bootstrap interval of +0.00 to +0.00" in text
+    assert "(Unary only) is +0.00, with a 95% interval of +0.00 to +0.00" in text
     assert float(Project(tmp_path).table("segmentation")["piecewise", "mean_iou"]["sem"]) > 0.1
 
 

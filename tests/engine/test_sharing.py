@@ -16,7 +16,7 @@ from disco_pipelines.engine.faults import Faults
 from disco_pipelines.engine.messages import explain
 from disco_pipelines.engine.project import load_task
 from disco_pipelines.engine.records import Revision
-from disco_pipelines.engine.revision import format_revision, parse_revision
+from disco_pipelines.engine.revision import parse_revision
 from disco_pipelines.engine.storage import S3Path, locate
 from support.project import TABLE_2_ONLY
 
@@ -110,7 +110,7 @@ def test_messages_hide_passwords_and_name_a_full_disk():
 
 @pytest.mark.parametrize("text", [COMMIT, f"{COMMIT}-dirty", "unknown"])
 def test_a_revision_survives_its_submission(text):
-    assert format_revision(parse_revision(text)) == text
+    assert str(parse_revision(text)) == text
 
 
 @pytest.mark.parametrize(

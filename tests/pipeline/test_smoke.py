@@ -9,7 +9,7 @@ import pytest
 
 from disco_pipelines.engine.tracking import MlflowClient
 from disco_pipelines.evidence.results import Results
-from support.project import Project, stages_run
+from support.project import Project, require, stages_run
 
 ROWS = [*(f"base_sigma{s}" for s in (1, 5, 10)), *(f"disco_gamma{g}" for g in (0, 0.25, 0.5))]
 ROWS += ["disco_equal_time", "disco_modern"]
@@ -84,6 +84,9 @@ def test_every_figure_is_drawn(project):
     structured = ("words/blending", "words/predictions", "tags/tag_pairs", "tags/predictions")
     structured += ("segmentation/predictions", "segmentation/compatibility")
     assert drawn == {"toy/contours", *structured, *(f"hand/{n}" for n in (*samples, *others))}
+    assert all(
+        (project.results / f"figures/{name}.pdf").read_bytes()[:4] == b"%PDF" for name in drawn
+    )
 
 
 @pytest.mark.parametrize(
@@ -235,6 +238,39 @@ def test_dvc_shows_the_metrics_and_the_plots(project):
     assert found == float(project.table("hand")["disco_gamma0.5", "prob_loss"]["mean"])
     project.run("dvc", "plots", "show")
     assert "synthetic: disco_gamma0.5" in (project.folder / "dvc_plots/index.html").read_text()
+
+
+def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(project):
+    audited, report = (
+        json.loads(project.run("disco", "audit", "--json")),
+        project.results / "report.html",
+    )
+    assert {name: each["status"] for name, each in audited["experiments"].items()} == {
+        **dict.fromkeys(("toy", "hand", "words", "tags", "segmentation"), "intact"),
+        "ocr": "not run",
+    }
+    assert stages_run(project.output)[-1] == "report"
+    assert f"The report is {report}" in project.output.splitlines()[-8:]
+    client, _, children = logged(project)
+    (run,) = client.search_runs([client.get_experiment_by_name("report-smoke").experiment_id])
+    assert run.data.tags["digest"] == audited["digest"]
+    assert [file.path for file in client.list_artifacts(run.info.run_id)] == [report.name]
+    trial = project.table("hand")["disco_gamma0.5", "prob_loss"]["trial"]
+    chain = project.run("disco", "audit", "--explain", "hand", "disco_gamma0.5")
+    assert f"MLflow run: {children[trial].info.run_id}" in chain
+
+
+def test_all_latex_tables_compile_with_their_best_values_in_bold(project, tmp_path):
+    tables = {
+        name: text.decode() for name, text in project.tables().items() if name.endswith("tex")
+    }
+    best = min(float(project.table("hand")[row, "prob_loss"]["mean"]) for row in ROWS[:6])
+    assert rf"\textbf{{{best:.1f} " in tables["hand.tex"]
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "all.tex").write_text(
+        start + r"\clearpage".join(tables.values()) + r"\end{document}"
+    )
+    Project(tmp_path).run(require("pdflatex"), "-interaction=nonstopmode", "all.tex")
 
 
 def test_a_second_run_only_takes_fingerprints(project):

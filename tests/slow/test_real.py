@@ -1,5 +1,7 @@
 """The profile `real`, shortened in frames, epochs and trials."""
 
+import json
+
 import pytest
 from PIL import Image
 
@@ -42,6 +44,19 @@ def test_the_published_rows_are_computed_and_equal_the_papers(project):
     for row in ("nyu_prior", "nyu_prior_refined", "nyu_feedback"):
         assert [table[row, "mejee"][key] for key in ("origin", "n")] == ["computed", "8252"]
     assert table["nyu_init", "mejee"]["origin"] == "quoted"
+
+
+def test_the_audit_finds_the_three_published_rows_reproduced_and_nothing_else(project):
+    verdicts = json.loads(project.run("disco", "audit", "--json"))["experiments"]["hand"][
+        "verdicts"
+    ]
+    assert {each["claim"] for each in verdicts if each["verdict"] == "reproduced"} == {
+        f"nyu_{row}.{metric}"
+        for row in ("prior", "prior_refined", "feedback")
+        for metric in ("mejee", "majee", "ff80")
+    }
+    cell = project.table("hand_reference")["nyu_prior", "mejee"]
+    assert float(cell["high"]) - float(cell["low"]) > 6 * 2 * 1.96 * float(cell["sem"])
 
 
 def test_subjects_are_told_by_the_frames_number_and_absent_rows_leave_empty_tables(project):

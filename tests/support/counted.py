@@ -13,6 +13,7 @@ from disco.training.recipe import Recipe
 from disco_pipelines.engine.experiment import Experiment, Row
 from disco_pipelines.engine.fit import Descent
 from disco_pipelines.engine.schema import Settings
+from disco_pipelines.evidence.reporting import Reporting
 from disco_pipelines.evidence.table import Block, Metric, Table, selected_line
 from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, rehearse, sources
 
@@ -59,13 +60,14 @@ def examine(*_):
     return {}
 
 
-def tabulate(results, _):
+def tabulate(results):
     sweep = results.sweep
     lines = [selected_line(results, row, row.name) for row in sweep.rows]
     block = Block(sweep.dataset.description, sweep.dataset.kind, lines)
     return [Table("counted", "One coordinate from the other", [Metric("prob_loss", "")], [block])]
 
 
+REPORTING = Reporting(tabulate)
 EXPERIMENT = Experiment(
-    Counted, sources, prepare, rehearse, rows, score, examine, f"{__name__}:tabulate"
+    Counted, sources, prepare, rehearse, rows, score, examine, f"{__name__}:REPORTING"
 )

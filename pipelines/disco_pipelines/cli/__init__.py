@@ -5,7 +5,7 @@ import sys
 import typer
 
 from disco.errors import InputError
-from disco_pipelines.cli import cluster, project, score, stages
+from disco_pipelines.cli import audit, cluster, project, score, stages
 from disco_pipelines.engine.messages import explain
 
 app = typer.Typer(
@@ -21,6 +21,9 @@ for command in (
     project.show,
     project.track,
     project.ui,
+    audit.audit,
+    audit.retrain,
+    audit.pack,
     cluster.job,
     cluster.revision,
     cluster.pull,

@@ -26,9 +26,9 @@ def job(
 
 def revision() -> None:
     """Print the commit, with -dirty if the files differ from it."""
-    from disco_pipelines.engine.revision import current_revision, format_revision
+    from disco_pipelines.engine.revision import current_revision
 
-    print(format_revision(current_revision()))
+    print(current_revision())
 
 
 def pull(
@@ -39,13 +39,12 @@ def pull(
     from disco_pipelines.engine import delivery
     from disco_pipelines.engine.params import selected_profile
     from disco_pipelines.engine.project import PARAMS, results_folder, store_root
-    from disco_pipelines.engine.revision import format_revision
 
     selected = selected_profile(PARAMS)
     found, aside = delivery.pull(store_root(store), job)
     print(
         f"{results_folder(found.profile)} now holds {', '.join(found.experiments)} "
-        f"from the job {found.id}, of commit {format_revision(found.revision)}."
+        f"from the job {found.id}, of commit {found.revision}."
     )
     if aside:
         print(f"The results that they replace are in {aside}.")

@@ -41,6 +41,8 @@ def show() -> None:
     for table in tables:
         print(read_text(table))
     print(f"The tables, also as CSV and LaTeX, and the figures are in {folder}.")
+    if (report := folder / "report.html").exists():
+        print(f"The report is {report.resolve()}")
 
 
 def track() -> None:

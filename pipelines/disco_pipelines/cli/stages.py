@@ -26,6 +26,14 @@ def fingerprint() -> None:
     write_fingerprints(load_tasks().values())
 
 
+@app.command()
+def report() -> None:
+    """Audit the results, and write the HTML report."""
+    from disco_pipelines.engine.conclude import conclude
+
+    conclude()
+
+
 def _add(name: str, function: str, summary: str) -> None:
     @app.command(name, help=summary)
     def stage(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml.")]) -> None:

@@ -39,7 +39,7 @@ def reach(*roots: str | Callable[..., object]) -> Code:
         elif name not in followed:
             followed.add(name)
             for module in (".".join(parts[: end + 1]) for end in range(len(parts))):
-                if path := _find(module):
+                if path := find_source(module):
                     modules[module], imports = _parse(module, path.stem, path.read_bytes())
                     pending += imports if module == name else ()
     return Code(dict(sorted(modules.items())), libraries - set(sys.stdlib_module_names))
@@ -52,12 +52,12 @@ def hash_code(*roots: str | Callable[..., object]) -> str:
 
 def _is_local(package: str) -> bool:
     """Whether it is a user's own module, such as a helper beside an experiment, or a library."""
-    if package in sys.stdlib_module_names or not (path := _find(package)):
+    if package in sys.stdlib_module_names or not (path := find_source(package)):
         return False
     return not {"site-packages", "dist-packages"} & set(path.parts)
 
 
-def _find(module: str) -> Path | None:
+def find_source(module: str) -> Path | None:
     """A module's source file, without importing anything."""
     package, *inside = module.split(".")
     spec = importlib.util.find_spec(package)
@@ -89,7 +89,7 @@ def _imports(node: ast.AST, package: str, typing_too: bool) -> Iterator[str]:
     elif isinstance(node, ast.ImportFrom):
         base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
         for alias in node.names:
-            yield f"{base}.{alias.name}" if _find(f"{base}.{alias.name}") else base
+            yield f"{base}.{alias.name}" if find_source(f"{base}.{alias.name}") else base
     elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" and not typing_too:
         children = list(node.orelse)
     for child in children:

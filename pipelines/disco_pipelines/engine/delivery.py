@@ -15,7 +15,7 @@ from disco_pipelines.engine.project import own_folder, results_folder
 from disco_pipelines.engine.records import Revision
 from disco_pipelines.engine.schema import Document, hash_file
 from disco_pipelines.engine.storage import Place, copy, upload_once
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.results import REPORT, Results
 
 
 def _check_inside(name: str) -> str:
@@ -45,7 +45,9 @@ def deliver(project: Path, profile: str, revision: Revision, root: Place) -> Del
     if not names:
         return None
     parts = [folder / "tables", *(folder / part for name in names for part in _folders_of(name))]
-    paths = sorted(path for part in parts for path in part.rglob("*") if path.is_file())
+    paths = [path for part in parts for path in part.rglob("*")]
+    paths += [folder / REPORT, *(Results(folder / name).runs_path for name in names)]
+    paths = sorted(path for path in paths if path.is_file())
     delivery = Delivery(
         id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}",
         profile=profile,

@@ -5,13 +5,16 @@ import shutil
 import torch
 from torch import nn
 
-from disco.datasets.store import read_split
+from disco.datasets.store import hash_split, read_split
 from disco.errors import InputError
 from disco_pipelines.engine.project import Task
+from disco_pipelines.engine.provenance import describe_machine
 from disco_pipelines.engine.records import REFIT
+from disco_pipelines.engine.revision import current_revision
 from disco_pipelines.engine.scoring import device_here, load_model, score_split
 from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.results import Results, mark_if_empty
+from disco_pipelines.evidence.results import Evaluation, Results
+from disco_pipelines.evidence.splits import SPLITS, list_split
 
 
 def evaluate(task: Task) -> None:
@@ -37,7 +40,7 @@ def evaluate(task: Task) -> None:
             trained = model(row.name, trial_id)
             values = score_split(task.experiment, trained, test, rows[row.name].test, "test")
             columns = {name: each.numpy() for name, each in values.items()}
-            Examples(ids, columns, sweep.dataset.kind).write(
+            Examples(ids, columns, sweep.dataset.kind, sweep.dataset.video).write(
                 results.examples_path(row.name, trial_id)
             )
             if trial_id == row.selected:
@@ -45,4 +48,17 @@ def evaluate(task: Task) -> None:
         print(f"{row.name}: {len(row.seeds)} trial(s) on {len(ids):,} test examples", flush=True)
     for name, examples in task.experiment.examine(task.settings, task.data, selected).items():
         examples.write(results.examples_path(name))
-    mark_if_empty(results.examples_folder)
+    _seal(task, results)
+
+
+def _seal(task: Task, results: Results) -> None:
+    paths = {name: task.data / f"{name}.h5" for name in SPLITS}
+    for name, path in paths.items():
+        list_split(path, results.sweep.dataset.kind).write(results.examples_path(f"split_{name}"))
+    folders = (results.sweep_path.parent, results.examples_folder)
+    Evaluation(
+        data={name: hash_split(path) for name, path in paths.items()},
+        revision=current_revision(),
+        machine=describe_machine(device_here(task.resources), evaluate, task.experiment.score),
+        files=results.hash_files(path for folder in folders for path in folder.rglob("*")),
+    ).write(results.evaluation_path)

@@ -57,7 +57,7 @@ class Experiment:
     """The parts of an experiment, in the order of their use.
 
     A stage runs again when the module of a part that it uses changes, or one that this imports.
-    So keep `prepare`, the trials and `tabulate` in separate modules.
+    So keep `prepare`, the trials and `reporting` in separate modules.
 
     Attributes:
         settings: The type of the experiment's block in `params.yaml`. It has a `data` key.
@@ -71,8 +71,8 @@ class Experiment:
             Those that are scalars are the metrics; `weight_<metric>` weighs one's mean.
         examine: Results beyond the rows', from the settings, the data folder, and the selected
             model of each row that has one.
-        tabulate: The import path, as `module:function`, of what turns `Results` into a list of
-            `Table`, and draws any figures into a given folder. Other stages thus load no plotting.
+        reporting: The import path, as `module:name`, of its `Reporting`: tables, figures and
+            claims. Other stages thus load no plotting.
         scored_at_once: The size of the batches that `score` is given.
     """
 
@@ -83,5 +83,5 @@ class Experiment:
     rows: Callable[[Any], Sequence[Row]]
     score: Callable[[Any, Batch, Noise, Any], Batch]
     examine: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Examples]]
-    tabulate: str
+    reporting: str
     scored_at_once: int = 64

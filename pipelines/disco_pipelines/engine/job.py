@@ -21,13 +21,12 @@ from disco_pipelines.engine.experiment import Experiment
 from disco_pipelines.engine.fit import TrialSettings, fit, load_splits
 from disco_pipelines.engine.nodes import fetch_once, prepared
 from disco_pipelines.engine.params import Resources
-from disco_pipelines.engine.records import PRETRAINED, Identity, Revision, Scores, Trial
+from disco_pipelines.engine.provenance import describe_machine, forget_peaks, peak_bytes
+from disco_pipelines.engine.records import ID_LENGTH, PRETRAINED, Identity, Revision, Scores, Trial
 from disco_pipelines.engine.schema import Settings, digest
 from disco_pipelines.engine.scoring import load_model, validate
 from disco_pipelines.engine.storage import Place
 from disco_pipelines.engine.store import Store
-
-ID_LENGTH = 16
 
 
 def training_code(kind: type[TrialSettings]) -> str:
@@ -63,7 +62,7 @@ class Job:
 
     @cached_property
     def id(self) -> str:
-        return digest(self.identity)[:ID_LENGTH]
+        return self.identity.id
 
     def is_done(self) -> bool:
         if trial := self.store.ended(self.id):
@@ -137,12 +136,13 @@ class Job:
         return self._file(PRETRAINED) if PRETRAINED in self.identity.data else None
 
     def _train(self, device: torch.device, validation: Batch, checkpoints: Checkpoints) -> Trial:
+        forget_peaks(device)
         hosts = from_each(socket.gethostname())
         trial = Trial(
             id=self.id,
             identity=self.identity,
             revision=self.revision,
-            device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            machine=describe_machine(device, fit, type(self.settings)),
             hosts=hosts,
             workers=len(hosts),
             threads=torch.get_num_threads(),
@@ -178,4 +178,5 @@ class Job:
             trial.status, trial.epochs = "finished", history.epochs
             weights = encode_state({"model": model.state_dict()})
         trial.seconds = round(time.time() - trial.started, 3)
+        trial.peak_bytes = max(from_each(peak_bytes(device)), key=lambda peaks: peaks["host"])
         return from_first(partial(self.store.save_end, trial, weights))

@@ -11,4 +11,8 @@ def explain(error: BaseException) -> str:
     text = str(error).strip() or type(error).__name__
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         text = f"the disk is full{f' at {error.filename}' if error.filename else ''}"
+    return mask(text)
+
+
+def mask(text: str) -> str:
     return _CREDENTIALS.sub("***@", text)

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML, YAMLError
 from disco.errors import InputError
 from disco.files import atomic, read_text
 from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.engine.schema import Settings
+from disco_pipelines.engine.schema import Settings, flatten
 
 MAX_BYTES = 2**20
 """For the file, and for what its aliases expand to."""
@@ -23,7 +23,16 @@ MAX_BYTES = 2**20
 FolderName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 S = TypeVar("S", bound=Settings)
 
-_RESERVED = {"profile", "profiles", "experiments", "resources", "tables", "figures"}
+_RESERVED = {
+    "profile",
+    "profiles",
+    "experiments",
+    "resources",
+    "tables",
+    "figures",
+    "runs",
+    "report",
+}
 _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
 
 
@@ -53,6 +62,7 @@ class Params:
 
     profile: str
     resources: Resources
+    definitions: dict[str, str]
     experiments: dict[str, Experiment]
     settings: dict[str, Any]
 
@@ -79,12 +89,24 @@ def read_params(path: Path, profile: str | None = None, only: str | None = None)
         name: dict(_validate(schema, own(outline.model_extra), path, name, own(changes)))
         for name, changes in outline.profiles.items()
     }[profile]
-    return Params(profile, resolved.pop("resources"), experiments, resolved)
+    return Params(profile, resolved.pop("resources"), paths, experiments, resolved)
 
 
 def selected_profile(path: Path, experiment: str | None = None) -> str:
     """It imports no experiment, but checks that the file names the given one."""
     return _choose(_read_outline(path), path, None, experiment)
+
+
+def profile_changes(path: Path, profile: str, experiment: str) -> dict[str, tuple[str, str]]:
+    """For each dotted key that a profile changes, the experiment's own value and the profile's."""
+    outline = _read_outline(path)
+    base = flatten((outline.model_extra or {}).get(experiment) or {})
+    changes = flatten((outline.profiles[profile] or {}).get(experiment) or {})
+    return {
+        key: (json.dumps(base[key]) if key in base else "", json.dumps(value))
+        for key, value in changes.items()
+        if key not in base or base[key] != value
+    }
 
 
 def select_profile(path: Path, profile: str) -> None:
@@ -140,6 +162,10 @@ def _load(name: str, import_path: str, path: Path) -> Experiment:
     where = f"{path}: experiments.{name}"
     if name in _RESERVED:
         raise InputError(f"{where}: that name is reserved")
+    return load_experiment(import_path, where)
+
+
+def load_experiment(import_path: str, where: str) -> Experiment:
     try:
         experiment = pkgutil.resolve_name(import_path)
     except (ImportError, AttributeError, ValueError) as error:

@@ -10,12 +10,13 @@ from disco_pipelines.engine.adaptive import explore
 from disco_pipelines.engine.code import hash_code
 from disco_pipelines.engine.experiment import Row
 from disco_pipelines.engine.fit import TrialSettings
-from disco_pipelines.engine.job import ID_LENGTH, Job, training_code
+from disco_pipelines.engine.job import Job, training_code
 from disco_pipelines.engine.nodes import hash_prepared, prepared
 from disco_pipelines.engine.project import Task
 from disco_pipelines.engine.queue import Stream
 from disco_pipelines.engine.quiet import cluster_address
 from disco_pipelines.engine.records import (
+    ID_LENGTH,
     PRETRAINED,
     REFIT,
     Dataset,
@@ -48,6 +49,7 @@ class Plan:
         self.sweep = sweep = Sweep(
             id="",
             experiment=task.name,
+            definition=task.definition,
             profile=task.profile,
             settings=task.settings.model_dump(mode="json"),
             dataset=Dataset.read(task.data / "dataset.json"),

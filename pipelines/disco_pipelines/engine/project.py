@@ -56,6 +56,7 @@ class Folders:
 class Task(Folders):
     """One experiment under the selected profile."""
 
+    definition: str
     experiment: Experiment
     settings: Any
     resources: Resources
@@ -69,8 +70,15 @@ def find_folders(name: str) -> Folders:
 def load_tasks(profile: str | None = None, only: str | None = None) -> dict[str, Task]:
     params = read_params(PARAMS, profile, only)
     return {
-        name: Task(name, params.profile, experiment, params.settings[name], params.resources)
-        for name, experiment in params.experiments.items()
+        name: Task(
+            name,
+            params.profile,
+            where,
+            params.experiments[name],
+            params.settings[name],
+            params.resources,
+        )
+        for name, where in params.definitions.items()
     }
 
 

@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from disco_pipelines.engine.schema import DataKind, Document
+from disco_pipelines.engine.schema import DataKind, Document, digest
+
+ID_LENGTH = 16
 
 REFIT = "refit"
 """The name of the row that holds the refitted trial."""
@@ -19,12 +21,14 @@ class Dataset(Document):
     Attributes:
         conditions: Choices that change what the results mean. Every table names them.
         sources: The content hash of each raw source.
+        video: Whether the test examples are frames in their order, and so depend on each other.
     """
 
     kind: DataKind
     description: str
     conditions: dict[str, str] = {}
     sources: dict[str, str] = {}
+    video: bool = False
 
 
 class Revision(BaseModel):
@@ -32,6 +36,22 @@ class Revision(BaseModel):
 
     commit: str | None = None
     dirty: bool | None = None
+
+    def __str__(self) -> str:
+        return f"{self.commit}{'-dirty' * bool(self.dirty)}" if self.commit else "unknown"
+
+
+class Machine(BaseModel):
+    """`device` is `cpu` or a GPU's name, and `libraries` has versions by import name."""
+
+    device: str
+    processor: str
+    system: str
+    libraries: dict[str, str]
+
+    @property
+    def hardware(self) -> str:
+        return self.processor if self.device == "cpu" else self.device
 
 
 class Start(BaseModel):
@@ -56,6 +76,10 @@ class Identity(BaseModel):
     code: str
     torch: str
 
+    @property
+    def id(self) -> str:
+        return digest(self)[:ID_LENGTH]
+
 
 class Trial(Document):
     """A trial as far as it has come.
@@ -67,6 +91,7 @@ class Trial(Document):
         seconds: The time since the trial last started, be it from a checkpoint.
         weights: The SHA-256 of the finished model's file.
         hosts: Where each worker ran, since the trial last started.
+        peak_bytes: The most memory that a worker's process held on its `host`, and any `device`.
     """
 
     id: str
@@ -76,12 +101,18 @@ class Trial(Document):
     epochs: list[dict[str, Any]] = []
     weights: str | None = None
     revision: Revision
-    device: str
+    machine: Machine
     hosts: list[str]
     workers: int
     threads: int
     started: float
     seconds: float = 0.0
+    peak_bytes: dict[str, int] = {}
+
+    @property
+    def training_seconds(self) -> float:
+        """After a restart, the steps before it may have taken longer than all since."""
+        return max([self.seconds, *(epoch["seconds"] for epoch in self.epochs[-1:])])
 
 
 class Scores(Document):
@@ -129,12 +160,14 @@ class Sweep(Document):
     """One search over an experiment's rows.
 
     Attributes:
+        definition: The import path of the experiment.
         names: What each trial is called, on the console and in MLflow.
         refit_of: The row whose selected setting the row `refit` trained again.
     """
 
     id: str
     experiment: str
+    definition: str
     profile: str
     settings: dict[str, Any]
     dataset: Dataset

@@ -13,17 +13,11 @@ from disco_pipelines.engine.records import Revision
 SUBMITTED = "DISCO_SUBMITTED_REVISION"
 """How `disco job` tells its stages, whose copy of the project has no Git."""
 
-_UNKNOWN = "unknown"
-
-
-def format_revision(revision: Revision) -> str:
-    return f"{revision.commit}{'-dirty' * bool(revision.dirty)}" if revision.commit else _UNKNOWN
-
 
 def parse_revision(text: str) -> Revision:
     if match := re.fullmatch(r"([0-9a-f]{40}|[0-9a-f]{64})(-dirty)?", text):
         return Revision(commit=match[1], dirty=bool(match[2]))
-    if text != _UNKNOWN:
+    if text != str(Revision()):
         raise InputError(f"The revision must be what `disco revision` prints, not {text!r}")
     return Revision()
 

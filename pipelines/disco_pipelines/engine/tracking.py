@@ -17,11 +17,12 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
+from disco_pipelines.engine.messages import mask
 from disco_pipelines.engine.project import Folders, home, own_folder, results_folder, store_root
 from disco_pipelines.engine.records import Revision, Sweep, SweepRow, Trial
-from disco_pipelines.engine.schema import flatten
+from disco_pipelines.engine.schema import flatten, hash_file
 from disco_pipelines.engine.store import Store
-from disco_pipelines.evidence.results import Results, Summary
+from disco_pipelines.evidence.results import Results, Runs
 
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
 
@@ -141,7 +142,7 @@ class Tracker:
 
     def log_results(self, results: Results) -> None:
         """The test metrics, and the tables and figures as the parent's artifacts."""
-        sweep, summary = results.sweep, Summary.read(results.summary_path)
+        sweep, summary = results.sweep, results.summary
         self.log_sweep(sweep, [results.trial(trial_id) for trial_id in sweep.names])
         parent = self._runs[sweep.id]
         by_trial: dict[str, dict[str, dict[str, float | None]]] = {}
@@ -154,7 +155,13 @@ class Tracker:
         self._client.log_dict(parent.id, sweep.settings, "settings.json")
         for name in summary.files:
             path = Path(name)
-            self._client.log_artifact(parent.id, str(results.folder.parent / path), path.parts[0])
+            self._client.log_artifact(parent.id, str(results.root / path), path.parts[0])
+        Runs(
+            tracking_uri=mask(tracking_uri()).partition("?")[0],
+            summary=hash_file(results.summary_path),
+            sweep=parent.id,
+            trials={trial_id: self._runs[trial_id].id for trial_id in sweep.names},
+        ).write(results.runs_path)
 
     def _run(self, key: str, kind: str, name: str, started: float) -> _Run:
         if key not in self._runs:
@@ -167,6 +174,21 @@ def track_task(task: Folders) -> None:
     """The stage `track`."""
     results = Results(task.results)
     _log_patiently(results.sweep, partial(Tracker.log_results, results=results))
+
+
+def log_report(path: Path, profile: str, digest: str) -> None:
+    """One run for each state of the evidence."""
+    client = connect()
+    try:
+        experiment = _open_experiment(client, f"report-{profile}")
+        runs = client.search_runs([experiment], f"tags.digest = '{digest}'")
+        run = (
+            runs[0] if runs else client.create_run(experiment, None, {"digest": digest}, digest[:8])
+        )
+        client.log_artifact(run.info.run_id, str(path))
+        client.set_terminated(run.info.run_id)
+    except MlflowException as error:
+        raise _out_of_reach(error) from error
 
 
 def refill() -> tuple[int, int]:

@@ -41,7 +41,8 @@ def search_table(
 
 def _line(results: Results, row: SweepRow, number: int, tried: Configuration, metric: str) -> Line:
     values = {_SYMBOLS.get(key, key): value for key, value in tried.values.items()}
-    line = Line(f"configuration{number}", f"No. {number}:", ", ".join(describe(values, values)))
+    subscript = ", ".join(describe(values, values))
+    line = Line(f"configuration{number}", f"No. {number}:", subscript, trials=tried.trials)
     if tried.loss is None:
         errors = filter(None, (results.trial(trial).error for trial in tried.trials))
         return replace(line, note=next(errors, "not finite on validation"))

@@ -1,7 +1,7 @@
 """Per-example results, in Parquet."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.files import atomic, check_format
-from disco.scoring.uncertainty import summarise
+from disco.scoring.bootstrap import consecutive_blocks, interval
+from disco.scoring.uncertainty import BLOCK, resample, summarise
 from disco_pipelines.engine.schema import DataKind
 
 FORMAT = 1
@@ -19,11 +20,13 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Cell:
-    """A mean over `n` examples, and its standard error."""
+    """A mean over `n` examples, its standard error, its 95% interval, and the file behind it."""
 
     mean: float
     sem: float | None = None
     n: int | None = None
+    interval: tuple[float, float] | None = None
+    source: Path | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -33,15 +36,26 @@ class Examples:
     ids: list[str]
     columns: dict[str, NDArray]
     data: DataKind
+    video: bool = False
+    source: Path | None = None
+
+    def blocks(self, among: NDArray | slice = slice(None)) -> NDArray:
+        """The groups of examples that a bootstrap draws together."""
+        if BLOCK in self.columns:
+            return self.columns[BLOCK][among]
+        return consecutive_blocks(len(np.arange(len(self.ids))[among]), video=self.video)
 
     def cells(self, among: NDArray | slice = slice(None)) -> dict[str, Cell]:
         columns = {name: each[among] for name, each in self.columns.items()}
-        count = len(np.arange(len(self.ids))[among])
-        return {name: Cell(*pair, count) for name, pair in summarise(columns).items()}
+        resampled = resample(columns, blocks := self.blocks(among))
+        return {
+            name: Cell(*pair, len(blocks), interval(resampled[name], blocks), self.source)
+            for name, pair in summarise(columns).items()
+        }
 
     def write(self, path: Path) -> None:
         columns = {name: _to_arrow(values) for name, values in self.columns.items()}
-        about = json.dumps({"format": FORMAT, "data": self.data})
+        about = json.dumps({"format": FORMAT, "data": self.data, "video": self.video})
         with atomic(path) as scratch:
             pq.write_table(
                 pa.table({"id": self.ids, **columns}, metadata={"disco": about}), scratch
@@ -57,7 +71,8 @@ class Examples:
         check_format(path, about.get("format"), FORMAT)
         arrays = {name: table[name].combine_chunks() for name in table.column_names}
         ids = arrays.pop("id").to_pylist()
-        return cls(ids, {name: _from_arrow(array) for name, array in arrays.items()}, about["data"])
+        columns = {name: _from_arrow(array) for name, array in arrays.items()}
+        return cls(ids, columns, about["data"], about["video"], path)
 
 
 def _to_arrow(values: NDArray) -> pa.Array:

@@ -1,6 +1,7 @@
-"""A table as CSV, Markdown and LaTeX."""
+"""A table as CSV, Markdown, LaTeX and HTML."""
 
 import csv
+import html
 import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ _LATEX = str.maketrans(
         **{"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "|": r"\textbar{}"},
         **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "–": "--"},
         **{"β": r"$\beta$", "γ": r"$\gamma$", "σ": r"$\sigma$", "Δ": r"$\Delta$"},
+        **{"μ": r"$\mu$", "−": "$-$", "\n": " "},
         **{"±": r"$\pm$", "×": r"$\times$", "½": "1/2", "²": r"$^2$"},
     }
 )
@@ -27,9 +29,12 @@ class _Markup:
 
 
 _AS_MARKDOWN = _Markup(
-    lambda text: re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", text), "**{}**", " {}"
+    lambda text: re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", text).replace("\n", " "),
+    "**{}**",
+    " {}",
 )
 _AS_LATEX = _Markup(lambda text: text.translate(_LATEX), r"\textbf{{{}}}", r"\textsubscript{{{}}}")
+_AS_HTML = _Markup(html.escape, "<b>{}</b>", "<sub>{}</sub>")
 
 
 def to_csv(table: Table) -> str:
@@ -38,7 +43,8 @@ def to_csv(table: Table) -> str:
     for block in table.blocks:
         for line in block.lines:
             for metric in (m.name for m in table.metrics if m.name in line.cells or not line.cells):
-                cell = line.cells.get(metric)
+                cell, seeds = line.cells.get(metric), line.over_seeds.get(metric)
+                low, high = (cell and cell.interval) or (None, None)
                 records.append(
                     {
                         "row": line.name,
@@ -48,8 +54,11 @@ def to_csv(table: Table) -> str:
                         "n": cell and cell.n,
                         "data": block.data,
                         "origin": "quoted" if line.quoted else "computed",
-                        "seed_mean": line.seed_means.get(metric),
-                        "seeds": line.seeds,
+                        "low": low,
+                        "high": high,
+                        "seed_mean": seeds and seeds.mean,
+                        "seed_sem": seeds and seeds.sem,
+                        "seeds": seeds and seeds.n,
                         "trial": line.trial,
                         "note": line.note,
                         **block.conditions,
@@ -62,10 +71,17 @@ def write_csv(records: Sequence[Mapping[str, object]], first: Sequence[str]) -> 
     """The `first` columns are there even if no record is."""
     text = io.StringIO()
     names = list({name: None for record in (first, *records) for name in record})
-    writer = csv.DictWriter(text, names, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(records)
+    rows: list[Sequence[object]] = [
+        names,
+        *([record.get(name) for name in names] for record in records),
+    ]
+    csv.writer(text, lineterminator="\n").writerows(map(_no_formula, row) for row in rows)
     return text.getvalue()
+
+
+def _no_formula(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 
 def to_markdown(table: Table) -> str:
@@ -108,6 +124,32 @@ def to_latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
+def to_html(table: Table) -> str:
+    """Below each cell are its interval and its mean over seeds."""
+
+    def cell(line: Line, metric: Metric, block: Block) -> str:
+        below = [_interval(line, metric)]
+        if (seeds := line.over_seeds.get(metric.name)) and seeds.sem is not None:
+            below.append(f"seeds {_over_seeds(line, metric)}")
+        small = "".join(f"<small>{text}</small>" for text in below if text)
+        return f"<td>{_cell(line, metric, block, _AS_HTML)}{small}"
+
+    text, titles = html.escape, ["Model", *(metric.title for metric in table.metrics)]
+    parts = [f'<div class="table"><h4>{text(table.caption)}</h4><div class="scroll"><table>']
+    parts.append(f"<thead><tr>{''.join(f'<th>{text(title)}' for title in titles)}</thead>")
+    for block in table.blocks:
+        parts.append(f'<tr><th colspan="{len(titles)}"><div>{text(_title(block))}</div>')
+        for line in block.lines:
+            setting = f"<br><small>{text(line.setting)}</small>" if line.setting else ""
+            parts.append(f'<tr><th scope="row">{_label(line, _AS_HTML)}{setting}')
+            parts += (cell(line, metric, block) for metric in table.metrics)
+    notes = "".join(f"<li>{note}" for note in _notes(table, _AS_HTML))
+    return "\n".join([*parts, f'</table></div><ul class="notes">{notes}</ul></div>'])
+
+
+LAYOUTS = {"csv": to_csv, "md": to_markdown, "tex": to_latex}
+
+
 def _latex_row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
@@ -118,7 +160,7 @@ def _title(block: Block) -> str:
 
 
 def _headings(table: Table, markup: _Markup) -> list[str]:
-    over_seeds = ["Selected", "Mean over seeds"] if table.over_seeds else []
+    over_seeds = ["95% interval", "Over seeds", "Selected"] if table.over_seeds else []
     return [*map(markup.text, ["Model", *(metric.title for metric in table.metrics), *over_seeds])]
 
 
@@ -132,11 +174,23 @@ def _rows(table: Table, block: Block, markup: _Markup) -> list[list[str]]:
     for line in block.lines:
         row = [_label(line, markup), *(_cell(line, m, block, markup) for m in table.metrics)]
         if metric := table.over_seeds:
-            mean = line.seed_means.get(metric.name)
-            over_seeds = "" if mean is None else f"{mean:.{metric.decimals}f} (n={line.seeds})"
-            row += [markup.text(line.setting), over_seeds]
+            row += map(
+                markup.text, [_interval(line, metric), _over_seeds(line, metric), line.setting]
+            )
         rows.append(row)
     return rows
+
+
+def _interval(line: Line, metric: Metric) -> str:
+    ends = (cell := line.cells.get(metric.name)) and cell.interval
+    return " to ".join(f"{end:z.{metric.decimals}f}" for end in ends or ())
+
+
+def _over_seeds(line: Line, metric: Metric) -> str:
+    if not (cell := line.over_seeds.get(metric.name)):
+        return ""
+    parts = (f"{each:.{metric.decimals}f}" for each in (cell.mean, cell.sem) if each is not None)
+    return f"{' ± '.join(parts)} (n={cell.n})"
 
 
 def _cell(line: Line, metric: Metric, block: Block, markup: _Markup) -> str:
@@ -152,5 +206,11 @@ def _cell(line: Line, metric: Metric, block: Block, markup: _Markup) -> str:
 
 def _notes(table: Table, markup: _Markup) -> list[str]:
     noted = [line for block in table.blocks for line in block.lines if line.note]
+    more = []
+    if (metric := table.over_seeds) and markup is not _AS_HTML and table.blocks:
+        about = (
+            f"The block-bootstrap interval, and the mean ± SEM over seeds, are of {metric.title}."
+        )
+        more.append(markup.text(about))
     own = [f"{_label(line, markup)}: {markup.text(line.note)}." for line in noted]
-    return [*own, *map(markup.text, table.notes)]
+    return [*own, *map(markup.text, table.notes), *more]

@@ -1,18 +1,52 @@
 """The folder `results/<profile>/<experiment>`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from disco_pipelines.engine.records import Sweep, Trial
-from disco_pipelines.engine.schema import Document
+from disco_pipelines.engine.records import Machine, Revision, Sweep, Trial
+from disco_pipelines.engine.schema import Document, hash_file
 from disco_pipelines.evidence.examples import Examples
+
+REPORT = "report.html"
+
+
+class Evaluation(Document):
+    """What the stage `evaluate` saw and wrote. All paths here are within the profile's folder.
+
+    Attributes:
+        data: The hash of each split.
+        files: The SHA-256 of each file of the search, and of each per-example file.
+    """
+
+    data: dict[str, str]
+    revision: Revision
+    machine: Machine
+    files: dict[str, str]
 
 
 class Summary(Document):
-    """The hashes of an experiment's tables and figures, by their paths in the profile's folder."""
+    """What the stage `tables` wrote. Through the `Evaluation`, it vouches for all that came before.
 
+    Attributes:
+        code: The hash of the code that made the tables.
+        files: The SHA-256 of each table and figure.
+        evidence: That of the evaluation's document, and of DVC's metrics and plots.
+    """
+
+    code: str
     files: dict[str, str]
+    evidence: dict[str, str]
+
+
+class Runs(Document):
+    """The ids of the MLflow runs: the sweep's, and each trial's. `summary` is that file's hash."""
+
+    tracking_uri: str
+    summary: str
+    sweep: str
+    trials: dict[str, str]
 
 
 def mark_if_empty(folder: Path) -> None:
@@ -24,6 +58,23 @@ def mark_if_empty(folder: Path) -> None:
 @dataclass(frozen=True)
 class Results:
     folder: Path
+
+    @property
+    def root(self) -> Path:
+        """The profile's folder."""
+        return self.folder.parent
+
+    @property
+    def figures_folder(self) -> Path:
+        return self.root / "figures" / self.folder.name
+
+    @property
+    def runs_path(self) -> Path:
+        return self.root / "runs" / f"{self.folder.name}.json"
+
+    @property
+    def evaluation_path(self) -> Path:
+        return self.examples_folder / "evaluation.json"
 
     @property
     def sweep_path(self) -> Path:
@@ -51,8 +102,34 @@ class Results:
     def sweep(self) -> Sweep:
         return Sweep.read(self.sweep_path)
 
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.read(self.evaluation_path)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.read(self.summary_path)
+
     def trial(self, trial_id: str) -> Trial:
         return Trial.read(self.trial_path(trial_id))
 
     def examples(self, name: str, trial_id: str | None = None) -> Examples:
         return Examples.read(self.examples_path(name, trial_id))
+
+    def shown(self, name: str) -> Examples | None:
+        """Those of a row's selected trial, or else the file of that name, if there is either."""
+        if row := self.sweep.row(name):
+            return self.examples(name, row.selected) if row.selected else None
+        return self.examples(name) if self.examples_path(name).exists() else None
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def hash_files(self, paths: Iterable[Path]) -> dict[str, str]:
+        return {self.name_of(path): hash_file(path) for path in sorted(paths) if path.is_file()}
+
+    def own_files(self) -> list[str]:
+        """All that its summary must vouch for, but for the tables, whose folder is shared."""
+        folders = (self.folder, self.figures_folder)
+        paths = sorted(path for folder in folders for path in folder.rglob("[!.]*"))
+        return [self.name_of(p) for p in paths if p.is_file() and p != self.summary_path]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
-from disco.scoring.uncertainty import WEIGHT, mean_and_sem
+from disco.scoring.bootstrap import interval, value_and_error
+from disco.scoring.uncertainty import WEIGHT, mean_and_sem, resample
 from disco_pipelines.engine.records import SweepRow
 from disco_pipelines.engine.schema import DataKind, describe
 from disco_pipelines.evidence.examples import Cell
@@ -35,7 +35,8 @@ class Line:
         quoted: Whether its values are a publication's, rather than computed here.
         trial: The id of the trial that it shows.
         setting: What selection chose, in words.
-        seed_means: Each metric's mean over the `seeds` seeds of that setting.
+        trials: The trial of each seed of that setting.
+        over_seeds: Each metric's mean over those seeds, with its standard error.
     """
 
     name: str
@@ -46,8 +47,8 @@ class Line:
     note: str = ""
     trial: str | None = None
     setting: str = ""
-    seeds: int | None = None
-    seed_means: Mapping[str, float] = field(default_factory=dict)
+    trials: Sequence[str] = ()
+    over_seeds: Mapping[str, Cell] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -88,12 +89,25 @@ class Table:
 
 
 def paired_difference(results: Results, first: str, second: str, metric: str) -> Cell | None:
-    """One row's selected trial minus another's on the same examples, if both have one."""
-    rows = [row for name in (first, second) if (row := results.sweep.row(name)) and row.selected]
-    if len(rows) < 2:
+    """One row's selected trial minus another's, if both have results on the same examples."""
+    one, other = results.shown(first), results.shown(second)
+    if not one or not other or (one.ids, one.data) != (other.ids, other.data):
         return None
-    one, other = (results.examples(row.name, row.selected).columns for row in rows)
-    return Cell(*mean_and_sem(one[metric] - other[metric], one.get(WEIGHT + metric)))
+    blocks = one.blocks()
+    gaps = resample(one.columns, blocks)[metric] - resample(other.columns, blocks)[metric]
+    mean, sem = value_and_error(gaps)
+    if metric in one.columns:
+        differences = one.columns[metric] - other.columns[metric]
+        mean, sem = mean_and_sem(differences, one.columns.get(WEIGHT + metric))
+    return Cell(mean, sem, len(blocks), interval(gaps, blocks))
+
+
+def describe_gap(gap: Cell, decimals: int = 2) -> str:
+    text = f"{gap.mean:+z.{decimals}f}"
+    if gap.interval:
+        low, high = (f"{end:+z.{decimals}f}" for end in gap.interval)
+        text += f", with a 95% interval of {low} to {high}"
+    return text
 
 
 def selected_line(results: Results, row: SweepRow, label: str, subscript: str = "") -> Line:
@@ -117,6 +131,9 @@ def selected_line(results: Results, row: SweepRow, label: str, subscript: str = 
         else "",
         trial=row.selected,
         setting=", ".join(describe(settings, [*row.varied, "seed"])),
-        seeds=len(by_seed),
-        seed_means={name: fmean(each[name].mean for each in by_seed.values()) for name in cells},
+        trials=row.seeds,
+        over_seeds={
+            name: Cell(*mean_and_sem([each[name].mean for each in by_seed.values()]), len(by_seed))
+            for name in cells
+        },
     )

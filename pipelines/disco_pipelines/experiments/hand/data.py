@@ -90,6 +90,7 @@ def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Datas
         description=f"{description}, {data.size} × {data.size}; {counts} frames for training / "
         f"validation / test",
         conditions={"centre": data.centre},
+        video=data.source != "kinematic",
     )
 
 

@@ -31,7 +31,8 @@ UNCERTAINTIES = {"Low": 0.05, "Middle": 0.5, "High": 0.95}
 
 def examine(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, Examples]:
     ids, test = load(data / "test.h5")
-    kind, count = Dataset.read(data / "dataset.json").kind, settings.samples.test
+    dataset, count = Dataset.read(data / "dataset.json"), settings.samples.test
+    kind = dataset.kind
     values = {
         references.RANDOM_POSES: references.random_poses(load(data / "train.h5")[1], test, count),
         SUBJECTS: {"subject": _subjects(settings, ids, test)},
@@ -42,7 +43,9 @@ def examine(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> di
         values |= {f"{DISCO}_{rule}": _decide(models[DISCO], test, rule, count) for rule in RULES}
     if base := next((row for row in models if row.startswith(BASE)), None):
         values[POINTWISE] = _decide(models[base], test, "mean", 1)
-    found = {name: to_examples(ids, columns, kind) for name, columns in values.items()}
+    found = {
+        name: to_examples(ids, each, kind, video=dataset.video) for name, each in values.items()
+    }
 
     for row in models.keys() & {DISCO, MODERN}:
         chosen = _by_uncertainty(models[row], test, count)

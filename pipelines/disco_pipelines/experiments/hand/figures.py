@@ -1,7 +1,6 @@
 """The paper's Figures 2 to 5, calibration, and the real frame."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,11 +10,13 @@ from numpy.typing import NDArray
 from disco.hands import plots
 from disco.hands.metrics import DISTANCES_MM, WITHIN_MM
 from disco_pipelines.engine.records import REFIT
+from disco_pipelines.evidence.adaptive import plot_search
+from disco_pipelines.evidence.reporting import Drawn
 from disco_pipelines.evidence.results import Results
 from disco_pipelines.evidence.table import Line
 from disco_pipelines.experiments.hand import grid
 from disco_pipelines.experiments.hand.examine import DRAWN, UNCERTAINTIES, real_frame_of
-from disco_pipelines.experiments.hand.lines import lines, published_lines
+from disco_pipelines.experiments.hand.lines import PROB_LOSS, lines, published_lines
 
 _BINS = 10
 _COLOURS = {
@@ -28,13 +29,15 @@ _COLOURS = {
 }
 
 
-def draw_figures(results: Results, folder: Path) -> None:
+def draw(results: Results) -> Drawn:
     """A figure whose rows are absent, or have failed, is left out."""
     dataset = results.sweep.dataset
     about = f"data: {dataset.kind}; centre: {dataset.conditions['centre']}"
     for name, title, figure in _figures(results):
         figure.suptitle(f"{title} ({about})")
-        figure.savefig(folder / f"{name}.png", dpi=150)
+        yield name, figure
+    if adaptive := results.sweep.row(grid.ADAPTIVE):
+        yield "search", plot_search(results, adaptive, PROB_LOSS)
 
 
 def _figures(results: Results) -> Iterator[tuple[str, str, Figure]]:

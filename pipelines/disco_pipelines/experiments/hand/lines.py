@@ -1,13 +1,14 @@
 """The metrics and the lines that the hand tables and figures share."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from disco_pipelines.engine.records import REFIT
 from disco_pipelines.engine.schema import number
-from disco_pipelines.evidence.examples import Cell
 from disco_pipelines.evidence.results import Results
 from disco_pipelines.evidence.table import Block, Line, Metric, selected_line
 from disco_pipelines.experiments.hand import grid
+from disco_pipelines.experiments.hand.published import TABLE_4_DISCO, TABLE_4_OTHERS
 
 PROB_LOSS = Metric("prob_loss", "ProbLoss (mm)")
 POINT_METRICS = (
@@ -24,15 +25,6 @@ _LABELS = {
     grid.CGAN: ("cGAN", ""),
     grid.CGAN_FIXED: ("cGAN", "init, fixed"),
 }
-_TABLE_4 = {
-    "nyu_prior": ("NYU-Prior", "", (20.7, 0.150), (44.8, 0.289), (91.190, None)),
-    "nyu_prior_refined": ("NYU-Prior-Refined", "", (19.7, 0.157), (44.7, 0.327), (88.148, None)),
-    "nyu_init": ("NYU-Init", "", (27.4, 0.152), (55.4, 0.265), (86.537, None)),
-    "nyu_feedback": ("NYU-Feedback", "", (16.0, 0.096), (36.1, 0.208), (97.334, None)),
-    "disco_paper": ("DISCO", "β=1, γ=0.5", (20.7, 0.121), (45.1, 0.246), (93.250, None)),
-}
-"""As Bouchacourt, Kumar and Nowozin (2016) print it."""
-_TABLE_4_FRAMES = 8252
 
 
 def paper_rows(results: Results) -> list[str]:
@@ -67,11 +59,7 @@ def block(results: Results, shown: Sequence[Line], title: str = "") -> Block:
 def published_lines(results: Results) -> list[Line]:
     """Computed from the released predictions if these are at hand, and else quoted."""
     found = []
-    for name, (label, subscript, *printed) in _TABLE_4.items():
-        if results.examples_path(name).exists():
-            found.append(Line(name, label, subscript, results.examples(name).cells()))
-        else:
-            pairs = zip(POINT_METRICS, printed, strict=True)
-            cells = {metric.name: Cell(*cell, _TABLE_4_FRAMES) for metric, cell in pairs}
-            found.append(Line(name, label, subscript, cells, quoted=True))
-    return found
+    for line in map(TABLE_4_OTHERS.line, TABLE_4_OTHERS.rows):
+        computed = results.shown(line.name)
+        found.append(replace(line, cells=computed.cells(), quoted=False) if computed else line)
+    return [*found, TABLE_4_DISCO.line(REFIT, "disco_paper")]

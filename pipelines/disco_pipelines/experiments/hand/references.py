@@ -22,7 +22,10 @@ def published(data: Path) -> dict[str, Examples]:
     truth = poses.pop("truth")
     return {
         name: to_examples(
-            ids, {**point_metrics(pose, truth), "pose": pose, "truth": truth}, "original"
+            ids,
+            {**point_metrics(pose, truth), "pose": pose, "truth": truth},
+            "original",
+            video=True,
         )
         for name, pose in poses.items()
     }
@@ -49,5 +52,5 @@ def load(path: Path) -> tuple[list[str], dict[str, torch.Tensor]]:
     return ids, {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 
-def to_examples(ids: list[str], values: Batch, kind: DataKind) -> Examples:
-    return Examples(ids, {name: each.numpy() for name, each in values.items()}, kind)
+def to_examples(ids: list[str], values: Batch, kind: DataKind, *, video: bool = False) -> Examples:
+    return Examples(ids, {name: each.numpy() for name, each in values.items()}, kind, video)

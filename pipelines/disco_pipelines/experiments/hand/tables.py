@@ -1,15 +1,20 @@
 """The paper's Tables 2 to 4, and the tables that look further into them."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from disco_pipelines.engine.records import REFIT
-from disco_pipelines.evidence.adaptive import plot_search, search_table
+from disco_pipelines.evidence.adaptive import search_table
 from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Line, Metric, Table
+from disco_pipelines.evidence.table import (
+    Block,
+    Line,
+    Metric,
+    Table,
+    describe_gap,
+    paired_difference,
+)
 from disco_pipelines.experiments.hand import grid
 from disco_pipelines.experiments.hand.examine import POINTWISE, RULES, SUBJECTS, real_frame_of
-from disco_pipelines.experiments.hand.figures import draw_figures
 from disco_pipelines.experiments.hand.lines import (
     POINT_METRICS,
     PROB_LOSS,
@@ -29,11 +34,8 @@ _BEYOND = (grid.EQUAL_TIME, grid.MODERN)
 _METRICS = (PROB_LOSS, *POINT_METRICS)
 
 
-def tabulate(results: Results, figures: Path) -> list[Table]:
-    draw_figures(results, figures)
+def tabulate(results: Results) -> list[Table]:
     adaptive = results.sweep.row(grid.ADAPTIVE)
-    if adaptive:
-        plot_search(results, adaptive, PROB_LOSS).savefig(figures / "search.png", dpi=150)
     tables = (_hand, _cgan, _reference, _decisions, _subjects, _calibration, _task)
     return [
         *(table(results) for table in tables),
@@ -45,11 +47,13 @@ def _hand(results: Results) -> Table:
     chance = results.examples(RANDOM_POSES).cells()["prob_loss"]
     beyond = lines(results, _BEYOND)
     notes = [
-        "Each row is the one trial with the lowest ProbLoss on validation. The last column is the "
-        "test ProbLoss of its setting, averaged over the seeds.",
+        "Each row is the one trial with the lowest ProbLoss on validation.",
         f"Random training poses have a ProbLoss of {chance.mean:.1f} ± {chance.sem:.3f}.",
     ]
-    if len(means := [line.seed_means["prob_loss"] for line in beyond if line.cells]) == 2:
+    for line in lines(results, (name for name in paper_rows(results) if name != grid.DISCO)):
+        if gap := paired_difference(results, grid.DISCO, line.name, PROB_LOSS.name):
+            notes.append(f"ProbLoss, paired: γ=0.5 minus {line.title} is {describe_gap(gap, 1)}.")
+    if len(means := [line.over_seeds["prob_loss"].mean for line in beyond if line.cells]) == 2:
         notes.append(
             f"Over the seeds, the modern recipe has {means[1] / means[0]:.0%} of the ProbLoss of "
             f"its control, the paper's recipe at γ=0.5. training_time.png shows how long each took."
@@ -191,7 +195,7 @@ def _calibration(results: Results) -> Table:
             )
         ],
         notes=(
-            "The intervals leave out the palm. The last column is for the 80% interval.",
+            "The intervals leave out the palm.",
             "A calibrated model's samples are as far from each other (spread) as from the truth "
             "(distance).",
         ),
@@ -214,8 +218,7 @@ def _task(results: Results) -> Table:
         [block(results, shown)],
         notes=(
             f"The weights are {', '.join(f'{name} {each:g}' for name, each in weights.items())}.",
-            "Each row is selected on validation by its own loss. The last column is for the "
-            "weighted task.",
+            "Each row is selected on validation by its own loss.",
         ),
         over_seeds=weighted,
     )

@@ -15,6 +15,6 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     examine=examine,
-    tabulate=f"{__name__}.tables:tabulate",
+    reporting=f"{__name__}.reporting:REPORTING",
     scored_at_once=4,
 )

@@ -1,7 +1,6 @@
 """Example predictions, and the learnt compatibilities."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,17 +8,25 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from disco.datasets.segments import IGNORED
+from disco_pipelines.evidence.reporting import Drawn
 from disco_pipelines.evidence.results import Results
+from disco_pipelines.experiments.segmentation.data import CLASSES
 from disco_pipelines.experiments.segmentation.scoring import GALLERY, KERNELS
-from disco_pipelines.experiments.structured.settings import JOINT
+from disco_pipelines.experiments.structured.lines import LABELS
+from disco_pipelines.experiments.structured.settings import JOINT, LONGER
 
 
-def draw_predictions(
-    results: Results, classes: Sequence[str], rows: Mapping[str, str], folder: Path
-) -> None:
+def draw(results: Results) -> Drawn:
+    classes = CLASSES[results.sweep.settings["data"]["source"]]
+    yield "predictions", _predictions(results, classes)
+    if (row := results.sweep.row(JOINT)) and row.selected:
+        yield "compatibility", _compatibility(results, classes)
+
+
+def _predictions(results: Results, classes: Sequence[str]) -> Figure:
     gallery = results.examples(GALLERY)
     columns = gallery.columns
-    shown = {"labels": "Truth"} | {row: label for row, label in rows.items() if row in columns}
+    shown = {"labels": "Truth"} | {row: LABELS[row] for row in (LONGER, JOINT) if row in columns}
     palette = np.zeros((IGNORED + 1, 3))
     strong_first = colormaps["tab20"](np.r_[0:20:2, 1:20:2])[:, :3]
     palette[:21] = [(0.93, 0.93, 0.93), *strong_first]
@@ -39,12 +46,10 @@ def draw_predictions(
     patches = [Patch(facecolor=palette[at], edgecolor="grey", label=name) for at, name in names]
     figure.legend(handles=patches, loc="outside lower center", ncols=8, fontsize=9)
     figure.suptitle(f"Evenly spaced test images (data: {gallery.data})")
-    figure.savefig(folder / "predictions.png", dpi=110)
+    return figure
 
 
-def draw_compatibility(results: Results, classes: Sequence[str], folder: Path) -> None:
-    if not (row := results.sweep.row(JOINT)) or not row.selected:
-        return
+def _compatibility(results: Results, classes: Sequence[str]) -> Figure:
     learnt = results.examples(KERNELS)
     weights, matrices = (
         learnt.columns[name][learnt.ids.index(JOINT)] for name in ("weights", "compatibility")
@@ -60,4 +65,4 @@ def draw_compatibility(results: Results, classes: Sequence[str], folder: Path) -
         axes.set_title(f"{title} kernel", fontsize=11)
     figure.colorbar(shown, ax=panels, shrink=0.7, label="Weight × compatibility; positive attracts")
     figure.suptitle(f"The joint model's CRF (data: {learnt.data})")
-    figure.savefig(folder / "compatibility.png", dpi=110)
+    return figure

@@ -4,9 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from disco_pipelines.engine.records import REFIT
 from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Metric, paired_difference, selected_line
+from disco_pipelines.evidence.table import (
+    Block,
+    Metric,
+    describe_gap,
+    paired_difference,
+    selected_line,
+)
 from disco_pipelines.experiments.structured.settings import JOINT, LONGER, PIECEWISE, UNARY
 
+SLIDES = "Deep Structured Models, slides"
 PROB_LOSS = Metric("prob_loss", "ProbLoss", decimals=3)
 CONVERGED = Metric("converged", "Converged (%)", sem_decimals=None, best=None)
 LABELS = {
@@ -41,7 +48,7 @@ def comparisons(
 ) -> list[str]:
     return [
         f"{metric.title}, paired: ({labels[first]}) minus ({labels[second]}) is "
-        f"{gap.mean:+.2f} ± {gap.sem:.2f}."
+        f"{describe_gap(gap)}."
         for first, second in pairs
         if (gap := paired_difference(results, first, second, metric.name))
     ]

@@ -15,5 +15,5 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     examine=examine,
-    tabulate=f"{__name__}.tables:tabulate",
+    reporting=f"{__name__}.reporting:REPORTING",
 )

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,23 +9,27 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.stats import norm
 
+from disco_pipelines.evidence.reporting import Drawn
 from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Metric, Table, paired_difference, selected_line
+from disco_pipelines.evidence.table import (
+    Block,
+    Metric,
+    Table,
+    describe_gap,
+    paired_difference,
+    selected_line,
+)
 from disco_pipelines.experiments.toy.grid import FITTED
 
 _LOSSES = {"delta_a": "Δ_A", "delta_b": "Δ_B"}
 
 
-def tabulate(results: Results, figures: Path) -> list[Table]:
-    sweep, fitted = results.sweep, results.examples(FITTED).columns
-    names = list(_LOSSES.values())
-    gaussians = [
-        {"weight": 1, "mean": mean, "std": std}
-        for mean, std in zip(fitted["mean"], fitted["std"], strict=True)
-    ]
-    _contours(sweep.settings["data"]["components"], gaussians).savefig(
-        figures / "contours.png", dpi=150
-    )
+def draw(results: Results) -> Drawn:
+    yield "contours", _contours(results.sweep.settings["data"]["components"], _fitted(results))
+
+
+def tabulate(results: Results) -> list[Table]:
+    sweep, names, gaussians = results.sweep, list(_LOSSES.values()), _fitted(results)
     lines = [
         replace(selected_line(results, row, f"Trained with {name}"), note=_parameters(gaussian))
         for row, name, gaussian in zip(sweep.rows, names, gaussians, strict=True)
@@ -42,6 +45,12 @@ def tabulate(results: Results, figures: Path) -> list[Table]:
     return [table]
 
 
+def _fitted(results: Results) -> list[dict[str, Any]]:
+    fitted = results.examples(FITTED).columns
+    pairs = zip(fitted["mean"], fitted["std"], strict=True)
+    return [{"weight": 1, "mean": mean, "std": std} for mean, std in pairs]
+
+
 def _parameters(gaussian: Mapping[str, Any]) -> str:
     return "μ = ({:z.2f}, {:z.2f}), σ = ({:.2f}, {:.2f})".format(
         *gaussian["mean"], *gaussian["std"]
@@ -52,7 +61,7 @@ def _paired(results: Results) -> list[str]:
     """Both models meet the same points and noise, so their difference is known far better."""
     rows = [row.name for row in results.sweep.rows]
     return [
-        f"Under {name}, the other loss's model is behind by {gap.mean:.4f} ± {gap.sem:.4f}."
+        f"Under {name}, the other loss's model is behind by {describe_gap(gap, 4)}."
         for (loss, name), own, other in zip(_LOSSES.items(), rows, rows[::-1], strict=True)
         if (gap := paired_difference(results, other, own, loss))
     ]

@@ -17,7 +17,7 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     examine=examine,
-    tabulate=f"{__name__}.tables:tabulate",
+    reporting=f"{__name__}.reporting:REPORTING",
 )
 OCR = replace(
     EXPERIMENT,

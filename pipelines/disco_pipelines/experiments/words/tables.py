@@ -1,13 +1,11 @@
 """The table `words` or `ocr`."""
 
 import re
-from pathlib import Path
 
 from disco_pipelines.engine.records import REFIT
 from disco_pipelines.evidence.results import Results
 from disco_pipelines.evidence.table import Metric, Table
 from disco_pipelines.experiments.structured import lines
-from disco_pipelines.experiments.words.figures import draw_blending, draw_predictions
 
 _WORDS = Metric("word_accuracy", "Words (%)", sem_decimals=2, best=max)
 _CHARACTERS = Metric("char_accuracy", "Characters (%)", sem_decimals=2, best=max)
@@ -19,19 +17,23 @@ _ENDINGS = lines.REGIMES | {
 }
 
 
-def tabulate(results: Results, figures: Path) -> list[Table]:
-    sweep = results.sweep
-    labels = {row.name: _label(row.name) for row in sweep.rows if row.name != REFIT}
-    compared: list[tuple[str, str]] = []
-    if labels:
-        layers = f"layers{max(map(len, sweep.settings['hidden_sizes']))}"
-        regime = min(sweep.settings["regimes"])  # Joint comes first.
-        ladder = [f"{layers}_unary"]
-        ladder += [f"{layers}_order{order}_{regime}" for order in sweep.settings["orders"]]
-        compared = list(zip(ladder[1:], ladder, strict=False))
-        draw_predictions(results, {name: labels[name] for name in ladder}, figures)
-        draw_blending(results, f"{layers}_order{max(sweep.settings['orders'])}_joint", figures)
-    notes = lines.comparisons(results, labels, compared, _WORDS)
+def row_labels(results: Results) -> dict[str, str]:
+    return {row.name: _label(row.name) for row in results.sweep.rows if row.name != REFIT}
+
+
+def ladder(results: Results) -> list[str]:
+    """The rows with the most layers, from no pairs to the highest order."""
+    if not results.sweep.rows:
+        return []
+    settings = results.sweep.settings
+    layers = f"layers{max(map(len, settings['hidden_sizes']))}"
+    regime = min(settings["regimes"])  # Joint comes first.
+    return [f"{layers}_unary", *(f"{layers}_order{each}_{regime}" for each in settings["orders"])]
+
+
+def tabulate(results: Results) -> list[Table]:
+    sweep, labels, rungs = results.sweep, row_labels(results), ladder(results)
+    notes = lines.comparisons(results, labels, zip(rungs[1:], rungs, strict=False), _WORDS)
     if any(name.endswith("hinge") for name in labels):
         notes.append(
             "The hinge row predicts the likeliest word, and the others each likeliest letter. "

@@ -1,0 +1,142 @@
+"""The commands for an auditor."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from disco.errors import InputError
+
+if TYPE_CHECKING:
+    from disco_pipelines.evidence.audit import Audit
+
+_MOST_SHOWN = 20
+_Results = Annotated[
+    Path | None, Argument(help="A profile's results, or their archive. Else the selected one's.")
+]
+
+
+def audit(
+    results: _Results = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every finding.")] = False,
+    expect: Annotated[
+        str | None, Option(metavar="DIGEST", help="The digest that was cited.")
+    ] = None,
+    explain: Annotated[
+        tuple[str, str] | None, Option(metavar="TABLE ROW", help="Trace a row to its evidence.")
+    ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the HTML report.")
+    ] = None,
+    export: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Also write the poses, for `disco score`.")
+    ] = None,
+) -> None:
+    """Check the evidence behind every table, and judge the papers' claims. Exits 1 on damage."""
+    from disco_pipelines.evidence import audit as auditing
+    from disco_pipelines.evidence.archive import opened
+    from disco_pipelines.evidence.explain import explain_row
+    from disco_pipelines.evidence.report import write_report
+
+    with opened(results or _selected()) as root:
+        found = auditing.audit(root)
+        if expect is not None and expect.strip().lower() != found.digest:
+            found.problems.append(f"the digest is not the expected one, {expect}")
+        if explain:
+            print(*explain_row(found, *explain), sep="\n", end="\n\n")
+        if report:
+            write_report(found, report)
+        if export:
+            auditing.export(found, export)
+        if as_json:
+            print(json.dumps(_as_json(found), indent=1))
+        else:
+            _print(found, verdicts=not explain)
+    raise Exit(not found.intact)
+
+
+def pack(
+    results: _Results = None,
+    out: Annotated[Path, Option(help="The archive.")] = Path("evidence.zip"),
+) -> None:
+    """Pack the evidence with its source, pins and dvc.lock, for an audit on another machine."""
+    from disco_pipelines.evidence import archive
+    from disco_pipelines.evidence.audit import audit
+
+    with archive.opened(results or _selected()) as root:
+        withheld = archive.pack(found := audit(root), out)
+    print(f"{out} has {out.stat().st_size / 1e6:,.0f} MB. To check it:")
+    print(f"  disco audit {out} --expect {found.digest}")
+    if withheld:
+        print(f"It leaves out {len(withheld)} file(s) that show other people's images.")
+
+
+def retrain(
+    trial: Annotated[str, Argument(help="Its id, or a row that selected it: hand/disco_gamma0.5.")],
+) -> None:
+    """Train a trial of the selected profile again, and compare. Exits 1 if it differs."""
+    from disco_pipelines.engine import retrain
+    from disco_pipelines.engine.project import load_tasks
+
+    task, trial_id = retrain.find_trial(list(load_tasks().values()), trial)
+    print(f"Training {trial_id} of {task.name} again", flush=True)
+    comparisons = retrain.retrain(task, trial_id)
+    for each in comparisons:
+        rule = f"within {100 * each.tolerance:g}%" if each.tolerance else "equal"
+        print(f"{each.what}: {each.recorded}, now {each.found}: {'NOT ' * (not each.agrees)}{rule}")
+    raise Exit(not all(each.agrees for each in comparisons))
+
+
+def _selected() -> Path:
+    from disco_pipelines.engine.params import selected_profile
+    from disco_pipelines.engine.project import PARAMS, results_folder
+
+    if not PARAMS.exists():
+        raise InputError(f"There is no {PARAMS} here: name a folder of results, or an archive")
+    return results_folder(selected_profile(PARAMS))
+
+
+def _as_json(found: "Audit") -> dict[str, object]:
+    return {
+        "format": 1,
+        "intact": found.intact,
+        "digest": found.digest,
+        "problems": found.problems,
+        "experiments": {
+            each.name: {
+                "status": each.status,
+                "problems": each.problems,
+                "remarks": each.remarks,
+                "verdicts": list(map(asdict, each.verdicts)),
+            }
+            for each in found.experiments
+        },
+    }
+
+
+def _print(found: "Audit", *, verdicts: bool) -> None:
+    from disco_pipelines.evidence.claims import NOT_RUN
+
+    for each in (each for each in found.experiments if verdicts or each.problems):
+        print(f"{each.name}: {each.status}")
+        for problem in each.problems[:_MOST_SHOWN]:
+            print(f"  PROBLEM: {problem}")
+        if more := each.problems[_MOST_SHOWN:]:
+            print(f"  and {len(more)} more problems, which --json lists")
+        for remark in each.remarks:
+            print(f"  Note: {remark}.")
+        judged = [verdict for verdict in each.verdicts if verdict.verdict != NOT_RUN]
+        for verdict in judged:
+            print(f"  {verdict.verdict:<24}{verdict.statement}")
+        if each.status == "intact" and (left := len(each.verdicts) - len(judged)):
+            print(f"  {NOT_RUN:<24}{left} claim(s) or printed number(s)")
+        print()
+    for problem in found.problems:
+        print(f"PROBLEM: {problem}")
+    if not found.project:
+        print(
+            "No params.yaml is beside these results, so their settings were not compared with it."
+        )
+    print(f"The evidence is {'intact' if found.intact else 'NOT intact'}.\nDigest: {found.digest}")

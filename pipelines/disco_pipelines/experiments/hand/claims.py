@@ -1,0 +1,192 @@
+"""What the DISCO Nets paper asserts of its hand models."""
+
+import itertools
+import math
+from collections import defaultdict
+from statistics import fmean
+
+import numpy as np
+
+from disco.hands.skeleton import SCORED
+from disco_pipelines.engine.records import REFIT, SweepRow
+from disco_pipelines.evidence.claims import Claim, Finding, Gap, Measured, NotRunError
+from disco_pipelines.evidence.results import Results
+from disco_pipelines.experiments.hand.examine import POINTWISE
+from disco_pipelines.experiments.hand.grid import CGAN, CGAN_FIXED, DISCO, GAMMA_ZERO
+
+_BASES = ("base_sigma1", "base_sigma5", "base_sigma10")
+_DISCOS = (GAMMA_ZERO, "disco_gamma0.25", DISCO)
+_CS, _BEST_C = {0.0001, 0.001, 0.01}, 0.001
+_ALIKE, _COMPARABLE, _CONVERGED = 0.05, 0.10, 0.03
+
+
+def _row(results: Results, name: str) -> SweepRow:
+    if not (row := results.sweep.row(name)) or not row.selected:
+        raise NotRunError(f"The row {name} has no results.")
+    return row
+
+
+def _loss_by_c(results: Results, name: str) -> dict[float, float]:
+    """The mean over seeds on validation, since only one C meets the test split."""
+    row, losses = _row(results, name), defaultdict(list)
+    for trial in map(results.trial, row.trials):
+        loss = row.validation.get(trial.id, {}).get("prob_loss")
+        losses[trial.identity.settings["C"]].append(math.inf if loss is None else loss)
+    if not losses.keys() >= _CS:
+        raise NotRunError("The grid lacks one of the paper's three values of C.")
+    return {c: fmean(losses[c]) for c in sorted(_CS)}
+
+
+def _range_over_c(results: Results, name: str) -> float:
+    losses = _loss_by_c(results, name).values()
+    return max(losses) / min(losses) - 1
+
+
+def _disco_ignores_c(results: Results) -> Finding:
+    ranges = {name: _range_over_c(results, name) for name in _DISCOS}
+    text = "; ".join(f"{name}: {each:.1%}" for name, each in ranges.items())
+    return Finding(max(ranges.values()) <= _ALIKE, f"{text}.")
+
+
+def _base_depends_on_c(results: Results) -> Finding:
+    found = _range_over_c(results, _BASES[0])
+    return Finding(found > _ALIKE, f"{found:.1%}.")
+
+
+def _best_c(results: Results) -> Finding:
+    losses = _loss_by_c(results, _BASES[0])
+    text = "; ".join(f"C={c:g}: {loss:.4g}" for c, loss in losses.items())
+    return Finding(min(losses, key=losses.__getitem__) == _BEST_C, f"{text}.")
+
+
+def _convergence(results: Results) -> Finding:
+    epochs = results.trial(str(_row(results, _BASES[0]).selected)).epochs
+    if len(epochs) < 2:
+        raise NotRunError("BASE trained for a single epoch.")
+    span = math.ceil(len(epochs) / 10)
+    before, after = (epochs[at]["validation"]["prob_loss"] or math.inf for at in (-1 - span, -1))
+    change = after / before - 1
+    return Finding(abs(change) < _CONVERGED, f"{change:+.1%} in the last {span} of {len(epochs)}.")
+
+
+def _correlations(results: Results) -> Finding:
+    tips = [at for at, name in enumerate(SCORED) if name.endswith("tip")]
+    means = {}
+    for name in (GAMMA_ZERO, DISCO):
+        by_frame = results.examples(f"figures_{_row(results, name).name}").columns["correlations"]
+        means[name] = float(np.nan_to_num(by_frame[:, tips, np.add(tips, 1)]).mean())
+    text = "; ".join(f"{name}: {mean:.2f}" for name, mean in means.items())
+    return Finding(means[DISCO] > means[GAMMA_ZERO], f"{text}.")
+
+
+def _by_eye(_: Results) -> Finding:
+    raise NotRunError("NYU does not label occlusion. See the figures samples_*.")
+
+
+_SETUP, _RESULTS, _GANS, _OTHERS = (f"DISCO Nets, section 4.{part}" for part in "1234")
+_EACH_WITH_EACH = list(itertools.product(_DISCOS, _BASES))
+_OVER_C = "The worst C's validation ProbLoss, averaged over seeds,"
+
+CLAIMS = (
+    Claim(
+        "disco_beats_base",
+        _RESULTS,
+        "Every DISCO Net has a lower ProbLoss than BASE.",
+        Gap("prob_loss", _EACH_WITH_EACH),
+    ),
+    Claim(
+        "disco_beats_base_pointwise",
+        _RESULTS,
+        "Every DISCO Net has a lower mean joint error than BASE.",
+        Gap("mejee", _EACH_WITH_EACH),
+    ),
+    Claim(
+        "half_is_best",
+        _RESULTS,
+        "γ = 0.5 has the lowest ProbLoss of the three γ.",
+        Gap("prob_loss", [(DISCO, other) for other in _DISCOS[:2]]),
+    ),
+    Claim(
+        "half_stays_accurate",
+        _RESULTS,
+        "γ = 0.5 costs no pointwise accuracy.",
+        Gap("mejee", [(DISCO, GAMMA_ZERO)], below=_ALIKE),
+    ),
+    Claim(
+        "zero_noise",
+        _RESULTS,
+        "All-zero noise predicts about as well as MEU.",
+        Gap("mejee", [(f"{DISCO}_zero_noise", DISCO)], _ALIKE, -_ALIKE),
+    ),
+    Claim(
+        "mean_like_meu",
+        _RESULTS,
+        "The samples' mean predicts about as well as MEU.",
+        Gap("mejee", [(f"{DISCO}_mean", DISCO)], _ALIKE, -_ALIKE),
+    ),
+    Claim(
+        "base_pointwise",
+        _SETUP,
+        "BASE's own prediction scores about as its MEU does.",
+        Gap("mejee", [(POINTWISE, _BASES[0])], _ALIKE, -_ALIKE),
+    ),
+    Claim(
+        "disco_ignores_c",
+        _SETUP,
+        "DISCO Nets do about as well at each C.",
+        Measured(f"{_OVER_C} is within {_ALIKE:.0%} of the best's, at each γ.", _disco_ignores_c),
+    ),
+    Claim(
+        "base_depends_on_c",
+        _SETUP,
+        "BASE does depend on C.",
+        Measured(f"{_OVER_C} is over {_ALIKE:.0%} above the best's.", _base_depends_on_c),
+    ),
+    Claim(
+        "base_best_c",
+        _SETUP,
+        f"BASE is best at C = {_BEST_C}.",
+        Measured("That C has the lowest validation ProbLoss, averaged over seeds.", _best_c),
+    ),
+    Claim(
+        "base_converges",
+        _SETUP,
+        "BASE has converged by its last epoch.",
+        Measured(
+            f"In the last tenth of training, validation ProbLoss moves by under {_CONVERGED:.0%}.",
+            _convergence,
+        ),
+    ),
+    Claim(
+        "correlations",
+        "DISCO Nets, Figure 4",
+        "At γ = 0.5 the joints of a finger are more correlated than at γ = 0.",
+        Measured(
+            "The mean correlation of fingertips with their middle joints is higher.", _correlations
+        ),
+    ),
+    Claim(
+        "occlusion",
+        "DISCO Nets, Figure 3",
+        "The samples spread where the hand is occluded.",
+        Measured("None: the paper shows three pictures.", _by_eye),
+    ),
+    Claim(
+        "cgan_needs_features",
+        _GANS,
+        "The cGAN does better with DISCO's convolutions than with its own.",
+        Gap("prob_loss", [(CGAN_FIXED, CGAN)]),
+    ),
+    Claim(
+        "disco_beats_cgan",
+        _GANS,
+        "DISCO has a lower ProbLoss than either cGAN.",
+        Gap("prob_loss", [(DISCO, CGAN_FIXED), (DISCO, CGAN)]),
+    ),
+    Claim(
+        "comparable_to_prior",
+        _OTHERS,
+        "The refitted DISCO Net is about as accurate as NYU-Prior, refined or not.",
+        Gap("mejee", [(REFIT, "nyu_prior"), (REFIT, "nyu_prior_refined")], below=_COMPARABLE),
+    ),
+)

@@ -1,0 +1,38 @@
+"""What the slides assert of segmentation."""
+
+from disco.scoring.uncertainty import CONFUSION
+from disco_pipelines.evidence.claims import Claim, Gap
+from disco_pipelines.evidence.reporting import Columns, Reporting
+from disco_pipelines.experiments.segmentation.figures import draw
+from disco_pipelines.experiments.segmentation.scoring import GALLERY
+from disco_pipelines.experiments.segmentation.tables import PUBLISHED, tabulate
+from disco_pipelines.experiments.structured.lines import SLIDES
+from disco_pipelines.experiments.structured.settings import JOINT, LONGER, UNARY
+
+
+def recompute(columns: Columns) -> Columns:
+    if CONFUSION not in columns:
+        return {}
+    right, pixels = columns[CONFUSION].trace(axis1=1, axis2=2), columns[CONFUSION].sum((1, 2))
+    return {"pixel_accuracy": 100 * right / pixels.clip(1), "weight_pixel_accuracy": pixels}
+
+
+REPORTING = Reporting(
+    tabulate,
+    draw,
+    recompute,
+    published=[PUBLISHED],
+    claims=[
+        Claim(
+            "joint_helps",
+            SLIDES,
+            "The joint CRF beats the network alone, also at equal steps.",
+            Gap("mean_iou", [(UNARY, JOINT), (LONGER, JOINT)]),
+        )
+    ],
+    departures=(
+        "VOC's `val` is the test split, and validation comes out of its `train`.",
+        "The optimiser's settings, the piecewise row and the control of equal steps are ours.",
+    ),
+    restricted=(GALLERY, "predictions"),
+)

@@ -1,0 +1,68 @@
+"""What the slides assert of image tagging."""
+
+import numpy as np
+
+from disco_pipelines.evidence.claims import Claim, Finding, Gap, Measured, NotRunError
+from disco_pipelines.evidence.reporting import Columns, Reporting
+from disco_pipelines.evidence.results import Results
+from disco_pipelines.experiments.structured.lines import SLIDES
+from disco_pipelines.experiments.structured.settings import JOINT, PIECEWISE, UNARY
+from disco_pipelines.experiments.tags.data import GALLERY
+from disco_pipelines.experiments.tags.figures import draw
+from disco_pipelines.experiments.tags.published import ERRORS, NINE_PAIRS, NINE_TAGS
+from disco_pipelines.experiments.tags.scoring import PAIRS
+from disco_pipelines.experiments.tags.tables import tabulate
+
+_CLEAR, _AGREEING = 0.1, 0.9
+
+
+def recompute(columns: Columns) -> Columns:
+    if "predicted" not in columns:
+        return {}
+    return {"tag_error": 100 * np.mean(columns["predicted"] != columns["truth"], axis=1)}
+
+
+def _signs(results: Results) -> Finding:
+    if not (pairs := results.shown(PAIRS)) or not set(NINE_TAGS) <= set(pairs.ids):
+        raise NotRunError("No joint model here has the nine published tags.")
+    nine = [pairs.ids.index(name) for name in NINE_TAGS]
+    learnt, clear = (
+        pairs.columns["coupling"][np.ix_(nine, nine)],
+        np.triu(abs(NINE_PAIRS) >= _CLEAR),
+    )
+    agree = np.sign(learnt[clear]) == np.sign(NINE_PAIRS[clear])
+    return Finding(bool(agree.mean() >= _AGREEING), f"{agree.sum()} of {agree.size} agree.")
+
+
+REPORTING = Reporting(
+    tabulate,
+    draw,
+    recompute,
+    published=[ERRORS],
+    claims=(
+        Claim(
+            "pairs_help",
+            SLIDES,
+            "Piecewise pairs beat the network alone.",
+            Gap("tag_error", [(PIECEWISE, UNARY)]),
+        ),
+        Claim(
+            "joint_helps",
+            SLIDES,
+            "Joint learning beats piecewise.",
+            Gap("tag_error", [(JOINT, PIECEWISE)]),
+        ),
+        Claim(
+            "signs",
+            SLIDES,
+            "The learnt pairs have the signs of the published matrix.",
+            Measured(
+                f"{_AGREEING:.0%} of its entries of size {_CLEAR} or more have the same sign. "
+                "Its scale is not stated, so sizes are not compared.",
+                _signs,
+            ),
+        ),
+    ),
+    departures=["The splits, the optimiser's settings and the control of equal steps are ours."],
+    restricted=(GALLERY, "predictions"),
+)

@@ -1,0 +1,68 @@
+"""What the slides assert of word recognition, for which they print no numbers."""
+
+import numpy as np
+
+from disco_pipelines.evidence.claims import Claim, Finding, Gap, Measured, NotRunError
+from disco_pipelines.evidence.reporting import Columns, Reporting
+from disco_pipelines.evidence.results import Results
+from disco_pipelines.experiments.structured.lines import SLIDES
+from disco_pipelines.experiments.words.figures import draw
+from disco_pipelines.experiments.words.race import race
+from disco_pipelines.experiments.words.scoring import GALLERY
+from disco_pipelines.experiments.words.tables import tabulate
+
+_BEST = "layers2_order2_joint"
+
+
+def recompute(columns: Columns) -> Columns:
+    if "predicted" not in columns:
+        return {}
+    letters = columns["truth"] >= 0
+    right = (letters & (columns["predicted"] == columns["truth"])).sum(1)
+    return {
+        "word_accuracy": np.where(right == letters.sum(1), 100, 0),
+        "char_accuracy": 100 * right / letters.sum(1),
+        "weight_char_accuracy": letters.sum(1),
+    }
+
+
+def _blending(results: Results) -> Finding:
+    if not (found := race(results)):
+        raise NotRunError("Algorithm 1 has no results.")
+    return Finding(found.reached < found.seconds, f"{found}.")
+
+
+def _rises(name: str, statement: str, *worse_and_better: tuple[str, str]) -> Claim:
+    return Claim(name, SLIDES, statement, Gap("word_accuracy", worse_and_better))
+
+
+REPORTING = Reporting(
+    tabulate,
+    draw,
+    recompute,
+    claims=(
+        _rises(
+            "joint_helps", "Joint learning beats piecewise.", ("layers2_order2_piecewise", _BEST)
+        ),
+        _rises("deeper", "Two layers beat one.", ("layers1_order2_joint", _BEST)),
+        _rises(
+            "more_structured",
+            "First order beats the network alone, and second order beats first.",
+            ("layers2_unary", "layers2_order1_joint"),
+            ("layers2_order1_joint", _BEST),
+        ),
+        _rises("non_linear_pairs", "Non-linear pairs beat tables.", (_BEST, f"{_BEST}_mlp")),
+        Claim(
+            "blending",
+            SLIDES,
+            "Blending learns faster than Algorithm 1.",
+            Measured("It reaches Algorithm 1's last validation objective in less time.", _blending),
+        ),
+    ),
+    departures=(
+        "The slides' own words are not to be had. `words` composes them anew, and `ocr` is "
+        "another task.",
+        "The slides' message update is corrected. All sizes and optimiser settings are ours.",
+    ),
+    restricted=(GALLERY, "predictions"),
+)
