@@ -52,12 +52,14 @@ def summarise(columns: Mapping[str, NDArray]) -> dict[str, tuple[float, float | 
 
 def resample(columns: Mapping[str, NDArray], blocks: NDArray) -> dict[str, NDArray]:
     """The same metrics as (1 + R,): of the set itself, then of R resamples of its blocks."""
-    found = {}
-    for name in _metrics(columns):
-        weights = columns.get(WEIGHT + name, np.ones(len(blocks))).astype(float)
-        with np.errstate(invalid="ignore"):
-            sums = resampled_sums(np.stack([weights * columns[name], weights], axis=1), blocks)
-            found[name] = sums[:, 0] / sums[:, 1]
+    names = _metrics(columns)
+    parts = np.ones((len(blocks), 2, len(names)))
+    for at, name in enumerate(names):
+        parts[:, 0, at] = columns[name]
+        parts[:, :, at] *= columns.get(WEIGHT + name, np.ones(1))[:, None]
+    with np.errstate(invalid="ignore"):
+        totals, weights = resampled_sums(parts, blocks).transpose(1, 2, 0)
+        found = dict(zip(names, totals / weights, strict=True))
     if CONFUSION in columns:
         found["mean_iou"] = mean_ious(columns[CONFUSION], blocks)
     return found

@@ -130,7 +130,7 @@ def to_html(table: Table) -> str:
     def cell(line: Line, metric: Metric, block: Block) -> str:
         below = [_interval(line, metric)]
         if (seeds := line.over_seeds.get(metric.name)) and seeds.sem is not None:
-            below.append(f"seeds {_over_seeds(line, metric)}")
+            below.append(f"{seeds.n} seeds: {_over_seeds(line, metric).partition(' (')[0]}")
         small = "".join(f"<small>{text}</small>" for text in below if text)
         return f"<td>{_cell(line, metric, block, _AS_HTML)}{small}"
 

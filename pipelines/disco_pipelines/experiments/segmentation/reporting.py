@@ -31,7 +31,7 @@ REPORTING = Reporting(
         )
     ],
     departures=(
-        "VOC's `val` is the test split, and validation comes out of its `train`.",
+        "VOC's validation set is the test split, and ours comes out of its training set.",
         "The optimiser's settings, the piecewise row and the control of equal steps are ours.",
     ),
     restricted=(GALLERY, "predictions"),

@@ -60,8 +60,8 @@ REPORTING = Reporting(
         ),
     ),
     departures=(
-        "The slides' own words are not to be had. `words` composes them anew, and `ocr` is "
-        "another task.",
+        "The slides' own words are not to be had. The 50 words are composed anew, and the OCR "
+        "letters are another task.",
         "The slides' message update is corrected. All sizes and optimiser settings are ours.",
     ),
     restricted=(GALLERY, "predictions"),
