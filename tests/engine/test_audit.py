@@ -105,6 +105,30 @@ def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, a
     )
 
 
+def test_litter_and_other_folders_are_no_damage(hand, audit):
+    litter = ("figures/hand/Thumbs.db", "tables/desktop.ini", "hand/examples/._subjects.parquet")
+    for name in (*litter, "hand/summary/.ipynb_checkpoints/a.csv", "poses/hand/a.txt"):
+        (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+        (ROOT / name).write_text("litter")
+    assert audit()["intact"]
+
+
+def test_results_under_another_profiles_name_are_named(hand, audit):
+    ROOT.rename("results/paper")
+    assert audit("results/paper", status=1)["problems"] == [
+        "results/paper holds the results of the profile smoke"
+    ]
+
+
+def test_damage_in_one_experiment_hides_no_other(hand, audit, disco_command):
+    tags = Results(ROOT / "tags")
+    tags.shown("unary").source.unlink()
+    assert ", selected" in disco_command("audit", "--explain", "hand", ROW, status=1)
+    tags.sweep.model_copy(update={"definition": "gone:EXPERIMENT"}).write(tags.sweep_path)
+    found = audit(status=1)["experiments"]
+    assert (found["hand"]["status"], found["tags"]["status"]) == ("intact", "damaged")
+
+
 def test_it_loads_neither_ray_nor_mlflow(hand):
     script = (
         "import sys; sys.modules.update(ray=None, mlflow=None, dvc=None); sys.argv[1:] = ['audit']"
@@ -193,6 +217,7 @@ def test_a_duplicate_in_content_is_only_reported(hand, audit):
 
 
 def test_results_older_than_their_settings_are_named(hand, audit, problems):
+    Path("results").symlink_to(Path("results").rename("../another disk"))
     set_params(Path("params.yaml"), {"resources.workers": 2, "profile": "quick"})
     assert audit(ROOT)["intact"]
     set_params(Path("params.yaml"), {"profiles.smoke.hand.training.epochs": 3, "profile": "smoke"})
@@ -291,9 +316,11 @@ def test_retraining_repeats_an_early_stop_and_tells_a_false_record(hand, disco_c
     assert "status: stopped, now stopped: equal" in disco_command("retrain", stopped.id[:8])
     trial = hand.trial(hand.sweep.row(ROW).selected)
     trial.machine.processor = "another"
-    trial.epochs[-1]["validation"]["prob_loss"] *= 0.9
     trial.write(hand.trial_path(trial.id))
+    examples = hand.shown(ROW)
+    examples.columns["prob_loss"] *= 0.9
+    examples.write(examples.source)
     printed = disco_command("retrain", trial.id, status=1)
     assert "SHA-256" not in printed
-    assert re.findall(r"(.*?):.*NOT within 5%", printed) == ["validation prob_loss"]
+    assert re.findall(r"(.*?):.*NOT within 5%", printed) == [f"test prob_loss in {ROW}"]
     assert "0 trials" in disco_command("retrain", "nothing", status=2)

@@ -40,6 +40,8 @@ def audit(
     from disco_pipelines.evidence.explain import explain_row
     from disco_pipelines.evidence.report import write_report
 
+    if explain and as_json:
+        raise InputError("--explain prints text, and so cannot go with --json")
     with opened(results or _selected()) as root:
         found = auditing.audit(root)
         if expect is not None and expect.strip().lower() != found.digest:
@@ -101,6 +103,7 @@ def _selected() -> Path:
 def _as_json(found: "Audit") -> dict[str, object]:
     return {
         "format": 1,
+        "profile": found.profile,
         "intact": found.intact,
         "digest": found.digest,
         "problems": found.problems,
@@ -139,4 +142,5 @@ def _print(found: "Audit", *, verdicts: bool) -> None:
         print(
             "No params.yaml is beside these results, so their settings were not compared with it."
         )
-    print(f"The evidence is {'intact' if found.intact else 'NOT intact'}.\nDigest: {found.digest}")
+    print(f"The evidence of {found.profile} is {'intact' if found.intact else 'NOT intact'}.")
+    print(f"Digest: {found.digest}")

@@ -13,7 +13,7 @@ from disco_pipelines.engine.records import REFIT
 from disco_pipelines.engine.revision import current_revision
 from disco_pipelines.engine.scoring import device_here, load_model, score_split
 from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.results import Evaluation, Results
+from disco_pipelines.evidence.results import Evaluation, Results, files_in
 from disco_pipelines.evidence.splits import SPLITS, list_split
 
 
@@ -60,5 +60,5 @@ def _seal(task: Task, results: Results) -> None:
         data={name: hash_split(path) for name, path in paths.items()},
         revision=current_revision(),
         machine=describe_machine(device_here(task.resources), evaluate, task.experiment.score),
-        files=results.hash_files(path for folder in folders for path in folder.rglob("*")),
+        files=results.hash_files(path for folder in folders for path in files_in(folder)),
     ).write(results.evaluation_path)

@@ -2,22 +2,28 @@
 
 import math
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch import nn
+
 from disco.errors import InputError
+from disco_pipelines.engine.experiment import Row
+from disco_pipelines.engine.fit import load_splits
 from disco_pipelines.engine.job import Job, training_code
 from disco_pipelines.engine.nodes import hash_prepared, prepared
 from disco_pipelines.engine.project import Task
-from disco_pipelines.engine.records import REFIT, Trial
+from disco_pipelines.engine.records import REFIT, SweepRow, Trial
 from disco_pipelines.engine.revision import current_revision
-from disco_pipelines.engine.scoring import device_here
+from disco_pipelines.engine.scoring import device_here, load_model, validate
 from disco_pipelines.engine.storage import copy
 from disco_pipelines.engine.store import Store
 from disco_pipelines.evidence.results import Results
 
 TOLERANCES = {"cpu": (1e-3, 0.05), "cuda": (1e-2, 0.10)}
 """Relative, for the first epoch's loss and for all at the last epoch. Rounding grows in between."""
+_SAME_WEIGHTS = 1e-4
 
 
 @dataclass(frozen=True)
@@ -62,17 +68,17 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
             raise InputError(
                 f"{path} is missing, or not what the trial saw: run `dvc repro prepare@{task.name}`"
             )
-    entry = next(row for row in sweep.rows if trial_id in row.trials)
-    is_refit, rows = entry.name == REFIT, task.experiment.rows(task.settings)
-    last = sweep.refit_of if is_refit else [r.name for r in sweep.rows if trial_id in r.trials][-1]
-    row = next(row for row in rows if row.name == last)  # Its scoring drew the curve.
+    rows = {row.name: row for row in task.experiment.rows(task.settings)}
+    rows |= {REFIT: rows[sweep.refit_of]} if sweep.refit_of else {}
+    entries = [(each, rows[each.name]) for each in sweep.rows if trial_id in each.trials]
+    row = entries[0][1]
     settings = row.candidates[0].changed(trial.identity.settings)
     with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
         job = Job(
             experiment=task.experiment,
             settings=settings,
             identity=trial.identity.model_copy(update={"code": training_code(type(settings))}),
-            scorings=[] if is_refit else [row.validation],
+            scorings=[row.validation] if trial.status == "stopped" else [],
             scoring_code="",
             criterion=row.criterion,
             data=task.data,
@@ -86,27 +92,40 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
         device = device_here(task.resources)
         job.run(device)
         again = job.store.trial(job.id)
-    assert again is not None
-    return _compare(trial, again, row.criterion, device.type)
-
-
-def _compare(trial: Trial, again: Trial, criterion: str, device: str) -> list[Comparison]:
-    on_cpu = device == trial.machine.device == "cpu"
-    first, last = TOLERANCES["cpu" if on_cpu else "cuda"]
-    found = [Comparison("status", trial.status, again.status)]
-    if on_cpu and trial.weights and _conditions(trial) == _conditions(again):
-        found.append(Comparison("the weights' SHA-256", trial.weights, again.weights))
-    if trial.epochs and again.epochs and trial.status != "failed":
-        both = (trial.epochs, again.epochs)
-        found.append(
-            Comparison("first training loss", both[0][0]["loss"], both[1][0]["loss"], first)
-        )
-        recorded, new = (epochs[-1] for epochs in both)
-        found.append(Comparison("last training loss", recorded["loss"], new["loss"], last))
-        if "validation" in recorded:
-            values = (each["validation"][criterion] for each in (recorded, new))
-            found.append(Comparison(f"validation {criterion}", next(values), next(values), last))
+        assert again is not None
+        on_cpu = device.type == trial.machine.device == "cpu"
+        first, last = TOLERANCES["cpu" if on_cpu else "cuda"]
+        found = [Comparison("status", trial.status, again.status)]
+        if on_cpu and trial.weights and _conditions(trial) == _conditions(again):
+            found.append(Comparison("the weights' SHA-256", trial.weights, again.weights))
+            last = _SAME_WEIGHTS
+        if trial.status == again.status != "failed":
+            for name, at, tolerance in (("first", 0, first), ("last", -1, last)):
+                losses = trial.epochs[at]["loss"], again.epochs[at]["loss"]
+                found.append(Comparison(f"{name} training loss", *losses, tolerance))
+        if again.weights:
+            model = load_model(settings, job.store.weights(job.id, again.weights), device)
+            for entry, row in entries:
+                found += (
+                    Comparison(*each, last) for each in _scores(task, trial_id, entry, row, model)
+                )
     return found
+
+
+def _scores(
+    task: Task, trial_id: str, entry: SweepRow, row: Row, model: nn.Module
+) -> Iterator[tuple[str, float | None, float | None]]:
+    """The criterion as it is recorded and as it is now, on each split that the trial has met."""
+    met = {}
+    if trial_id in entry.validation:
+        met["validation"] = row.validation, entry.validation[trial_id][row.criterion]
+    if trial_id in entry.seeds:
+        cells = Results(task.results).examples(entry.name, trial_id).cells()
+        met["test"] = row.test, cells[row.criterion].mean
+    for split, (scoring, recorded) in met.items():
+        data = load_splits([prepared(task.data, split)])
+        means = validate(task.experiment, model, data, scoring, split)
+        yield f"{split} {row.criterion} in {entry.name}", recorded, means[row.criterion]
 
 
 def _conditions(trial: Trial) -> tuple[object, ...]:

@@ -43,10 +43,14 @@ def score_split(
 
 
 def validate(
-    experiment: Experiment, model: nn.Module, data: Batch, scoring: Settings
+    experiment: Experiment,
+    model: nn.Module,
+    data: Batch,
+    scoring: Settings,
+    split: str = "validation",
 ) -> dict[str, float | None]:
     """The mean of each metric, or None where it is not finite."""
-    values = score_split(experiment, model, data, scoring, "validation")
+    values = score_split(experiment, model, data, scoring, split)
     with np.errstate(invalid="ignore"):
         means = summarise({name: each.numpy() for name, each in values.items()})
     return {name: mean if math.isfinite(mean) else None for name, (mean, _) in means.items()}

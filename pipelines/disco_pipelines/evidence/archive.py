@@ -28,7 +28,7 @@ def pack(audit: Audit, archive: Path) -> list[str]:
         raise InputError(
             f"{audit.root} must be intact, and in its project's results/. `disco audit` says more."
         )
-    inside, withheld = f"results/{audit.root.resolve().name}", []
+    inside, withheld = f"results/{audit.profile}", []
     files = {name: audit.project / name for name in _PROJECT_FILES} | dict(_source(audit))
     for case in audit.cases():
         results = case.results

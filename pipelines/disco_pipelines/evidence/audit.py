@@ -1,7 +1,9 @@
 """`disco audit`: whether a profile's results can be trusted, and which claims they bear out."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,13 +18,13 @@ from disco_pipelines.engine.schema import digest, hash_file
 from disco_pipelines.evidence.checks import Case, find_problems
 from disco_pipelines.evidence.claims import NOT_RUN, Claim, Verdict
 from disco_pipelines.evidence.reporting import load_reporting
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.results import Results, files_in
 from disco_pipelines.evidence.splits import shared_content
 
 PACKED = "PACKED.txt"
 """In the results of an archive, it says what was withheld."""
 
-_SHARED_FOLDERS = ("tables", "figures", "runs")
+_PARTS = ("search", "examples", "summary")
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Audit:
     """`project` is the folder that holds `results/` and `params.yaml`, if there is one."""
 
     root: Path
+    profile: str
     project: Path | None
     experiments: list[Audited]
     problems: list[str]
@@ -70,14 +73,17 @@ def audit(root: Path) -> Audit:
     names = [
         path.name
         for path in sorted(root.glob("[!.]*"))
-        if path.name not in _SHARED_FOLDERS and any(path.glob("*/*"))
+        if path.name != "figures" and any(files_in(path / part) for part in _PARTS)
     ]
     found = {name: Results(root / name) for name in names}
     if not any(each.sweep_path.exists() or each.summary_path.exists() for each in found.values()):
         raise InputError(f"{root} holds no results. Name a folder such as results/quick.")
-    project = root.resolve().parent.parent
-    in_project = root.resolve().parent.name == "results" and (project / PARAMS).is_file()
-    params = _params(project, list(found.values())) if in_project else None
+    # By its path as it is written, since `results` may be a link to another disk.
+    place = Path(os.path.abspath(root))  # noqa: PTH100
+    project = place.parent.parent
+    in_project = place.parent.name == "results" and (project / PARAMS).is_file()
+    profile = next(_profiles(found.values()), None)
+    params = read_params(project / PARAMS, profile) if in_project and profile else None
     audited = []
     for name in dict.fromkeys([*(params.experiments if params else ()), *names]):
         if name in found:
@@ -86,7 +92,10 @@ def audit(root: Path) -> Audit:
             reason = "The experiment has no results here."
             verdicts = [claim.unjudged(reason) for claim in _claims(params.experiments[name])]
             audited.append(Audited(name, verdicts=verdicts))
-    return Audit(root, project if params else None, audited, list(_strays(root, audited)))
+    problems = list(_strays(root, audited))
+    if params and profile != place.name:
+        problems.append(f"{root} holds the results of the profile {profile}")
+    return Audit(root, profile or place.name, project if params else None, audited, problems)
 
 
 def export(audit: Audit, folder: Path) -> None:
@@ -100,27 +109,24 @@ def export(audit: Audit, folder: Path) -> None:
                 write_whole(folder / results.folder.name / f"{name}{end}", text.encode())
 
 
-def _params(project: Path, found: list[Results]) -> Params | None:
+def _profiles(found: Iterable[Results]) -> Iterator[str]:
     for results in found:
-        try:
-            profile = results.sweep.profile
-        except InputError:
-            continue  # Its own audit says so.
-        return read_params(project / PARAMS, profile)
-    return None
+        with suppress(InputError):  # Its own audit says so.
+            yield results.sweep.profile
 
 
 def _audit_one(results: Results, params: Params | None, project: Path) -> Audited:
     name = results.folder.name
     try:
         sweep, _, _ = results.sweep, results.evaluation, results.summary
+        experiment = load_experiment(sweep.definition, str(results.sweep_path))
     except InputError as error:
         return Audited(name, problems=[str(error)])
     settings = params and params.settings.get(name)
     data = project / "data" / sweep.profile / name
     case = Case(
         results,
-        load_experiment(sweep.definition, f"{results.sweep_path}"),
+        experiment,
         settings.model_dump(mode="json") if settings else None,
         data if params and (data / "dataset.json").exists() else None,
         packed=(results.root / PACKED).exists(),
@@ -130,6 +136,8 @@ def _audit_one(results: Results, params: Params | None, project: Path) -> Audite
         Audited(name, case, find_problems(case), hashes=hashes),
         _claims(case.experiment),
     )
+    if params and params.definitions.get(name) != sweep.definition:
+        audited.problems.append(f"{PARAMS} no longer has this experiment, {sweep.definition}")
     if audited.problems:
         audited.verdicts = [claim.unjudged("The evidence is not intact.") for claim in claims]
     else:
@@ -145,6 +153,8 @@ def _claims(experiment: Experiment) -> list[Claim]:
 
 def _remarks(case: Case, sweep: Sweep) -> Iterator[str]:
     yield from shared_content(case.splits)
+    if not case.has_same_code:
+        yield "other code made the tables, so only their means and errors were rebuilt"
     trials = list(map(case.results.trial, sweep.names))
     if failed := sum(trial.status == "failed" for trial in trials):
         yield f"{failed} of {len(trials)} trials failed"
@@ -159,6 +169,6 @@ def _remarks(case: Case, sweep: Sweep) -> Iterator[str]:
 def _strays(root: Path, audited: list[Audited]) -> Iterator[str]:
     if all(each.case or not each.problems for each in audited):
         known = {name for each in audited for name in each.hashes}
-        for path in sorted(root.glob("tables/[!.]*")):
+        for path in files_in(root / "tables"):
             if f"tables/{path.name}" not in known:
                 yield f"tables/{path.name} has no evidence behind it"

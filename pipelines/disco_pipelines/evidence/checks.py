@@ -21,10 +21,13 @@ from disco_pipelines.engine.schema import flatten, hash_file
 from disco_pipelines.evidence.examples import Examples
 from disco_pipelines.evidence.layout import LAYOUTS, to_csv
 from disco_pipelines.evidence.reporting import Reporting, load_reporting, tables_code
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.results import Results, files_in
 from disco_pipelines.evidence.selection import check_plan, check_selection
 from disco_pipelines.evidence.splits import SPLITS, list_split, shared_ids
 from disco_pipelines.evidence.table import Table
+
+UNFIT = (InputError, KeyError, IndexError, ValueError, TypeError)
+"""What files raise that do not fit each other."""
 
 _ROUNDING = 1e-9
 _SINGLE_PRECISION = 1e-4
@@ -53,6 +56,11 @@ class Case:
     @cached_property
     def tables(self) -> Sequence[Table]:
         return self.reporting.tabulate(self.results)
+
+    @cached_property
+    def has_same_code(self) -> bool:
+        """Whether the installed code is that which made the tables."""
+        return self.results.summary.code == tables_code(self.experiment)
 
     @cached_property
     def splits(self) -> dict[str, Examples]:
@@ -84,7 +92,7 @@ def find_problems(case: Case) -> list[str]:
                 problems.append(problem)
         except InputError as error:
             problems.append(str(error))
-        except (KeyError, IndexError, ValueError, TypeError) as error:  # Files that do not fit.
+        except UNFIT as error:
             problems.append(f"the check of {check.__name__[1:]} cannot finish: {error!r}")
     return list(dict.fromkeys(problems))
 
@@ -145,7 +153,7 @@ def _splits(case: Case) -> Iterator[str]:
 def _examples(case: Case) -> Iterator[str]:
     results, labels = case.results, None
     scored = {results.examples_path(row.name, t) for row in results.sweep.rows for t in row.seeds}
-    for path in sorted(results.examples_folder.rglob("*.parquet")):
+    for path in (each for each in files_in(results.examples_folder) if each.suffix == ".parquet"):
         examples, name = Examples.read(path), results.name_of(path)
         if path in scored:
             labels = examples.columns.get("truth") if labels is None else labels
@@ -167,7 +175,7 @@ def _examples(case: Case) -> Iterator[str]:
 
 def _tables(case: Case) -> Iterator[str]:
     """Another release may word a table otherwise, so then only its numbers are compared."""
-    same_code = case.results.summary.code == tables_code(case.experiment)
+    same_code = case.has_same_code
     for table in case.tables:
         name = f"tables/{table.name}.csv"
         stored, rebuilt = _cells(read_text(case.results.root / name)), _cells(to_csv(table))

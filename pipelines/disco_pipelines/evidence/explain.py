@@ -2,21 +2,27 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from disco.errors import InputError
 from disco_pipelines.engine.records import Trial
-from disco_pipelines.engine.schema import flatten
+from disco_pipelines.engine.schema import flatten, hash_file
 from disco_pipelines.evidence.audit import Audit
-from disco_pipelines.evidence.checks import Case
+from disco_pipelines.evidence.checks import UNFIT, Case
 from disco_pipelines.evidence.examples import Cell
 from disco_pipelines.evidence.results import Results, Runs
-from disco_pipelines.evidence.table import Line
+from disco_pipelines.evidence.table import Line, Table
 
 
 def explain_row(audit: Audit, table_name: str, row: str) -> Iterator[str]:
-    tables = {table.name: (case, table) for case in audit.cases() for table in case.tables}
+    tables: dict[str, tuple[Case, Table]] = {}
+    for case in audit.cases():
+        with suppress(*UNFIT):  # The audit names it.
+            tables |= {table.name: (case, table) for table in case.tables}
     if table_name not in tables:
-        raise InputError(f"{audit.root} has no table {table_name!r}, only {', '.join(tables)}")
+        raise InputError(
+            f"{audit.root} has the evidence for no table {table_name!r}, only {', '.join(tables)}"
+        )
     case, table = tables[table_name]
     lines = {line.name: (block, line) for block in table.blocks for line in block.lines}
     if row not in lines:
@@ -57,6 +63,7 @@ def _evidence(case: Case, line: Line) -> Iterator[str]:
     for name, sha256 in (sweep.dataset.sources | sweep.data | results.evaluation.data).items():
         yield f"  {name}: sha256 {sha256}"
     runs = Runs.find(results.runs_path)
+    runs = runs if runs and runs.summary == hash_file(results.summary_path) else None
     for row in rows:
         yield f"\nThe trials of {row.name}, by validation {row.criterion}"
         for trial in map(results.trial, row.trials):

@@ -25,7 +25,7 @@ def write_report(audit: Audit, path: Path | None = None) -> Path:
     pages = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     text = pages.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         audit=audit,
-        profile=next((case.results.sweep.profile for case in audit.cases()), audit.root.name),
+        profile=audit.profile,
         verdicts=[name for name in VERDICTS if count_verdicts(audit)[name]],
         not_run=NOT_RUN,
         sections=[_section(audit, each) for each in audit.experiments],

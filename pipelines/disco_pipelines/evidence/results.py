@@ -49,6 +49,17 @@ class Runs(Document):
     trials: dict[str, str]
 
 
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, without what file managers and editors leave behind."""
+    inside = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return [
+        path
+        for path in inside
+        if path.name.lower() not in ("thumbs.db", "desktop.ini")
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+
+
 def mark_if_empty(folder: Path) -> None:
     """DVC warns of an empty output at every run."""
     if not any(folder.iterdir()):
@@ -131,5 +142,5 @@ class Results:
     def own_files(self) -> list[str]:
         """All that its summary must vouch for, but for the tables, whose folder is shared."""
         folders = (self.folder, self.figures_folder)
-        paths = sorted(path for folder in folders for path in folder.rglob("[!.]*"))
-        return [self.name_of(p) for p in paths if p.is_file() and p != self.summary_path]
+        paths = (path for folder in folders for path in files_in(folder))
+        return [self.name_of(path) for path in paths if path != self.summary_path]
