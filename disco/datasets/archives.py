@@ -29,10 +29,21 @@ def unpacked(folder: Path, inside: str, archive: str) -> Iterator[Path]:
             if archive.endswith(".zip"):
                 shutil.unpack_archive(folder / archive, scratch)
             else:
-                shutil.unpack_archive(folder / archive, scratch, filter="data")
+                _untar(folder / archive, Path(scratch))
         except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"Cannot unpack {folder / archive}: {error}") from error
         yield Path(scratch)
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    """Plain files only. Python's own filters for this came with 3.11.4, after Debian 12's."""
+    with tarfile.open(archive) as tar:
+        for member in (member for member in tar if member.isfile()):
+            path = (folder / member.name).resolve()
+            if not path.is_relative_to(folder.resolve()):
+                raise tarfile.TarError(f"{member.name} leads out of its folder")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tar.makefile(member, path)
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import itertools
+import tarfile
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 
 from disco.backbones import Stages, backbone
 from disco.datasets import glyphs, words
+from disco.datasets.archives import unpacked
 from disco.datasets.mirflickr import TAGS, open_mirflickr
 from disco.datasets.ocr import read_ocr
 from disco.datasets.tagged_scenes import TaggedScenes
@@ -20,6 +22,15 @@ from support.structured_files import ocr_lines, write_chars74k, write_mirflickr,
 
 def spell(labels):
     return "".join(chr(ord("a") + label) for label in labels if label >= 0)
+
+
+@pytest.mark.parametrize("name", ["../outside", "{}/outside"])
+def test_an_archive_cannot_write_outside_its_folder(tmp_path, name):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.addfile(tarfile.TarInfo(name.format(tmp_path)))
+    with pytest.raises(InputError, match="leads out"), unpacked(tmp_path, "tree", "a.tar"):
+        pass
+    assert not (tmp_path / "outside").exists()
 
 
 def test_chars74k_reads_alike_packed_or_not_and_no_picture_is_in_two_splits(tmp_path):

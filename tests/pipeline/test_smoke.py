@@ -250,7 +250,7 @@ def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(project):
         "ocr": "not run",
     }
     assert stages_run(project.output)[-1] == "report"
-    assert f"The report is {report}" in project.output.splitlines()[-8:]
+    assert f"The report is {report}" in project.output.rpartition("stage 'report'")[2]
     client, _, children = logged(project)
     (run,) = client.search_runs([client.get_experiment_by_name("report-smoke").experiment_id])
     assert run.data.tags["digest"] == audited["digest"]
