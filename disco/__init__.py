@@ -6,14 +6,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from disco import hands, scoring, structured
     from disco.generative import DiscoNet
+    from disco.generative.regressor import DiscoRegressor
+    from disco.saved import load_model
     from disco.scoring import dissimilarity, energy_score, meu
 
-__all__ = ["DiscoNet", "dissimilarity", "energy_score", "hands", "meu", "scoring", "structured"]
+__all__ = [
+    "DiscoNet",
+    "DiscoRegressor",
+    "dissimilarity",
+    "energy_score",
+    "hands",
+    "load_model",
+    "meu",
+    "scoring",
+    "structured",
+]
 
 _HOMES = {
     "DiscoNet": "disco.generative",
+    "DiscoRegressor": "disco.generative.regressor",
     "dissimilarity": "disco.scoring",
     "energy_score": "disco.scoring",
+    "load_model": "disco.saved",
     "meu": "disco.scoring",
 }
 

@@ -1,6 +1,7 @@
 """Files that are either whole or absent."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -55,6 +56,20 @@ def check_format(path: AnyPath, found: object, supported: int) -> None:
             f"{path} has format version {found}, and this release of disco-nets reads version "
             f"{supported}. If a newer release wrote it, upgrade."
         )
+
+
+@contextmanager
+def blame(path: Path) -> Iterator[None]:
+    """Put a file's name before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def no_formula(value: object) -> object:
+    """A spreadsheet would run a CSV's cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 
 def read_text(path: Path) -> str:

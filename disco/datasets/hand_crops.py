@@ -7,19 +7,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.hands.camera import uvd_to_xyz, xyz_to_uvd
-from disco.hands.cube import crop_cube, find_centre
+from disco.hands.cube import Centre, crop_cube, find_centre
 from disco.hands.depth import decode_depth
 from disco.hands.render import render_depth
 from disco.hands.skeleton import PALM, SCORED_JOINTS
-
-Centre = Literal["labelled_palm", "label_free"]
 
 _CHUNK = 64
 

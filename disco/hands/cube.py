@@ -1,12 +1,15 @@
 """The metric cube around a hand, which is all that a network sees of a frame."""
 
 import math
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from disco.errors import InputError
 from disco.hands.camera import FX, FY, uvd_to_xyz, xyz_to_uvd
+
+Centre = Literal["labelled_palm", "label_free"]
 
 NEAREST_MM, FARTHEST_MM = 10, 1500
 """Depths outside this range count as missing."""

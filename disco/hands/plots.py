@@ -19,12 +19,12 @@ _TRUTH, _MODEL = "tab:blue", "tab:red"
 
 @dataclass(frozen=True)
 class Sampled:
-    """A crop with its label (42,) and samples (K, 42). They and the centre are in camera space."""
+    """A crop with any label (42,) and samples (K, 42). They and the centre are in camera space."""
 
     crop: NDArray
     centre: NDArray
     cube_mm: float
-    truth: NDArray
+    truth: NDArray | None
     samples: NDArray
 
     def show(self, axes: Axes, title: str, poses: NDArray | None = None) -> None:
@@ -32,9 +32,10 @@ class Sampled:
         axes.imshow(self.crop, cmap="gray", vmin=-1.6, vmax=1, interpolation="nearest")
         axes.set(title=title, xticks=[], yticks=[], autoscale_on=False)
         if poses is not None:
-            count = poses.size // self.truth.size
+            count = poses.size // (3 * NUM_SCORED)
             alpha = float(np.clip(10 / count, 0.02, 1))
             self._draw(axes, poses, colors=_MODEL, linewidths=1 if count > 1 else 2, alpha=alpha)
+        if poses is not None and self.truth is not None:
             self._draw(axes, self.truth, colors=_TRUTH, linewidths=1.5)
 
     def _draw(self, axes: Axes, poses: NDArray, **style: object) -> None:
@@ -46,7 +47,7 @@ class Sampled:
 
 
 def plot_prediction(frame: Sampled, prediction: NDArray) -> Figure:
-    figure = _with_key(9, 4)
+    figure = _with_key(9, 4, labelled=frame.truth is not None)
     alone, sampled, chosen = figure.subplots(1, 3)
     frame.show(alone, "Input")
     frame.show(sampled, f"{len(frame.samples)} samples", frame.samples)
@@ -90,11 +91,12 @@ def plot_correlations(matrices: Mapping[str, NDArray]) -> Figure:
     return figure
 
 
-def _with_key(width: float, height: float) -> Figure:
+def _with_key(width: float, height: float, *, labelled: bool = True) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
     keys = [
         Line2D([], [], color=_TRUTH, label="label"),
         Line2D([], [], color=_MODEL, label="model"),
     ]
-    figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
+    if labelled:
+        figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
     return figure

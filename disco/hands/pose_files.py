@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disco.errors import InputError
-from disco.files import read_text
-from disco.hands.camera import HEIGHT, WIDTH, uvd_to_xyz
+from disco.files import atomic, read_text
+from disco.hands.camera import HEIGHT, WIDTH, uvd_to_xyz, xyz_to_uvd
 from disco.hands.cube import NEAREST_MM
 from disco.hands.skeleton import NUM_SCORED
 
@@ -44,6 +44,17 @@ def read_predictions(path: Path, labels: Path, count: int, *, xyz: bool = False)
     if len(poses) != count:
         raise InputError(f"{path} has {len(poses):,} frames, but {labels} has {count:,}")
     return poses
+
+
+def write_poses(path: Path, poses: NDArray) -> None:
+    """Poses (N, [K,] 42) in camera coordinates, as (u, v, d). Text has one pose a line."""
+    uvd = xyz_to_uvd(poses.reshape(*poses.shape[:-1], NUM_SCORED, 3))
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        if path.suffix == ".npy":
+            np.save(file, uvd)
+        else:
+            delimiter = "," if path.suffix == ".csv" else " "
+            np.savetxt(file, uvd.reshape(-1, 3 * NUM_SCORED), "%.3f", delimiter)
 
 
 def read_rows(path: Path, width: int) -> NDArray[np.float64]:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from disco.scoring.calibration import coverage, rank_histogram
+    from disco.scoring.calibration import coverage, quantiles, rank_histogram
     from disco.scoring.coefficients import dissimilarity, energy_score
     from disco.scoring.decisions import meu, random_sample, sample_mean
     from disco.scoring.losses import euclidean
@@ -17,6 +17,7 @@ __all__ = [
     "euclidean",
     "mean_and_sem",
     "meu",
+    "quantiles",
     "random_sample",
     "rank_histogram",
     "sample_mean",

@@ -30,21 +30,35 @@ def coverage(samples: Tensor, target: Tensor, level: float | Sequence[float]) ->
         tensor(0.5000)
     """
     samples, target = check_target(samples, target)
-    ordered = at_least_float32(samples).sort(-2).values
-    if isinstance(level, Sequence):
-        return torch.stack([_coverage(ordered, target, each) for each in level], dim=-1)
-    return _coverage(ordered, target, level)
+    levels = level if isinstance(level, Sequence) else [level]
+    _check_levels(levels)
+    ends = [(1 + side * each) / 2 for side in (-1, 1) for each in levels]
+    low, high = quantiles(samples, ends).chunk(2, dim=-2)
+    inside = (low <= target[..., None, :]) & (target[..., None, :] <= high)
+    shares = inside.to(low.dtype).mean(-1)
+    return shares if isinstance(level, Sequence) else shares[..., 0]
 
 
-def _coverage(ordered: Tensor, target: Tensor, level: float) -> Tensor:
-    if not 0 < level < 1:
-        raise InputError(f"level must be in (0, 1), not {level}")
+def quantiles(samples: Tensor, levels: Sequence[float]) -> Tensor:
+    """Each dimension's quantiles, by the rule of `coverage`: (..., K, D) to (..., L, D).
+
+    Example:
+        >>> quantiles(torch.arange(7.0)[:, None], [0.25, 0.5])
+        tensor([[1.],
+                [3.]])
+    """
+    _check_levels(levels)
+    ordered = at_least_float32(torch.as_tensor(samples)).sort(-2).values
     count = ordered.shape[-2]
-    position = max(0.0, (1 - level) / 2 * (count + 1) - 1)
-    outer, inner, weight = math.floor(position), math.ceil(position), position % 1
-    low = ordered[..., outer, :].lerp(ordered[..., inner, :], weight)
-    high = ordered[..., -1 - outer, :].lerp(ordered[..., -1 - inner, :], weight)
-    return ((low <= target) & (target <= high)).to(ordered.dtype).mean(-1)
+    # Rounded, so that a level which stands for a sample gives that very sample.
+    places = [min(max(round(level * (count + 1) - 1, 9), 0), count - 1) for level in levels]
+    below, above = (ordered[..., list(map(end, places)), :] for end in (math.floor, math.ceil))
+    return below.lerp(above, ordered.new_tensor([place % 1 for place in places])[:, None])
+
+
+def _check_levels(levels: Sequence[float]) -> None:
+    for level in (level for level in levels if not 0 < level < 1):
+        raise InputError(f"level must be in (0, 1), not {level}")
 
 
 def rank_histogram(samples: Tensor, target: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ def train(
     seed: int,
     weight_decay: float = 0.0,
     checkpoints: Checkpoints | None = None,
-    after_epoch: Callable[[History], None] | None = None,
+    after_epoch: Callable[[History], bool | None] | None = None,
 ) -> History:
     """Minimise a model's mean loss, on the device that holds the model.
 
@@ -60,7 +60,7 @@ def train(
         seed: Fixes the order of the data and the noise.
         weight_decay: The paper's C.
         checkpoints: Where to resume from and save to.
-        after_epoch: May add entries to `history.epochs[-1]`.
+        after_epoch: May add entries to `history.epochs[-1]`, and return True to end training.
 
     Raises:
         DivergedError: The loss is not finite, or has run away in either direction.
@@ -110,17 +110,15 @@ def train(
                 losses = zip(history.losses[-steps_per_epoch:], batches, strict=True)
                 mean = sum(value * len(rows) for value, rows in losses) / count
                 history.epochs.append({"epoch": epoch + 1, "loss": mean})
-                if after_epoch:
-                    after_epoch(history)
+                if after_epoch and from_first(partial(bool, after_epoch(history))):
+                    return _checked(model, history)
             if checkpoints and leaving:
                 from_first(partial(save, checkpoints))
                 raise PreemptedError(f"pre-empted, with a checkpoint at step {step + 1}")
             if checkpoints and rank == 0 and time.monotonic() - saved_at >= checkpoints.interval:
                 save(checkpoints)
                 saved_at = time.monotonic()
-    if not all(parameter.isfinite().all() for parameter in model.parameters()):
-        raise DivergedError("the last step left weights that are not finite")
-    return history
+    return _checked(model, history)
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -157,6 +155,12 @@ def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History)
         "epochs": history.epochs,
         "seconds": history.seconds,
     }
+
+
+def _checked(model: nn.Module, history: History) -> History:
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        raise DivergedError("the last step left weights that are not finite")
+    return history
 
 
 def _check_progress(losses: list[float]) -> None:

@@ -2,9 +2,18 @@
 
 import hashlib
 import math
+import operator
+from numbers import Integral
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from disco.errors import InputError
+
+MAX_SAMPLES = 100_000
+
+Seed = int | np.random.RandomState | None
 
 # SplitMix64's constants (Steele, Lea and Flood, 2014), as signed integers: torch's wrap around.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
@@ -15,6 +24,18 @@ _BITS = 23
 def derive_seed(*key: int | str) -> int:
     """A 63-bit seed for `key`, unrelated to that of any other key."""
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
+
+
+def to_seed(random_state: Seed) -> int:
+    """As in scikit-learn, None draws from NumPy's global generator."""
+    if isinstance(random_state, np.random.RandomState | None):
+        return int((random_state or np.random).randint(2**31))
+    return operator.index(random_state)
+
+
+def check_sample_count(n_samples: int) -> None:
+    if not (isinstance(n_samples, Integral) and 1 <= n_samples <= MAX_SAMPLES):
+        raise InputError(f"n_samples must be from 1 to {MAX_SAMPLES:,}, not {n_samples!r}")
 
 
 class Noise:

@@ -78,6 +78,7 @@ def run(params, tmp_path, monkeypatch):
         prepare(task)
         plan = Plan(task, store)
         trained = drain(plan)
+        plan.finish()
         _copy_out(plan.sweep, store, Results(task.results))
         evaluate(task)
         publish(task)

@@ -1,6 +1,7 @@
 import doctest
 import importlib
 import pkgutil
+import re
 import subprocess
 import sys
 
@@ -35,7 +36,8 @@ def test_help_does_not_wait_for_torch():
 
 def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
     absent = ["PIL", "matplotlib", "pydantic", "pyarrow", "ray", "mlflow", "dvc", "tqdm", "timm"]
-    wanted = [name for name in MODULES if not name.endswith(".plots")]
+    absent += ["pandas", "sklearn"]
+    wanted = [name for name in MODULES if not re.search(r"\.(plots|regressor|tables\.)", name)]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {', '.join(wanted)}"
     assert python(f"{code}; print('imported')") == "imported"
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from disco.files import no_formula
 from disco_pipelines.evidence.table import Block, Line, Metric, Table
 
 _LATEX = str.maketrans(
@@ -75,13 +76,8 @@ def write_csv(records: Sequence[Mapping[str, object]], first: Sequence[str]) -> 
         names,
         *([record.get(name) for name in names] for record in records),
     ]
-    csv.writer(text, lineterminator="\n").writerows(map(_no_formula, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(no_formula, row) for row in rows)
     return text.getvalue()
-
-
-def _no_formula(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 
 def to_markdown(table: Table) -> str:

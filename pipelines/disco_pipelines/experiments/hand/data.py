@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
-from disco.datasets.hand_crops import Centre, Cropper, Frame, crop_frames
+from disco.datasets.hand_crops import Cropper, Frame, crop_frames
 from disco.datasets.nyu import FIRST_SUBJECT_FRAMES, NUM_FRAMES, Nyu, read_joint_tables
 from disco.datasets.splits import hold_out
 from disco.datasets.store import write_split
 from disco.errors import InputError
 from disco.hands.camera import uvd_to_xyz
+from disco.hands.cube import Centre
 from disco.hands.kinematics import sample_pose
 from disco.hands.pose_files import read_poses, read_predictions
 from disco.training.loop import Batch

@@ -1,0 +1,239 @@
+import json
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import disco
+from disco import DiscoRegressor
+from disco.errors import InputError
+from disco.generative import crossfit
+
+
+def draw(count, seed):
+    """`plain` is normal, with a spread that grows with x. `split` has a mode at x and one at −x."""
+    rng = np.random.default_rng(seed)
+    x, shop = rng.uniform(1, 2, count), rng.choice(["north", "south"], count)
+    plain = 1e9 + 100 * (x + (shop == "south") + 0.2 * x * rng.normal(size=count))
+    split = x * rng.choice([-1, 1], count) + 0.1 * rng.normal(size=count)
+    inputs = pd.DataFrame({"x": x, "shop": shop, "same": 7.0, "noise": rng.normal(size=count)})
+    return inputs, pd.DataFrame({"plain": plain, "split": split, "fixed": 0.1})
+
+
+def brief(**parameters):
+    return DiscoRegressor(**{"max_steps": 25, "hidden_size": 8, "random_state": 0} | parameters)
+
+
+X, Y = draw(1000, seed=0)
+NEW_X, NEW_Y = draw(500, seed=1)
+ROW = pd.DataFrame({"x": [1.5], "shop": "south", "same": 7.0, "noise": 0.0})
+
+
+@pytest.fixture(scope="module")
+def model():
+    return DiscoRegressor(random_state=0).fit(X, Y)
+
+
+@parametrize_with_checks([DiscoRegressor(max_steps=50, hidden_size=16)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_both_modes_are_found_and_little_between_them():
+    samples = DiscoRegressor(random_state=0).fit(X, Y.split).sample(ROW, 4000, random_state=0)
+    for mode in (-1.5, 1.5):
+        assert 0.4 < np.mean(abs(samples - mode) < 0.4) < 0.6
+    assert np.mean(abs(samples) < 0.75) < 0.03
+
+
+def test_the_modes_of_one_target_show_through_the_noise_of_another(model):
+    samples = model.sample(ROW, 4000, random_state=0)[0, :, 1]
+    low, between, high = (np.mean(abs(samples - place) < 0.5) for place in (-1.5, 0, 1.5))
+    assert min(low, high) > 4 * between
+
+
+def test_quantiles_are_those_of_the_true_distribution(model):
+    levels = [0.05, 0.5, 0.95]
+    found = model.predict_quantiles(ROW, levels, n_samples=2048)[0, :, 0]
+    np.testing.assert_allclose(found, stats.norm(1e9 + 250, 30).ppf(levels), rtol=0, atol=12)
+    low, high = model.predict_interval(NEW_X)
+    assert 0.85 < np.mean((low <= NEW_Y) & (high >= NEW_Y), axis=0)["plain"] < 0.95
+
+
+def test_a_constant_target_is_exact_and_a_constant_input_has_no_effect(model):
+    assert (model.sample(NEW_X, 3)[..., 2] == 0.1).all()
+    assert np.array_equal(model.predict(ROW.assign(same=-1e6)), model.predict(ROW))
+
+
+def test_meu_follows_the_users_loss(model):
+    def pinball(prediction, truth):
+        miss = (truth - prediction)[..., 0]
+        return torch.maximum(0.9 * miss, -0.1 * miss)
+
+    chosen = model.predict(NEW_X[:20], point="meu", loss=pinball)[:, 0]
+    np.testing.assert_allclose(chosen, model.predict_quantiles(NEW_X[:20], [0.9])[:, 0, 0], 0, 2)
+    median = model.predict(ROW, point="median")
+    assert np.array_equal(median, model.predict_quantiles(ROW, [0.5])[:, 0])
+    assert abs(model.predict(ROW)[0, 1]) < 0.4  # The mean lies between the modes.
+
+
+def test_rows_draw_independently_and_a_seed_repeats_them(model):
+    twice = pd.concat([ROW, ROW])
+    first, second = samples = model.sample(twice, 2000, random_state=1)[..., 1]
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
+    assert np.array_equal(samples, model.sample(twice, 2000, random_state=1)[..., 1])
+    assert not np.array_equal(model.sample(ROW, 5), model.sample(ROW, 5))
+
+
+def test_columns_are_found_by_name_and_odd_cells_give_finite_predictions(model):
+    moved = NEW_X[NEW_X.columns[::-1]].rename(columns=str.upper).assign(other="text")
+    assert np.array_equal(model.predict(moved), model.predict(NEW_X))
+    odd = pd.DataFrame({"x": [np.nan, 1e300], "shop": ["east", None], "same": 7, "noise": None})
+    assert np.isfinite(model.predict(odd)).all()
+    with pytest.raises(InputError, match="no column 'shop'"):
+        model.predict(NEW_X.drop(columns="shop"))
+
+
+def test_rounding_an_input_barely_moves_a_prediction():
+    x = np.resize([0.1, 0.2, 0.3], (90, 1))
+    model = brief().fit(x, x[:, 0])
+    np.testing.assert_allclose(model.predict(x.astype("float32")), model.predict(x), atol=1e-5)
+
+
+def test_that_an_input_is_missing_is_learnt_from():
+    x = np.random.default_rng(0).normal(size=(200, 1))
+    x[::2] = np.nan
+    model = brief(max_steps=150).fit(x, 10 * np.isnan(x[:, 0]))
+    np.testing.assert_allclose(model.predict([[np.nan], [0]]), [10, 0], atol=1)
+
+
+def test_gamma_zero_collapses_the_samples_and_weights_favour_their_target():
+    def fitted(**parameters):
+        return brief(max_steps=150, **parameters).fit(X, Y[["plain", "split"]])
+
+    usual, collapsed = (
+        each.sample(ROW, 500)[0, :, 0].std() for each in (fitted(), fitted(gamma=0))
+    )
+    assert collapsed < usual / 2
+    favoured, neglected = (
+        abs(fitted(weights=weights).predict(NEW_X) - NEW_Y[["plain", "split"]])["plain"].mean()
+        for weights in ([1, 1e-6], [1e-6, 1])
+    )
+    assert favoured < neglected
+
+
+def test_training_on_pure_noise_stops_early_and_keeps_the_best_epoch():
+    generator = torch.Generator().manual_seed(0)
+    numbers, target = torch.randn(60, 11, generator=generator).double().split(10, dim=1)
+    data = {"numbers": numbers, "categories": torch.zeros(60, 0).short(), "target": target}
+    how, states = crossfit.TableFit(), []
+    net = how.untrained(data, seed=0)
+    history = how.train(
+        net, data, seed=0, after_epoch=lambda _: states.append(net.members.last.weight.clone())
+    )
+    losses = [epoch["held_out"] for epoch in history.epochs]
+    assert len(losses) < how.schedule(60)[0].epochs
+    assert losses[-1] > min(losses)
+    assert torch.equal(states[-1], states[np.argmin(losses)])
+
+
+def test_a_member_learns_nothing_from_its_own_fold():
+    data = {"numbers": torch.rand(10, 2).double(), "categories": torch.zeros(10, 0).short()}
+    data |= {"target": torch.rand(10, 1).double(), "fold": torch.full((10,), 3)}
+    how = crossfit.TableFit()
+    learner = crossfit._Learner(how.untrained(data, 0), how, data, 0)
+    learner(data, crossfit.Noise(torch.arange(10))).sum().backward()
+    assert learner.live.last.weight.grad.any(dim=(1, 2)).tolist() == [1, 1, 1, 0, 1]
+
+
+def test_fitting_leaves_torchs_generator_and_the_callers_data_alone():
+    before, x, y = torch.get_rng_state(), X.copy(), Y.copy()
+    brief().fit(x, y).predict(x[:2])
+    assert torch.equal(torch.get_rng_state(), before)
+    assert x.equals(X)
+    assert y.equals(Y)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "inputs", "targets", "message"),
+    [
+        ({"gamma": 0.6}, X, Y, r"gamma must be in \[0, 0.5\]"),
+        ({"weights": [1]}, X, Y, "1 weight.* for 3 target"),
+        ({"weights": [1, 0, 1]}, X, Y, "weights must be positive"),
+        ({}, X[:9], Y[:9], "9 sample.*10 are needed"),
+        ({}, X, Y.where(Y.split > 0), "y contains NaN"),
+        ({}, X.assign(x=np.inf), Y, "row 0, column 'x': 'inf' is infinite"),
+        ({}, X.assign(x="5 kg"), Y, "'5 kg' is not a number.*pd.to_numeric"),
+        ({}, X.assign(x=pd.Timestamp("2020-01-02")), Y, "'2020-01-02.*' is not a number"),
+        ({}, np.zeros((10, 2001)), np.zeros(10), "limit of 2,000 columns"),
+    ],
+)
+def test_bad_input_is_named(parameters, inputs, targets, message):
+    with pytest.raises(ValueError, match=message):
+        brief(**parameters).fit(inputs, targets)
+
+
+def test_a_saved_model_predicts_the_same_and_saves_the_same_bytes(model, tmp_path):
+    model.save(tmp_path / "a.disco")
+    loaded = disco.load_model(tmp_path / "a.disco")
+    assert loaded.get_params() == model.get_params()
+    assert loaded.target_names_ == ["plain", "split", "fixed"]
+    assert np.array_equal(*(each.sample(NEW_X, 3, random_state=0) for each in (model, loaded)))
+    loaded.save(tmp_path / "b.disco")
+    assert (tmp_path / "a.disco").read_bytes() == (tmp_path / "b.disco").read_bytes()
+
+
+def test_a_model_of_arrays_keeps_their_shapes(tmp_path):
+    x = X[["x"]].to_numpy()
+    brief(weights=np.ones(1)).fit(x, Y.split.to_numpy()).save(tmp_path / "a.disco")
+    model = disco.load_model(tmp_path / "a.disco")
+    assert model.predict(x[:4]).shape == (4,)
+    assert model.predict_quantiles(x[:4], [0.1, 0.9]).shape == (4, 2)
+    assert model.sample(x[:4], 3).shape == (4, 3, 1)
+
+
+def test_a_damaged_newer_or_pickled_file_is_refused(model, tmp_path):
+    model.save(path := tmp_path / "a.disco")
+    whole = path.read_bytes()
+    middle = len(whole) // 2
+    for content in (b"", whole[:middle], whole[:middle] + b"oops" + whole[middle + 4 :]):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="is damaged"):
+            disco.load_model(path)
+
+    class Trap:
+        def __reduce__(self):
+            return zipfile.ZipFile, (str(tmp_path / "sprung"), "w")
+
+    for about, message in ((Trap(), "is damaged"), (json.dumps({"format": 2}), "upgrade")):
+        np.savez(tmp_path / "b.npz", about=about)
+        with pytest.raises(InputError, match=message):
+            disco.load_model(tmp_path / "b.npz")
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_gpu_learns_what_the_cpu_does():
+    cpu, gpu = (brief(device=device).fit(X, Y).predict(NEW_X) for device in ("cpu", "cuda"))
+    np.testing.assert_allclose(gpu[:, 1], cpu[:, 1], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "targets", "engression"),
+    [
+        ("enb", ["Y1", "Y2"], 0.651),
+        ("jura", ["Cd", "Co", "Cu"], 5.42),
+        ("concrete", ["strength"], 2.54),
+    ],
+)
+def test_the_defaults_beat_engressions_better_score(disco_data, name, targets, engression):
+    table = pd.read_csv(disco_data / "tables" / f"{name}.csv")
+    x, y, held = table.drop(columns=targets), table[targets], table.index % 5 == 4
+    model = DiscoRegressor(random_state=0).fit(x[~held], y[~held])
+    samples, truth = model.sample(x[held], 200, random_state=0), y[held].to_numpy(copy=True)
+    assert disco.energy_score(samples, truth).mean() < engression
+    assert 0.85 <= disco.scoring.coverage(samples, truth, 0.9).mean() <= 0.95
