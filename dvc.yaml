@@ -50,6 +50,7 @@ stages:
         - results/${profile}/${key}/search
       outs:
         - results/${profile}/${key}/examples
+        - results/${profile}/${key}/models
 
   # Each experiment has tables of its own, so each spells this stage out.
   tables_toy:
@@ -214,6 +215,27 @@ stages:
           y: row
           title: Segmentation, test mean IoU in per cent
 
+  tables_tabular:
+    cmd: disco stage tables tabular
+    deps:
+      - .disco/fingerprints/tabular/tables.json
+      - results/${profile}/tabular/search
+      - results/${profile}/tabular/examples
+    outs:
+      - results/${profile}/tables/tabular.csv
+      - results/${profile}/tables/tabular.md
+      - results/${profile}/tables/tabular.tex
+      - results/${profile}/figures/tabular
+      - results/${profile}/tabular/summary/files.json
+    metrics:
+      - results/${profile}/tabular/summary/tabular.json
+    plots:
+      - results/${profile}/tabular/summary/tabular.csv:
+          template: bar_horizontal
+          x: prob_loss
+          y: row
+          title: A table's targets, test energy score
+
   track:
     foreach: ${experiments}
     do:
@@ -222,6 +244,7 @@ stages:
         - .disco/fingerprints/${key}/track.json
         - results/${profile}/${key}/search
         - results/${profile}/${key}/examples
+        - results/${profile}/${key}/models
         - results/${profile}/${key}/summary/files.json
       # DVC never restores a stage whose output persists, so this one always logs.
       outs:

@@ -8,6 +8,7 @@ experiments:
   ocr: disco_pipelines.experiments.words:OCR
   tags: disco_pipelines.experiments.tags:EXPERIMENT
   segmentation: disco_pipelines.experiments.segmentation:EXPERIMENT
+  tabular: disco_pipelines.experiments.tabular:EXPERIMENT
 
 # Changing these retrains nothing.
 resources:
@@ -223,6 +224,26 @@ segmentation:
   grid: {C: [0.01, 0.1, 1], seed: [0, 1, 2]}
   refit: true
 
+# Your own table: give its path and targets. Without them, a generated table stands in.
+tabular:
+  data:
+    path: null
+    targets: []
+    categories: []
+    ignore: []
+    missing: []
+    decimal: null
+    validation: 0.1
+    test: 0.2
+    seed: 0
+    generated_rows: 2000
+  weights: null
+  hidden_size: 96
+  max_steps: null
+  samples: {validation: 50, test: 200}
+  grid: {gamma: [0, 0.25, 0.5], beta: [1], C: [0.05], seed: [0, 1]}
+  refit: false
+
 profiles:
   smoke:
     toy:
@@ -285,6 +306,10 @@ profiles:
       second_stage: {epochs: 1, batch_size: 4, learning_rate: 0.001}
       grid: {C: [0.1], seed: [0]}
       refit: false
+    tabular:
+      data: {generated_rows: 200}
+      max_steps: 50
+      grid: {gamma: [0, 0.5], seed: [0]}
 
   quick:
     hand:

@@ -13,8 +13,10 @@ RUN apt-get update \
 WORKDIR /usr/src/disco-nets
 COPY pyproject.toml constraints.txt ./
 RUN mkdir -p disco pipelines/disco_pipelines \
-    && touch README.md \
+    && touch README.md LICENSE \
     && pip install --no-cache-dir --constraint constraints.txt '.[cluster]'
+COPY LICENSE dvc.yaml params.yaml ./
+COPY .dvc/config .dvc/
 COPY disco disco
 COPY pipelines pipelines
 RUN pip install --no-cache-dir --no-deps --force-reinstall .

@@ -3,6 +3,7 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
+from support.guides import blocks
 from support.project import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -10,12 +11,18 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 @pytest.mark.parametrize(
     ("page", "shape"),
-    [("library", (1, 1)), ("structured", (256, 12)), ("segmentation", (4, 32, 32))],
+    [
+        ("library", (64, 2)),
+        ("structured", (256, 12)),
+        ("segmentation", (4, 32, 32)),
+        ("tables", (2,)),
+    ],
 )
-def test_the_examples_run(page, shape):
-    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.S)
+def test_the_examples_run(page, shape, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
-    exec(code, names)
+    for code in blocks(page, "python"):
+        exec(code, names)
     assert names["prediction"].shape == shape
 
 

@@ -90,7 +90,9 @@ def reseal(results):
 def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, audit, tmp_path):
     found = audit()
     statuses = {name: each["status"] for name, each in found["experiments"].items()}
-    assert statuses == dict.fromkeys(("toy", "words", "ocr", "segmentation"), "not run") | {
+    assert statuses == dict.fromkeys(
+        ("toy", "words", "ocr", "segmentation", "tabular"), "not run"
+    ) | {
         "hand": "intact",
         "tags": "intact",
     }

@@ -49,6 +49,7 @@ def test_the_run_prints_its_tables_without_noise(project):
         "ocr",
         "tags",
         "segmentation",
+        "tabular",
     ):
         assert (project.results / f"tables/{name}.md").read_text() in project.output
         assert (project.results / f"tables/{name}.md").read_text() in project.run("disco", "show")
@@ -246,7 +247,7 @@ def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(project):
         project.results / "report.html",
     )
     assert {name: each["status"] for name, each in audited["experiments"].items()} == {
-        **dict.fromkeys(("toy", "hand", "words", "tags", "segmentation"), "intact"),
+        **dict.fromkeys(("toy", "hand", "words", "tags", "segmentation", "tabular"), "intact"),
         "ocr": "not run",
     }
     assert stages_run(project.output)[-1] == "report"

@@ -1,8 +1,6 @@
 import ipaddress
-import os
 import re
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -54,17 +52,3 @@ def test_the_report_needs_no_other_file_and_fits_a_desktop_and_a_phone(clone):
     assert clone.output.splitlines()[-1] == f"The report is {clone.results / 'report.html'}"
     script = Path(__file__).with_name("read_report.py")
     clone.run(sys.executable, script, require("chromium"), clone.results / "report.html")
-
-
-def test_the_wheel_runs_away_from_the_checkout(new, tmp_path):
-    new.isolated, template = False, "disco_pipelines/evidence/report.html.jinja"
-    new.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ".")
-    with zipfile.ZipFile(next(tmp_path.glob("disco_nets-*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-        assert {"disco/py.typed", "disco_pipelines/py.typed", template} <= set(wheel.namelist())
-    new.run("git", "rm", "-r", "disco", "pipelines")
-    installed = new.environment() | {"PYTHONPATH": str(tmp_path / "site")}
-    where = "import disco_pipelines; print(disco_pipelines.__file__)"
-    assert f"{os.sep}site{os.sep}" in new.run(sys.executable, "-c", where, env=installed)
-    new.isolated = True
-    assert "Prepared synthetic data" in new.run("dvc", "repro", "prepare@hand", env=installed)

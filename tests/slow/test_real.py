@@ -82,4 +82,5 @@ def test_the_real_frame_is_held_out_reported_and_drawn(project):
     assert 0 < float(frame["mean"]) < 100
     colours = Image.open(project.results / "figures/hand/real_frame.png").convert("RGB")
     counts = {colour: count for count, colour in colours.getcolors(2**24)}
-    assert min(counts[31, 119, 180], counts[214, 39, 40]) > 1000  # The label and the prediction.
+    # The label and the prediction. The key alone has under 100 pixels of each.
+    assert min(counts[31, 119, 180], counts[214, 39, 40]) > 500

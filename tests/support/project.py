@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ from ruamel.yaml import YAML
 REPOSITORY = Path(__file__).parents[2]
 FILES = [
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"),
-    *("Makefile", "README.md", "constraints.txt", "pyproject.toml", "disco", "pipelines"),
+    *("Makefile", "README.md", "constraints.txt", "pyproject.toml", "LICENSE"),
+    *("disco", "pipelines"),
 ]
 TABLE_2_ONLY = {f"hand.{part}": None for part in ("task", "cgan", "adaptive", "modern")}
 IDENTITY = {
@@ -67,7 +69,11 @@ class Project:
     def create(self, changes=None):
         for name in FILES:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            copy = shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy
+            copy = (
+                partial(shutil.copytree, symlinks=True)
+                if (REPOSITORY / name).is_dir()
+                else shutil.copy
+            )
             copy(REPOSITORY / name, self.folder / name)
         self.set(changes or {})
         for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):

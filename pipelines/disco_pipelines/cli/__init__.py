@@ -1,11 +1,13 @@
 """The `disco` command. Its sub-commands import what they need, so that help comes at once."""
 
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from disco.errors import InputError
-from disco_pipelines.cli import audit, cluster, project, score, stages
+from disco_pipelines.cli import audit, cluster, fit, predict, project, score, stages
 from disco_pipelines.engine.messages import explain
 
 app = typer.Typer(
@@ -15,7 +17,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
+    fit.fit,
+    predict.predict,
     score.score,
+    project.init,
     project.profile,
     project.plan,
     project.show,
@@ -33,7 +38,26 @@ for command in (
 app.add_typer(stages.app, name="stage")
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"disco-nets {version('disco-nets')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    if Path("params.yaml").exists():  # It may name an experiment whose module lies beside it.
+        sys.path.append(str(Path.cwd()))
     try:
         app()
     except (InputError, OSError) as error:

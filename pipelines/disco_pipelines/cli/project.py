@@ -1,10 +1,20 @@
 """The commands that act on the project in the current folder."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from disco.errors import InputError
+
+
+def init(folder: Annotated[Path, typer.Argument(help="It is made if need be.")]) -> None:
+    """Start a project: dvc.yaml, params.yaml and DVC's settings. It overwrites nothing."""
+    from disco_pipelines.engine.scaffold import create_project
+
+    print(f"Wrote {', '.join(map(str, create_project(folder)))}.")
+    print("In that folder, `dvc repro` makes all tables. For a table of your own, set tabular.data")
+    print("in params.yaml, and run `dvc repro track@tabular`.")
 
 
 def profile(
@@ -37,7 +47,7 @@ def show() -> None:
 
     folder = results_folder(selected_profile(PARAMS))
     if not (tables := sorted(folder.glob("tables/*.md"))):
-        raise InputError(f"{folder} has no tables yet: run `make reproduce`")
+        raise InputError(f"{folder} has no tables yet: run `dvc repro`")
     for table in tables:
         print(read_text(table))
     print(f"The tables, also as CSV and LaTeX, and the figures are in {folder}.")

@@ -103,7 +103,7 @@ def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -
         else:
             model, step = _step_time(task, settings, _repeated(examples, size), steps=_STEPS)
     else:
-        epochs, size = 1, counts["train"]
+        settings, epochs = settings.first_epoch(size := counts["train"])
         model, step = _step_time(task, settings, _repeated(examples, size), steps=1)
     scoring = _scoring_time(task, row, model, _repeated(examples, scored)) / scored
     epoch = step * counts["train"] / size + scoring * counts["validation"]

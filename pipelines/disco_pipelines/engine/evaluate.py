@@ -13,7 +13,7 @@ from disco_pipelines.engine.records import REFIT
 from disco_pipelines.engine.revision import current_revision
 from disco_pipelines.engine.scoring import device_here, load_model, score_split
 from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.results import Evaluation, Results, files_in
+from disco_pipelines.evidence.results import Evaluation, Results, files_in, mark_if_empty
 from disco_pipelines.evidence.splits import SPLITS, list_split
 
 
@@ -30,8 +30,9 @@ def evaluate(task: Task) -> None:
         settings = rows[row].candidates[0].changed(results.trial(trial_id).identity.settings)
         return load_model(settings, results.weights_path(trial_id), device_here(task.resources))
 
-    shutil.rmtree(results.examples_folder, ignore_errors=True)
-    results.examples_folder.mkdir(parents=True)
+    for folder in (results.examples_folder, results.models_folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
     ids, arrays = read_split(task.data / "test.h5")
     test = {name: torch.from_numpy(values) for name, values in arrays.items()}
     selected = {}
@@ -48,6 +49,9 @@ def evaluate(task: Task) -> None:
         print(f"{row.name}: {len(row.seeds)} trial(s) on {len(ids):,} test examples", flush=True)
     for name, examples in task.experiment.examine(task.settings, task.data, selected).items():
         examples.write(results.examples_path(name))
+    for name, exported in task.experiment.export(task.settings, task.data, selected).items():
+        exported.save(results.model_path(name))
+    mark_if_empty(results.models_folder)
     _seal(task, results)
 
 
@@ -55,7 +59,7 @@ def _seal(task: Task, results: Results) -> None:
     paths = {name: task.data / f"{name}.h5" for name in SPLITS}
     for name, path in paths.items():
         list_split(path, results.sweep.dataset.kind).write(results.examples_path(f"split_{name}"))
-    folders = (results.sweep_path.parent, results.examples_folder)
+    folders = (results.sweep_path.parent, results.examples_folder, results.models_folder)
     Evaluation(
         data={name: hash_split(path) for name, path in paths.items()},
         revision=current_revision(),

@@ -52,6 +52,10 @@ class Row:
         return len(self.candidates)
 
 
+def _no_models(*_: object) -> dict[str, Any]:
+    return {}
+
+
 @dataclass(frozen=True)
 class Experiment:
     """The parts of an experiment, in the order of their use.
@@ -74,6 +78,8 @@ class Experiment:
         reporting: The import path, as `module:name`, of its `Reporting`: tables, figures and
             claims. Other stages thus load no plotting.
         scored_at_once: The size of the batches that `score` is given.
+        export: From what `examine` is given, a `DiscoRegressor` or `PoseModel` for some rows.
+            These are saved with the results, and become MLflow models.
     """
 
     settings: type[Settings]
@@ -85,3 +91,4 @@ class Experiment:
     examine: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Examples]]
     reporting: str
     scored_at_once: int = 64
+    export: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Any]] = _no_models

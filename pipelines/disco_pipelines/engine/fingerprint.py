@@ -16,7 +16,7 @@ FOLDER = Path(".disco", "fingerprints")
 STAGES = {
     "prepare": ("engine.prepare", "sources", "prepare"),
     "search": ("engine.search", "rows", "score"),
-    "evaluate": ("engine.evaluate", "rows", "score", "examine"),
+    "evaluate": ("engine.evaluate", "rows", "score", "examine", "export"),
     "tables": ("evidence.publish", "reporting"),
     "track": ("engine.tracking",),
 }

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -34,6 +34,10 @@ class TrialSettings(Settings):
     def start(self, model: Any, weights: dict[str, torch.Tensor]) -> None:
         """Take over what is wanted of the trial that its row starts from."""
         model.load_state_dict(weights)
+
+    def first_epoch(self, examples: int) -> tuple[Self, int]:
+        """For `disco plan` to time: a trial of one epoch, and how many epochs this one has."""
+        return self, 1
 
     @abstractmethod
     def train(

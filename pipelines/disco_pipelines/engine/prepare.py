@@ -31,7 +31,7 @@ def prepare(task: Task) -> None:
         leftover.unlink()
     dataset = task.experiment.prepare(task.settings.data, folders, task.data)
     dataset.model_copy(update={"sources": hashes}).write(description)
-    print(f"Prepared {dataset.kind} data: {dataset.description}")
+    print(f"Prepared {dataset}")
 
 
 def _fetch_all(task: Task) -> tuple[dict[str, Path], dict[str, str]]:

@@ -30,6 +30,9 @@ class Dataset(Document):
     sources: dict[str, str] = {}
     video: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.kind} data: {self.description}"
+
 
 class Revision(BaseModel):
     """The project's commit, and whether the files differed from it. Unknown outside Git."""

@@ -35,6 +35,7 @@ class Source:
         size: About how many bytes they have.
         patterns: For an archive that may also lie unpacked, globs of the files that are read.
         advice: How to get it by hand.
+        file: A user's own, which takes the place of all else; see `own_file`.
     """
 
     name: str
@@ -42,6 +43,12 @@ class Source:
     size: int
     patterns: tuple[str, ...] = ()
     advice: str = ""
+    file: Path | None = None
+
+
+def own_file(name: str, path: str) -> Source:
+    """A file that is read where it lies. A relative path starts at the project's folder."""
+    return Source(name, {}, 0, file=home() / Path(path).expanduser())
 
 
 class _KnownHashes(Document):
@@ -114,6 +121,8 @@ def _partial(path: Path) -> Path:
 
 
 def _local_folder(source: Source) -> Path | None:
+    if source.file:
+        return source.file.parent
     if not (setting := os.environ.get("DISCO_DATA")):
         return None
     root = home() / Path(setting).expanduser()
@@ -123,6 +132,10 @@ def _local_folder(source: Source) -> Path | None:
 
 
 def _files(source: Source, folder: Path) -> list[Path]:
+    if source.file:
+        if not source.file.is_file():
+            raise InputError(f"{source.file} is not a file")
+        return [source.file]
     matches = (path for pattern in source.patterns for path in folder.glob(pattern))
     if unpacked := [path for path in matches if path.is_file()]:
         return unpacked

@@ -17,6 +17,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
+from disco_pipelines.engine.logged_models import log_model
 from disco_pipelines.engine.messages import mask
 from disco_pipelines.engine.project import Folders, home, own_folder, results_folder, store_root
 from disco_pipelines.engine.records import Revision, Sweep, SweepRow, Trial
@@ -141,7 +142,7 @@ class Tracker:
         parent.set_status("FINISHED" if sweep.finished else "RUNNING" if live else "KILLED")
 
     def log_results(self, results: Results) -> None:
-        """The test metrics, and the tables and figures as the parent's artifacts."""
+        """The test metrics, the models, and the tables and figures as the parent's artifacts."""
         sweep, summary = results.sweep, results.summary
         self.log_sweep(sweep, [results.trial(trial_id) for trial_id in sweep.names])
         parent = self._runs[sweep.id]
@@ -156,11 +157,17 @@ class Tracker:
         for name in summary.files:
             path = Path(name)
             self._client.log_artifact(parent.id, str(results.root / path), path.parts[0])
+        models = {
+            row.name: log_model(self._client, path, self._experiment, self._runs[row.selected].id)
+            for row in sweep.rows
+            if row.selected and (path := results.model_path(row.name)).exists()
+        }
         Runs(
             tracking_uri=mask(tracking_uri()).partition("?")[0],
             summary=hash_file(results.summary_path),
             sweep=parent.id,
             trials={trial_id: self._runs[trial_id].id for trial_id in sweep.names},
+            models=models,
         ).write(results.runs_path)
 
     def _run(self, key: str, kind: str, name: str, started: float) -> _Run:
@@ -174,6 +181,8 @@ def track_task(task: Folders) -> None:
     """The stage `track`."""
     results = Results(task.results)
     _log_patiently(results.sweep, partial(Tracker.log_results, results=results))
+    for row, uri in Runs.read(results.runs_path).models.items():
+        print(f"{row}: {results.model_path(row)}, and in MLflow {uri}")
 
 
 def log_report(path: Path, profile: str, digest: str) -> None:
@@ -197,7 +206,7 @@ def refill() -> tuple[int, int]:
     sweeps = store.sweeps()
     finished = [r for r in map(Results, results_folder("").glob("*/*")) if r.summary_path.exists()]
     if not sweeps and not finished:
-        raise InputError(f"{home()} has neither trials nor results: run `make reproduce`")
+        raise InputError(f"{home()} has neither trials nor results: run `dvc repro`")
     for sweep in sweeps:
         trials = list(filter(None, map(store.trial, sweep.names)))
         _log_patiently(sweep, partial(Tracker.log_sweep, sweep=sweep, trials=trials))

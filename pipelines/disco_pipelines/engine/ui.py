@@ -17,7 +17,7 @@ def serve(port: int, *, open_browser: bool) -> None:
     if tracking_uri().startswith(("http:", "https:")):
         raise InputError("MLFLOW_TRACKING_URI names a server: open that address instead")
     if _listening(port):
-        raise InputError(f"Port {port} is taken. Choose another, as in `make ui PORT=5001`.")
+        raise InputError(f"Port {port} is taken. Choose another, as in `disco ui --port 5001`.")
     # Without the query, the interface opens on its view of language-model traces.
     pages = {
         each.name: f"http://{_HOST}:{port}/#/experiments/{each.experiment_id}/runs"
@@ -26,7 +26,7 @@ def serve(port: int, *, open_browser: bool) -> None:
         if each.name != "Default"
     }
     if not pages:
-        raise InputError("MLflow holds no runs yet: run `make reproduce`, or `disco track`")
+        raise InputError("MLflow holds no runs yet: run `dvc repro`, or `disco track`")
     # With its default workers and job runners the server takes gigabytes.
     command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"]
     command += [f"--host={_HOST}", f"--port={port}", f"--backend-store-uri={tracking_uri()}"]

@@ -17,7 +17,7 @@ MAX_UNPACKED_BYTES = 200 * 10**9
 
 _PROJECT_FILES = (
     *("params.yaml", "dvc.yaml", "dvc.lock", ".dvc/config", ".dvcignore"),
-    *("pyproject.toml", "constraints.txt", "Makefile", "README.md"),
+    *("pyproject.toml", "constraints.txt", "Makefile", "README.md", "LICENSE"),
 )
 _PACKAGE_FOLDERS = {"disco_pipelines": "pipelines/"}
 
@@ -57,7 +57,7 @@ def pack(audit: Audit, archive: Path) -> list[str]:
 def opened(path: Path) -> Iterator[Path]:
     """The profile's folder of results that `path` is, holds alone, or has packed."""
     if not path.exists():
-        raise InputError(f"{path} does not exist. Make it with `make reproduce`, or name another.")
+        raise InputError(f"{path} does not exist. Make it with `dvc repro`, or name another.")
     if path.is_dir():
         inner = {
             each.parent for start in ("", "results/") for each in path.glob(f"{start}*/tables")

@@ -17,7 +17,7 @@ class Evaluation(Document):
 
     Attributes:
         data: The hash of each split.
-        files: The SHA-256 of each file of the search, and of each per-example file.
+        files: The SHA-256 of each file of the search, each per-example file and each saved model.
     """
 
     data: dict[str, str]
@@ -41,12 +41,18 @@ class Summary(Document):
 
 
 class Runs(Document):
-    """The ids of the MLflow runs: the sweep's, and each trial's. `summary` is that file's hash."""
+    """The ids of the MLflow runs: the sweep's, and each trial's.
+
+    Attributes:
+        summary: That file's hash.
+        models: The URI of each row's MLflow model.
+    """
 
     tracking_uri: str
     summary: str
     sweep: str
     trials: dict[str, str]
+    models: dict[str, str] = {}
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -96,6 +102,10 @@ class Results:
         return self.folder / "examples"
 
     @property
+    def models_folder(self) -> Path:
+        return self.folder / "models"
+
+    @property
     def summary_path(self) -> Path:
         return self.folder / "summary" / "files.json"
 
@@ -104,6 +114,9 @@ class Results:
 
     def weights_path(self, trial_id: str) -> Path:
         return self.trial_path(trial_id).with_suffix(".pt")
+
+    def model_path(self, row: str) -> Path:
+        return self.models_folder / f"{row}.disco"
 
     def examples_path(self, name: str, trial_id: str | None = None) -> Path:
         stem = f"{name}/{trial_id}" if trial_id else name

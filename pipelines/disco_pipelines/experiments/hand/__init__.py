@@ -3,6 +3,7 @@
 from disco_pipelines.engine.experiment import Experiment
 from disco_pipelines.experiments.hand.data import prepare, rehearse
 from disco_pipelines.experiments.hand.examine import examine
+from disco_pipelines.experiments.hand.export import export
 from disco_pipelines.experiments.hand.grid import rows
 from disco_pipelines.experiments.hand.origins import sources
 from disco_pipelines.experiments.hand.scoring import score
@@ -19,4 +20,5 @@ EXPERIMENT = Experiment(
     score=score,
     examine=examine,
     reporting=f"{__name__}.reporting:REPORTING",
+    export=export,
 )

@@ -1,0 +1,113 @@
+"""`disco fit`."""
+
+import csv
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from disco.errors import InputError
+
+if TYPE_CHECKING:
+    from disco.generative.regressor import DiscoRegressor
+    from disco.tables.columns import Labelled
+
+Missing = Annotated[
+    list[str] | None, Option(help="A cell that stands for no value, such as -999. May be repeated.")
+]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="The decimal mark, if the file leaves it open.")
+]
+RandomSeed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes all that is random.")]
+
+_MOST_HELD_OUT, _SAMPLES = 5000, 200
+_TITLES = {"prob_loss": "Energy score", "mae": "Median's error", "coverage90": "In 90% interval"}
+
+
+def fit(
+    table: Annotated[Path, Argument(help="A CSV or Parquet file.")],
+    target: Annotated[list[str], Option(help="The columns to predict, such as A,B.")],
+    out: Annotated[Path, Option(help="The model's file, such as model.disco.")],
+    categories: Annotated[
+        list[str] | None, Option(help="Columns of labels that look like numbers.")
+    ] = None,
+    ignore: Annotated[list[str] | None, Option(help="Columns that are no input.")] = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    gamma: Annotated[float, Option(help="γ. Below 0.5, intervals are too narrow.")] = 0.5,
+    beta: Annotated[float, Option(help="β, the loss's exponent.")] = 1.0,
+    weights: Annotated[str | None, Option(help="One for each target, such as 1,4.")] = None,
+    max_steps: Annotated[int | None, Option(help="By default, 24 √rows and at least 700.")] = None,
+    seed: RandomSeed = 0,
+) -> None:
+    """Learn the distribution of some columns of a table, given the others."""
+    from disco.tables.cells import Hints
+    from disco.tables.columns import read_labelled
+
+    check_output(out, table)
+    hints = Hints(_names(categories), _names(ignore), missing or (), decimal, prefix="--")
+    rows = read_labelled(table, _names(target), hints)
+
+    from disco.generative.regressor import DiscoRegressor
+
+    model = DiscoRegressor(gamma=gamma, beta=beta, max_steps=max_steps, random_state=seed)
+    model.set_params(weights=numbers(weights, "--weights") if weights else None, verbose=True)
+    print(rows.describe(), flush=True)
+    _try_out(model, rows, seed)
+    print(f"Training on all {len(rows.targets):,} rows", file=sys.stderr)
+    model.fit(rows.inputs, rows.targets)
+    model.columns_ = replace(model.columns_, missing=list(hints.missing))
+    model.trained_on_ = f"{len(rows.targets):,} rows of {table.name}"
+    model.save(out)
+    print(f"Saved {out}. To use it: disco predict {out} INPUT --out FILE")
+
+
+def check_output(out: Path, *inputs: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder, and --out must name a file")
+    if out.exists() and any(each.exists() and out.samefile(each) for each in inputs):
+        raise InputError(f"{out} is an input, and would be overwritten. Give --out another name.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def numbers(text: str, option: str) -> list[float]:
+    try:
+        return [float(each) for each in text.split(",")]
+    except ValueError:
+        raise InputError(f"{option} takes numbers with commas between, not {text!r}") from None
+
+
+def _names(given: list[str] | None) -> list[str]:
+    """As in a CSV file, a name with a comma is put in double quotes."""
+    names = (name for record in csv.reader(given or (), skipinitialspace=True) for name in record)
+    return [name.strip() for name in names if name.strip()]
+
+
+def _try_out(model: "DiscoRegressor", rows: "Labelled", seed: int) -> None:
+    import torch
+
+    from disco.datasets.splits import hold_out
+    from disco.scoring import mean_and_sem
+    from disco.tables.scores import score_baseline, score_rows
+
+    count = len(rows.targets)
+    kept, held = hold_out(count, min(count // 5, _MOST_HELD_OUT), block=1, seed=seed)
+    print(f"Training without {len(held):,} random rows, to score them", file=sys.stderr)
+    model.fit(rows.inputs.iloc[kept], rows.targets.iloc[kept])
+    known, truth = (torch.tensor(rows.targets.iloc[part].to_numpy()) for part in (kept, held))
+    samples = model.sample(rows.inputs.iloc[held], _SAMPLES, random_state=seed)
+    scores = {
+        "DISCO": score_rows(torch.from_numpy(samples), truth),
+        "Ignoring the inputs": score_baseline(known, truth, _SAMPLES),
+    }
+    lines = [[f"{len(held):,} held-out rows, ± SEM", *_TITLES.values()]]
+    for name, values in scores.items():
+        *errors, covered = (mean_and_sem(values[metric].numpy()) for metric in _TITLES)
+        lines.append([name, *(f"{mean:.4g} ± {sem:.2g}" for mean, sem in errors)])
+        lines[-1].append("{:.0f} ± {:.0f}%".format(*covered))
+    print(
+        "", *(f"{line[0]:<27}{line[1]:>20}{line[2]:>20}{line[3]:>17}" for line in lines), sep="\n"
+    )
+    print(flush=True)

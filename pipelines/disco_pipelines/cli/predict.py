@@ -1,0 +1,134 @@
+"""`disco predict`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from disco.errors import InputError
+from disco_pipelines.cli.fit import Decimal, Missing, RandomSeed, check_output, numbers
+
+if TYPE_CHECKING:
+    from disco.generative.regressor import DiscoRegressor, Point
+    from disco.hands.trained import PoseModel
+
+_QUANTILES, _POSE_SAMPLES = "0.05,0.5,0.95", 100
+
+
+def predict(
+    model: Annotated[Path, Argument(help="From `disco fit`, or a results/…/models folder.")],
+    source: Annotated[
+        Path, Argument(metavar="INPUT", help="A CSV or Parquet file, or for hands a depth PNG.")
+    ],
+    out: Annotated[Path, Option(help="CSV or .parquet; for hands, text or .npy.")],
+    samples: Annotated[
+        int | None, Option(min=1, help="Write this many samples a row, instead of predictions.")
+    ] = None,
+    point: Annotated[
+        Literal["mean", "median", "meu"] | None, Option(help="A table's prediction; mean if unset.")
+    ] = None,
+    quantiles: Annotated[str | None, Option(help=f"Their levels; {_QUANTILES} if unset.")] = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    centre: Annotated[
+        str | None, Option(help="A hand's centre as u,v,d; the nearest object's if unset.")
+    ] = None,
+    seed: RandomSeed = 0,
+) -> None:
+    """Predict for each row of a table, in their order, or for a depth image."""
+    from disco.hands.trained import PoseModel
+    from disco.saved import load_model
+
+    check_output(out, model, source)
+    loaded = load_model(model)
+    if isinstance(loaded, PoseModel):
+        _refuse("a hand model", point=point, quantiles=quantiles, missing=missing, decimal=decimal)
+        _predict_poses(loaded, source, out, samples, centre, seed)
+        return
+
+    from disco.tables.cells import Hints
+    from disco.tables.columns import read_inputs
+    from disco.tables.writing import write_table
+
+    _refuse("a table's model", centre=centre)
+    inputs = read_inputs(source, loaded.columns_, Hints((), (), missing or (), decimal, "--"))
+    for remark in loaded.columns_.remarks(inputs):
+        print(f"Note: {remark}", file=sys.stderr)
+    if samples:
+        _refuse("--samples", point=point, quantiles=quantiles)
+        names = ["row_number", "sample_number", *loaded.target_names_]
+        write_table(out, names, _sample_columns(loaded, inputs, samples, seed))
+    else:
+        levels = list(dict.fromkeys(numbers(quantiles or _QUANTILES, "--quantiles")))
+        ends = ["", *(f"_q{level}" for level in levels)]
+        names = [target + end for target in loaded.target_names_ for end in ends]
+        write_table(out, names, _point_columns(loaded, inputs, point or "mean", levels))
+    print(f"Wrote {'samples' if samples else 'predictions'} for {len(inputs):,} row(s) to {out}")
+
+
+def _refuse(case: str, **options: object) -> None:
+    for name in (name for name, value in options.items() if value):
+        raise InputError(f"--{name} does not go with {case}")
+
+
+def _point_columns(
+    model: "DiscoRegressor", inputs: Any, point: "Point", levels: list[float]
+) -> Iterator[list[Any]]:
+    import torch
+
+    from disco.generative.regressor import decision
+    from disco.scoring import quantiles
+
+    for samples in model.even_samples(inputs):
+        values = torch.cat([decision(point)(samples)[:, None], quantiles(samples, levels)], dim=1)
+        yield list(values.mT.flatten(1).T.numpy())
+
+
+def _sample_columns(
+    model: "DiscoRegressor", inputs: Any, count: int, seed: int
+) -> Iterator[list[Any]]:
+    import numpy as np
+
+    done = 0
+    for samples in model.iter_samples(inputs, count, random_state=seed):
+        rows, draws = np.indices(samples.shape[:2]).reshape(2, -1) + 1
+        yield [done + rows, draws, *samples.reshape(len(rows), -1).T]
+        done += len(samples)
+
+
+def _predict_poses(
+    model: "PoseModel", source: Path, out: Path, count: int | None, centre: str | None, seed: int
+) -> None:
+    import numpy as np
+    import torch
+
+    from disco.files import atomic, blame
+    from disco.hands import find_centre, plots, read_depth, uvd_to_xyz
+    from disco.hands.metrics import meu_poses
+    from disco.hands.pose_files import write_poses
+
+    picture = out.with_name(f"{out.stem}-picture.png")
+    check_output(picture, source)
+    depth = read_depth(source)
+    with blame(source):
+        uvd = np.array(numbers(centre, "--centre")) if centre else find_centre(depth)
+    samples = model.sample(depth, count or _POSE_SAMPLES, centre_uvd=uvd, random_state=seed)
+    samples = samples.reshape(1, len(samples), -1)
+    shown = samples[:, :_POSE_SAMPLES]
+    pose = meu_poses(torch.from_numpy(shown))["mejee"].numpy()
+    write_poses(out, samples if count else pose)
+    frame = plots.Sampled(model.crop(depth, uvd), uvd_to_xyz(uvd), model.cube_mm, None, shown[0])
+    figure = plots.plot_prediction(frame, pose[0])
+    figure.suptitle(f"Trained on {model.trained_on}", fontsize="small", wrap=True, parse_math=False)
+    with atomic(picture) as scratch:
+        figure.savefig(scratch, format="png", dpi=130)
+    if not centre and model.centre == "labelled_palm":
+        print(
+            "Note: this model learnt on cubes around the labelled palm, so its poses are off by "
+            "the error of the centre that was found. Give the palm with --centre, or train with "
+            "hand.data.centre: label_free.",
+            file=sys.stderr,
+        )
+    print(f"The model was trained on {model.trained_on}.\nWrote {out} as (u v d), and {picture}")

@@ -1,0 +1,124 @@
+"""The user's table, or a generated one, split at random."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field, model_validator
+
+from disco.datasets.store import write_split
+from disco.tables.cells import Hints, Mark
+from disco.tables.columns import Columns, Labelled, read_labelled
+from disco.training.loop import Batch
+from disco_pipelines.engine.records import Dataset
+from disco_pipelines.engine.schema import Document, Settings
+from disco_pipelines.engine.sources import Source, own_file
+
+COLUMNS = "columns.json"
+
+
+def _as_texts(value: object) -> object:
+    """YAML reads a column called 2024, or the marker -999, as a number."""
+    values = value if isinstance(value, list) else [value]
+    return [str(each) if type(each) in (int, float) else each for each in values]
+
+
+Names = Annotated[list[str], BeforeValidator(_as_texts)]
+Share = Annotated[float, Field(gt=0, le=0.25)]
+
+
+class TableData(Settings):
+    path: str | None = Field(min_length=1)
+    targets: Names
+    categories: Names
+    ignore: Names
+    missing: Names
+    decimal: Mark | None
+    validation: Share
+    test: Share
+    seed: int = Field(ge=0)
+    generated_rows: int = Field(ge=20, le=10**7)
+
+    @model_validator(mode="after")
+    def _check_both(self) -> Self:
+        if bool(self.path) != bool(self.targets):
+            raise ValueError("give both path and targets, or neither")
+        return self
+
+
+class Header(Document):
+    """What the prepared arrays' columns and codes stand for."""
+
+    columns: Columns
+    targets: list[str]
+
+
+def sources(data: TableData) -> list[Source]:
+    return [own_file("table", data.path)] if data.path else []
+
+
+def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
+    table = _read(data)
+    print(table.describe())
+    splits = _split(data, len(table.targets))
+    columns = Columns.of(table.inputs.iloc[splits["train"]], data.missing)
+    for name, rows in splits.items():
+        ids = [f"{table.inputs.index.name}/{place}" for place in table.inputs.index[rows]]
+        write_split(out / f"{name}.h5", ids, [_arrays(table, columns, rows)])
+    Header(columns=columns, targets=list(table.targets)).write(out / COLUMNS)
+    origin = Path(data.path).name if data.path else "A generated table"
+    counts = " / ".join(f"{len(rows):,}" for rows in splits.values())
+    return Dataset(
+        kind="substitute" if data.path else "synthetic",
+        description=f"{origin}: {', '.join(table.targets)} from {len(columns.inputs)} columns; "
+        f"{counts} rows for training / validation / test",
+    )
+
+
+def rehearse(data: TableData) -> tuple[Batch, dict[str, int]]:
+    table = _read(data)
+    splits = _split(data, len(table.targets))
+    arrays = _arrays(table, Columns.of(table.inputs), splits["train"][:1000])
+    tensors = {name: torch.tensor(values) for name, values in arrays.items()}
+    return tensors, {name: len(rows) for name, rows in splits.items()}
+
+
+def _read(data: TableData) -> Labelled:
+    if not (path := next((source.file for source in sources(data)), None)):
+        return _generate(data.generated_rows, data.seed)
+    hints = Hints(data.categories, data.ignore, data.missing, data.decimal, "params.yaml's data.")
+    return read_labelled(path, data.targets, hints)
+
+
+def _split(data: TableData, count: int) -> dict[str, NDArray]:
+    sizes = [max(2, round(share * count)) for share in (data.test, data.validation)]
+    order = np.random.default_rng(data.seed).permutation(count)
+    test, validation, train = map(np.sort, np.split(order, np.cumsum(sizes)))
+    return {"train": train, "validation": validation, "test": test}
+
+
+def _arrays(table: Labelled, columns: Columns, rows: NDArray) -> dict[str, NDArray]:
+    return columns.encode(table.inputs.iloc[rows]) | {"target": table.targets.to_numpy()[rows]}
+
+
+def _generate(count: int, seed: int) -> Labelled:
+    """Two targets that share a hidden sign, so that p(y | x) has two modes, with uneven noise."""
+    rng = np.random.default_rng((seed, 1))
+    a, b, idle = rng.uniform(-1, 1, (3, count))
+    group, sign = rng.integers(3, size=count), rng.choice([-1, 1], count)
+    targets = {
+        "y1": np.sin(3 * a) + sign * (1 + b) / 2 + rng.normal(0, 0.1, count),
+        "y2": group + sign * a + rng.normal(0, 0.1 + 0.2 * abs(b)),
+    }
+    inputs = {
+        "a": a,
+        "b": np.where(rng.random(count) < 0.05, np.nan, b),
+        "idle": idle,
+        "group": pd.Categorical.from_codes(group, ["low", "middle", "high"]),
+    }
+    index = pd.RangeIndex(1, count + 1, name="row")
+    return Labelled(pd.DataFrame(inputs, index), pd.DataFrame(targets, index), dropped=0)

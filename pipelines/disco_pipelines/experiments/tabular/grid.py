@@ -1,0 +1,73 @@
+"""The block `tabular` of `params.yaml`, its rows, and their metrics."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from disco.generative.crossfit import MAX_HIDDEN_SIZE
+from disco.tables.scores import score_rows
+from disco.training.loop import Batch
+from disco.training.noise import Noise
+from disco_pipelines.engine.experiment import Row
+from disco_pipelines.engine.schema import Axes, Axis, Settings, number
+from disco_pipelines.experiments.tabular.data import TableData
+from disco_pipelines.experiments.tabular.model import TabularModel, TabularTrial
+
+GAMMA = "disco_gamma"
+
+SampleCount = Annotated[int, Field(ge=2, le=10_000)]
+
+
+class Grid(Axes):
+    gamma: Axis[Annotated[float, Field(ge=0, le=0.5)]]
+    beta: Axis[Annotated[float, Field(gt=0, le=2)]]
+    C: Axis[Annotated[float, Field(ge=0, le=10)]]
+    seed: Axis[NonNegativeInt]
+
+
+class SampleCounts(Settings):
+    validation: SampleCount
+    test: SampleCount
+
+
+class TabularSettings(Settings):
+    data: TableData
+    weights: list[PositiveFloat] | None
+    hidden_size: int = Field(ge=1, le=MAX_HIDDEN_SIZE)
+    max_steps: PositiveInt | None
+    samples: SampleCounts
+    grid: Grid
+    refit: bool
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        count = len(self.data.targets) or 2
+        if self.weights is not None and len(self.weights) != count:
+            raise ValueError(f"weights must have one number for each of the {count} target(s)")
+        return self
+
+
+class TabularScoring(Settings):
+    samples: int
+
+
+def rows(settings: TabularSettings) -> list[Row]:
+    """A row for each γ, which selects among β, C and the seeds."""
+    grid, counts = settings.grid, settings.samples
+    shared = settings.model_dump(include={"weights", "hidden_size", "max_steps"})
+    trial = TabularTrial(gamma=0, beta=1, C=0, seed=0, **shared)
+    return [
+        Row(
+            f"{GAMMA}{number(gamma)}",
+            trial.varied({"gamma": [gamma], "beta": grid.beta, "C": grid.C, "seed": grid.seed}),
+            TabularScoring(samples=counts.validation),
+            TabularScoring(samples=counts.test),
+            refit=settings.refit,
+        )
+        for gamma in grid.gamma
+    ]
+
+
+def score(model: TabularModel, batch: Batch, noise: Noise, scoring: TabularScoring) -> Batch:
+    draws = noise.uniform(scoring.samples, model.network.draws_size)
+    return score_rows(model.network.sample(batch, draws), batch["target"])

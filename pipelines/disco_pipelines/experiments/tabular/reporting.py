@@ -1,0 +1,100 @@
+"""The table `tabular`, its figure, and what the audit recomputes."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from disco_pipelines.engine.records import REFIT
+from disco_pipelines.evidence.reporting import Columns, Drawn, Reporting
+from disco_pipelines.evidence.results import Results
+from disco_pipelines.evidence.table import (
+    Block,
+    Line,
+    Metric,
+    Table,
+    describe_gap,
+    paired_difference,
+    selected_line,
+)
+from disco_pipelines.experiments.tabular.examine import BASELINE
+from disco_pipelines.experiments.tabular.grid import GAMMA
+
+_MOST_TARGETS, _MOST_ROWS = 4, 60
+
+
+def tabulate(results: Results) -> list[Table]:
+    sweep, baseline = results.sweep, results.examples(BASELINE).cells()
+    lines = [
+        Line(BASELINE, "Ignoring the inputs", cells=baseline),
+        *(
+            selected_line(results, row, "DISCO", _subscript(row.name, sweep.refit_of))
+            for row in sweep.rows
+        ),
+    ]
+    # The targets may be of any size, so the digits follow the baseline's score.
+    decimals = int(np.clip(3 - np.floor(np.log10(abs(baseline["prob_loss"].mean) or 1)), 0, 12))
+    score = Metric("prob_loss", "Energy score", decimals, decimals)
+    best = _best_row(results)
+    gap = best and paired_difference(results, best, BASELINE, "prob_loss")
+    note = f"{best} is best on validation. Its energy score minus the baseline's is"
+    table = Table(
+        sweep.experiment,
+        "A table's targets: test scores ± SEM over rows, in the targets' units",
+        [
+            score,
+            Metric("mae", "Median's error", decimals, decimals),
+            Metric("coverage90", "In 90% interval (%)", 1, 1, best=None),
+        ],
+        [Block(sweep.dataset.description, sweep.dataset.kind, lines)],
+        notes=[f"{note} {describe_gap(gap, decimals)}."] if gap else [],
+        over_seeds=score,
+        headline=True,
+    )
+    return [table]
+
+
+def draw(results: Results) -> Drawn:
+    if not (best := _best_row(results)) or not (examples := results.shown(best)):
+        return
+    ends, truth = (examples.columns[name][:_MOST_ROWS] for name in ("quantiles", "truth"))
+    count = min(truth.shape[1], _MOST_TARGETS)
+    names = results.sweep.settings["data"]["targets"] or ["y1", "y2"]
+    figure = Figure(figsize=(8, 1 + 2.2 * count), layout="constrained")
+    for at, axes in enumerate(figure.subplots(count, sharex=True, squeeze=False)[:, 0]):
+        order, places = ends[:, 1, at].argsort(), np.arange(1, len(truth) + 1)
+        low, middle, high = ends[order, :, at].T
+        axes.vlines(places, low, high, "tab:red", alpha=0.4, linewidth=3, label="90% interval")
+        axes.plot(places, middle, "_", color="tab:red", label="median")
+        axes.plot(places, truth[order, at], ".", color="tab:blue", label="truth")
+        axes.set_ylabel(names[at], parse_math=False)
+    axes.set_xlabel(f"The first {len(truth)} test rows, ordered by their median")
+    figure.suptitle(f"{best} (data: {examples.data})")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    yield "intervals", figure
+
+
+def recompute(columns: Columns) -> Columns:
+    if "quantiles" not in columns:
+        return {}
+    (low, middle, high), truth = columns["quantiles"].swapaxes(0, 1), columns["truth"]
+    return {
+        "mae": np.mean(abs(middle - truth), axis=1),
+        "coverage90": 100 * np.mean((low <= truth) & (truth <= high), axis=1),
+    }
+
+
+def _subscript(row: str, refit_of: str | None) -> str:
+    if row == REFIT:
+        return f"{_subscript(str(refit_of), None)}, refitted"
+    return f"γ={row.removeprefix(GAMMA)}"
+
+
+def _best_row(results: Results) -> str | None:
+    losses = {
+        row.name: row.validation[row.selected]["prob_loss"] or 0
+        for row in results.sweep.rows
+        if row.selected in row.validation and row.selected
+    }
+    return min(losses, key=losses.__getitem__, default=None)
+
+
+REPORTING = Reporting(tabulate, draw, recompute)

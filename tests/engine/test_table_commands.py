@@ -1,0 +1,113 @@
+"""`disco fit`, `disco predict` and `disco init`."""
+
+import re
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+import pytest
+from ruamel.yaml import YAML
+
+import disco
+from support.project import REPOSITORY
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({"x": RNG.uniform(size=200).round(2), "shop": RNG.choice(["a", "b"], 200)})
+TABLE["=y"] = (10 * TABLE.x + RNG.normal(size=200)).round(2)
+TABLE["cost, net"] = 5.0 * (TABLE.shop == "a")
+TABLE.loc[::10, "x"] = -999
+FIT = ["fit", "table.csv", "--target", '=y, "cost, net"', "--missing=-999", "--max-steps", 100]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, disco_command):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("table.csv", index=False)
+    return disco_command
+
+
+@pytest.fixture
+def printed(command):
+    return command(*FIT, "--out", "m.disco")
+
+
+def test_fit_beats_its_baseline_and_gives_one_model_for_any_form(printed, command, tmp_path):
+    own, baseline = (
+        float(re.search(rf"^{name} +(\S+) ±", printed, re.MULTILINE)[1])
+        for name in ("DISCO", "Ignoring the inputs")
+    )
+    assert "40 held-out rows" in printed
+    assert own < 0.6 * baseline
+    TABLE.to_csv("table.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n")
+    assert command(*FIT, "--out", "n.disco") == printed.replace("m.disco", "n.disco")
+    assert (tmp_path / "n.disco").read_bytes() == (tmp_path / "m.disco").read_bytes()
+
+
+def test_predict_writes_what_the_library_gives_in_the_rows_order(printed, command):
+    new = TABLE[::-1].rename(columns={"x": "X "})[["shop", "=y", "X "]]
+    new.to_parquet("new.parquet")
+    model, inputs = disco.load_model("m.disco"), TABLE[::-1].replace(-999, np.nan)
+    command("predict", "m.disco", "new.parquet", "--out", "p.csv", "--quantiles", "0.1,0.9")
+    found = pd.read_csv("p.csv")
+    assert list(found)[:4] == ["'=y", "'=y_q0.1", "'=y_q0.9", "cost, net"]
+    np.testing.assert_allclose(found[["'=y", "cost, net"]], model.predict(inputs))
+    np.testing.assert_allclose(
+        found["cost, net_q0.9"], model.predict_interval(inputs, 0.8)[1][:, 1]
+    )
+
+    command("predict", "m.disco", "new.parquet", "--out", "s.parquet", "--samples", 3, "--seed", 4)
+    found = pd.read_parquet("s.parquet").set_index(["row_number", "sample_number"])
+    assert found.index.tolist() == [(row, k) for row in range(1, 201) for k in (1, 2, 3)]
+    np.testing.assert_array_equal(found, model.sample(inputs, 3, random_state=4).reshape(-1, 2))
+
+
+def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
+    TABLE.drop(columns="shop").to_csv("fewer.csv")
+    TABLE.assign(x="many").to_csv("text.csv")
+    (tmp_path / "old.csv").write_text("kept")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    predict = ["predict", "--out", "old.csv", "m.disco"]
+    for arguments, message in (
+        ([*FIT, "--out", "table.csv"], "is an input"),
+        ([*FIT, "--out", "."], "is a folder"),
+        ([*FIT, "--out", "m.disco", "--gamma", 1], "gamma must be in"),
+        ([*FIT, "--out", "m.disco", "--weights", "1;2"], "--weights takes numbers"),
+        ([*FIT, "--out", "m.disco", "--ignore", "=y"], "'=y' is given twice"),
+        (["predict", "m.disco", "table.csv", "--out", "m.disco"], "is an input"),
+        (["predict", "table.csv", "m.disco", "--out", "old.csv"], "not a saved model"),
+        ([*predict, "fewer.csv"], "fewer.csv: there is no column 'shop'"),
+        (
+            [*predict, "text.csv"],
+            "'many' is not a number. If it stands for no value, use --missing.\n",
+        ),
+        ([*predict, "none.csv"], "none.csv: No such file"),
+        ([*predict, "table.csv", "--quantiles", "5,95"], "must be in (0, 1)"),
+        ([*predict, "table.csv", "--centre", "1,2,3"], "--centre does not go with"),
+        ([*predict, "table.csv", "--samples", 10**9], "from 1 to 100,000"),
+    ):
+        assert message in command(*arguments, status=2)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_init_writes_the_projects_own_files_and_no_other(command, tmp_path):
+    command("init", "lab")
+    lab = tmp_path / "lab"
+    written = {path.relative_to(lab).as_posix() for path in lab.rglob("*") if path.is_file()}
+    assert written == {"dvc.yaml", "params.yaml", ".dvc/config"}
+    for name in written:
+        assert (lab / name).read_text().startswith((REPOSITORY / name).read_text())
+    assert "no_scm = true" in (lab / ".dvc/config").read_text()
+
+
+@pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", ".dvc/config"])
+def test_init_overwrites_nothing(command, tmp_path, name):
+    (mine := tmp_path / "lab" / name).parent.mkdir(parents=True)
+    mine.write_text("mine")
+    assert f"{name} would be overwritten" in command("init", "lab", status=2)
+    assert [path.read_text() for path in tmp_path.glob("lab/**/*") if path.is_file()] == ["mine"]
+
+
+def test_the_version_is_the_one_that_is_cited(command):
+    cited = YAML(typ="safe").load(REPOSITORY / "CITATION.cff")["version"]
+    assert command("--version") == f"disco-nets {cited}\n"
+    assert version("disco-nets") == cited

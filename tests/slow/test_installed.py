@@ -1,0 +1,118 @@
+"""The guides, as a user follows them who has installed the package and has no checkout."""
+
+import json
+import os
+import re
+import site
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from ruamel.yaml import YAML
+
+import disco
+from disco_pipelines.evidence.results import Results, Runs
+from support.guides import blocks
+from support.project import Project
+
+pytestmark = pytest.mark.slow
+
+
+def install(origin, what, folder):
+    """Into a new environment, which borrows the dependencies of this one."""
+    venv.create(folder)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    pip = [folder / "bin/python", "-m", "pip", "install", "--no-deps", "--ignore-installed"]
+    origin.run(*pip, "--no-compile", what, env=os.environ)
+    files = (path for path in packages.glob("disco*/**/*") if ".dist-info" not in str(path))
+    return {str(path.relative_to(packages)): path.read_bytes() for path in files if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    origin = Project(folder / "origin").create()
+    origin.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ".")
+    home = Project(folder / "home", isolated=True)
+    home.folder.mkdir()
+    home.from_wheel = install(origin, next(folder.glob("*.whl")), folder / "wheel")
+    home.from_git = install(origin, f"git+{origin.folder.as_uri()}", folder / "git")
+    paths = [folder / "wheel/bin", Path(sys.executable).parent, os.environ["PATH"]]
+    home.variables = {"PATH": os.pathsep.join(map(str, paths)), "HOME": str(home.folder)}
+    origin.folder.rename(folder / "gone")
+    return home
+
+
+@pytest.fixture(scope="module")
+def lab(installed):
+    installed.run("disco", "init", "lab", env=installed.variables)
+    lab = Project(installed.folder / "lab", isolated=True, profile="quick")
+    lab.variables = installed.variables
+    lab.run("python", "-c", blocks("tables", "python")[0], env=lab.variables)
+    return lab
+
+
+def test_a_wheel_and_a_git_url_install_the_same_files(installed):
+    assert installed.from_wheel == installed.from_git
+    assert {"disco/py.typed", "disco_pipelines/py.typed"} <= set(installed.from_wheel)
+    where = "import disco_pipelines; print(disco_pipelines.__file__)"
+    assert f"{os.sep}wheel{os.sep}" in installed.run("python", "-c", where, env=installed.variables)
+
+
+def test_the_guides_commands_fit_and_predict(lab):
+    lab.run("sh", "-ec", blocks("tables", "sh")[0], env=lab.variables)
+    flats, predicted = (pd.read_csv(lab.folder / name) for name in ("flats.csv", "rents.csv"))
+    assert 0.85 < flats.rent.between(predicted["rent_q0.05"], predicted["rent_q0.95"]).mean() < 0.97
+
+
+def test_a_users_table_goes_through_the_pipeline_to_a_served_model(lab):
+    changes = YAML(typ="safe").load(blocks("tables", "yaml")[0])["tabular"]["data"]
+    changes = {f"tabular.data.{key}": value for key, value in changes.items()}
+    lab.set(
+        changes | {"tabular.grid.gamma": [0.5], "tabular.max_steps": 100, "tabular.refit": True}
+    )
+    output = lab.run("dvc", "repro", "track@tabular", env=lab.variables)
+    assert "Warning" not in output
+    scores = {
+        row: float(cell["mean"])
+        for (row, m), cell in lab.table("tabular").items()
+        if m == "prob_loss"
+    }
+    assert max(scores["disco_gamma0.5"], scores["refit"]) < scores["baseline"] / 2
+
+    results = Results(lab.results / "tabular")
+    request = re.search(r"-d '(.*)'", blocks("tables", "sh")[1], re.DOTALL)[1]
+    (lab.folder / "request.json").write_text(request)
+    script, uri = (
+        Path(__file__).with_name("serve_model.py"),
+        Runs.read(results.runs_path).models["refit"],
+    )
+    variables = lab.variables | {
+        "MLFLOW_TRACKING_URI": "sqlite:///mlflow.db",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+    }
+    lab.run("python", script, uri, "request.json", env=variables)
+    rows, params = json.loads(request).values()
+    wanted = disco.load_model(results.model_path("refit")).sample(
+        pd.DataFrame(rows), params["n_samples"], random_state=params["seed"]
+    )
+    answer = json.loads((lab.folder / "answer.json").read_text())
+    np.testing.assert_allclose(answer["predictions"], wanted, err_msg=str(answer))
+
+
+def test_the_guides_experiment_runs_beside_the_others(lab):
+    (lab.folder / "ring.py").write_text(blocks("experiments", "python")[0])
+    params, stages = map(YAML(typ="safe").load, blocks("experiments", "yaml"))
+    lab.set({"experiments.ring": params["experiments"]["ring"], "ring": params["ring"]})
+    pipeline = YAML().load(lab.folder / "dvc.yaml")
+    pipeline["stages"].update(stages["stages"])
+    YAML().dump(pipeline, lab.folder / "dvc.yaml")
+    lab.run("sh", "-ec", blocks("experiments", "sh")[0], env=lab.variables)
+    table = lab.table("ring")
+    assert float(table["gamma0.5", "prob_loss"]["mean"]) < float(
+        table["gamma0", "prob_loss"]["mean"]
+    )
