@@ -1,6 +1,7 @@
 """Poses as people exchange them: text with one frame a line, or a NumPy array."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from disco.hands.skeleton import NUM_SCORED
 
 MAX_TEXT_BYTES = 200 * 2**20
 """Six times what all of NYU's 81,009 frames take."""
+
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # But not a spreadsheet's error.
 
 
 def read_poses(path: Path, *, xyz: bool = False) -> NDArray[np.float64]:
@@ -63,7 +66,7 @@ def read_rows(path: Path, width: int) -> NDArray[np.float64]:
         raise InputError(f"{path} is over {MAX_TEXT_BYTES >> 20} MB; save it as a .npy array")
     rows: list[NDArray] = []
     for number, line in enumerate(read_text(path).splitlines(), start=1):
-        fields = _split(line.partition("#")[0], width)
+        fields = _split(_COMMENT.split(line)[0], width)
         values = np.array([_number(field) for field in fields])
         finite = np.isfinite(values)
         is_heading = not rows and any(

@@ -119,6 +119,13 @@ def test_a_file_that_cannot_be_read(params, content, problem):
         read_params(params)
 
 
+@pytest.mark.parametrize("line", ["C: 0,5", "C: [0,001]", "C: [0.1, 0,01]"])
+def test_a_decimal_comma_is_named(params, line):
+    params.write_text(params.read_text().replace("C: [0.05]\n", f"{line}\n"))
+    with pytest.raises(InputError, match="with a decimal point"):
+        read_params(params)
+
+
 def test_selecting_a_profile_rewrites_that_key_alone_and_says_so(params, disco_command):
     before = params.read_text()
     assert "is not one of" in disco_command("profile", "rael", status=2)

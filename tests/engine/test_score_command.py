@@ -73,6 +73,7 @@ def test_samples_get_a_prob_loss(score):
     ("content", "problem"),
     [
         (as_text(PREDICTED[:2]), "mine.txt has 2 frames, but"),
+        ("#DIV/0! " + as_text(PREDICTED), "line 1: '#DIV/0!' is not a number"),
         (as_text(PREDICTED)[:-20], "line 3: 40 numbers instead of 42"),
         (as_text(PREDICTED).replace("320.000", "nan", 1), "line 1: 'nan' is not a number"),
         (as_text(PREDICTED / 1000), "depth in millimetres"),

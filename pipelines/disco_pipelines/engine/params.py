@@ -33,6 +33,7 @@ _RESERVED = {
     "runs",
     "report",
 }
+_DECIMAL_COMMA = re.compile(r"""^[^#'"\n]*?(?<![\w.])(\d+,0\d+)""", re.MULTILINE)
 _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
 
 
@@ -121,6 +122,9 @@ def select_profile(path: Path, profile: str) -> None:
 
 def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     """Read YAML 1.2, as DVC does, into what JSON can hold."""
+    if slip := _DECIMAL_COMMA.search(text):  # In a list, 0,001 would pass for 0 and 1.
+        line = text.count("\n", 0, slip.end()) + 1
+        raise InputError(f"{path}, line {line}: write {slip[1]} with a decimal point")
     try:
         content = YAML(typ="safe", pure=True).load(text)
         size = 0
@@ -129,9 +133,9 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
                 raise ValueError(f"it expands to over {MAX_BYTES >> 20} MB")
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark else ""
+        where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or error
-        raise InputError(f"{path}{line} is not valid YAML: {problem}") from error
+        raise InputError(f"{path}{where} is not valid YAML: {problem}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as `profile: quick`")
     return content
@@ -201,6 +205,8 @@ def _validate(schema: type[S], base: Any, path: Path, profile: str = "", changes
             problem = "this key is missing"
         else:
             problem = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
+            if re.fullmatch(r"-?\d+,\d+", str(error["input"])):
+                problem += "; write it with a decimal point"
         prefix = ["profiles", profile] if _holds(changes, keys) else []
         raise InputError(f"{path}: {'.'.join(prefix + keys)}: {problem}") from None
 
