@@ -83,7 +83,18 @@ def test_samples_get_a_prob_loss(score):
         (PREDICTED * np.inf, "frame 1 has a value that is not finite"),
         (np.array([{}]), "cannot be read as an array"),
     ],
-    ids=["short", "cut", "nan", "metres", "xyz", "empty", "13 joints", "infinite", "pickle"],
+    ids=[
+        "short",
+        "sheet",
+        "cut",
+        "nan",
+        "metres",
+        "xyz",
+        "empty",
+        "13 joints",
+        "infinite",
+        "pickle",
+    ],
 )
 def test_a_mistake_is_one_line(score, content, problem):
     (message,) = score(content, status=2).splitlines()
