@@ -20,7 +20,7 @@ from engression import engression
 import disco
 
 TARGETS = {"enb": ["Y1", "Y2"], "jura": ["Cd", "Co", "Cu"], "concrete": ["strength"]}
-SAMPLES, SEEDS = 200, range(5)
+SAMPLES, SEEDS = 200, range(3)
 
 # A child's peak would start at this process's size, so a small one goes between.
 WATCH = """import resource, subprocess, sys

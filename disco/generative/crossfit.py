@@ -9,9 +9,11 @@ from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from disco.datasets.splits import shuffle_with_copies
 from disco.errors import InputError
 from disco.generative.members import MEMBERS, Members
 from disco.generative.tablenet import TableNet
@@ -62,8 +64,9 @@ class TableFit:
         for name, (value, kind, holds, rule) in rules.items():
             if not (isinstance(value, kind) and holds(value)):
                 raise InputError(f"{name} must be {rule}, not {value!r}")
-        if self.weights is not None and not all(0 < each < math.inf for each in self.weights):
-            raise InputError(f"weights must be positive, not {self.weights}")
+        weights = np.asarray([1] if self.weights is None else self.weights, dtype=float)
+        if weights.ndim != 1 or not all(0 < each < math.inf for each in weights):
+            raise InputError(f"weights must be positive, one a target, not {self.weights}")
 
     def schedule(self, rows: int) -> tuple[Recipe, int]:
         """The recipe, and how often a small table is repeated to fill an epoch."""
@@ -79,8 +82,10 @@ class TableFit:
             raise InputError(f"there are {rows} sample(s) to learn from, and {MIN_ROWS} are needed")
         if self.weights is not None and len(self.weights) != targets:
             raise InputError(f"there are {len(self.weights)} weight(s) for {targets} target(s)")
-        return TableNet.for_data(data, self.hidden_size, _generator(seed, "weights"))
+        generator = torch.Generator().manual_seed(derive_seed(seed, "weights"))
+        return TableNet.for_data(data, self.hidden_size, generator)
 
+    @torch.enable_grad()
     def train(
         self,
         net: TableNet,
@@ -91,12 +96,14 @@ class TableFit:
         after_epoch: Callable[[History], None] = lambda _: None,
     ) -> History:
         """`net` is at all times the best so far. Each epoch records its `held_out` loss."""
-        count, device = len(data["target"]), net.spread.device
-        order = torch.randperm(count, generator=_generator(seed, "folds"))
-        held = take_batch(data, order[: MEMBERS * min(count // MEMBERS, _MOST_HELD)], device)
-        learner = _Learner(net, self, held, seed)
-        recipe, copies = self.schedule(count)
-        rows = {**data, "fold": order.argsort() % MEMBERS}
+        rng = np.random.default_rng(derive_seed(seed, "folds"))
+        columns = (values.numpy(force=True) for values in data.values())
+        order, groups = map(torch.from_numpy, shuffle_with_copies(rng, *columns))
+        distinct = order[groups.diff(prepend=groups[:1] - 1) > 0]
+        held = distinct[: MEMBERS * min(len(distinct) // MEMBERS, _MOST_HELD)]
+        learner = _Learner(net, self, take_batch(data, held, net.spread.device), seed)
+        recipe, copies = self.schedule(len(order))
+        rows = {**data, "fold": groups[order.argsort()] % MEMBERS}
         if copies > 1:
             rows = {name: torch.cat([values] * copies) for name, values in rows.items()}
 
@@ -157,13 +164,18 @@ class _Learner(nn.Module):
     def best_spread(self) -> Tensor:
         """For each target, how much wider the samples should be, given their errors on new rows.
 
-        The members' disagreement widens the mixture already, so half of the log factor is taken.
+        The members' disagreement is taken off twice: it is in each one's error but not in the
+        mixture's, and it widens the mixture already.
         """
         middles = self.net.middles(self.net.members.encode(*self._held_inputs))
         offsets = (self._held_samples(self.net.members) - middles).mT[..., None]
         errors = (self._held_target - middles[:, :, 0])[..., None]
         losses = [self._score(factor * offsets, errors, None).mean((0, 1)) for factor in _SPREADS]
-        return _SPREADS[torch.stack(losses).argmin(0).cpu()].sqrt()
+        alone = _SPREADS.to(offsets)[torch.stack(losses).argmin(0)]
+        first = self.net.members.encode(*(values[:1] for values in self._held_inputs))
+        between, within = self.net.middles(first).var(0)[:, 0], offsets[0].square().mean((-2, -1))
+        disagreement = (between / within).nan_to_num_(0).median(0).values
+        return (alone.square() - 2 * disagreement).clamp(min=1).sqrt().minimum(alone)
 
     def _held_samples(self, members: Members) -> Tensor:
         return members.decode(members.encode(*self._held_inputs), self._held_noise)
@@ -173,7 +185,3 @@ class _Learner(nn.Module):
         return energy_score(
             samples, target, beta=self._fit.beta, gamma=self._fit.gamma, weights=weights
         )
-
-
-def _generator(seed: int, purpose: str) -> torch.Generator:
-    return torch.Generator().manual_seed(derive_seed(seed, purpose))

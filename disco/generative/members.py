@@ -59,7 +59,7 @@ class Members(nn.Module):
         """Samples (M, N, K, D) from noise (N, K, noise_size), of all members or of some."""
         shift, location, scale = encoded[:, :, None].split(self._parts, dim=-1)
         shape = noise.shape[:2]
-        noise = torch.cat([noise[..., :_COINS].sign(), noise[..., _COINS:]], dim=-1)
+        noise = torch.cat([noise[..., :_COINS].sign(), noise[..., _COINS:]], dim=-1).to(encoded)
         hidden = self.noise(noise.flatten(0, 1).expand(len(encoded), -1, -1), members)
         hidden = (hidden.unflatten(1, shape) + shift).relu_().flatten(1, 2)
         offsets = self.last(self.third(hidden, members).relu_(), members).unflatten(1, shape)

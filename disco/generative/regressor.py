@@ -1,6 +1,7 @@
 """DISCO Nets as a scikit-learn estimator."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from numbers import Integral
 from os import PathLike
@@ -32,6 +33,8 @@ from disco.training.noise import Noise, Seed, check_sample_count, to_seed
 Point = Literal["mean", "median", "meu"]
 
 _EVEN = 256
+_SMALL_NETWORK = 10**6
+_RAREST = 0.0001
 _DRAWS_AT_ONCE = 2**18
 
 
@@ -104,7 +107,8 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         network = how.untrained(data, seed).to(self.device)
         epochs = how.schedule(len(target))[0].epochs
         with tqdm(desc="Training", total=epochs, unit="epoch", disable=not self.verbose) as bar:
-            how.train(network, data, seed=seed, after_epoch=lambda _: bar.update())
+            with _threads_for(network):
+                how.train(network, data, seed=seed, after_epoch=lambda _: bar.update())
             bar.total = bar.n  # An early stop is a finish too.
         names = _target_names(y, target.shape[1])
         return self.adopt(network, columns, names, flat=flat, named=named)
@@ -120,7 +124,9 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         seed = to_seed(random_state)
         for rows, batch in self._batches(X, n_samples):
             draws = Noise(rows, seed).uniform(n_samples, self.network_.draws_size)
-            yield self.network_.sample(batch, draws).numpy()
+            with _threads_for(self.network_):
+                samples = self.network_.sample(batch, draws)
+            yield samples.numpy()
 
     def predict(
         self,
@@ -133,7 +139,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         """One prediction a row, shaped as `y` was.
 
         Args:
-            X: The inputs. A data frame's are found by name.
+            X: The inputs. A data frame's are found by name, if its names are text.
             point: The `mean`, each target's `median`, or `meu`: the sample of least risk.
             loss: For `meu`, Δ(prediction, truth) on tensors, which broadcasts them and reduces
                 their last axis. It is the Euclidean distance by default.
@@ -142,13 +148,18 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         return self._reduce(X, n_samples, decision(point, loss))
 
     def predict_quantiles(
-        self, X: ArrayLike, levels: Sequence[float], *, n_samples: int = _EVEN
+        self, X: ArrayLike, levels: ArrayLike, *, n_samples: int | None = None
     ) -> NDArray:
-        """Each target's quantiles at L levels in (0, 1): (N, L), or (N, L, D) if `y` had 2 axes."""
-        return self._reduce(X, n_samples, lambda samples: quantiles(samples, levels))
+        """Each target's quantiles at L levels in (0, 1): (N, L), or (N, L, D) if `y` had 2 axes.
+
+        By default, extreme levels get more samples.
+        """
+        wanted = np.ravel(levels).tolist()
+        count = samples_for(wanted) if n_samples is None else n_samples
+        return self._reduce(X, count, lambda samples: quantiles(samples, wanted))
 
     def predict_interval(
-        self, X: ArrayLike, level: float = 0.9, *, n_samples: int = _EVEN
+        self, X: ArrayLike, level: float = 0.9, *, n_samples: int | None = None
     ) -> tuple[NDArray, NDArray]:
         """The lower and upper ends of each target's central interval, each shaped as `y` was."""
         if not 0 < level < 1:
@@ -156,7 +167,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         ends = self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2], n_samples=n_samples)
         return ends[:, 0], ends[:, 1]
 
-    def even_samples(self, X: ArrayLike, n_samples: int = _EVEN) -> Iterator[Tensor]:
+    def even_samples(self, X: ArrayLike, n_samples: int) -> Iterator[Tensor]:
         """What predictions are made from, a few rows at a time.
 
         All rows get the same evenly spread noise, so a prediction depends on its row alone.
@@ -166,7 +177,9 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         sobol = torch.quasirandom.SobolEngine(self.network_.draws_size, scramble=True, seed=0)
         draws = 2 * sobol.draw(n_samples, dtype=torch.float64) - 1
         for rows, batch in self._batches(X, n_samples):
-            yield self.network_.sample(batch, draws.expand(len(rows), -1, -1))
+            with _threads_for(self.network_):
+                samples = self.network_.sample(batch, draws.expand(len(rows), -1, -1))
+            yield samples
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the file that `disco.load_model` and `disco predict` open."""
@@ -246,6 +259,24 @@ def decision(point: Point, loss: Loss | None = None) -> Callable[[Tensor], Tenso
     if loss and point != "meu":
         raise InputError("a loss has an effect only with point='meu'")
     return rules[point]
+
+
+def samples_for(levels: Sequence[float]) -> int:
+    """Enough that a few lie beyond each level."""
+    for level in (level for level in levels if not _RAREST <= level <= 1 - _RAREST):
+        raise InputError(f"a quantile's level must be from {_RAREST} to {1 - _RAREST}, not {level}")
+    return max([_EVEN, *(round(5 / min(level, 1 - level)) for level in levels)])
+
+
+@contextmanager
+def _threads_for(network: TableNet) -> Iterator[None]:
+    """A small one gains little from several, and on a busy machine they slow it many times over."""
+    threads, size = torch.get_num_threads(), sum(each.numel() for each in network.parameters())
+    torch.set_num_threads(threads if size > _SMALL_NETWORK else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:

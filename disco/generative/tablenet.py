@@ -13,6 +13,8 @@ from disco.training.loop import Batch
 _KNOTS = 64
 _CLIP = 4
 """The standard deviations at which an input's effect levels off."""
+_FARTHEST = 50
+"""The standard deviations beyond which a target counts as no farther."""
 _WAVE = 0.35
 _ANCHORS = 32
 
@@ -59,7 +61,7 @@ class TableNet(nn.Module):
         net.starts = sizes.cumsum(0) - sizes
         half = 2 * torch.rand(_ANCHORS // 2, net.members.noise_size, generator=generator) - 1
         net.anchors = torch.cat([half, -half])
-        net.centre, net.scale = target.median(0).values, _deviation(target)
+        net.centre, net.scale = target.median(0).values, _robust_deviation(target)
         if not net.scale.isfinite().all():
             raise InputError("the targets are too large to compute their variance")
         for at, column in enumerate(numbers.T):
@@ -119,7 +121,8 @@ class TableNet(nn.Module):
         return joined, batch["categories"] + self.starts
 
     def standardise(self, target: Tensor) -> Tensor:
-        return ((target - self.centre) / self.scale).nan_to_num_(0).to(self.spread)
+        scores = ((target - self.centre) / self.scale).nan_to_num_(0)
+        return scores.clamp_(-_FARTHEST, _FARTHEST).to(self.spread)
 
     def _describe(self, at: int, ordered: Tensor) -> None:
         deviation = _deviation(ordered)
@@ -135,6 +138,13 @@ class TableNet(nn.Module):
         low, high = self.knots.gather(1, above - 1), self.knots.gather(1, above)
         way = ((columns - low) / (high - low).clamp_(min=1e-300)).clamp_(0, 1)
         return self.ranks.gather(1, above - 1).lerp_(self.ranks.gather(1, above), way).T
+
+
+def _robust_deviation(values: Tensor) -> Tensor:
+    """With the outer half per cent on each side pulled in, unless nothing else varies."""
+    outer = 1 + len(values) // 200
+    low, high = (values.kthvalue(k, dim=0).values for k in (1 + outer, len(values) - outer))
+    return torch.where(low < high, _deviation(values.clamp(low, high)), _deviation(values))
 
 
 def _deviation(values: Tensor) -> Tensor:

@@ -16,8 +16,10 @@ Mark = Literal[".", ","]
 
 _NO_NUMBER = ("", "na", "n/a", "n.a.", "nan", "null", "none", "?", "#n/a", "#na", "<na>")
 _TRUTH = {"true": "1", "false": "0"}
-_LIKE_A_NUMBER = r"(?:[^\pL\pN]{0,3}|[A-Z]{3} |R\$ ?)\d"
-_RANGE = r"\d+ ?(?:-|–|to) ?\d+\D*"
+_CURRENCY = r"[A-Z]{3} |[A-Z]{1,2}\$ ?|(?i:kr|rs|fr|zł)\.? ?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? \d+,? "
+_LIKE_A_NUMBER = rf"(?:[^\pL\pN]{{0,3}}|{_CURRENCY}|{_MONTH})\d"
+_RANGE = r"(?:\d{1,3} ?(?:-|–|to) ?\d+|\d+ ?(?:-|–|to) ?\d{3,})\D*"  # But not 2020-01.
 _GROUPING = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
 _NUMBER = {
     mark: rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
@@ -91,9 +93,9 @@ def to_numbers(cells: pd.DataFrame, names: Sequence[str], hints: Hints) -> NDArr
     for at, row in unclear.items():
         column = cells[names[at]]
         plain = cells.attrs.get("delimiter", ",") == "," and "," not in str(column.iloc[row])
-        if len(marks) == 1:
+        if len(marks) == 1 and not plain:
             numbers[:, at] = _readings(column, hints)[next(iter(marks))]
-        elif not plain:
+        elif not plain or marks == {","}:
             raise InputError(
                 f"{_cell(column, row)} may have a decimal mark or a thousands separator. "
                 + hints.advise(decimal="To say whether decimals follow '.' or ','")
@@ -144,7 +146,10 @@ def _is_numeric(column: pd.Series) -> bool:
 
 def _distinct(column: pd.Series) -> tuple[NDArray, pd.Series]:
     """The distinct cells as stripped text, and which of them each row has."""
-    codes, cells = pd.factorize(column.astype("string[pyarrow]").fillna(""))
+    try:
+        codes, cells = pd.factorize(column.astype("string[pyarrow]").fillna(""))
+    except ValueError as error:
+        raise InputError(f"the column {column.name!r} holds neither numbers nor text") from error
     return codes, pd.Series(cells).str.strip()
 
 
@@ -154,7 +159,9 @@ def _is_missing(cells: pd.Series, hints: Hints) -> NDArray[np.bool_]:
 
 def _without_missing(values: NDArray, hints: Hints) -> NDArray:
     """A code such as -999 means the same as -999.0."""
-    codes = pd.to_numeric(pd.Series(hints.missing, dtype=str), errors="coerce")
+    codes = pd.to_numeric(
+        pd.Series(hints.missing, dtype=str).str.replace(",", "."), errors="coerce"
+    )
     return np.where(np.isin(values, codes), np.nan, values)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from disco.datasets.splits import shuffle_with_copies
 from disco.errors import InputError
 from disco.files import blame
 from disco.tables.cells import Hints, holds_labels, to_labels, to_numbers
@@ -51,6 +52,8 @@ class Columns:
         return _convert(chosen, list(self.labels), replace(hints, missing=missing, fixed=fixed))
 
     def remarks(self, inputs: pd.DataFrame) -> Iterator[str]:
+        if skipped := inputs.attrs.get("skipped"):
+            yield "{:,} blank row(s), the first on line {}, get no row of output.".format(*skipped)
         for name, labels in self.labels.items():
             if labels and len(new := inputs[name][~inputs[name].isin(labels)]):
                 yield (
@@ -74,6 +77,11 @@ class Labelled:
     inputs: pd.DataFrame
     targets: pd.DataFrame
     dropped: int
+
+    def shuffled(self, seed: int) -> NDArray:
+        """The rows in a random order, but for copies, which splitting it must not part."""
+        arrays = (*Columns.of(self.inputs).encode(self.inputs).values(), self.targets.to_numpy())
+        return shuffle_with_copies(np.random.default_rng(seed), *arrays)[0]
 
     def describe(self) -> str:
         labels = Columns.of(self.inputs).labels
@@ -133,4 +141,6 @@ def _convert(cells: pd.DataFrame, labelled: Sequence[str], hints: Hints) -> pd.D
     columns = {
         name: numbers[name] if name in numbers else to_labels(cells[name], hints) for name in cells
     }
-    return pd.DataFrame(columns, cells.index, copy=False)
+    converted = pd.DataFrame(columns, cells.index, copy=False)
+    converted.attrs = cells.attrs
+    return converted

@@ -23,7 +23,8 @@ _CELLS_AT_ONCE = 200_000
 def read_cells(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     """A table's named columns, without its blank rows. All cells of a CSV file are text.
 
-    The index holds each row's line, and `attrs["delimiter"]` what a CSV file's cells are split by.
+    The index holds each row's line. For CSV, `attrs` has the `delimiter`, and if blank rows were
+    `skipped` between others, their count and the first one's line.
 
     Args:
         path: Parquet if it ends in `.parquet` or `.pq`, and otherwise CSV.
@@ -69,8 +70,10 @@ def _read_csv(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
         file.seek(0)
         match_names([name for name in header if name.strip()], wanted)
         check_size(1, len(header))
-        reader = _reader(itertools.islice(file, above, None), delimiter, strict=True)
-        rows, count = _rows(reader, above, len(header)), 0
+        between = delimiter if len(header) > 1 else "\t"  # A lone column may have decimal commas.
+        reader = _reader(itertools.islice(file, above, None), between, strict=True)
+        blank: list[int] = []
+        rows, count = _rows(reader, above, len(header), blank), 0
         chunks: list[list[pa.Array]] = [[] for _ in header]
         lines = []
         while chunk := list(itertools.islice(rows, _CELLS_AT_ONCE // len(header))):
@@ -87,6 +90,8 @@ def _read_csv(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     }
     cells = pd.DataFrame(named, copy=False).rename(columns=lambda at: header[at].strip())
     cells.attrs["delimiter"] = delimiter
+    if between_rows := [line for line in blank if count and line < index[-1]]:
+        cells.attrs["skipped"] = len(between_rows), between_rows[0]
     return cells
 
 
@@ -114,16 +119,19 @@ def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[str, int, lis
     return max(candidates, key=likeness)
 
 
-def _rows(reader: Any, above: int, width: int) -> Iterator[tuple[int, list[str]]]:
+def _rows(reader: Any, above: int, width: int, blank: list[int]) -> Iterator[tuple[int, list[str]]]:
+    """Each with its line. The lines of blank rows are added to `blank`."""
     line = above + 1
     try:
         for record in reader:
-            if "".join(record).strip():
+            if "".join(record).strip() or len(record) == width == 1:
                 if len(record) < width or "".join(record[width:]).strip():
                     raise InputError(
                         f"line {line} has {len(record)} cell(s), but the header has {width}"
                     )
                 yield line, record[:width]
+            else:
+                blank.append(line)
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {line} has a quotation mark out of place: {error}") from error

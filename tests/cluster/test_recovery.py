@@ -92,7 +92,7 @@ def test_a_killed_driver_restarts_elsewhere_past_a_truncated_checkpoint(cluster,
     lab.start().wait_for(lambda: len(lab.steps(seed="0")) > 0.8 * STEPS)
     lab.driver.kill()
     cluster.wait_until_idle()
-    older, newer = checkpoints()
+    *_, older, newer = checkpoints()  # The kill may come before a third is removed.
     newer.write_bytes(newer.read_bytes()[:-100])
     cluster.step_log.write_text("")
 

@@ -57,7 +57,11 @@ def test_spellings_that_mean_the_same(params, respell):
         ("hand.grid.gamma", [0.5, 1.5], "less than or equal to 1, not 1.5"),
         ("hand.grid.gamma", [], "at least 1 item"),
         ("hand.grid.beta", [0], "greater than 0"),
-        ("hand.training.learning_rate", "0,01", "valid number, not '0,01'; write it with a decimal point"),
+        (
+            "hand.training.learning_rate",
+            "0,01",
+            "valid number, not '0,01'; write it with a decimal point",
+        ),
         ("hand.data.cube_mm", float("inf"), "finite"),
         ("hand.data.centre", "palm", "'labelled_palm' or 'label_free'"),
         ("profiles.smoke.hand.training.epochs", True, "valid integer"),

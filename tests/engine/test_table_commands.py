@@ -81,7 +81,9 @@ def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
             "'many' is not a number. If it stands for no value, use --missing.\n",
         ),
         ([*predict, "none.csv"], "none.csv: No such file"),
-        ([*predict, "table.csv", "--quantiles", "5,95"], "must be in (0, 1)"),
+        ([*predict, "table.csv", "--quantiles", "5,95"], "must be from 0.0001 to 0.9999"),
+        ([*FIT, "--out", "old.csv"], "is not a model"),
+        (["predict", "m.disco", "table.csv", "--out", "p.xlsx"], "cannot be a .xlsx file"),
         ([*predict, "table.csv", "--centre", "1,2,3"], "--centre does not go with"),
         ([*predict, "table.csv", "--samples", 10**9], "from 1 to 100,000"),
     ):

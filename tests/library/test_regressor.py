@@ -111,6 +111,21 @@ def test_that_an_input_is_missing_is_learnt_from():
     np.testing.assert_allclose(model.predict([[np.nan], [0]]), [10, 0], atol=1)
 
 
+def test_neither_copied_rows_nor_a_wild_target_spoil_the_intervals():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1200, 8))
+    y = x[:, 0] + rng.normal(size=1200)
+    known = np.append(np.repeat(y[:200], 4)[:-1], 1e9)
+    low, high = (
+        DiscoRegressor(random_state=0).fit(x[:200].repeat(4, 0), known).predict_interval(x[200:])
+    )
+    assert 0.75 < np.mean((low < y[200:]) & (y[200:] < high)) < 0.96
+
+
+def test_extreme_quantiles_differ(model):
+    assert (np.diff(model.predict_quantiles(ROW, [0.0005, 0.001, 0.003])[0, :, 0]) > 0).all()
+
+
 def test_gamma_zero_collapses_the_samples_and_weights_favour_their_target():
     def fitted(**parameters):
         return brief(max_steps=150, **parameters).fit(X, Y[["plain", "split"]])
@@ -152,7 +167,8 @@ def test_a_member_learns_nothing_from_its_own_fold():
 
 def test_fitting_leaves_torchs_generator_and_the_callers_data_alone():
     before, x, y = torch.get_rng_state(), X.copy(), Y.copy()
-    brief().fit(x, y).predict(x[:2])
+    with torch.no_grad():
+        brief().fit(x, y).predict(x[:2])
     assert torch.equal(torch.get_rng_state(), before)
     assert x.equals(X)
     assert y.equals(Y)

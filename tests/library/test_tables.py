@@ -89,9 +89,15 @@ def test_each_form_reads_as_the_clean_table(read, content):
         (with_column(["1.2.2024"]), "--ignore", {"categories": ["a"]}, "1.2.2024"),
         (with_column(["-999.0", "1"]), None, {"missing": ["-999"]}, np.nan),
         (with_column(["18-25", "26-35"]), None, {}, "18-25"),
+        (with_column(["-99,90", "1"], ";"), None, {"missing": ["-99,9"]}, np.nan),
+        ("a,b,price\n" + '1.100,"1,1",2\n' * 24, "--decimal", {"categories": ["b"]}, 1.1),
+        *(
+            (with_column([cell]), "not a number", {"categories": ["a"]}, cell)
+            for cell in ("US$5.5", "kr 5", "Jan 1, 2020", "2020-01")
+        ),
         (with_column(["1.234"]), None, {}, 1.234),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_what_is_unclear_names_the_option_that_settles_it(read, content, message, hints, first):
     if message:
@@ -146,6 +152,25 @@ def test_rows_without_a_target_are_left_out_and_counted(read):
         "Categories: 'town'",
         "Of no use, being constant or all different: 'same'",
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "numbers", "remarks"),
+    [('a\n1,5\n""\n2\n', [1.5, np.nan, 2], 0), ("a,b\n1,u\n,\n2,v\n,\n", [1, 2], 1)],
+)
+def test_a_row_of_new_inputs_is_never_dropped_in_silence(tmp_path, content, numbers, remarks):
+    (tmp_path / "new.csv").write_text(content)
+    columns = Columns(["a"], {}, [])
+    inputs = read_inputs(tmp_path / "new.csv", columns, Hints(prefix="--"))
+    np.testing.assert_array_equal(inputs["a"], numbers)
+    assert len(list(columns.remarks(inputs))) == remarks
+
+
+def test_copies_of_a_row_stay_together_when_shuffled(read):
+    table = read(pd.concat([TABLE] * 3).to_csv(index=False))
+    prices = table.targets.to_numpy()[table.shuffled(seed=0)].reshape(24, 3)
+    assert (prices == prices[:, :1]).all()
+    assert sorted(prices[:, 0]) == TABLE.price.tolist() != prices[:, 0].tolist()
 
 
 def test_new_rows_get_the_codes_of_the_old_whatever_their_format(read, tmp_path):

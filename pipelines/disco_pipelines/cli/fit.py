@@ -2,6 +2,7 @@
 
 import csv
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -47,6 +48,10 @@ def fit(
     from disco.tables.columns import read_labelled
 
     check_output(out, table)
+    if out.exists() and out.stat().st_size and not zipfile.is_zipfile(out):
+        raise InputError(
+            f"{out} is not a model, and would be overwritten. Give --out another name."
+        )
     hints = Hints(_names(categories), _names(ignore), missing or (), decimal, prefix="--")
     rows = read_labelled(table, _names(target), hints)
 
@@ -86,14 +91,13 @@ def _names(given: list[str] | None) -> list[str]:
 
 
 def _try_out(model: "DiscoRegressor", rows: "Labelled", seed: int) -> None:
+    import numpy as np
     import torch
 
-    from disco.datasets.splits import hold_out
     from disco.scoring import mean_and_sem
     from disco.tables.scores import score_baseline, score_rows
 
-    count = len(rows.targets)
-    kept, held = hold_out(count, min(count // 5, _MOST_HELD_OUT), block=1, seed=seed)
+    held, kept = np.split(rows.shuffled(seed), [min(len(rows.targets) // 5, _MOST_HELD_OUT)])
     print(f"Training without {len(held):,} random rows, to score them", file=sys.stderr)
     model.fit(rows.inputs.iloc[kept], rows.targets.iloc[kept])
     known, truth = (torch.tensor(rows.targets.iloc[part].to_numpy()) for part in (kept, held))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from disco.generative.regressor import DiscoRegressor, Point
     from disco.hands.trained import PoseModel
 
+_NEVER_WRITTEN = (".disco", ".gz", ".json", ".npz", ".png", ".tsv", ".xls", ".xlsx", ".zip")
 _QUANTILES, _POSE_SAMPLES = "0.05,0.5,0.95", 100
 
 
@@ -43,6 +44,9 @@ def predict(
 
     check_output(out, model, source)
     loaded = load_model(model)
+    others = (".parquet", ".pq") if isinstance(loaded, PoseModel) else (".npy",)
+    if out.suffix.lower() in (*others, *_NEVER_WRITTEN):
+        raise InputError(f"--out cannot be a {out.suffix} file here. Name a .csv file instead.")
     if isinstance(loaded, PoseModel):
         _refuse("a hand model", point=point, quantiles=quantiles, missing=missing, decimal=decimal)
         _predict_poses(loaded, source, out, samples, centre, seed)
@@ -78,10 +82,10 @@ def _point_columns(
 ) -> Iterator[list[Any]]:
     import torch
 
-    from disco.generative.regressor import decision
+    from disco.generative.regressor import decision, samples_for
     from disco.scoring import quantiles
 
-    for samples in model.even_samples(inputs):
+    for samples in model.even_samples(inputs, samples_for(levels)):
         values = torch.cat([decision(point)(samples)[:, None], quantiles(samples, levels)], dim=1)
         yield list(values.mT.flatten(1).T.numpy())
 

@@ -64,7 +64,7 @@ def sources(data: TableData) -> list[Source]:
 def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
     table = _read(data)
     print(table.describe())
-    splits = _split(data, len(table.targets))
+    splits = _split(data, table)
     columns = Columns.of(table.inputs.iloc[splits["train"]], data.missing)
     for name, rows in splits.items():
         ids = [f"{table.inputs.index.name}/{place}" for place in table.inputs.index[rows]]
@@ -81,7 +81,7 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
 
 def rehearse(data: TableData) -> tuple[Batch, dict[str, int]]:
     table = _read(data)
-    splits = _split(data, len(table.targets))
+    splits = _split(data, table)
     arrays = _arrays(table, Columns.of(table.inputs), splits["train"][:1000])
     tensors = {name: torch.tensor(values) for name, values in arrays.items()}
     return tensors, {name: len(rows) for name, rows in splits.items()}
@@ -94,9 +94,9 @@ def _read(data: TableData) -> Labelled:
     return read_labelled(path, data.targets, hints)
 
 
-def _split(data: TableData, count: int) -> dict[str, NDArray]:
-    sizes = [max(2, round(share * count)) for share in (data.test, data.validation)]
-    order = np.random.default_rng(data.seed).permutation(count)
+def _split(data: TableData, table: Labelled) -> dict[str, NDArray]:
+    order = table.shuffled(data.seed)
+    sizes = [max(2, round(share * len(order))) for share in (data.test, data.validation)]
     test, validation, train = map(np.sort, np.split(order, np.cumsum(sizes)))
     return {"train": train, "validation": validation, "test": test}
 

@@ -1,4 +1,4 @@
-"""How the dense CRF's time and memory grow with the pixels: `python benchmarks/dense_crf.py PHOTO`.
+"""The dense CRF's time and memory, by the pixels: `python benchmarks/crf_growth.py PHOTO`.
 
 Each size runs in a process of its own, on one thread. The memory is Linux's count of the peak.
 """
