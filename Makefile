@@ -6,6 +6,7 @@ export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: install plan reproduce ui test test-slow test-cluster cluster-training cluster-faults lint
+.PHONY: bench bench-install bench-gpu
 
 install: .venv/.installed
 
@@ -48,6 +49,22 @@ cluster-training cluster-faults:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge \
 		postgresql=18 seaweedfs=4.18 docker-compose=5.5.1 shellcheck=0.11.0
 	touch $@
+
+bench-install: .venv/peers/.installed
+
+# An environment of their own, which also sees the project's.
+.venv/peers/.installed: benchmarks/peers.txt | install
+	.venv/bin/python -m venv $(@D)
+	.venv/bin/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(@D)/lib/*/site-packages)/project.pth"
+	$(@D)/bin/python -m pip install --no-deps --requirement $<
+	touch $@
+
+bench: bench-install
+	.venv/peers/bin/python benchmarks/run.py $(if $(GROWTH),--growth) $(ONLY)
+
+bench-gpu: install
+	.venv/bin/python benchmarks/gpu.py
 
 lint: install
 	.venv/bin/ruff check

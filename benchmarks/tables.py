@@ -1,6 +1,6 @@
 """DiscoRegressor beside engression, and then its time and memory on large tables.
 
-pip install engression==1.1.0; DISCO_DATA=… python benchmarks/tables.py
+make bench-install; DISCO_DATA=… .venv/peers/bin/python benchmarks/tables.py
 """
 
 import os
@@ -78,7 +78,12 @@ def scale(rows: int, folder: Path) -> None:
         "predict model table.csv --out out.csv",
     ):
         began, quiet = time.perf_counter(), subprocess.DEVNULL
-        program = [Path(sys.executable).with_name("disco"), *command.split()]
+        program = [
+            sys.executable,
+            "-c",
+            "from disco_pipelines.cli import main; main()",
+            *command.split(),
+        ]
         printed = subprocess.check_output(
             [sys.executable, "-c", WATCH, *program], cwd=folder, stderr=quiet
         )

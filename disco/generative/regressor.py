@@ -115,7 +115,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
 
     def sample(self, X: ArrayLike, n_samples: int, *, random_state: Seed = None) -> NDArray:
         """Independent draws from p(y | x), as (N, n_samples, D), also for a single target."""
-        return np.concatenate(list(self.iter_samples(X, n_samples, random_state=random_state)))
+        return _joined(self.iter_samples(X, n_samples, random_state=random_state))
 
     def iter_samples(
         self, X: ArrayLike, n_samples: int, *, random_state: Seed = None
@@ -229,7 +229,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         return tags
 
     def _reduce(self, X: ArrayLike, n_samples: int, reduce: Callable[[Tensor], Tensor]) -> NDArray:
-        values = torch.cat(list(map(reduce, self.even_samples(X, n_samples)))).numpy()
+        values = _joined(reduce(samples).numpy() for samples in self.even_samples(X, n_samples))
         return values[..., 0] if self._flat else values
 
     def _batches(self, X: ArrayLike, n_samples: int) -> Iterator[tuple[Tensor, Batch]]:
@@ -277,6 +277,14 @@ def _threads_for(network: TableNet) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _joined(chunks: Iterator[NDArray]) -> NDArray:
+    """In one growing buffer. Many small arrays would each pin a large freed block of the heap."""
+    content = bytearray()
+    for chunk in chunks:
+        content += chunk.tobytes()
+    return np.frombuffer(content, chunk.dtype).reshape(-1, *chunk.shape[1:])
 
 
 def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:

@@ -101,7 +101,32 @@ def energy_score(
         # Subtracting before scaling keeps the digits of outputs that lie far from the origin.
         return euclidean((a - b) * scale, a.new_zeros(()), beta=beta)
 
-    return dissimilarity(samples, target, loss, gamma=gamma)
+    if not (0 < gamma <= 1 and beta >= 1 and _suits_products(samples)):
+        return dissimilarity(samples, target, loss, gamma=gamma)
+    distance = dissimilarity(samples, target, loss, gamma=0)
+    examples = flatten_examples(samples)
+    blocks = examples.split(block_shape(examples[..., :2], max(examples.shape[1:]))[0])
+    diversity = torch.cat([_diversity_by_products(block, scale, beta) for block in blocks])
+    return distance - gamma * diversity.to(distance).view_as(distance)
+
+
+def _suits_products(samples: Tensor) -> bool:
+    """Double precision must have digits to spare, and one example's K × K table must be small."""
+    if samples.dtype != torch.float32 or (samples.requires_grad and torch.is_grad_enabled()):
+        return False
+    count, size = flatten_examples(samples).shape[1:]
+    return 16 <= count <= 2000 and size <= 10 * count
+
+
+def _diversity_by_products(samples: Tensor, scale: Tensor | None, beta: float) -> Tensor:
+    """`_diversity` from ‖a − b‖² = ‖a‖² + ‖b‖² − 2 a·b, which is one matrix product."""
+    offsets = samples.double().sub_(samples[:, :1])  # Equal samples then give exact zeros.
+    offsets = offsets if scale is None else offsets.mul_(scale)
+    halves = torch.bmm(offsets, offsets.mT)
+    norms = halves.diagonal(dim1=1, dim2=2) / 2
+    halves = halves.sub_(norms[:, None]).sub_(norms[..., None]).neg_().clamp_(min=0)
+    count = samples.shape[1]
+    return halves.pow_(beta / 2).sum((1, 2)) * (2 ** (beta / 2) / (count * (count - 1)))
 
 
 def _root_of_weights(weights: Tensor | Sequence[float], samples: Tensor) -> Tensor:

@@ -162,7 +162,8 @@ def _sweep(
     passing: Passing, max_sweeps: int, epsilon: float, tolerance: float | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """An example stops when it has converged, and so does not depend on the rest of its batch."""
-    messages = passing.messages
+    sweeper = passing.sweeps()
+    messages = sweeper.state
     residual = messages.new_full(messages.shape[1:], math.inf if len(messages) else 0)
     sweeps = torch.zeros_like(residual, dtype=torch.long)
     moving, precision, damps = residual > 0, torch.finfo(messages.dtype).eps, passing.damped.any()
@@ -170,18 +171,17 @@ def _sweep(
         if not moving.any():
             break
         before = messages.clone()
-        passing.sweep()
+        sweeper.sweep()
         if damps:
             torch.where(passing.damped, (messages + before) / 2, messages, out=messages)
         if not moving.all():
             torch.where(moving, messages, before, out=messages)
-        change = before.sub_(messages).abs_().nan_to_num_(0).amax(0)
-        residual, sweeps = torch.where(moving, change, residual), sweeps + moving
+        residual, sweeps = torch.where(moving, sweeper.change(before), residual), sweeps + moving
         if tolerance is None:
-            rounding = -100 * precision * messages.nan_to_num(neginf=0).amin(0)
-            moving = residual > epsilon * math.sqrt(precision) + rounding
+            moving = residual > epsilon * math.sqrt(precision) + 100 * precision * sweeper.size()
         else:
             moving = residual > tolerance
+    sweeper.finish()
     return residual, ~moving, sweeps
 
 

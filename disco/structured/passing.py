@@ -5,10 +5,12 @@ Tensors here have the batch as their last axis, so that sums over a few labels a
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from disco.structured.binary import BinarySweeps, Wiring
 from disco.structured.counting import Counts
 from disco.structured.links import Bundle, Key, Slot, Step
 from disco.structured.problem import Problem
@@ -48,13 +50,13 @@ class Passing:
         }
         self.forbids = any(bool(table.isneginf().any()) for table in self._tables.values())
         self.messages = counts.own.new_zeros(self._links.message_size, problem.batch_size)
+        self.state = self.messages
         self._slots = {
             slot: self.messages[span].view(*shape, problem.batch_size)
             for slot, (span, shape) in self._links.slots.items()
         }
         self._kernels = {key: self._kernel(key) for key in self._tables}
         self._whole = {key: self._channels(step) for key, step in self._links.whole.items()}
-        self._sweep = [(step, self._channels(step)) for step in self._links.sweep]
         # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.
         self.damped = torch.zeros_like(counts.present[0])
         for key in (key for key, shape in self._links.shapes.items() if len(shape) > 1):
@@ -64,6 +66,39 @@ class Passing:
         for channel in (each for channels in self._whole.values() for each in channels):
             span, shape = self._links.slots[channel.bundle.slot]
             self._send(channel, messages[span].unflatten(0, shape)[channel.bundle.parents])
+
+    def sweeps(self) -> "Passing | BinarySweeps":
+        """What updates the messages fastest: itself, but for plain binary pairs."""
+        links, counts = self._links, self._counts
+        plain = self._epsilon and not self.forbids and self.messages.numel()
+        if not (plain and counts.present.all() and (wiring := Wiring.of(links))):
+            return self
+        weights = counts.own[wiring.parents, 0]
+        products = all(self._kernels[slot.group] is not None for slot in links.slots)
+        if not (products and weights[0] > 0 and (weights == weights[0]).all()):
+            return self
+        shares, temperature = (
+            weights / counts.total[wiring.children, 0],
+            self._epsilon * weights[0].item(),
+        )
+        return BinarySweeps(
+            wiring, links, self.messages, self._tables, self._kernels, shares, temperature
+        )
+
+    def change(self, before: Tensor) -> Tensor:
+        """How far each example's messages are from an earlier `state`, which it uses up."""
+        return before.sub_(self.messages).abs_().nan_to_num_(0).amax(0)
+
+    def size(self) -> Tensor:
+        """Each example's largest finite message."""
+        return -self.messages.nan_to_num(neginf=0).amin(0)
+
+    def finish(self) -> None:
+        """Its state is the messages already."""
+
+    @cached_property
+    def _sweep(self) -> list[tuple[Step, list[_Channel]]]:
+        return [(step, self._channels(step)) for step in self._links.sweep]
 
     def sweep(self) -> None:
         for step, channels in self._sweep:

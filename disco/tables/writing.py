@@ -18,7 +18,9 @@ _ROWS_AT_ONCE = 50_000
 def write_table(path: Path, names: Sequence[str], chunks: Iterator[Sequence[NDArray]]) -> None:
     """Write the chunks, each an array for every column, as they come."""
     names = names if is_parquet(path) else [str(no_formula(name)) for name in names]
-    first = next(batches := (pa.record_batch(list(chunk), names) for chunk in chunks))
+    # Copied to Arrow's memory, since small arrays that wait would pin large blocks of the heap.
+    batches = (pa.concat_batches([pa.record_batch(list(chunk), names)]) for chunk in chunks)
+    first = next(batches)
     kind = pq.ParquetWriter if is_parquet(path) else CSVWriter
     with atomic(path) as scratch, kind(scratch, first.schema) as writer:
         together = max(1, _ROWS_AT_ONCE // len(first))  # Each write is a row group in Parquet.

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from disco.errors import DivergedError, PreemptedError
+from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import Recipe
@@ -55,6 +56,7 @@ def train(
             All its randomness comes from the `Noise` that it is given. If it has a `memory_size`,
             `batch["memory"]` has that many numbers for each example, zero at first. What it writes
             there comes back with the example, on any worker and after any restart.
+            If it is `capturable`, it never waits for its device or copies to it.
         data: Tensors with one row an example.
         recipe: The optimiser and its schedule.
         seed: Fixes the order of the data and the noise.
@@ -78,6 +80,22 @@ def train(
         memory = state[MEMORY]
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
 
+    capturable = getattr(model, "capturable", False) and not memory.numel()
+    capture = recipe.cuda_graph and capturable and device.type == "cuda" and not shared
+    inputs, graph = {**data, MEMORY: memory}, None
+    if capture:
+        inputs = {name: values.to(device) for name, values in inputs.items()}
+
+    def passes(batch: Tensor, mine: Tensor, noise: Noise) -> Tensor:
+        optimiser.zero_grad()
+        taken = take_batch(inputs, mine, device)
+        with recipe.autocast(device):
+            share = replica(taken, noise).sum() / len(batch)
+        if memory.numel():
+            memory[batch] = _from_all_workers(taken[MEMORY], len(batch), rank, workers)
+        (share * workers).backward()  # The workers' gradients are averaged, not summed.
+        return share.detach()
+
     def save(to: Checkpoints) -> None:
         to.save(len(history.losses), _state(model, optimiser, history) | {MEMORY: memory})
 
@@ -91,13 +109,12 @@ def train(
         for step in range(len(history.losses), (epoch + 1) * steps_per_epoch):
             began, batch = time.monotonic(), batches[step % steps_per_epoch]
             mine = batch[rank::workers]
-            noise = Noise(mine.to(device), seed, "train", step)
-            taken = take_batch({**data, MEMORY: memory}, mine, device)
-            share = replica(taken, noise).sum() / len(batch)
-            if memory.numel():
-                memory[batch] = _from_all_workers(taken[MEMORY], len(batch), rank, workers)
-            optimiser.zero_grad()
-            (share * workers).backward()  # The workers' gradients are averaged, not summed.
+            key = seed, "train", step
+            if capture and len(batch) == recipe.batch_size:
+                graph = graph or Captured(model, partial(passes, batch), mine.to(device))
+                share = graph.replay(mine, *key)
+            else:
+                share = passes(batch, mine, Noise(mine.to(device), *key))
             for group in optimiser.param_groups:
                 group["lr"] = recipe.rate_at(step, total_steps)
             optimiser.step()

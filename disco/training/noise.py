@@ -57,7 +57,7 @@ class Noise:
     def uniform(self, *shape: int) -> Tensor:
         """Values uniform in (−1, 1), with shape (B, *shape)."""
         self._calls += 1
-        seeds = _mix(self._examples * _INCREMENT + derive_seed(*self._key, self._calls))
+        seeds = _mix(self._examples * _INCREMENT + self._seed())
         counters = torch.arange(1, math.prod(shape) + 1, device=seeds.device) * _INCREMENT
         top_bits = _mix(seeds[:, None] + counters) >> (64 - _BITS)
         return top_bits.float().add_(0.5).mul_(2.0 ** (1 - _BITS)).reshape(len(seeds), *shape)
@@ -65,6 +65,9 @@ class Noise:
     def normal(self, *shape: int) -> Tensor:
         """Standard normal values, with shape (B, *shape)."""
         return self.uniform(*shape).erfinv_().mul_(math.sqrt(2))
+
+    def _seed(self) -> int | Tensor:
+        return derive_seed(*self._key, self._calls)
 
 
 def _mix(state: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ class Recipe:
     Attributes:
         momentum: SGD's momentum, or Adam's β₁.
         schedule: `cosine` rises for the first tenth of the steps, then falls to zero.
+        precision: Of the network's products in training. Weights and scores stay in float32.
+        cuda_graph: On one GPU, whether a `capturable` model's steps are replayed as a graph.
     """
 
     epochs: int = 400
@@ -28,6 +30,8 @@ class Recipe:
     learning_rate: float = 0.01
     momentum: float = 0.9
     schedule: Literal["constant", "cosine"] = "constant"
+    precision: Literal["float32", "bfloat16"] = "float32"
+    cuda_graph: bool = False
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "learning_rate"):
@@ -45,6 +49,11 @@ class Recipe:
             return torch.optim.SGD(parameters, rate, self.momentum, weight_decay=weight_decay)
         adam = torch.optim.AdamW if self.optimiser == "adamw" else torch.optim.Adam
         return adam(parameters, rate, (self.momentum, 0.999), weight_decay=weight_decay, fused=True)
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        """Without its cache of weights, which a CUDA graph cannot hold."""
+        mixed = self.precision == "bfloat16"
+        return torch.autocast(device.type, torch.bfloat16, enabled=mixed, cache_enabled=False)
 
     def rate_at(self, step: int, total_steps: int) -> float:
         if self.schedule == "constant":

@@ -164,3 +164,18 @@ def test_mistakes_are_named(samples, target, options, message):
 def test_a_loss_that_reduces_too_much_is_refused():
     with pytest.raises(InputError, match="reduce only their last axis"):
         disco.dissimilarity(*draw(0, 5, 4, 3), lambda a, b: (a - b).abs().sum())
+
+
+@pytest.mark.parametrize("beta", [1, 1.5, 2])
+@pytest.mark.parametrize("weights", [None, [4, 0, 0.5]])
+@pytest.mark.parametrize("spread", [0, 1e-3, 30])
+def test_the_fast_path_for_many_samples_gives_the_plain_values(beta, weights, spread):
+    """Far from the origin, in two clusters, and with samples that coincide."""
+    generator = torch.Generator().manual_seed(0)
+    samples = 1e4 + spread * torch.randn(2, 40, 100, 3, generator=generator)
+    samples[..., :10, :] = samples[..., :1, :] + 100 * spread
+    target, options = samples[..., -1, :] + spread, {"beta": beta, "weights": weights}
+    found = disco.energy_score(samples, target, **options)
+    wanted = disco.energy_score(samples.double(), target.double(), **options)
+    scale = disco.energy_score(samples.double(), target.double(), gamma=0, **options).max()
+    torch.testing.assert_close(found, wanted.float(), rtol=0, atol=1e-6 * scale)

@@ -23,7 +23,7 @@ from disco.errors import InputError
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 # Otherwise glibc hands memory back after each step, and steps take half as long again.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def connected(packages: Iterable[str] = ()) -> Iterator[Path]:
             try:
                 if address:
                     code = [_source_of(name) for name in packages]
-                    variables = {"RAY_ADDRESS": address, **_KEEP_MEMORY}
+                    variables = {"RAY_ADDRESS": address, **KEEP_MEMORY}
                     join(address, runtime_env={"py_modules": code, "env_vars": variables})
                 else:
                     ray.init(address="local", include_dashboard=False, **_QUIET)
@@ -78,5 +78,5 @@ def _private(home: str) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
-        **_KEEP_MEMORY,
+        **KEEP_MEMORY,
     }

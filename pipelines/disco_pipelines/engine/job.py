@@ -160,11 +160,13 @@ class Job:
                 raise _StoppedError
             from_first(partial(self.store.save_progress, trial))
 
-        weights = None
+        weights, data = None, load_splits([self._file(split) for split in self.identity.trained_on])
+        if self.resources.data_on_device:
+            data = {name: values.to(device) for name, values in data.items()}
         try:
             model, history = fit(
                 self.settings,
-                load_splits([self._file(split) for split in self.identity.trained_on]),
+                data,
                 device=device,
                 start=self._first_weights(),
                 checkpoints=checkpoints,

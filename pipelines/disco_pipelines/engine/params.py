@@ -42,6 +42,7 @@ class Resources(Settings):
 
     cpus_per_worker: float = Field(default=1, gt=0)
     gpus_per_worker: float = Field(default=0, ge=0, le=1)
+    data_on_device: bool = False
     workers: int = Field(default=1, ge=1)
     refit_workers: int = Field(default=2, ge=1)
     checkpoint_seconds: float = Field(default=60, ge=0)

@@ -66,7 +66,7 @@ class PaperModel(nn.Module):
 class HandModel(PaperModel):
     def __init__(self, trial: HandTrial) -> None:
         super().__init__(trial)
-        self.trial = trial
+        self.trial, self.capturable = trial, not trial.weights
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
         trial = self.trial

@@ -1,0 +1,56 @@
+"""A step's forward and backward passes as one CUDA graph, which takes a single launch."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from disco.training.noise import Noise, derive_seed
+
+_MOST_DRAWS, _WARM_UPS = 16, 3
+
+Passes = Callable[[Tensor, Noise], Tensor]
+"""From a batch's rows and noise to its loss. It leaves fresh gradients in the model."""
+
+
+class StoredNoise(Noise):
+    """Reads its seeds from a tensor, since a graph would keep a Python number for good."""
+
+    def __init__(self, examples: Tensor) -> None:
+        super().__init__(examples)
+        self._seeds = examples.new_zeros(_MOST_DRAWS)
+
+    def restart(self, *key: int | str) -> None:
+        """From now on it draws what a `Noise` with this key would."""
+        seeds = [derive_seed(*key, call + 1) for call in range(_MOST_DRAWS)]
+        self._seeds.copy_(torch.tensor(seeds))
+        self._calls = 0
+
+    def _seed(self) -> int | Tensor:
+        return self._seeds[self._calls - 1]
+
+
+class Captured:
+    """For batches of one size, of a model that never waits for the device or copies to it."""
+
+    def __init__(self, model: nn.Module, passes: Passes, rows: Tensor) -> None:
+        self._rows, self._graph = rows.clone(), torch.cuda.CUDAGraph()
+        self._noise, aside = StoredNoise(self._rows), torch.cuda.Stream()
+        aside.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(aside):
+            for _ in range(_WARM_UPS):
+                self._noise.restart()
+                passes(self._rows, self._noise)
+        torch.cuda.current_stream().wait_stream(aside)
+        self._noise.restart()
+        with torch.cuda.graph(self._graph):
+            self._loss = passes(self._rows, self._noise)
+        self._gradients = [(each, each.grad) for each in model.parameters()]
+
+    def replay(self, rows: Tensor, *key: int | str) -> Tensor:
+        self._rows.copy_(rows)
+        self._noise.restart(*key)
+        self._graph.replay()
+        for parameter, gradient in self._gradients:  # A plain step in between has replaced them.
+            parameter.grad = gradient
+        return self._loss

@@ -1,0 +1,70 @@
+"""The fast ways to train must take the plain way's steps."""
+
+import pytest
+import torch
+from torch import nn
+
+import disco
+from disco.hands.network import Architecture, hand_network
+from disco.training.capture import StoredNoise
+from disco.training.loop import train
+from disco.training.noise import Noise
+from disco.training.recipe import Recipe
+
+
+class Model(nn.Module):
+    capturable = True
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.net = hand_network(Architecture(16, 4, 2, None), 32)
+
+    def forward(self, batch, noise):
+        samples = self.net(batch["depth"], noise.uniform(2, 4))
+        self.types = samples.dtype, (loss := disco.energy_score(samples, batch["pose"])).dtype
+        return loss
+
+
+def losses(model, **changes):
+    generator = torch.Generator().manual_seed(0)
+    data = {"depth": torch.rand(20, 1, 32, 32, generator=generator), "pose": torch.ones(20, 42) / 5}
+    return train(model, data, Recipe(3, 8, **changes), seed=0).losses
+
+
+def test_chunks_of_frames_give_the_values_and_gradients_of_the_whole_batch():
+    torch.manual_seed(0)
+    encoder = hand_network(Architecture(16, initial_std=None)).encoder.double()
+    crops, sizes = torch.rand(19, 1, 128, 128).double(), []
+    encoder[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+
+    def run(module):
+        features = module(crops)
+        return features, torch.autograd.grad(features.square().sum(), list(module.parameters()))
+
+    torch.testing.assert_close(run(encoder), run(nn.Sequential(*encoder)))
+    assert sizes == [16, 3, 19]
+
+
+def test_mixed_precision_follows_single_precision_and_keeps_the_loss_in_it():
+    assert losses(model := Model(), precision="bfloat16") == pytest.approx(
+        losses(Model()), rel=0.02
+    )
+    assert model.types == (torch.bfloat16, torch.float32)
+
+
+def test_stored_seeds_draw_what_a_key_does():
+    rows = torch.tensor([3, 1])
+    stored = StoredNoise(rows)
+    for step in range(2):
+        stored.restart(0, "train", step)
+        plain = Noise(rows, 0, "train", step)
+        for _ in range(3):
+            assert torch.equal(stored.uniform(5), plain.uniform(5))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_graph_takes_the_plain_steps_also_around_a_short_batch():
+    assert losses(Model().cuda(), cuda_graph=True) == pytest.approx(
+        losses(Model().cuda()), rel=1e-4
+    )
