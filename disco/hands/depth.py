@@ -17,10 +17,11 @@ def read_depth(path: str | PathLike[str]) -> NDArray[np.float32]:
         content = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    return decode_depth(content, str(path))
+    return decode_depth(content, str(path)).astype(np.float32)
 
 
-def decode_depth(content: bytes, name: str) -> NDArray[np.float32]:
+def decode_depth(content: bytes, name: str) -> NDArray[np.uint16]:
+    """A view of the decoded pixels, since a crop needs few of them."""
     from PIL import Image  # Here, so that the models and the maths import without Pillow.
 
     try:
@@ -35,6 +36,4 @@ def decode_depth(content: bytes, name: str) -> NDArray[np.float32]:
         pixels = np.asarray(image)
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{name} is corrupt, or not a PNG file") from error
-    if pixels.ndim == 2:
-        return pixels.astype(np.float32)
-    return pixels[..., 1] * np.float32(256) + pixels[..., 2]
+    return pixels if pixels.ndim == 2 else pixels[..., 1:3].view(">u2")[..., 0]

@@ -142,7 +142,7 @@ def test_an_unlabelled_frame_gets_poses_and_a_picture(params, frame, disco_comma
 
     samples = uvd_to_xyz(np.load("all.npy"))
     assert np.linalg.norm(samples.mean((0, 1, 2)) - frame.joints[PALM]) < 100
-    model, depth = served(Path("hand.disco")), frame.depth()[None]
+    model, depth = served(Path("hand.disco")), frame.depth()[None].astype("float32")
     np.testing.assert_allclose(model.predict(depth).mean(1), samples.mean(1), atol=5)
     centred = model.predict(depth, params={"n_samples": 2, "centre_uvd": [320.0, 240.0, 400.0]})
     assert centred.shape == (1, 2, 14, 3)
