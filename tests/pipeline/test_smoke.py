@@ -84,7 +84,12 @@ def test_every_figure_is_drawn(project):
     others = ("correlations", "fraction_of_frames", "calibration", "search", "training_time")
     structured = ("words/blending", "words/predictions", "tags/tag_pairs", "tags/predictions")
     structured += ("segmentation/predictions", "segmentation/compatibility")
-    assert drawn == {"toy/contours", *structured, *(f"hand/{n}" for n in (*samples, *others))}
+    assert drawn == {
+        "toy/contours",
+        "tabular/intervals",
+        *structured,
+        *(f"hand/{n}" for n in (*samples, *others)),
+    }
     assert all(
         (project.results / f"figures/{name}.pdf").read_bytes()[:4] == b"%PDF" for name in drawn
     )

@@ -33,7 +33,7 @@ _RESERVED = {
     "runs",
     "report",
 }
-_DECIMAL_COMMA = re.compile(r"""^[^#'"\n]*?(?<![\w.])(\d+,0\d+)""", re.MULTILINE)
+_DECIMAL_COMMA = re.compile(r"""^[^#'"\n[{]*[\[{][^#'"\n]*?(?<![\w.])(\d+,0\d+)""", re.MULTILINE)
 _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from disco.errors import InputError
 
-_TEMPLATES = {"dvc.yaml": "dvc.yaml", "params.yaml": "params.yaml", ".dvc/config": "dvc-config"}
+# DVC would take any file called dvc.yaml in a checkout for a second pipeline.
+_TEMPLATES = {"dvc.yaml": "dvc-stages", "params.yaml": "params.yaml", ".dvc/config": "dvc-config"}
 
 
 def create_project(folder: Path) -> list[Path]:

@@ -59,9 +59,8 @@ def opened(path: Path) -> Iterator[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Make it with `dvc repro`, or name another.")
     if path.is_dir():
-        inner = {
-            each.parent for start in ("", "results/") for each in path.glob(f"{start}*/tables")
-        }
+        start = "results/" if (path / "results").is_dir() else ""
+        inner = {each.parent for each in path.glob(f"{start}*/tables")}
         if len(inner) > 1:
             raise InputError(f"Name one of {', '.join(sorted(map(str, inner)))}")
         yield inner.pop() if inner else path
