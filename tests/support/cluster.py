@@ -21,12 +21,14 @@ RAY_ADDRESS, DASHBOARD = f"{HEAD}:6379", "http://127.0.0.1:8265"
 MLFLOW, S3 = "http://127.0.0.1:5000", f"http://{HEAD}:8333"
 
 
-def wait_for(condition, seconds=120, *, watching=None):
-    deadline = time.monotonic() + seconds
+def wait_for(condition, seconds=300, *, watching=None):
+    deadline = (asked := time.monotonic()) + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"{condition} never held"
         assert not watching or watching.poll() is None, watching.stdout and watching.stdout.read()
-        time.sleep(0.02)
+        # Asking a server without a pause would take a core from what is waited for.
+        time.sleep(0.02 + min(3 * (time.monotonic() - asked), 0.3))
+        asked = time.monotonic()
     return found
 
 

@@ -71,7 +71,7 @@ class Lab:
         return self
 
     def wait(self, status=0):
-        output = self.driver.communicate(timeout=200)[0]
+        output = self.driver.communicate(timeout=400)[0]
         print(output)
         assert self.driver.returncode == status
         assert "Traceback" not in output

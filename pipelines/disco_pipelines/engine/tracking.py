@@ -17,7 +17,6 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
-from disco_pipelines.engine.logged_models import log_model
 from disco_pipelines.engine.messages import mask
 from disco_pipelines.engine.project import Folders, home, own_folder, results_folder, store_root
 from disco_pipelines.engine.records import Revision, Sweep, SweepRow, Trial
@@ -143,6 +142,8 @@ class Tracker:
 
     def log_results(self, results: Results) -> None:
         """The test metrics, the models, and the tables and figures as the parent's artifacts."""
+        from disco_pipelines.engine.logged_models import log_model  # A search does without it.
+
         sweep, summary = results.sweep, results.summary
         self.log_sweep(sweep, [results.trial(trial_id) for trial_id in sweep.names])
         parent = self._runs[sweep.id]
