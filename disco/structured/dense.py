@@ -92,7 +92,7 @@ class DenseCRF(nn.Module):
                 unary = rows.index_copy(0, pixels, scores).view(unary.shape)
         else:  # Workers that share a batch must all give each parameter a gradient.
             unary = unary + 0 * sum(parameter.sum() for parameter in self.parameters())
-        return unary.log_softmax(-1).movedim(-1, 1)
+        return unary.log_softmax(-1).movedim(-1, 1).contiguous()  # As `nll_loss` needs it.
 
     def _lattices(self, image: Tensor, mask: Tensor) -> tuple[Lattice, Lattice]:
         example, row, column = mask.nonzero().T

@@ -248,3 +248,9 @@ def test_bad_input_is_named(change, message):
 def test_bad_settings_are_refused(options):
     with pytest.raises(ValueError, match="must be"):
         DenseCRF(5, **options)
+
+
+def test_torchs_own_loss_can_train_it_on_one_image():
+    logits, labels = torch.randn(1, 3, 4, 5, requires_grad=True), torch.zeros(1, 4, 5).long()
+    torch.nn.functional.nll_loss(DenseCRF(3)(logits, torch.zeros(1, 3, 4, 5)), labels).backward()
+    assert logits.grad[:, 0].sum() < 0
