@@ -89,4 +89,6 @@ def steps(scale: int, device: str = "cpu", count: int = 4, **changes: object) ->
         tolerance = 1e-4 if (device, recipe.precision) == ("cpu", "float32") else 2e-2
         torch.testing.assert_close(found[:4], wanted[:4], rtol=tolerance, atol=0)
 
-    return Pair("plain PyTorch", 3 if device == "cpu" else 5, fast, slow, check, repeats=3, items=size)
+    return Pair(
+        "plain PyTorch", 3 if device == "cpu" else 5, fast, slow, check, repeats=3, items=size
+    )
