@@ -170,8 +170,7 @@ def _sweep(
     for _ in range(max_sweeps):
         if not moving.any():
             break
-        before = messages.clone()
-        sweeper.sweep()
+        before = sweeper.sweep()
         if damps:
             torch.where(passing.damped, (messages + before) / 2, messages, out=messages)
         if not moving.all():

@@ -10,9 +10,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from disco.structured.binary import BinarySweeps, Wiring
 from disco.structured.counting import Counts
 from disco.structured.links import Bundle, Key, Slot, Step
+from disco.structured.pairs import BinarySweeps, PairSweeps, Wiring
 from disco.structured.problem import Problem
 
 _LARGEST_EXPONENT = 60
@@ -55,22 +55,22 @@ class Passing:
             slot: self.messages[span].view(*shape, problem.batch_size)
             for slot, (span, shape) in self._links.slots.items()
         }
-        self._kernels = {key: self._kernel(key) for key in self._tables}
-        self._whole = {key: self._channels(step) for key, step in self._links.whole.items()}
         # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.
         self.damped = torch.zeros_like(counts.present[0])
         for key in (key for key, shape in self._links.shapes.items() if len(shape) > 1):
             self.damped |= (counts.own[self._links.spans[key]] < 0).any(0)
+        self._kernels = {key: self._kernel(key) for key in self._tables}
+        self._whole = {key: self._channels(step) for key, step in self._links.whole.items()}
 
     def start_from(self, messages: Tensor) -> None:
         for channel in (each for channels in self._whole.values() for each in channels):
             span, shape = self._links.slots[channel.bundle.slot]
             self._send(channel, messages[span].unflatten(0, shape)[channel.bundle.parents])
 
-    def sweeps(self) -> "Passing | BinarySweeps":
-        """What updates the messages fastest: itself, but for plain binary pairs."""
+    def sweeps(self) -> "Passing | PairSweeps":
+        """What updates the messages fastest: itself, but for plain pairs on a CPU."""
         links, counts = self._links, self._counts
-        plain = self._epsilon and not self.forbids and self.messages.numel()
+        plain = self._epsilon and not self.forbids and self.messages.numel() and self.state.is_cpu
         if not (plain and counts.present.all() and (wiring := Wiring.of(links))):
             return self
         weights = counts.own[wiring.parents, 0]
@@ -81,7 +81,7 @@ class Passing:
             weights / counts.total[wiring.children, 0],
             self._epsilon * weights[0].item(),
         )
-        return BinarySweeps(
+        return (BinarySweeps if wiring.labels == 2 else PairSweeps)(
             wiring, links, self.messages, self._tables, self._kernels, shares, temperature
         )
 
@@ -100,12 +100,15 @@ class Passing:
     def _sweep(self) -> list[tuple[Step, list[_Channel]]]:
         return [(step, self._channels(step)) for step in self._links.sweep]
 
-    def sweep(self) -> None:
+    def sweep(self) -> Tensor:
+        """Update every message, and return the `state` as it was."""
+        before = self.messages.clone()
         for step, channels in self._sweep:
             total, received = self._gather(step, channels)
             for channel, incoming in zip(channels, received, strict=True):
                 sent = total.index_select(0, channel.bundle.children).mul_(channel.share) - incoming
                 self._send(channel, _as_forbidden(sent) if self.forbids else sent)
+        return before
 
     def dual(self) -> tuple[Tensor, dict[Key, Tensor]]:
         """Σ_r ε c_r ln Σ exp(f̂_r / (ε c_r)) as (B,), and the beliefs (B, R, …)."""
@@ -113,14 +116,8 @@ class Passing:
         for key, step in self._links.whole.items():
             span, channels = self._links.spans[key], self._whole[key]
             own, present = self._counts.own[span, None], self._counts.present[span, None]
-            scores = self._joined(key, step.regions)
-            for bundle in (channel.bundle for channel in channels):
-                scores.index_add_(0, bundle.children, -self._slots[bundle.slot][bundle.parents])
-            scores, sign = scores.flatten(1, -2), 1 - 2 * (own < 0)
-            if channels:
-                scores = _as_forbidden(sign * scores)
-            top, belief = _soften(scores, self._epsilon * own.abs())
-            value += torch.where(present, sign * top, 0).sum((0, 1))
+            top, belief = self._term(step, channels, own)
+            value += torch.where(present, top, 0).sum((0, 1))
             if (present & (own <= 0)).any():
                 total = self._gather(step, channels)[0].flatten(1, -2)
                 heard = _soften(total, self._epsilon * self._counts.total[span, None])[1]
@@ -145,6 +142,24 @@ class Passing:
             for channel in channels:
                 self._send(channel, decided[channel.bundle.children])
         return labels.T
+
+    def _term(self, step: Step, channels: list[_Channel], own: Tensor) -> tuple[Tensor, Tensor]:
+        """Each region's part in the dual, and its gradient."""
+        key, temperature = step.group, self._epsilon * own.abs()
+        if (kernel := self._kernels[key]) is not None and not channels and own.all():
+            slots = sorted(self._slots_of(key), key=lambda slot: slot.axes)
+            first, second = ((self._slots[slot] / temperature).exp_() for slot in slots)
+            weights = (first[:, :, None] * second[:, None]).mul_(kernel[..., None]).flatten(1, 2)
+            sums = weights.sum(1, keepdim=True)
+            top = _top(self._tables[key], [1, 2])[..., 0]
+            return top + temperature * sums.log(), weights.div_(sums)
+        scores = self._joined(key, step.regions)
+        for bundle in (channel.bundle for channel in channels):
+            sent = self._slots[bundle.slot].index_select(0, bundle.parents)
+            scores.index_add_(0, bundle.children, sent.neg_())
+        scores, sign = scores.flatten(1, -2), 1 - 2 * (own < 0)
+        top, belief = _soften(_as_forbidden(sign * scores) if channels else scores, temperature)
+        return sign * top, belief
 
     def _gather(self, step: Step, channels: Sequence[_Channel]) -> tuple[Tensor, list[Tensor]]:
         """f_r + Σ λ_{c→r} + Σ μ_{p→r}, and each channel's μ."""
@@ -216,7 +231,8 @@ class Passing:
         """exp(f / (ε c)) as (R, K, L), for pairs whose tables the batch shares, if that is safe."""
         table = self._tables[group]
         plain_pairs = sorted(slot.axes for slot in self._slots_of(group)) == [(0,), (1,)]
-        if not (self._epsilon and plain_pairs and table.shape[3:] == (1,)):
+        # The mean of two messages may have its maximum far below 0.
+        if self.damped.any() or not (self._epsilon and plain_pairs and table.shape[3:] == (1,)):
             return None
         temperature = self._epsilon * self._counts.as_outer[self._links.spans[group], None, None]
         exponents = (table - _top(table, [1, 2]))[..., 0] / temperature
