@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
+from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce
 from disco.hands.skeleton import NUM_SCORED
 
 _FILTERS, _KERNEL = 8, 5
-_PIXELS_AT_ONCE = 2**18
 _LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")
 
 
@@ -73,9 +73,8 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
         layers.insert(split, _ConstantChannels(noise_size, architecture.sides(image_size)[entry]))
     else:
         split = [at for at, layer in enumerate(layers) if isinstance(layer, nn.Linear)][entry - 3]
-    net = DiscoNet(
-        _InChunks(*layers[:split]), nn.Sequential(*layers[split:]), noise_size=noise_size
-    )
+    kind = ProjectingOnce if isinstance(layers[split], nn.Linear) else DiscoNet
+    net = kind(InChunks(*layers[:split]), nn.Sequential(*layers[split:]), noise_size=noise_size)
     initialise(net, architecture.initial_std)
     return net
 
@@ -83,12 +82,12 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
 def convolutions(architecture: Architecture) -> nn.Sequential:
     """From crops (B, 1, size, size) to features (B, F)."""
     # Pooling commutes with the ReLU, and leaves it a fraction of the work when it goes first.
-    return _InChunks(
+    return InChunks(
         nn.Conv2d(1, _FILTERS, _KERNEL),
-        nn.MaxPool2d(architecture.pooling, ceil_mode=True),
+        LeanPooling(architecture.pooling),
         nn.ReLU(),
         nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
-        nn.MaxPool2d(architecture.pooling, ceil_mode=True),
+        LeanPooling(architecture.pooling),
         nn.ReLU(),
         nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
         nn.ReLU(),
@@ -110,16 +109,6 @@ def initialise(network: nn.Module, std: float | None) -> None:
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
     network.to(memory_format=torch.channels_last)
-
-
-class _InChunks(nn.Sequential):
-    """On a CPU, a few frames at a time, so that their feature maps stay in the cache."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.is_cuda:
-            return super().forward(input)
-        frames = max(1, _PIXELS_AT_ONCE // math.prod(input.shape[1:]))
-        return torch.cat([nn.Sequential.forward(self, part) for part in input.split(frames)])
 
 
 class _ConstantChannels(nn.Module):

@@ -32,17 +32,26 @@ def losses(model, **changes):
     return train(model, data, Recipe(3, 8, **changes), seed=0).losses
 
 
-def test_chunks_of_frames_give_the_values_and_gradients_of_the_whole_batch():
+@pytest.mark.parametrize(
+    "changes", [{}, {"noise_size": 0}, {"noise_layer": "conv2"}, {"noise_layer": "dense2"}]
+)
+def test_the_shortcuts_give_the_values_and_gradients_of_plain_modules(changes):
     torch.manual_seed(0)
-    encoder = hand_network(Architecture(16, initial_std=None)).encoder.double()
-    crops, sizes = torch.rand(19, 1, 128, 128).double(), []
-    encoder[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    net = hand_network(Architecture(16, initial_std=None, **changes)).double()
+    crops, sizes = torch.rand(19, 1, 128, 128).double().clamp(max=0.2), []  # Flat parts make ties.
+    noise = torch.rand(19, 3, net.noise_size)
+    net.encoder[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+
+    def plain(layers):
+        pooling = nn.MaxPool2d(3, ceil_mode=True)
+        return nn.Sequential(*(pooling if isinstance(x, nn.MaxPool2d) else x for x in layers))
 
     def run(module):
-        features = module(crops)
-        return features, torch.autograd.grad(features.square().sum(), list(module.parameters()))
+        samples = module(crops, noise)
+        return samples, torch.autograd.grad(samples.square().sum(), list(module.parameters()))
 
-    torch.testing.assert_close(run(encoder), run(nn.Sequential(*encoder)))
+    wanted = disco.DiscoNet(plain(net.encoder), plain(net.head), noise_size=net.noise_size)
+    torch.testing.assert_close(run(net), run(wanted))
     assert sizes == [16, 3, 19]
 
 
