@@ -41,13 +41,18 @@ def crop_cube(
         raise InputError(f"cube_mm and size must be positive, not {cube_mm} and {size}")
 
     rows, columns = _source_pixels(centre, cube_mm, size)
-    inside_rows = (rows >= 0) & (rows < depth.shape[0])
-    inside_columns = (columns >= 0) & (columns < depth.shape[1])
-    values = depth[np.ix_(rows[inside_rows], columns[inside_columns])].astype(np.float64)
+    inside = _inside(rows, depth.shape[0]), _inside(columns, depth.shape[1])
+    values = depth[rows[inside[0], None], columns[inside[1]]].astype(np.float64)
     scaled = np.clip((values - centre[2]) / (cube_mm / 2), -1, 1)
     crop = np.ones((size, size), dtype=np.float32)
-    crop[np.ix_(inside_rows, inside_columns)] = np.where(_measured(values), scaled, 1)
+    np.copyto(crop[inside], scaled, where=_measured(values))
     return crop
+
+
+def _inside(indices: NDArray, length: int) -> slice:
+    """The part of a crop's axis that falls within the frame."""
+    (places,) = np.nonzero((indices >= 0) & (indices < length))
+    return slice(places[0], places[-1] + 1) if len(places) else slice(0)
 
 
 def _source_pixels(centre_uvd: NDArray, cube_mm: float, size: int) -> tuple[NDArray, NDArray]:

@@ -105,8 +105,11 @@ def energy_score(
         return dissimilarity(samples, target, loss, gamma=gamma)
     distance = dissimilarity(samples, target, loss, gamma=0)
     examples = flatten_examples(samples)
-    blocks = examples.split(block_shape(examples[..., :2], max(examples.shape[1:]))[0])
-    diversity = torch.cat([_diversity_by_products(block, scale, beta) for block in blocks])
+    at_once = block_shape(examples[..., :4], max(examples.shape[1:]))[0]
+    # Small results kept between the large temporaries would fragment the heap.
+    diversity = examples.new_empty(len(examples))
+    for block, result in zip(examples.split(at_once), diversity.split(at_once), strict=True):
+        result.copy_(_diversity_by_products(block, scale, beta))
     return distance - gamma * diversity.to(distance).view_as(distance)
 
 
@@ -122,11 +125,11 @@ def _diversity_by_products(samples: Tensor, scale: Tensor | None, beta: float) -
     """`_diversity` from ‖a − b‖² = ‖a‖² + ‖b‖² − 2 a·b, which is one matrix product."""
     offsets = samples.double().sub_(samples[:, :1])  # Equal samples then give exact zeros.
     offsets = offsets if scale is None else offsets.mul_(scale)
-    halves = torch.bmm(offsets, offsets.mT)
-    norms = halves.diagonal(dim1=1, dim2=2) / 2
-    halves = halves.sub_(norms[:, None]).sub_(norms[..., None]).neg_().clamp_(min=0)
+    norms = torch.linalg.vector_norm(offsets, dim=-1, keepdim=True).square_()
+    squares = torch.baddbmm(norms, offsets, offsets.mT, alpha=-2).add_(norms.mT)
     count = samples.shape[1]
-    return halves.pow_(beta / 2).sum((1, 2)) * (2 ** (beta / 2) / (count * (count - 1)))
+    # Only the cancellation needed double precision.
+    return squares.float().clamp_(min=0).pow_(beta / 2).sum((1, 2)) / (count * (count - 1))
 
 
 def _root_of_weights(weights: Tensor | Sequence[float], samples: Tensor) -> Tensor:
