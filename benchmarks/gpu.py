@@ -82,24 +82,27 @@ def check_table(device: str) -> None:
     torch.testing.assert_close(*losses, rtol=1e-2, atol=0)
 
 
-def shared_rate(device: str, count: int, changes: dict[str, Any], barrier: Any, rates: Any) -> None:
+def shared_epoch(
+    device: str, count: int, changes: dict[str, Any], barrier: Any
+) -> tuple[float, float, int]:
+    """When the timed epoch began and ended, and its frames."""
     torch.set_num_threads(1)
     pair = steps(1, device, count, **changes)
     pair.ours()
-    barrier.wait()
-    began = time.perf_counter()
+    barrier.wait(timeout=600)
+    began = time.time()
     pair.ours()
-    rates.put(pair.items / (time.perf_counter() - began))
+    return began, time.time(), pair.items
 
 
 def share(device: str, count: int, trials: int) -> float:
     """The frames a second of several trials together, each in its own process."""
     context = torch.multiprocessing.get_context("spawn")
     with context.Manager() as manager, context.Pool(trials) as pool:
-        rates = manager.Queue()
-        arguments = (device, count, SETTINGS["graph, bfloat16"], manager.Barrier(trials), rates)
-        pool.starmap(shared_rate, [arguments] * trials, chunksize=1)
-        return sum(rates.get() for _ in range(trials))
+        arguments = (device, count, SETTINGS["graph, bfloat16"], manager.Barrier(trials))
+        epochs = pool.starmap(shared_epoch, [arguments] * trials, chunksize=1)
+    starts, ends, frames = zip(*epochs, strict=True)
+    return sum(frames) / (max(ends) - min(starts))
 
 
 def main(device: str, count: int, most_trials: int) -> None:
@@ -119,7 +122,7 @@ def main(device: str, count: int, most_trials: int) -> None:
         for name, run in checks.items():
             run(device)
             print(f"{name}: {device} agrees with the CPU", flush=True)
-    print(HEADING)
+    print(f"Ours has its data on the device, and any capture is in its time.\n{HEADING}")
     for name, changes in SETTINGS.items():
         compare(name, steps(1, device, count, **changes))
     for trials in (each for each in (1, 2, 4, 8) if each <= most_trials):

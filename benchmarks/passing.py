@@ -49,14 +49,12 @@ def _pair(graph: structured.RegionGraph, batch: int, strength: float, target: fl
         run = jax.jit(jax.vmap(one))
         return lambda: np.asarray(run(evidence))
 
-    def ours(sweeps: int = SWEEPS) -> torch.Tensor:
+    def ours(sweeps: int = SWEEPS) -> structured.Inference:
         potentials = {"unary": unary, **tables}
-        found = structured.infer(
-            graph, potentials, counting="bethe", max_sweeps=sweeps, tolerance=0
-        )
-        return found.beliefs["unary"]
+        return structured.infer(graph, potentials, counting="bethe", max_sweeps=sweeps, tolerance=0)
 
-    def check(*_: object) -> None:
-        np.testing.assert_allclose(ours(SETTLED), compiled(SETTLED)(), atol=1e-4)
+    def check(found: structured.Inference, _: object) -> None:
+        assert found.sweeps.max() == SWEEPS
+        np.testing.assert_allclose(ours(SETTLED).beliefs["unary"], compiled(SETTLED)(), atol=1e-4)
 
     return Pair("PGMax, compiled", target, ours, compiled(SWEEPS), check, repeats=31)

@@ -24,11 +24,13 @@ from disco_pipelines.engine.store import Store
 
 
 def sweep(_: int) -> Pair:
-    """Each side starts its own processes, and has an empty store."""
+    """Each side starts its own processes, has an empty store, and refits on one worker."""
     folder, stores = Path(tempfile.mkdtemp(prefix="disco-bench-")), itertools.count()
     atexit.register(shutil.rmtree, folder)
     create_project(folder)
     os.chdir(folder)
+    params = Path("params.yaml")
+    params.write_text(params.read_text().replace("refit_workers: 2", "refit_workers: 1"))
     prepare(load_task("hand"))
 
     def run(*command: str, **variables: str) -> dict[str, str | None]:
@@ -39,8 +41,7 @@ def sweep(_: int) -> Pair:
             [sys.executable, *command], env=os.environ | variables, stdout=quiet, check=True
         )
         trials = map(Store(store).trial, (path.name for path in store.glob("trials/*")))
-        # The refit's weights depend on its number of workers.
-        return {t.id: t.weights for t in trials if t and t.identity.trained_on == ["train"]}
+        return {t.id: t.weights for t in trials if t}
 
     def check(found: dict[str, str | None], wanted: dict[str, str | None]) -> None:
         assert found

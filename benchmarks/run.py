@@ -46,4 +46,5 @@ if __name__ == "__main__":
 
         print(f"{HEADING}\n(A ! marks a missed target.)", flush=True)
         command = [sys.executable, __file__, "--here", *["--growth"] * given.growth]
-        sys.exit(max([subprocess.call([*command, name]) for name in given.names or WORK]))
+        codes = [subprocess.call([*command, name]) for name in given.names or WORK]
+        sys.exit(any(codes))

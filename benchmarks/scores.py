@@ -20,5 +20,5 @@ def prob_loss(scale: int) -> Pair:
             truth.numpy(), samples.numpy(), estimator="fair", backend="numba"
         ),
         lambda found, wanted: np.testing.assert_allclose(found, wanted, rtol=1e-4),
-        repeats=1,
+        repeats=3,
     )
