@@ -420,4 +420,4 @@ profiles:
       refit: false
 
   paper:
-    resources: {gpus_per_worker: 0.5}
+    resources: {gpus_per_worker: 1}

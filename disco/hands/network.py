@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
-from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce
+from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce, SharingLinear
 from disco.hands.skeleton import NUM_SCORED
 
 _FILTERS, _KERNEL = 8, 5
@@ -62,9 +62,9 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
     features = architecture.count_features(image_size)
     layers = [
         *convolutions(architecture),
-        nn.Linear(features + noise_size * (_LAYERS[entry] == "dense1"), hidden),
+        SharingLinear(features + noise_size * (_LAYERS[entry] == "dense1"), hidden),
         nn.ReLU(),
-        nn.Linear(hidden + noise_size * (_LAYERS[entry] == "dense2"), hidden),
+        SharingLinear(hidden + noise_size * (_LAYERS[entry] == "dense2"), hidden),
         nn.ReLU(),
         nn.Linear(hidden, 3 * NUM_SCORED),
     ]
@@ -73,7 +73,7 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
         layers.insert(split, _ConstantChannels(noise_size, architecture.sides(image_size)[entry]))
     else:
         split = [at for at, layer in enumerate(layers) if isinstance(layer, nn.Linear)][entry - 3]
-    kind = ProjectingOnce if isinstance(layers[split], nn.Linear) else DiscoNet
+    kind = ProjectingOnce if isinstance(layers[split], SharingLinear) else DiscoNet
     net = kind(InChunks(*layers[:split]), nn.Sequential(*layers[split:]), noise_size=noise_size)
     initialise(net, architecture.initial_std)
     return net

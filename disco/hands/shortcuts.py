@@ -31,37 +31,48 @@ class LeanPooling(nn.MaxPool2d):
     def forward(self, input: Tensor) -> Tensor:
         if input.is_cuda:
             return super().forward(input)
-        return _Pooling.apply(input, self.kernel_size)
+        return _Pooling.apply(input, self.kernel_size)[0]
 
 
 class _Pooling(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, maps: Tensor, side: int) -> Tensor:
-        pooled, places = functional.max_pool2d(maps, side, ceil_mode=True, return_indices=True)
-        context.save_for_backward(places)
-        context.side, context.size = side, maps.shape[-2:]
-        return pooled
+    generate_vmap_rule = True
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        (places,) = context.saved_tensors
-        gradient = gradient.contiguous(memory_format=torch.channels_last)
-        return functional.max_unpool2d(
-            gradient, places, context.side, output_size=context.size
+    def forward(maps: Tensor, side: int) -> tuple[Tensor, Tensor]:
+        return functional.max_pool2d(maps, side, ceil_mode=True, return_indices=True)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Tensor, int], output: tuple[Tensor, ...]) -> None:
+        context.set_materialize_grads(False)
+        context.save_for_backward(output[1])
+        context.shape, context.side = inputs[0].shape, inputs[1]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor, _: None) -> tuple[Tensor, None]:
+        (places,), side = context.saved_tensors, [context.side]
+        # Torch's own gradient asks for the input, but reads only its shape and layout.
+        blank = gradient.new_empty(context.shape[:-3] + context.shape[-2:] + context.shape[-3:-2])
+        return torch.ops.aten.max_pool2d_with_indices_backward(
+            gradient, blank.movedim(-1, -3), side, side, [0], [1], True, places
         ), None
 
 
-class ProjectingOnce(DiscoNet):
-    """For a head that starts with a linear layer. All samples share its product with features."""
+class SharingLinear(nn.Linear):
+    """Also takes features (B, F) and noise (B, K, Z) apart, and multiplies the features once."""
 
-    head: nn.Sequential
+    def forward(self, input: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+        if isinstance(input, Tensor):
+            return super().forward(input)
+        features, noise = input
+        of_features, of_noise = self.weight.tensor_split([features.shape[1]], dim=1)
+        shared = functional.linear(features, of_features, self.bias)
+        return functional.linear(noise, of_noise) + shared[:, None]
+
+
+class ProjectingOnce(DiscoNet):
+    """For a head that starts with a `SharingLinear`."""
 
     def _head(self, features: Tensor, noise: Tensor) -> Tensor:
-        first, *others = self.head
-        assert isinstance(first, nn.Linear)
-        of_features, of_noise = first.weight.split([features.shape[1], self.noise_size], dim=1)
-        hidden = functional.linear(noise.to(features), of_noise)
-        hidden += functional.linear(features, of_features, first.bias)[:, None]
-        for layer in others:
-            hidden = layer(hidden)
-        return hidden
+        if features.is_cuda:
+            return super()._head(features, noise)
+        return self.head((features, noise.to(features)))

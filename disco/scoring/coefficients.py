@@ -101,7 +101,7 @@ def energy_score(
         # Subtracting before scaling keeps the digits of outputs that lie far from the origin.
         return euclidean((a - b) * scale, a.new_zeros(()), beta=beta)
 
-    if not (0 < gamma <= 1 and beta >= 1 and _suits_products(samples)):
+    if not (0 < gamma <= 1 and beta >= 1 and _suits_products(samples, scale)):
         return dissimilarity(samples, target, loss, gamma=gamma)
     distance = dissimilarity(samples, target, loss, gamma=0)
     examples = flatten_examples(samples)
@@ -113,9 +113,10 @@ def energy_score(
     return distance - gamma * diversity.to(distance).view_as(distance)
 
 
-def _suits_products(samples: Tensor) -> bool:
+def _suits_products(samples: Tensor, scale: Tensor | None) -> bool:
     """Double precision must have digits to spare, and one example's K × K table must be small."""
-    if samples.dtype != torch.float32 or (samples.requires_grad and torch.is_grad_enabled()):
+    learns = samples.requires_grad or (scale is not None and scale.requires_grad)
+    if samples.dtype != torch.float32 or not samples.is_cpu or (learns and torch.is_grad_enabled()):
         return False
     count, size = flatten_examples(samples).shape[1:]
     return 16 <= count <= 2000 and size <= 10 * count

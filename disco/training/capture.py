@@ -35,15 +35,16 @@ class Captured:
 
     def __init__(self, model: nn.Module, passes: Passes, rows: Tensor) -> None:
         self._rows, self._graph = rows.clone(), torch.cuda.CUDAGraph()
-        self._noise, aside = StoredNoise(self._rows), torch.cuda.Stream()
-        aside.wait_stream(torch.cuda.current_stream())
+        self._noise, aside = StoredNoise(self._rows), torch.cuda.Stream(rows.device)
+        usual = torch.cuda.current_stream(rows.device)
+        aside.wait_stream(usual)
         with torch.cuda.stream(aside):
             for _ in range(_WARM_UPS):
                 self._noise.restart()
                 passes(self._rows, self._noise)
-        torch.cuda.current_stream().wait_stream(aside)
+        usual.wait_stream(aside)
         self._noise.restart()
-        with torch.cuda.graph(self._graph):
+        with torch.cuda.device(rows.device), torch.cuda.graph(self._graph, stream=aside):
             self._loss = passes(self._rows, self._noise)
         self._gradients = [(each, each.grad) for each in model.parameters()]
 

@@ -179,3 +179,15 @@ def test_the_fast_path_for_many_samples_gives_the_plain_values(beta, weights, sp
     wanted = disco.energy_score(samples.double(), target.double(), **options)
     scale = disco.energy_score(samples.double(), target.double(), gamma=0, **options).max()
     torch.testing.assert_close(found, wanted.float(), rtol=0, atol=1e-6 * scale)
+
+
+def test_the_weights_have_a_gradient_where_the_samples_have_none():
+    torch.manual_seed(0)
+    samples, target = torch.randn(4, 16, 3), torch.randn(4, 3)
+
+    def gradient(dtype):
+        weights = torch.ones(3, dtype=dtype, requires_grad=True)
+        scores = disco.energy_score(samples.to(dtype), target.to(dtype), weights=weights)
+        return torch.autograd.grad(scores.sum(), weights)[0].float()
+
+    torch.testing.assert_close(gradient(torch.float32), gradient(torch.float64))

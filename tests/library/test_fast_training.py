@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import disco
 from disco.hands.network import Architecture, hand_network
@@ -53,6 +54,20 @@ def test_the_shortcuts_give_the_values_and_gradients_of_plain_modules(changes):
     wanted = disco.DiscoNet(plain(net.encoder), plain(net.head), noise_size=net.noise_size)
     torch.testing.assert_close(run(net), run(wanted))
     assert sizes == [16, 3, 19]
+
+
+def test_the_shortcuts_work_with_torchs_tools():
+    net = Model().net
+    crops, noise = torch.rand(3, 1, 32, 32), torch.rand(3, 2, 4)
+    prune.l1_unstructured(net.head[0], "weight", 0.5)  # It works through a hook.
+    torch.use_deterministic_algorithms(True)
+    try:
+        for _ in range(2):
+            (wanted,) = torch.autograd.grad(net(crops.requires_grad_(), noise).sum(), crops)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    one = torch.func.grad(lambda crop, z: net(crop[None], z[None]).sum())
+    torch.testing.assert_close(torch.vmap(one)(crops, noise), wanted)
 
 
 def test_mixed_precision_follows_single_precision_and_keeps_the_loss_in_it():
