@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import pytest
 import timm
@@ -64,16 +65,28 @@ def test_a_resumed_blended_run_equals_an_unbroken_one(tmp_path):
     assert resumed == train(model(), WORDS, RECIPE, seed=0)
 
 
+def losses_by_precision():
+    single = train(model(), WORDS, RECIPE, seed=0).losses
+    torch.set_default_dtype(torch.float64)
+    try:
+        with mock.patch.object(torch.Tensor, "float", torch.Tensor.double):
+            return single, train(model(), WORDS, RECIPE, seed=0).losses
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def worker(rank, folder):
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save(train(model(), WORDS, RECIPE, seed=0).losses, folder / f"{rank}.pt")
+    torch.save(losses_by_precision(), folder / f"{rank}.pt")
     distributed.destroy_process_group()
 
 
 def test_messages_follow_their_example_from_worker_to_worker(tmp_path):
     multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
-    alone = train(model(), WORDS, RECIPE, seed=0).losses
-    assert torch.load(tmp_path / "1.pt") == pytest.approx(alone, abs=1e-5)
+    (single, double), alone = torch.load(tmp_path / "1.pt"), losses_by_precision()
+    assert double == pytest.approx(alone[1], abs=1e-10)
+    # In float32 they differ by the rounding of the first, largest losses.
+    assert single == pytest.approx(alone[0], abs=1e-6 * alone[0][0])
 
 
 @pytest.mark.parametrize("counting", ["convex", "bethe", 0.2])
