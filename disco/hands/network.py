@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce, SharingLinear
 from disco.hands.skeleton import NUM_SCORED
+from disco.layout import for_convolutions
 
 _FILTERS, _KERNEL = 8, 5
 _LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")
@@ -108,7 +108,6 @@ def initialise(network: nn.Module, std: float | None) -> None:
             layer.weight.data -= layer.weight.data.mean((2, 3), keepdim=True)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
-    network.to(memory_format=torch.channels_last)
 
 
 class _ConstantChannels(nn.Module):
@@ -124,4 +123,5 @@ class _ConstantChannels(nn.Module):
 
     def forward(self, joined: Tensor) -> Tensor:
         maps, noise = joined.tensor_split([math.prod(self.shape)], dim=1)
-        return maps.unflatten(1, self.shape) + self.offsets(noise)[..., None, None]
+        offsets = self.offsets(noise)[..., None, None]
+        return for_convolutions(maps.unflatten(1, self.shape) + offsets)

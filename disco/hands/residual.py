@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.skeleton import NUM_SCORED, POSE_SCALE
+from disco.layout import for_convolutions
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,6 @@ def residual_network(architecture: ResidualArchitecture, image_size: int) -> Dis
         ),
         _Pose(hidden, 3 * NUM_SCORED),
     )
-    encoder.to(memory_format=torch.channels_last)
     return DiscoNet(encoder, head, noise_size=architecture.noise_size)
 
 
@@ -60,7 +59,7 @@ class _Relief(nn.Module):
     """Heights above the back of the cube, so that background and padding are both zero."""
 
     def forward(self, crop: Tensor) -> Tensor:
-        return 1 - crop
+        return for_convolutions(1 - crop)
 
 
 class _Block(nn.Sequential):

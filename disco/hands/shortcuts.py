@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from disco.generative.disconet import DiscoNet
+from disco.layout import for_convolutions
 
 _PIXELS_AT_ONCE = 2**18
 
@@ -16,10 +17,11 @@ class InChunks(nn.Sequential):
     """On a CPU, a few frames at a time, so that their feature maps stay in the cache."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.is_cuda:
+        if not input.is_cpu:
             return super().forward(input)
         frames = max(1, _PIXELS_AT_ONCE // math.prod(input.shape[1:]))
-        return torch.cat([nn.Sequential.forward(self, part) for part in input.split(frames)])
+        parts = map(for_convolutions, input.split(frames))
+        return torch.cat([nn.Sequential.forward(self, part) for part in parts])
 
 
 class LeanPooling(nn.MaxPool2d):
@@ -29,7 +31,7 @@ class LeanPooling(nn.MaxPool2d):
         super().__init__(side, ceil_mode=True)
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.is_cuda:
+        if not input.is_cpu:
             return super().forward(input)
         return _Pooling.apply(input, self.kernel_size)[0]
 
@@ -73,6 +75,6 @@ class ProjectingOnce(DiscoNet):
     """For a head that starts with a `SharingLinear`."""
 
     def _head(self, features: Tensor, noise: Tensor) -> Tensor:
-        if features.is_cuda:
+        if not features.is_cpu:
             return super()._head(features, noise)
         return self.head((features, noise.to(features)))

@@ -70,7 +70,7 @@ class Passing:
     def sweeps(self) -> "Passing | PairSweeps":
         """What updates the messages fastest: itself, but for plain pairs on a CPU."""
         links, counts = self._links, self._counts
-        plain = self._epsilon and not self.forbids and self.messages.numel() and self.state.is_cpu
+        plain = self._epsilon and not self.forbids and self.messages.numel()
         if not (plain and counts.present.all() and (wiring := Wiring.of(links))):
             return self
         weights = counts.own[wiring.parents, 0]
@@ -231,8 +231,9 @@ class Passing:
         """exp(f / (ε c)) as (R, K, L), for pairs whose tables the batch shares, if that is safe."""
         table = self._tables[group]
         plain_pairs = sorted(slot.axes for slot in self._slots_of(group)) == [(0,), (1,)]
+        shared_on_cpu = table.shape[3:] == (1,) and table.is_cpu
         # The mean of two messages may have its maximum far below 0.
-        if self.damped.any() or not (self._epsilon and plain_pairs and table.shape[3:] == (1,)):
+        if self.damped.any() or not (self._epsilon and plain_pairs and shared_on_cpu):
             return None
         temperature = self._epsilon * self._counts.as_outer[self._links.spans[group], None, None]
         exponents = (table - _top(table, [1, 2]))[..., 0] / temperature

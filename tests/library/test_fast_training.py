@@ -7,6 +7,7 @@ from torch.nn.utils import prune
 
 import disco
 from disco.hands.network import Architecture, hand_network
+from disco.hands.residual import ResidualArchitecture, residual_network
 from disco.training.capture import StoredNoise
 from disco.training.loop import train
 from disco.training.noise import Noise
@@ -68,6 +69,23 @@ def test_the_shortcuts_work_with_torchs_tools():
         torch.use_deterministic_algorithms(False)
     one = torch.func.grad(lambda crop, z: net(crop[None], z[None]).sum())
     torch.testing.assert_close(torch.vmap(one)(crops, noise), wanted)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_convolutions_have_their_channels_last_on_a_cpu_alone(device):
+    paper = hand_network(Architecture(16, 4, 2, noise_layer="conv1"), 40)
+    layouts = set()
+
+    def note(_layer, _inputs, maps):
+        layouts.add(maps.is_contiguous(memory_format=torch.channels_last))
+
+    for net in (paper, residual_network(ResidualArchitecture((4, 8), 1, 16, 4), 40)):
+        for layer in net.to(device).modules():
+            if isinstance(layer, nn.Conv2d):
+                assert layer.weight.is_contiguous()
+                layer.register_forward_hook(note)
+        net(torch.rand(3, 1, 40, 40, device=device), torch.rand(3, 2, 4, device=device))
+    assert layouts == {device == "cpu"}
 
 
 def test_mixed_precision_follows_single_precision_and_keeps_the_loss_in_it():

@@ -10,6 +10,7 @@ from torch.nn.utils.parametrize import register_parametrization
 
 from disco.backbones import MAP_CHANNELS, MapBackbone, map_backbone
 from disco.datasets.segments import IGNORED
+from disco.layout import for_convolutions
 from disco.structured.dense import DenseCRF
 from disco.training.loop import Batch
 from disco.training.noise import Noise
@@ -98,7 +99,7 @@ class _Scores(nn.Module):
     def forward(self, image: Tensor, noise: Noise | None) -> Tensor:
         size = image.shape[2:]
         seen = _resize(image.float(), [round(self.network.scale * side) for side in size])
-        maps = list(self.stages.outputs(seen.to(memory_format=torch.channels_last), noise))
+        maps = list(self.stages.outputs(for_convolutions(seen), noise))
         maps = maps[-len(self.heads) :]
         scores = [head(each) for head, each in zip(self.heads, maps, strict=True)]
         coarse = torch.stack([_resize(each, scores[0].shape[2:]) for each in scores]).sum(0)
