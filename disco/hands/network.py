@@ -6,11 +6,11 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from disco.channels import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce, SharingLinear
 from disco.hands.skeleton import NUM_SCORED
-from disco.layout import for_convolutions
 
 _FILTERS, _KERNEL = 8, 5
 _LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")

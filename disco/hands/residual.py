@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from disco.channels import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.skeleton import NUM_SCORED, POSE_SCALE
-from disco.layout import for_convolutions
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from disco.channels import for_convolutions
 from disco.generative.disconet import DiscoNet
-from disco.layout import for_convolutions
 
 _PIXELS_AT_ONCE = 2**18
 

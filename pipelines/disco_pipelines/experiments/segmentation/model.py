@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch.nn.utils.parametrize import register_parametrization
 
 from disco.backbones import MAP_CHANNELS, MapBackbone, map_backbone
+from disco.channels import for_convolutions
 from disco.datasets.segments import IGNORED
-from disco.layout import for_convolutions
 from disco.structured.dense import DenseCRF
 from disco.training.loop import Batch
 from disco.training.noise import Noise

@@ -1,4 +1,4 @@
-"""How images lie in memory."""
+"""The order of an image's channels in memory."""
 
 import torch
 from torch import Tensor
