@@ -40,3 +40,25 @@ def check_target(samples: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
             f"axes; got {tuple(samples.shape)} and {tuple(target.shape)}"
         )
     return samples, target
+
+
+def check_mask(mask: Tensor | None, target: Tensor) -> Tensor:
+    """Which of the target's values are observed: booleans of its shape, on its device."""
+    if mask is None:
+        return torch.ones_like(target, dtype=torch.bool)
+    mask = torch.as_tensor(mask, device=target.device)
+    if mask.dtype != torch.bool or mask.shape != target.shape:
+        raise InputError(
+            f"mask must hold booleans in the target's shape {tuple(target.shape)}, "
+            f"not {mask.dtype} in the shape {tuple(mask.shape)}"
+        )
+    return mask
+
+
+def observed_part(samples: Tensor, target: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """As `check_target`, with zeros wherever the target is unobserved, also in place of NaN."""
+    samples, target = check_target(samples, target)
+    if mask is None:
+        return samples, target
+    hidden = ~check_mask(mask, target)
+    return samples.masked_fill(hidden[..., None, :], 0), target.masked_fill(hidden, 0)

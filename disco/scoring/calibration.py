@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from disco.errors import InputError
-from disco.scoring.blocks import check_target
+from disco.scoring.blocks import check_mask, check_target
 from disco.scoring.losses import at_least_float32
 
 
-def coverage(samples: Tensor, target: Tensor, level: float | Sequence[float]) -> Tensor:
+def coverage(
+    samples: Tensor, target: Tensor, level: float | Sequence[float], *, mask: Tensor | None = None
+) -> Tensor:
     """The share of each target's D values that lie in their samples' central interval.
 
     The k-th of K sorted samples stands for the quantile k / (K + 1), so that a calibrated model
@@ -21,6 +23,8 @@ def coverage(samples: Tensor, target: Tensor, level: float | Sequence[float]) ->
         samples: The model's samples, with shape (..., K, D).
         target: The true output, with shape (..., D).
         level: The interval's nominal probability, in (0, 1), or several.
+        mask: Booleans with shape (..., D), false where the target is unobserved. The share is then
+            of the observed values, and NaN if there are none.
 
     Returns:
         The shares, with shape (...), or (..., L) for L levels.
@@ -35,7 +39,8 @@ def coverage(samples: Tensor, target: Tensor, level: float | Sequence[float]) ->
     ends = [(1 + side * each) / 2 for side in (-1, 1) for each in levels]
     low, high = quantiles(samples, ends).chunk(2, dim=-2)
     inside = (low <= target[..., None, :]) & (target[..., None, :] <= high)
-    shares = inside.to(low.dtype).mean(-1)
+    observed = check_mask(mask, target)[..., None, :]
+    shares = (inside & observed).to(low.dtype).sum(-1) / observed.sum(-1)
     return shares if isinstance(level, Sequence) else shares[..., 0]
 
 
@@ -61,11 +66,11 @@ def _check_levels(levels: Sequence[float]) -> None:
         raise InputError(f"level must be in (0, 1), not {level}")
 
 
-def rank_histogram(samples: Tensor, target: Tensor) -> Tensor:
+def rank_histogram(samples: Tensor, target: Tensor, *, mask: Tensor | None = None) -> Tensor:
     """The share of each target's D values that have 0, 1, …, K samples below them: (..., K + 1).
 
     For a calibrated model its mean over examples is flat. Samples that equal the target spread its
-    share evenly over the ranks that it could have.
+    share evenly over the ranks that it could have. `mask` is as for `coverage`.
 
     Example:
         >>> rank_histogram(torch.tensor([[0.0], [1.0], [2.0]]), torch.tensor([2.0]))
@@ -76,7 +81,8 @@ def rank_histogram(samples: Tensor, target: Tensor) -> Tensor:
         (samples < target[..., None, :]).sum(-2),
         (samples <= target[..., None, :]).sum(-2),
     )
-    share = 1 / ((last - first + 1).double() * target.shape[-1])
+    observed = check_mask(mask, target)
+    share = observed / ((last - first + 1).double() * observed.sum(-1, keepdim=True))
     steps = share.new_zeros(*target.shape[:-1], samples.shape[-2] + 2)
     steps.scatter_add_(-1, first, share).scatter_add_(-1, last + 1, -share)
-    return steps.cumsum(-1)[..., :-1].clamp(min=0).float()
+    return steps.cumsum(-1)[..., :-1].clamp(min=0).where(observed.any(-1, True), torch.nan).float()

@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from disco.errors import InputError
-from disco.scoring.blocks import block_shape, check_target, flatten_examples
+from disco.scoring.blocks import block_shape, flatten_examples, observed_part
 from disco.scoring.losses import Loss, apply_loss, at_least_float32, euclidean
 
 
-def dissimilarity(samples: Tensor, target: Tensor, loss: Loss, *, gamma: float = 0.5) -> Tensor:
+def dissimilarity(
+    samples: Tensor, target: Tensor, loss: Loss, *, gamma: float = 0.5, mask: Tensor | None = None
+) -> Tensor:
     """The unbiased estimate of the DISCO objective for each example. Lower is better.
 
         1/K Σ_k Δ(y_k, y)  −  γ / (K (K − 1)) Σ_{k ≠ l} Δ(y_k, y_l)
@@ -26,6 +28,9 @@ def dissimilarity(samples: Tensor, target: Tensor, loss: Loss, *, gamma: float =
         loss: A symmetric loss Δ, which broadcasts its arguments and reduces their last axis.
             It is never given a sample paired with itself.
         gamma: The weight γ in [0, 1] of the samples' diversity. Above zero it needs K ≥ 2.
+        mask: Booleans with shape (..., D), false where the target is unobserved. Samples and target
+            count as 0 there, and the score is not rescaled. It is proper for the observed part only
+            if, given the input, what is hidden does not depend on the target.
 
     Returns:
         The scores, with shape (...).
@@ -36,7 +41,7 @@ def dissimilarity(samples: Tensor, target: Tensor, loss: Loss, *, gamma: float =
         >>> dissimilarity(samples, torch.zeros(2), manhattan, gamma=0.25)
         tensor(1.)
     """
-    samples, target = check_target(samples, target)
+    samples, target = observed_part(samples, target, mask)
     examples = flatten_examples(samples)
     num_samples, size = examples.shape[1:]
     if not 0 <= gamma <= 1:
@@ -69,6 +74,7 @@ def energy_score(
     beta: float = 1.0,
     gamma: float = 0.5,
     weights: Tensor | Sequence[float] | None = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
     """The dissimilarity coefficient under Δ(a, b) = (Σ_d w_d (a_d − b_d)²)^(β/2).
 
@@ -81,6 +87,7 @@ def energy_score(
         beta: The exponent β in (0, 2].
         gamma: The weight γ in [0, 1] of the samples' diversity. Above ½ the score has no minimum.
         weights: The weights w_d ≥ 0 of the squared differences, with shape (D,).
+        mask: False where the target is unobserved, as for `dissimilarity`.
 
     Returns:
         The scores, with shape (...).
@@ -91,7 +98,7 @@ def energy_score(
     """
     if not 0 < beta <= 2:
         raise InputError(f"beta must be in (0, 2], not {beta}")
-    samples = torch.as_tensor(samples)
+    samples, target = observed_part(samples, target, mask)
     scale = None if weights is None else _root_of_weights(weights, samples)
 
     def loss(a: Tensor, b: Tensor) -> Tensor:
