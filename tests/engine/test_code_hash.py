@@ -45,3 +45,11 @@ def test_a_hand_trial_depends_on_its_model_and_on_no_table():
     }
     others = ("tables", "plots", "layout", "render", "cgan", "modern", "augmentation")
     assert not [name for name in modules if name.endswith(others)]
+
+
+def test_a_name_from_the_api_leads_to_its_own_module_alone(tmp_path, monkeypatch):
+    (tmp_path / "by_name.py").write_text("from disco_pipelines.api import Descent\n")
+    (tmp_path / "whole.py").write_text("from disco_pipelines import api\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert set(reach("by_name").modules) == {"by_name", *reach(fit).modules}
+    assert "disco_pipelines.evidence.table" in reach("whole").modules

@@ -1,15 +1,25 @@
 import hashlib
 import random
+import subprocess
+import sys
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from disco.errors import InputError
 from disco_pipelines.engine import sources
-from disco_pipelines.engine.sources import Download, Source, fetch, hash_source, to_download
+from disco_pipelines.engine.sources import (
+    Download,
+    Source,
+    fetch,
+    hash_source,
+    own_folder,
+    to_download,
+)
 from disco_pipelines.experiments.hand import origins
 
 CONTENT = random.Random(0).randbytes(500_000)
@@ -167,3 +177,96 @@ def test_missing_data_is_named(source, local, monkeypatch):
     monkeypatch.setenv("DISCO_DATA", "nowhere")
     with pytest.raises(InputError, match="DISCO_DATA is nowhere, which is not a folder"):
         fetch(source)
+
+
+def test_a_folder_is_hashed_by_the_names_and_content_of_its_files(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (photos := tmp_path / "photos").mkdir()
+    (photos / "linked").symlink_to(tmp_path / "elsewhere")
+    (photos / "loop").symlink_to(photos)
+    source = own_folder("photos", "photos", [".jpg"])
+    hashes = [hash_source(source)]
+    for change in (
+        lambda: (photos / "a.JPG").write_text("1"),
+        lambda: (photos / "a.JPG").write_text("2"),
+        lambda: (photos / "a.JPG").rename(photos / "b.jpg"),
+        lambda: (photos / "linked/c.jpg").write_text("3"),
+    ):
+        change()
+        hashes.append(hash_source(source))
+    assert len(set(hashes)) == 5
+    (photos / "notes.txt").write_text("4")
+    (photos / "._b.jpg").write_text("5")
+    assert hash_source(source) == hashes[-1]
+    assert fetch(source) == photos
+    with pytest.raises(InputError, match="gone is not a folder"):
+        fetch(own_folder("gone", "gone"))
+
+
+def test_the_projects_own_figures_are_no_part_of_a_folder_that_holds_them(tmp_path):
+    source = own_folder("here", ".", [".png"])
+    before = hash_source(source)
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results/figure.png").write_text("1")
+    assert hash_source(source) == before
+
+
+@pytest.fixture
+def hub(tmp_path, served):
+    """Fetches a source in a new process, whose Hugging Face settings point to a server here."""
+    sha256 = hashlib.sha256(CONTENT).hexdigest()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            served.offsets.append(self.path)
+            self.send_response(200 if self.path == "/lab/net/resolve/main/weights" else 404)
+            self.send_header("X-Repo-Commit", 40 * "a")
+            self.send_header("ETag", sha256)
+            self.send_header("Content-Length", len(CONTENT))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(served.content)
+
+    def run(**variables):
+        code = f"""
+from disco_pipelines.engine.sources import *
+source = hub_file("net", "lab/net", "weights", "{sha256}", 7)
+try: print(to_download(source), fetch(source) / "weights", to_download(source))
+except InputError as error: print(error)
+"""
+        own = {"HF_HOME": str(tmp_path / "hf"), "no_proxy": "127.0.0.1"}
+        own["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
+        return subprocess.check_output([sys.executable, "-c", code], env=own | variables, text=True)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield run
+        server.shutdown()
+
+
+def test_hugging_faces_files_come_through_its_cache_and_obey_its_offline_mode(
+    hub, served, tmp_path
+):
+    refusal = hub(HF_HUB_OFFLINE="1")
+    assert "HF_HUB_OFFLINE is set" in refusal
+    assert "$DISCO_DATA/net/weights" in refusal
+    assert served.offsets == []
+    before, path, after = hub().split()
+    assert (before, after, Path(path).read_bytes()) == ("7", "0", CONTENT)
+    assert Path(path).is_relative_to(tmp_path / "hf/hub/models--lab--net")
+    served.offsets.clear()
+    assert hub().split() == hub(HF_HUB_OFFLINE="1").split() == ["0", path, "0"]
+    assert served.offsets == []
+    Path(path).write_bytes(CONTENT[::-1])
+    assert "does not have the pinned checksum" in hub()
+
+
+@pytest.mark.parametrize("folder", ["mine", ".disco/downloads"])
+def test_a_copy_of_such_a_file_is_used_where_it_lies(hub, served, tmp_path, folder):
+    (tmp_path / "mine").mkdir()
+    (path := tmp_path / folder / "net/weights").parent.mkdir(parents=True)
+    path.write_bytes(CONTENT)
+    assert hub(DISCO_DATA="mine").split() == ["0", str(path), "0"]
+    assert served.offsets == []

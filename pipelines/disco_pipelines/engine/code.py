@@ -5,12 +5,13 @@ import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from disco_pipelines.engine.schema import digest
 
 _OWN_PACKAGES = {"disco", "disco_pipelines"}
+_API = "disco_pipelines.api"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ def reach(*roots: str | Callable[..., object]) -> Code:
 
     The roots' packages count as project code, so a user's experiment is covered. A package's
     `__init__` is hashed along with its modules, but followed only if something is taken from it.
+    A name that is imported from `api` leads to its own module, and not to the rest of `api`.
     """
     pending = [r.partition(":")[0] if isinstance(r, str) else r.__module__ for r in roots]
     own = _OWN_PACKAGES | {name.partition(".")[0] for name in pending}
@@ -82,6 +84,13 @@ class _DropDocstrings(ast.NodeTransformer):
         return None if isinstance(node.value, ast.Constant) else node
 
 
+@cache
+def _homes_in_api() -> dict[str, str]:
+    tree = ast.parse((Path(__file__).parents[1] / "api.py").read_bytes())
+    imports = (node for node in tree.body if isinstance(node, ast.ImportFrom))
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
 def _imports(node: ast.AST, package: str, typing_too: bool) -> Iterator[str]:
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Import):
@@ -89,7 +98,10 @@ def _imports(node: ast.AST, package: str, typing_too: bool) -> Iterator[str]:
     elif isinstance(node, ast.ImportFrom):
         base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
         for alias in node.names:
-            yield f"{base}.{alias.name}" if find_source(f"{base}.{alias.name}") else base
+            if base == _API:
+                yield _homes_in_api().get(alias.name, base)
+            else:
+                yield f"{base}.{alias.name}" if find_source(f"{base}.{alias.name}") else base
     elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" and not typing_too:
         children = list(node.orelse)
     for child in children:

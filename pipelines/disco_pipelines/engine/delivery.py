@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 
 from disco.errors import InputError
 from disco_pipelines.engine.params import FolderName
-from disco_pipelines.engine.project import own_folder, results_folder
+from disco_pipelines.engine.project import state_folder, results_folder
 from disco_pipelines.engine.records import Revision
 from disco_pipelines.engine.schema import Document, hash_file
 from disco_pipelines.engine.storage import Place, copy, upload_once
@@ -99,8 +99,8 @@ def _set_aside(folder: Path, delivery: Delivery) -> Path | None:
     found = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
     if all(delivery.files.get(name) == hash_file(path) for name, path in found.items()):
         return None
-    (own_folder() / "replaced").mkdir(parents=True, exist_ok=True)
-    aside = Path(tempfile.mkdtemp(prefix=f"{delivery.profile}-", dir=own_folder() / "replaced"))
+    (state_folder() / "replaced").mkdir(parents=True, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=f"{delivery.profile}-", dir=state_folder() / "replaced"))
     for name, path in found.items():
         _move(path, aside / name)
     return aside

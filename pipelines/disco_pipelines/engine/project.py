@@ -17,19 +17,19 @@ def home() -> Path:
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
 
-def own_folder() -> Path:
+def state_folder() -> Path:
     """What outlives DVC's outputs."""
     return home() / ".disco"
 
 
 def cache_folder() -> Path:
     """Downloads, and the known hashes of raw files."""
-    return home() / Path(os.environ.get("DISCO_CACHE") or own_folder()).expanduser()
+    return home() / Path(os.environ.get("DISCO_CACHE") or state_folder()).expanduser()
 
 
 def store_root(address: str | None = None) -> Place:
     """Trials and sweeps. On a cluster, also prepared data and the results of jobs."""
-    return locate(address or os.environ.get("DISCO_STORE") or str(own_folder()), home())
+    return locate(address or os.environ.get("DISCO_STORE") or str(state_folder()), home())
 
 
 def results_folder(profile: str) -> Path:

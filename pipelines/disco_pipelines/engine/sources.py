@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from disco.errors import InputError
+from disco_pipelines.engine import hub
 from disco_pipelines.engine.download import HopelessError, Resumable
 from disco_pipelines.engine.project import cache_folder, home
 from disco_pipelines.engine.schema import Document, digest, hash_file
@@ -36,6 +37,8 @@ class Source:
         patterns: For an archive that may also lie unpacked, globs of the files that are read.
         advice: How to get it by hand.
         file: A user's own, which takes the place of all else; see `own_file`.
+        folder: The same for a whole folder, of which `suffixes` may pick some; see `own_folder`.
+        repository: Where Hugging Face hosts the files; see `hub_file`.
     """
 
     name: str
@@ -44,11 +47,29 @@ class Source:
     patterns: tuple[str, ...] = ()
     advice: str = ""
     file: Path | None = None
+    folder: Path | None = None
+    suffixes: tuple[str, ...] = ()
+    repository: str | None = None
 
 
 def own_file(name: str, path: str) -> Source:
     """A file that is read where it lies. A relative path starts at the project's folder."""
     return Source(name, {}, 0, file=home() / Path(path).expanduser())
+
+
+def own_folder(name: str, path: str, suffixes: Collection[str] = ()) -> Source:
+    """As `own_file`, for the files at any depth of a folder, or those with a suffix such as `.jpg`.
+
+    The stages run again when one of them is changed, added, renamed or removed.
+    """
+    lower = tuple(suffix.lower() for suffix in suffixes)
+    return Source(name, {}, 0, folder=home() / Path(path).expanduser(), suffixes=lower)
+
+
+def hub_file(name: str, repository: str, file: str, sha256: str, size: int) -> Source:
+    """A file on Hugging Face. It comes through that library's cache, and so obeys its settings."""
+    download = Download(f"https://huggingface.co/{repository}/resolve/main/{file}", sha256)
+    return Source(name, {file: download}, size, repository=repository)
 
 
 class _KnownHashes(Document):
@@ -62,6 +83,9 @@ def fetch(source: Source) -> Path:
     if folder := _local_folder(source):
         _files(source, folder)
         return folder
+    if repository := _on_the_hub(source):
+        ((name, download),) = source.downloads.items()
+        return hub.fetch(repository, name, download.checksum, _advice(source, name))
     folder = _download_folder(source)
     downloads = pooch.Pooch(
         folder,
@@ -77,9 +101,8 @@ def fetch(source: Source) -> Path:
         except (OSError, ValueError, HopelessError) as error:
             tries = "" if isinstance(error, HopelessError) else f" in {_RETRIES + 1} tries"
             cause = "its checksum is not the pinned one" if type(error) is ValueError else error
-            advice = source.advice or f"Save it as $DISCO_DATA/{source.name}/{name}."
             raise InputError(
-                f"Cannot download {download.url}{tries}: {cause}.\nTo supply it by hand: {advice}"
+                f"Cannot download {download.url}{tries}: {cause}.\n{_advice(source, name)}"
             ) from error
     return folder
 
@@ -89,6 +112,8 @@ def to_download(source: Source) -> int:
     if folder := _local_folder(source):
         _files(source, folder)
         return 0
+    if repository := _on_the_hub(source):
+        return 0 if hub.cached(repository, *source.downloads) else source.size
     paths = [_download_folder(source) / name for name in source.downloads]
     if all(path.exists() for path in paths):
         return 0
@@ -112,6 +137,17 @@ def hash_content(source: Source, folder: Path) -> str:
     return digest(found)
 
 
+def _advice(source: Source, name: str) -> str:
+    advice = source.advice or f"Save it as $DISCO_DATA/{source.name}/{name}."
+    return f"To supply it by hand: {advice}"
+
+
+def _on_the_hub(source: Source) -> str | None:
+    """Its repository, unless the project's own downloads have a copy already."""
+    here = all((_download_folder(source) / name).exists() for name in source.downloads)
+    return None if here else source.repository
+
+
 def _download_folder(source: Source) -> Path:
     return cache_folder() / "downloads" / source.name
 
@@ -123,6 +159,8 @@ def _partial(path: Path) -> Path:
 def _local_folder(source: Source) -> Path | None:
     if source.file:
         return source.file.parent
+    if source.folder:
+        return source.folder
     if not (setting := os.environ.get("DISCO_DATA")):
         return None
     root = home() / Path(setting).expanduser()
@@ -136,6 +174,11 @@ def _files(source: Source, folder: Path) -> list[Path]:
         if not source.file.is_file():
             raise InputError(f"{source.file} is not a file")
         return [source.file]
+    if source.folder:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder")
+        found = _walk(folder, {home() / "results", home() / "mlruns"})
+        return [p for p in found if not source.suffixes or p.suffix.lower() in source.suffixes]
     matches = (path for pattern in source.patterns for path in folder.glob(pattern))
     if unpacked := [path for path in matches if path.is_file()]:
         return unpacked
@@ -145,6 +188,16 @@ def _files(source: Source, folder: Path) -> list[Path]:
             f"{missing[0]} is missing. Put it there, or remove {folder} to have it downloaded."
         )
     return expected
+
+
+def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
+    """Its files, but for hidden ones. It follows links, and enters no folder twice."""
+    skipped.add(folder.resolve())
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.resolve() not in skipped:
+            yield from _walk(path, skipped)
 
 
 def _hash_files(source: Source, folder: Path) -> dict[str, str]:

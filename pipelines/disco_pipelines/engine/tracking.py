@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
 from disco_pipelines.engine.messages import mask
-from disco_pipelines.engine.project import Folders, home, own_folder, results_folder, store_root
+from disco_pipelines.engine.project import Folders, home, state_folder, results_folder, store_root
 from disco_pipelines.engine.records import Revision, Sweep, SweepRow, Trial
 from disco_pipelines.engine.schema import flatten, hash_file
 from disco_pipelines.engine.store import Store
@@ -33,8 +33,8 @@ def tracking_uri() -> str:
 
 def connect() -> MlflowClient:
     # Processes that open a new database together corrupt its migration.
-    own_folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(own_folder() / "mlflow.lock"):
+    state_folder().mkdir(parents=True, exist_ok=True)
+    with FileLock(state_folder() / "mlflow.lock"):
         try:
             client = MlflowClient(tracking_uri())
             client.search_experiments(max_results=1)

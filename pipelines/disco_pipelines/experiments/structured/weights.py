@@ -1,16 +1,13 @@
 """Where the backbones' ImageNet weights come from."""
 
-from disco_pipelines.engine.sources import Download, Source
+from disco_pipelines.engine.sources import Download, Source, hub_file
 
 WEIGHTS = {
-    "resnet18": Source(
+    "resnet18": hub_file(
         "resnet18",
-        {
-            "model.safetensors": Download(
-                "https://huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors",
-                "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-            )
-        },
+        "timm/resnet18.a1_in1k",
+        "model.safetensors",
+        "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
         size=47 * 10**6,
     ),
     "alexnet": Source(
