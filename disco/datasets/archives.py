@@ -55,14 +55,20 @@ def open_image(path: Path) -> Iterator["Image.Image"]:
             yield image
     except FileNotFoundError as error:
         raise InputError(f"{path} is missing") from error
-    except OSError as error:
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} is too large: {error}") from error
+    except (OSError, SyntaxError) as error:  # Pillow raises the second for a broken PNG.
         raise InputError(f"{path} is not a whole image: {error}") from error
+
+
+def check_depth(image: "Image.Image", name: str) -> None:
+    if image.mode.startswith(("I", "F")):  # Converting would clip it to white.
+        raise InputError(f"{name} has more than 8 bits a channel: save it with 8")
 
 
 def read_photograph(path: Path, mode: str) -> "Image.Image":
     with open_image(path) as image:
-        if image.mode.startswith(("I", "F")):  # Converting would clip it to white.
-            raise InputError(f"{path} has more than 8 bits a channel: save it with 8")
+        check_depth(image, str(path))
         return image.convert(mode)
 
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 
 from disco.errors import InputError
 from disco_pipelines.engine.params import FolderName
-from disco_pipelines.engine.project import state_folder, results_folder
+from disco_pipelines.engine.project import results_folder, state_folder
 from disco_pipelines.engine.records import Revision
 from disco_pipelines.engine.schema import Document, hash_file
 from disco_pipelines.engine.storage import Place, copy, upload_once

@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
 from disco_pipelines.engine.messages import mask
-from disco_pipelines.engine.project import Folders, home, state_folder, results_folder, store_root
+from disco_pipelines.engine.project import Folders, home, results_folder, state_folder, store_root
 from disco_pipelines.engine.records import Revision, Sweep, SweepRow, Trial
 from disco_pipelines.engine.schema import flatten, hash_file
 from disco_pipelines.engine.store import Store
