@@ -1,0 +1,219 @@
+"""COCO keypoint files, as labelling tools export them."""
+
+import hashlib
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disco.datasets.keypoints import Box, Instance, Picture
+from disco.datasets.photos import SIDEWAYS, SUFFIXES, read_header, read_upright
+from disco.errors import InputError
+from disco.files import blame, read_text
+from disco.keypoints.skeleton import Skeleton
+
+MAX_BYTES, MAX_POINTS = 10**9, 1000
+
+Record = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Coco:
+    """One category of a file.
+
+    Attributes:
+        pictures: By the SHA-256 of the image's file, so that copies count as one picture.
+        left_out: How many of its annotations are crowds, or have no labelled keypoint.
+    """
+
+    skeleton: Skeleton
+    pictures: dict[str, Picture]
+    left_out: int
+
+
+def read_coco(path: Path, folder: Path, category: str | None = None) -> Coco:
+    """Check every annotation of a category, and the header of every image that one refers to.
+
+    A keypoint is observed if its visibility is 2, or 1 (covered, but labelled), and not if it is 0.
+    """
+    content = _read_json(path)
+    with blame(path):
+        about, annotations = _choose(content, category)
+        usable = [each for each in annotations if each.get("keypoints") and not each.get("iscrowd")]
+        skeleton, images = _skeleton(about, usable), _by_id(content, "images")
+        by_image = defaultdict(list)
+        for annotation in usable:
+            if not (image := images.get(key := str(annotation.get("image_id")))):
+                raise InputError(f"{_title(annotation)} has the image_id {key}, which no image has")
+            if (instance := _instance(annotation, image, len(skeleton.names))).observed.any():
+                by_image[key].append(instance)
+        pictures: dict[str, Picture] = {}
+        for key, instances in by_image.items():
+            file = _locate(images[key], folder)
+            instances = _fitted(instances, images[key], file)
+            sha256 = hashlib.sha256(file.read_bytes()).hexdigest()
+            earlier = pictures[sha256].instances if sha256 in pictures else ()
+            pictures[sha256] = Picture(partial(read_upright, file), [*earlier, *instances])
+        kept = [each for picture in pictures.values() for each in picture.instances]
+        if kept and max(np.nanmax(each.points) for each in kept) <= 1:
+            raise InputError("no coordinate is above 1, and they must be in pixels")
+    return Coco(skeleton, pictures, len(annotations) - len(kept))
+
+
+def _read_json(path: Path) -> Record:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:.0f} GB")
+    text = read_text(path)
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is no COCO file, which holds `images` and `annotations`")
+    return content
+
+
+def _records(content: Record, key: str) -> list[Record]:
+    found = content.get(key)
+    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+        raise InputError(f"a COCO file needs `{key}`, a list of objects")
+    return found
+
+
+def _by_id(content: Record, key: str) -> dict[str, Record]:
+    records = _records(content, key)
+    for twice, count in Counter(str(each.get("id")) for each in records).most_common(1):
+        if count > 1:
+            raise InputError(f"{count} of its {key} have the id {twice}")
+    return {str(each.get("id")): each for each in records}
+
+
+def _choose(content: Record, wanted: str | None) -> tuple[Record, list[Record]]:
+    """The one category with keypoints, or the wanted one, and its annotations."""
+    categories = _by_id(content, "categories") if content.get("categories") else {}
+    groups = defaultdict(list)
+    for place, annotation in enumerate(_records(content, "annotations"), 1):
+        groups[str(annotation.get("category_id"))].append({**annotation, "place": place})
+    names = {
+        key: str(categories.get(key, {}).get("name", key))
+        for key, group in groups.items()
+        if any(each.get("keypoints") for each in group)
+    }
+    if not names:
+        raise InputError("no annotation has `keypoints`. Export it as COCO Keypoints.")
+    chosen = [key for key, name in names.items() if wanted in (None, name, key)]
+    if len(chosen) != 1:
+        listed = ", ".join(f"{name} (id {key})" for key, name in names.items())
+        raise InputError(f"set `category` to one of those with keypoints: {listed}")
+    return categories.get(chosen[0], {}), groups[chosen[0]]
+
+
+def _skeleton(category: Record, annotations: Sequence[Record]) -> Skeleton:
+    names = category.get("keypoints")
+    if not names or not isinstance(names, list):
+        lengths = Counter(np.size(_numbers(each, "keypoints")) // 3 for each in annotations)
+        names = range(1, max(1, max(lengths, key=lengths.__getitem__, default=1)) + 1)
+    if len(names) > MAX_POINTS:
+        raise InputError(f"it has {len(names):,} keypoints, and the limit is {MAX_POINTS:,}")
+    edges = category.get("skeleton") or []
+    try:
+        ends = np.array(edges, dtype=int).reshape(len(edges), 2)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError("the category's `skeleton` must list pairs of numbers") from error
+    ends -= int(ends.all())  # COCO counts from 1, and some tools from 0.
+    if ((ends < 0) | (ends >= len(names))).any():
+        raise InputError(f"the category's `skeleton` goes beyond its {len(names)} keypoints")
+    return Skeleton(list(map(str, names)), ends.tolist())
+
+
+def _instance(annotation: Record, image: Record, count: int) -> Instance:
+    title, values = f"{_title(annotation)} of {_name(image)}", _numbers(annotation, "keypoints")
+    if values.size != 3 * count:
+        raise InputError(
+            f"{title} has {values.size} numbers in `keypoints`, and its {count} keypoints need "
+            f"{3 * count}: x, y and visibility for each"
+        )
+    points, visibility = values.reshape(-1, 3)[:, :2], values.reshape(-1, 3)[:, 2]
+    for wrong in visibility[~np.isin(visibility, (0, 1, 2))]:
+        raise InputError(f"{title} has the visibility {wrong:g}, which must be 0, 1 or 2")
+    if not np.isfinite(points[visibility > 0]).all():
+        raise InputError(f"{title} has a labelled keypoint without coordinates")
+    name = f"{_name(image)}#{annotation['place']}"
+    return Instance(name, points, visibility > 0, _box(annotation, title))
+
+
+def _box(annotation: Record, title: str) -> Box | None:
+    """Tools that have no box write none, an empty one, or zeros."""
+    if not annotation.get("bbox"):
+        return None
+    box = _numbers(annotation, "bbox")
+    if box.shape != (4,) or not np.isfinite(box).all() or (box[2:] < 0).any():
+        raise InputError(f"{title} must have a `bbox` of 4 numbers: left, top, width and height")
+    return tuple(box.tolist()) if box[2:].max() > 0 else None
+
+
+def _numbers(annotation: Record, key: str) -> NDArray:
+    try:
+        return np.array(annotation[key], dtype=float)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{_title(annotation)} must have a list of numbers in `{key}`") from error
+
+
+def _title(annotation: Record) -> str:
+    if "id" in annotation:
+        return f"the annotation with id {annotation['id']}"
+    return f"annotation number {annotation['place']}"
+
+
+def _name(image: Record) -> str:
+    if not isinstance(name := image.get("file_name"), str):
+        raise InputError(f"the image with id {image.get('id')} has no `file_name`")
+    return name.replace("\\", "/")
+
+
+def _locate(image: Record, folder: Path) -> Path:
+    """Only a photograph within the folder, since a change to any other would go unnoticed."""
+    file = Path(os.path.normpath(folder / _name(image)))
+    if not file.is_relative_to(os.path.normpath(folder)):
+        raise InputError(f"{_name(image)} lies outside the folder of the images, {folder}")
+    if file.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{_name(image)} does not end in one of {', '.join(SUFFIXES)}")
+    return file
+
+
+def _fitted(instances: list[Instance], image: Record, file: Path) -> list[Instance]:
+    """In the upright picture's pixels. The stated size tells whether the tool obeyed EXIF."""
+    size, orientation = read_header(file)
+    stated = tuple(str(image.get(key) or 0).removesuffix(".0") for key in ("width", "height"))
+    if "0" not in stated and stated != (found := tuple(map(str, size))):
+        if stated != found[::-1] or orientation not in SIDEWAYS:
+            raise InputError(
+                f"{file} has {' × '.join(found)} pixels, but was labelled at {' × '.join(stated)}"
+            )
+        instances = [_turned(each, size, orientation) for each in instances]
+    for each in instances:
+        corners = np.reshape(each.box, (2, 2)).cumsum(0) if each.box else np.empty((0, 2))
+        if (abs(np.vstack([each.points, corners]) / size - 0.5) > 1.5).any():
+            raise InputError(f"{file} has {size[0]} × {size[1]} pixels, and labels far beyond them")
+    return instances
+
+
+def _turned(instance: Instance, size: tuple[int, int], orientation: int) -> Instance:
+    """From the pixels as they are stored, sideways, to those of the upright picture."""
+    flipped = np.array([orientation in (6, 7), orientation in (7, 8)])
+
+    def turn(points: NDArray) -> NDArray:
+        return np.where(flipped, size - points[:, ::-1], points[:, ::-1])
+
+    box = instance.box
+    if box:
+        corners = turn(np.reshape(box, (2, 2)).cumsum(0))
+        box = (*corners.min(0), box[3], box[2])
+    return replace(instance, points=turn(instance.points), box=box)

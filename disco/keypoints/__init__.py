@@ -1,0 +1,1 @@
+"""Keypoints on photographs: views, networks, metrics and trained models."""
