@@ -236,6 +236,27 @@ stages:
           y: row
           title: A table's targets, test energy score
 
+  tables_pose:
+    cmd: disco stage tables pose
+    deps:
+      - .disco/fingerprints/pose/tables.json
+      - results/${profile}/pose/search
+      - results/${profile}/pose/examples
+    outs:
+      - results/${profile}/tables/pose.csv
+      - results/${profile}/tables/pose.md
+      - results/${profile}/tables/pose.tex
+      - results/${profile}/figures/pose
+      - results/${profile}/pose/summary/files.json
+    metrics:
+      - results/${profile}/pose/summary/pose.json
+    plots:
+      - results/${profile}/pose/summary/pose.csv:
+          template: bar_horizontal
+          x: prob_loss
+          y: row
+          title: Keypoints, test ProbLoss in units of the box's side
+
   track:
     foreach: ${experiments}
     do:

@@ -9,6 +9,7 @@ experiments:
   tags: disco_pipelines.experiments.tags:EXPERIMENT
   segmentation: disco_pipelines.experiments.segmentation:EXPERIMENT
   tabular: disco_pipelines.experiments.tabular:EXPERIMENT
+  pose: disco_pipelines.experiments.pose:EXPERIMENT
 
 # Changing these retrains nothing.
 resources:
@@ -244,6 +245,33 @@ tabular:
   grid: {gamma: [0, 0.25, 0.5], beta: [1], C: [0.05], seed: [0, 1]}
   refit: false
 
+# Keypoints on photographs, which neither paper has. For your own, give a COCO file's path.
+pose:
+  data:
+    path: null
+    images: null
+    category: null
+    validation: 0.1
+    test: 0.1
+    source: lspet
+    pictures: {train: 8000, validation: 1000, test: 1000}
+    seed: 0
+    backbone: {name: dinov2, grid: 14, blocks: 9}
+    jitter: {scale: 0.12, shift: 0.06}
+    augmentation: {box_views: 4, whole_views: 1, fewest_views: 10000, turn_degrees: 15, mirror: true}
+  network: {width: 96, blocks: 2, hypotheses: 3, hidden_size: 256, noise_size: 32}
+  dropout: 0.2
+  heat_map_weight: 0.4
+  training:
+    epochs: 8
+    batch_size: 32
+    optimiser: adamw
+    learning_rate: 0.005
+    momentum: 0.9
+    schedule: cosine
+  samples: {train: 8, validation: 20, test: 100}
+  grid: {gamma: [0, 0.5], beta: [1], C: [0.1, 0.3], seed: [0, 1, 2]}
+
 profiles:
   smoke:
     toy:
@@ -310,6 +338,16 @@ profiles:
       data: {generated_rows: 200}
       max_steps: 50
       grid: {gamma: [0, 0.5], seed: [0]}
+    pose:
+      data:
+        source: stick_figures
+        pictures: {train: 40, validation: 10, test: 20}
+        backbone: {name: pixels, grid: 4}
+        augmentation: {box_views: 2, fewest_views: 0}
+      network: {width: 8, blocks: 1, hidden_size: 16, noise_size: 4}
+      training: {epochs: 2}
+      samples: {train: 2, validation: 5, test: 10}
+      grid: {C: [0.3], seed: [0]}
 
   quick:
     hand:
@@ -366,6 +404,16 @@ profiles:
       second_stage: {epochs: 1, learning_rate: 0.001}
       grid: {C: [0.1], seed: [0]}
       refit: false
+    pose:
+      data:
+        source: stick_figures
+        pictures: {train: 6000, validation: 200, test: 500}
+        backbone: {name: pixels, grid: 8}
+        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 7500}
+      network: {width: 48, hidden_size: 128}
+      dropout: 0
+      training: {epochs: 5}
+      grid: {C: [0.1], seed: [0]}
 
   real:
     hand:
@@ -418,6 +466,12 @@ profiles:
       second_stage: {epochs: 3, batch_size: 4, learning_rate: 0.0001}
       grid: {C: [0.1], seed: [0]}
       refit: false
+    pose:
+      data:
+        backbone: {grid: 10}
+        augmentation: {box_views: 1, whole_views: 0.25}
+      training: {epochs: 6}
+      grid: {C: [0.3], seed: [0]}
 
   paper:
     resources: {gpus_per_worker: 1}

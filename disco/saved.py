@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
     from disco.generative.regressor import DiscoRegressor
     from disco.hands.trained import PoseModel
+    from disco.keypoints.trained import KeypointModel
+
+    Model = DiscoRegressor | PoseModel | KeypointModel
 
 FORMAT = 1
 MAX_BYTES = 4 * 10**9
@@ -39,7 +42,7 @@ def write_model(path: str | PathLike[str], about: Mapping[str, Any], state: Stat
         np.savez(file, allow_pickle=False, about=np.bytes_(text), **arrays)
 
 
-def load_model(path: str | PathLike[str]) -> "DiscoRegressor | PoseModel":
+def load_model(path: str | PathLike[str]) -> "Model":
     """Open what `disco fit`, a model's `save` or the pipeline wrote. No code in it is run."""
     import torch
 
@@ -71,7 +74,7 @@ def _opened(path: Path) -> Iterator[NpzFile]:
         raise InputError(f"{path} is damaged, or is not a saved model") from error
 
 
-def _restorer(path: Path, kind: str) -> "type[DiscoRegressor | PoseModel]":
+def _restorer(path: Path, kind: str) -> "type[Model]":
     """Imports here, so that a hand model needs no scikit-learn."""
     if kind == "table":
         from disco.generative.regressor import DiscoRegressor
@@ -81,4 +84,8 @@ def _restorer(path: Path, kind: str) -> "type[DiscoRegressor | PoseModel]":
         from disco.hands.trained import PoseModel
 
         return PoseModel
+    if kind == "keypoints":
+        from disco.keypoints.trained import KeypointModel
+
+        return KeypointModel
     raise InputError(f"{path} is a {kind!r} model. If a newer release wrote it, upgrade.")

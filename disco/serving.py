@@ -9,9 +9,16 @@ from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.hands.trained import PoseModel
+from disco.keypoints.trained import KeypointModel
 from disco.saved import load_model
 
 MAX_SAMPLES_A_REQUEST = 10**6
+
+_PLACES = {
+    PoseModel: ("centre_uvd", 3, "three numbers for each frame"),
+    KeypointModel: ("box", 4, "four numbers for each photograph"),
+}
+"""For the models of images, the argument that says where to look."""
 
 
 @dataclass(frozen=True)
@@ -23,16 +30,17 @@ class Served:
         count, seed = params["n_samples"], params["seed"] if params["seed"] >= 0 else None
         if len(model_input) * count > MAX_SAMPLES_A_REQUEST:
             raise InputError(f"A request may ask for {MAX_SAMPLES_A_REQUEST:,} samples in all")
-        if not isinstance(self.model, PoseModel):
+        if type(self.model) not in _PLACES:
             return self.model.sample(model_input, count, random_state=seed)
-        centres = np.ravel(params["centre_uvd"])
-        if len(centres) not in (0, 3 * len(model_input)):
-            raise InputError("centre_uvd needs three numbers for each frame")
-        each: list[Any] = list(centres.reshape(-1, 3)) or [None] * len(model_input)
+        key, size, needs = _PLACES[type(self.model)]
+        places = np.ravel(params[key])
+        if len(places) not in (0, size * len(model_input)):
+            raise InputError(f"{key} needs {needs}")
+        each: list[Any] = list(places.reshape(-1, size)) or [None] * len(model_input)
         generator = np.random.RandomState(seed)
         poses = [
-            self.model.sample(depth, count, centre_uvd=centre, random_state=generator)
-            for depth, centre in zip(model_input, each, strict=True)
+            self.model.sample(image, count, random_state=generator, **{key: place})
+            for image, place in zip(model_input, each, strict=True)
         ]
         return np.stack(poses)
 

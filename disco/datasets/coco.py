@@ -98,7 +98,7 @@ def _by_id(content: Record, key: str) -> dict[str, Record]:
 def _choose(content: Record, wanted: str | None) -> tuple[Record, list[Record]]:
     """The one category with keypoints, or the wanted one, and its annotations."""
     categories = _by_id(content, "categories") if content.get("categories") else {}
-    groups = defaultdict(list)
+    groups: dict[str, list[Record]] = defaultdict(list)
     for place, annotation in enumerate(_records(content, "annotations"), 1):
         groups[str(annotation.get("category_id"))].append({**annotation, "place": place})
     names = {
@@ -214,6 +214,6 @@ def _turned(instance: Instance, size: tuple[int, int], orientation: int) -> Inst
 
     box = instance.box
     if box:
-        corners = turn(np.reshape(box, (2, 2)).cumsum(0))
-        box = (*corners.min(0), box[3], box[2])
+        left, top = turn(np.reshape(box, (2, 2)).cumsum(0)).min(0)
+        box = (left, top, box[3], box[2])
     return replace(instance, points=turn(instance.points), box=box)

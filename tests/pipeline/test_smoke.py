@@ -50,6 +50,7 @@ def test_the_run_prints_its_tables_without_noise(project):
         "tags",
         "segmentation",
         "tabular",
+        "pose",
     ):
         assert (project.results / f"tables/{name}.md").read_text() in project.output
         assert (project.results / f"tables/{name}.md").read_text() in project.run("disco", "show")
@@ -87,6 +88,7 @@ def test_every_figure_is_drawn(project):
     assert drawn == {
         "toy/contours",
         "tabular/intervals",
+        *("pose/samples", "pose/calibration"),
         *structured,
         *(f"hand/{n}" for n in (*samples, *others)),
     }
@@ -252,7 +254,8 @@ def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(project):
         project.results / "report.html",
     )
     assert {name: each["status"] for name, each in audited["experiments"].items()} == {
-        **dict.fromkeys(("toy", "hand", "words", "tags", "segmentation", "tabular"), "intact"),
+        **dict.fromkeys(("toy", "hand", "words", "tags", "segmentation"), "intact"),
+        **dict.fromkeys(("tabular", "pose"), "intact"),
         "ocr": "not run",
     }
     assert stages_run(project.output)[-1] == "report"

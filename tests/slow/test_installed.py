@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 import disco
 from disco_pipelines.evidence.results import Results, Runs
 from support.guides import blocks
-from support.project import Project
+from support.project import Project, with_dinov2
 
 pytestmark = pytest.mark.slow
 
@@ -102,6 +102,28 @@ def test_a_users_table_goes_through_the_pipeline_to_a_served_model(lab):
     )
     answer = json.loads((lab.folder / "answer.json").read_text())
     np.testing.assert_allclose(answer["predictions"], wanted, err_msg=str(answer))
+
+
+def test_the_guides_keypoints_go_from_a_coco_file_to_a_prediction(installed):
+    installed.run("disco", "init", "arrows", env=installed.variables)
+    lab = Project(installed.folder / "arrows", isolated=True, profile="real")
+    variables = installed.variables | with_dinov2()
+    lab.run("python", "-c", blocks("keypoints", "python")[0], env=variables)
+    own = YAML(typ="safe").load(blocks("keypoints", "yaml")[0])["pose"]["data"]
+    shortened = {"data.backbone.grid": 5, "data.augmentation.fewest_views": 800}
+    shortened |= {"grid.gamma": 0.5, "training.epochs": 5}
+    lab.set({f"pose.data.{key}": value for key, value in own.items()})
+    lab.set({f"profiles.real.pose.{key}": value for key, value in shortened.items()})
+    assert "Warning" not in lab.run("sh", "-ec", blocks("keypoints", "sh")[0], env=variables)
+    table = lab.table("pose")
+    ours, blind = (float(table[row, "prob_loss"]["mean"]) for row in ("disco_gamma0.5", "marginal"))
+    assert ours < 0.6 * blind
+    found = pd.read_csv(lab.folder / "points.csv")
+    labels = json.loads((lab.folder / "annotations.json").read_text())["annotations"][0]
+    np.testing.assert_allclose(
+        found[["x", "y"]], np.reshape(labels["keypoints"], (4, 3))[:, :2], atol=25
+    )
+    assert (lab.folder / "points-picture.png").exists()
 
 
 def test_the_guides_experiment_runs_beside_the_others(lab):

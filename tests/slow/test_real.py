@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from disco.datasets.store import read_split
-from support.project import TABLE_2_ONLY, Project
+from support.project import TABLE_2_ONLY, Project, with_dinov2
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +33,20 @@ def project(tmp_path_factory, disco_data):
     environment = project.environment() | {"DISCO_DATA": str(disco_data)}
     project.run("dvc", "repro", "tables_hand", env=environment)
     return project
+
+
+def test_lspets_photographs_are_prepared_with_dinov2(new, disco_data):
+    counts = {"train": 16, "validation": 2, "test": 2}
+    new.set(
+        {"profile": "real", "pose.data.pictures": counts, "pose.data.augmentation.fewest_views": 0}
+    )
+    environment = new.environment() | with_dinov2() | {"DISCO_DATA": str(disco_data)}
+    new.run("disco", "stage", "prepare", "pose", env=environment)
+    ids, arrays = read_split(new.folder / "data/real/pose/test.h5")
+    assert ids == ["im09999", "im10000"]
+    assert arrays["features"].shape == (2, 10, 10, 384)
+    assert 0.25 < abs(arrays["target"]).max() < 0.5
+    assert len(read_split(new.folder / "data/real/pose/train.h5")[0]) == 20
 
 
 def test_the_published_rows_are_computed_and_equal_the_papers(project):

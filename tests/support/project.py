@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.constants import HF_HUB_CACHE
 from ruamel.yaml import YAML
 
 REPOSITORY = Path(__file__).parents[2]
@@ -29,10 +31,18 @@ IDENTITY = {
 
 
 def require(program):
-    if not (path := shutil.which(program)):
-        stop = pytest.fail if os.environ.get("DISCO_REQUIRE_TOOLS") else pytest.skip
-        stop(f"needs the program {program}")
-    return path
+    return shutil.which(program) or _lacks(f"the program {program}")
+
+
+def with_dinov2():
+    """The variables with which a command finds those weights, and makes no connection."""
+    if not try_to_load_from_cache("facebook/dinov2-small", "model.safetensors"):
+        _lacks("`hf download facebook/dinov2-small model.safetensors`")
+    return {"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_OFFLINE": "1"}
+
+
+def _lacks(what):
+    (pytest.fail if os.environ.get("DISCO_REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
 
 
 def loopback_only():

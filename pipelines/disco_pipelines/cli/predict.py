@@ -21,14 +21,24 @@ _QUANTILES, _POSE_SAMPLES = "0.05,0.5,0.95", 100
 def predict(
     model: Annotated[Path, Argument(help="From `disco fit`, or a results/…/models folder.")],
     source: Annotated[
-        Path, Argument(metavar="INPUT", help="A CSV or Parquet file, or for hands a depth PNG.")
+        Path,
+        Argument(
+            metavar="INPUT",
+            help="A CSV or Parquet file; a photograph or a folder of them; for hands a depth PNG.",
+        ),
     ],
-    out: Annotated[Path, Option(help="CSV or .parquet; for hands, text or .npy.")],
+    out: Annotated[
+        Path | None,
+        Option(
+            help="CSV or .parquet; for hands, text or .npy. Only photographs can do without: "
+            "they get INPUT-keypoints.csv in the current folder."
+        ),
+    ] = None,
     samples: Annotated[
         int | None, Option(min=1, help="Write this many samples a row, instead of predictions.")
     ] = None,
     point: Annotated[
-        Literal["mean", "median", "meu"] | None, Option(help="A table's prediction; mean if unset.")
+        Literal["mean", "median", "meu"] | None, Option(help="The one prediction; mean if unset.")
     ] = None,
     quantiles: Annotated[str | None, Option(help=f"Their levels; {_QUANTILES} if unset.")] = None,
     missing: Missing = None,
@@ -37,13 +47,36 @@ def predict(
         str | None, Option(help="A hand's centre as u,v,d; the nearest object's if unset.")
     ] = None,
     seed: RandomSeed = 0,
+    box: Annotated[
+        str | None,
+        Option(help="In a photograph, left,top,width,height in pixels; all of it if unset."),
+    ] = None,
 ) -> None:
-    """Predict for each row of a table, in their order, or for a depth image."""
+    """Predict for each row of a table, in their order, for photographs, or for a depth image."""
     from disco.hands.trained import PoseModel
+    from disco.keypoints.trained import KeypointModel
     from disco.saved import load_model
 
-    check_output(out, model, source)
     loaded = load_model(model)
+    if isinstance(loaded, KeypointModel):
+        out = out or Path(f"{source.resolve().stem}-keypoints.csv")
+    if not out:
+        raise InputError("This model needs --out, the file to write its predictions to")
+    check_output(out, model, source)
+    if samples:
+        _refuse("--samples", point=point, quantiles=quantiles)
+    levels = list(dict.fromkeys(numbers(quantiles or _QUANTILES, "--quantiles")))
+    if isinstance(loaded, KeypointModel):
+        from disco_pipelines.cli.keypoints import Request, predict_keypoints
+
+        _refuse("a keypoint model", missing=missing, decimal=decimal, centre=centre)
+        if out.suffix.lower() != ".csv":
+            raise InputError("--out must be a .csv file for a keypoint model")
+        corners = None if box is None else numbers(box, "--box")
+        request = Request(corners, samples, point or "mean", levels, seed)
+        predict_keypoints(loaded, source, out, request)
+        return
+    _refuse("this model, which is not one of keypoints", box=box)
     others = (".parquet", ".pq") if isinstance(loaded, PoseModel) else (".npy",)
     if out.suffix.lower() in (*others, *_NEVER_WRITTEN):
         raise InputError(f"--out cannot be a {out.suffix} file here. Name a .csv file instead.")
@@ -61,11 +94,9 @@ def predict(
     for remark in loaded.columns_.remarks(inputs):
         print(f"Note: {remark}", file=sys.stderr)
     if samples:
-        _refuse("--samples", point=point, quantiles=quantiles)
         names = ["row_number", "sample_number", *loaded.target_names_]
         write_table(out, names, _sample_columns(loaded, inputs, samples, seed))
     else:
-        levels = list(dict.fromkeys(numbers(quantiles or _QUANTILES, "--quantiles")))
         ends = ["", *(f"_q{level}" for level in levels)]
         names = [target + end for target in loaded.target_names_ for end in ends]
         write_table(out, names, _point_columns(loaded, inputs, point or "mean", levels))

@@ -14,7 +14,7 @@ def init(folder: Annotated[Path, typer.Argument(help="It is made if need be.")])
 
     print(f"Wrote {', '.join(map(str, create_project(folder)))}.")
     print("In that folder, `dvc repro` makes all tables. For a table of your own, set tabular.data")
-    print("in params.yaml, and run `dvc repro track@tabular`.")
+    print("in params.yaml, and run `dvc repro track@tabular`. For keypoints, the same with pose.")
 
 
 def profile(

@@ -78,7 +78,7 @@ class Experiment:
         reporting: The import path, as `module:name`, of its `Reporting`: tables, figures and
             claims. Other stages thus load no plotting.
         scored_at_once: The size of the batches that `score` is given.
-        export: From what `examine` is given, a `DiscoRegressor` or `PoseModel` for some rows.
+        export: From what `examine` is given, for some rows a model that `disco.load_model` opens.
             These are saved with the results, and become MLflow models.
     """
 

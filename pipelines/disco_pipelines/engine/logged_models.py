@@ -19,7 +19,7 @@ from disco.hands.skeleton import NUM_SCORED
 from disco.saved import read_about
 from disco_pipelines.engine.schema import hash_file
 
-_NEEDS = ("torch", "numpy", "pandas", "pyarrow", "scikit-learn", "tqdm")
+_NEEDS = ("torch", "numpy", "pandas", "pillow", "pyarrow", "scikit-learn", "tqdm")
 
 
 def log_model(client: MlflowClient, path: Path, experiment: str, run: str) -> str:
@@ -57,6 +57,10 @@ def _signature(path: Path) -> ModelSignature:
         inputs = Schema([TensorSpec(np.dtype("float32"), (-1, HEIGHT, WIDTH))])
         samples = TensorSpec(np.dtype("float32"), (-1, -1, NUM_SCORED, 3))
         params.append(ParamSpec("centre_uvd", "double", [], (-1,)))
+    elif about["kind"] == "keypoints":
+        inputs = Schema([TensorSpec(np.dtype("uint8"), (-1, -1, -1, 3))])
+        samples = TensorSpec(np.dtype("float32"), (-1, -1, len(about["skeleton"]["names"]), 2))
+        params.append(ParamSpec("box", "double", [], (-1,)))
     else:
         names, labels = about["columns"]["inputs"], about["columns"]["labels"]
         inputs = Schema([ColSpec("string" if n in labels else "double", n) for n in names])

@@ -1,0 +1,132 @@
+"""A trained keypoint network, with all that it takes to go from a photograph to keypoints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from disco.datasets.photos import as_shown, read_upright
+from disco.errors import InputError
+from disco.keypoints.backbones import Backbone
+from disco.keypoints.network import Architecture, KeypointNet
+from disco.keypoints.skeleton import Skeleton
+from disco.keypoints.views import View
+from disco.saved import State, write_model
+from disco.training.noise import Noise, Seed, check_sample_count, to_seed
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_SAMPLES_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class KeypointModel:
+    """`disco.load_model` opens those that the pipeline has saved. The file holds the backbone too.
+
+    Attributes:
+        features: The frozen network that `backbone` describes.
+        knows_whole_images: Whether it was trained on these as well as on boxes.
+        trained_on: A description of its data.
+    """
+
+    features: nn.Module
+    network: KeypointNet
+    backbone: Backbone
+    architecture: Architecture
+    skeleton: Skeleton
+    knows_whole_images: bool
+    trained_on: str
+
+    @torch.no_grad()
+    def sample(
+        self,
+        photo: "str | PathLike[str] | Image | NDArray[np.uint8]",
+        n_samples: int,
+        *,
+        box: Sequence[float] | None = None,
+        random_state: Seed = None,
+    ) -> NDArray[np.float32]:
+        """Keypoints (n_samples, J, 2), as x and y in the pixels of the upright photograph.
+
+        Args:
+            photo: A file, a Pillow image, or bytes with shape (H, W) or (H, W, 3).
+            n_samples: How many whole poses to draw.
+            box: Left, top, width and height of the one instance to look at. By default it looks
+                at the whole photograph.
+            random_state: Fixes the samples.
+        """
+        check_sample_count(n_samples)
+        image = _opened(photo)
+        view = view_of(image, box)
+        pixels = torch.from_numpy(view.crop(image, self.backbone.image_size))
+        features = self.features(pixels[None]).half()  # As they were stored for training.
+        noise, size = Noise(torch.arange(1), to_seed(random_state)), self.network.noise_size
+        parts = [
+            self.network.eval()(features, noise.uniform(len(part), size))[0]
+            for part in torch.arange(n_samples).split(_SAMPLES_AT_ONCE)
+        ]
+        return view.to_pixels(torch.cat(parts).view(n_samples, -1, 2).numpy()).astype(np.float32)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        described = {key: asdict(getattr(self, key)) for key in _DESCRIBED}
+        about = {"kind": "keypoints", **described, **{key: getattr(self, key) for key in _PLAIN}}
+        write_model(path, about, _together(self.features, self.network).state_dict())
+
+    @classmethod
+    def restore(cls, about: Mapping[str, Any], state: State) -> Self:
+        backbone, architecture, skeleton = (kind(**about[key]) for key, kind in _DESCRIBED.items())
+        with torch.device("meta"):
+            network = KeypointNet("disco", len(skeleton.names), backbone, architecture)
+            features = backbone.build()
+        _together(features, network).load_state_dict(state, assign=True)
+        return cls(
+            features, network, backbone, architecture, skeleton, *(about[key] for key in _PLAIN)
+        )
+
+
+_DESCRIBED: dict[str, Any] = {
+    "backbone": Backbone,
+    "architecture": Architecture,
+    "skeleton": Skeleton,
+}
+_PLAIN = ("knows_whole_images", "trained_on")
+
+
+def view_of(image: "Image", box: Sequence[float] | None) -> View:
+    if box is None:
+        return View.of_whole(*image.size)
+    if len(box) != 4 or not np.isfinite(box).all() or min(box[2:]) <= 0:
+        raise InputError("box must be 4 numbers: left, top, and a width and height above 0")
+    view, (width, height) = View.of_box(*box), image.size
+    if not (0 <= view.x <= width and 0 <= view.y <= height) or max(box[2:]) < 2:
+        raise InputError(
+            f"box must be left, top, width and height in pixels, with its centre within the "
+            f"photograph's {width} × {height}"
+        )
+    return view
+
+
+def _opened(photo: Any) -> "Image":
+    from PIL import Image
+
+    if isinstance(photo, str | PathLike):
+        return read_upright(Path(photo))
+    if not isinstance(photo, Image.Image):
+        pixels = np.asarray(photo)
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
+            raise InputError(
+                f"photo must be uint8 with shape (H, W, 3), not {pixels.dtype} with {pixels.shape}"
+            )
+        photo = Image.fromarray(pixels)
+    return as_shown(photo, "photo")
+
+
+def _together(features: nn.Module, network: nn.Module) -> nn.Module:
+    return nn.ModuleDict({"features": features, "network": network})

@@ -1,0 +1,109 @@
+"""`disco predict` for a keypoint model: a photograph, or a folder of them."""
+
+import csv
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from disco.datasets.photos import SUFFIXES, read_header, read_upright
+from disco.errors import InputError
+from disco.files import atomic, blame, no_formula
+from disco.generative.regressor import Point, decision, samples_for
+from disco.keypoints.plots import plot_prediction
+from disco.keypoints.trained import KeypointModel, view_of
+from disco.scoring import quantiles
+from disco_pipelines.cli.fit import check_output
+
+_SHOWN = 30
+_PICTURES = "-pictures"
+
+
+@dataclass(frozen=True)
+class Request:
+    """With `samples`, those are written instead of the `point` and its quantiles at `levels`."""
+
+    box: Sequence[float] | None
+    samples: int | None
+    point: Point
+    levels: Sequence[float]
+    seed: int
+
+
+def predict_keypoints(model: KeypointModel, source: Path, out: Path, request: Request) -> None:
+    pictures = _pictures(source, out)
+    for photo, picture in pictures.items():
+        read_header(photo)
+        check_output(picture, photo)
+    if not request.box and not model.knows_whole_images:
+        print("Note: this model has learnt from boxes alone, so give it --box.", file=sys.stderr)
+    with atomic(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["photo", *_headings(request)])
+        for photo, picture in tqdm(pictures.items(), unit="photo", disable=None, delay=1):
+            name = photo.relative_to(source).as_posix() if source.is_dir() else photo.name
+            for record in _predict(model, photo, picture, request):
+                writer.writerow(map(no_formula, [name, *record]))
+    where = out.with_name(out.stem + _PICTURES) if source.is_dir() else pictures[source]
+    print(f"The model was trained on {model.trained_on}.")
+    print(f"Wrote {out}, in pixels, for {len(pictures):,} photograph(s); and {where}")
+
+
+def _pictures(source: Path, out: Path) -> dict[Path, Path]:
+    """Each photograph, and where its picture goes. Earlier runs' pictures are no photographs."""
+    if not source.is_dir():
+        return {source: out.with_name(f"{out.stem}-picture.png")}
+    names = [
+        name
+        for name in sorted(path.relative_to(source) for path in source.rglob("*"))
+        if name.suffix.lower() in SUFFIXES
+        and not any(part.startswith(".") for part in name.parts)
+        and not any(part.endswith(f"keypoints{_PICTURES}") for part in name.parts)
+        and not (source / name)
+        .resolve()
+        .is_relative_to(out.resolve().with_name(out.stem + _PICTURES))
+    ]
+    if not names:
+        raise InputError(f"{source} holds no file that ends in {', '.join(SUFFIXES)}")
+    return {source / name: out.with_name(out.stem + _PICTURES) / f"{name}.png" for name in names}
+
+
+def _headings(request: Request) -> list[str]:
+    if request.samples:
+        return ["sample_number", "keypoint", "x", "y"]
+    ends = ["", "_sd", *(f"_q{level}" for level in request.levels)]
+    return ["keypoint", *(axis + end for end in ends for axis in "xy")]
+
+
+def _predict(
+    model: KeypointModel, photo: Path, picture: Path, request: Request
+) -> Iterator[list[object]]:
+    """Saves the photograph's picture, and yields its records."""
+    image, names = read_upright(photo), model.skeleton.names
+    with blame(photo):
+        view = view_of(image, request.box)
+    count = request.samples or samples_for(request.levels)
+    samples = model.sample(image, count, box=request.box, random_state=request.seed)
+    flat = torch.from_numpy(samples).flatten(1)
+    point = decision(request.point)(flat[None])
+    figure = plot_prediction(
+        image, view, point.view(-1, 2).numpy(), samples[:_SHOWN], model.skeleton
+    )
+    figure.suptitle(f"Trained on {model.trained_on}", fontsize="small", wrap=True, parse_math=False)
+    with atomic(picture) as scratch:
+        figure.savefig(scratch, format="png", dpi=110)
+    if request.samples:
+        for number, pose in enumerate(samples, 1):
+            yield from ([number, *record] for record in _records(names, pose))
+    else:
+        summary = torch.cat([point, flat.std(0)[None], quantiles(flat, request.levels)])
+        yield from _records(names, summary.unflatten(1, (-1, 2)).transpose(0, 1).flatten(1).numpy())
+
+
+def _records(names: Sequence[str], values: NDArray) -> Iterator[list[object]]:
+    rounded = values.astype(float).round(2).tolist()
+    return ([name, *each] for name, each in zip(names, rounded, strict=True))

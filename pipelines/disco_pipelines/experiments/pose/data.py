@@ -1,0 +1,116 @@
+"""The prepared splits: what the frozen backbone makes of each view."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from disco.datasets import lspet
+from disco.datasets.keypoints import Picture
+from disco.datasets.stick_figures import stick_figure
+from disco.keypoints.dinov2 import Dinov2
+from disco.keypoints.skeleton import Skeleton
+from disco.training.checkpoints import save_state
+from disco.training.loop import Batch
+from disco_pipelines.api import Dataset, Document, write_split
+from disco_pipelines.experiments.pose.data_settings import PoseData
+from disco_pipelines.experiments.pose.examples import (
+    Example,
+    count_views,
+    held_out_examples,
+    held_out_view,
+    training_examples,
+    training_ids,
+)
+from disco_pipelines.experiments.pose.origins import DINOV2, Origin, open_origin, own_origin
+
+HEADER, BACKBONE, PICTURES = "keypoints.json", "backbone.pt", "pictures.h5"
+_MOST_PICTURES, _PICTURE_SIZE = 500, 160
+_AT_ONCE = 8
+"""Larger batches are slower on a CPU, as their memory is mapped anew each time."""
+
+
+class Header(Document):
+    skeleton: Skeleton
+
+
+def prepare(data: PoseData, folders: Mapping[str, Path], out: Path) -> Dataset:
+    backbone = data.backbone.build()
+    if isinstance(backbone, Dinov2):
+        backbone.load_published(folders[DINOV2.name].joinpath(*DINOV2.downloads))
+    save_state(out / BACKBONE, {"model": backbone.state_dict()})
+    with open_origin(data, folders) as origin:
+        _remark(data, origin)
+        for split, pictures in origin.splits.items():
+            ids, examples = _names(pictures), held_out_examples(pictures, data)
+            if split == "train":
+                ids = training_ids(pictures, data)
+                examples = training_examples(pictures, data, origin.skeleton)
+            counted = tqdm(examples, split, len(ids), disable=None, delay=1)
+            write_split(out / f"{split}.h5", ids, _described(counted, backbone))
+        shown = _names(test := origin.splits["test"])[:_MOST_PICTURES]
+        write_split(out / PICTURES, shown, itertools.islice(_pictures(test, data), len(shown)))
+    Header(skeleton=origin.skeleton).write(out / HEADER)
+    counts = " / ".join(f"{len(pictures):,}" for pictures in origin.splits.values())
+    return Dataset(
+        kind=origin.kind,
+        description=f"{origin.title}, {len(origin.skeleton.names)} keypoints; "
+        f"{counts} images for training / validation / test",
+        conditions={"backbone": data.backbone.name},
+    )
+
+
+def rehearse(data: PoseData) -> tuple[Batch, dict[str, int]]:
+    """The features are blank, which costs the same to train on."""
+    counts, skeleton = dict(data.pictures), lspet.SKELETON
+    pictures: Sequence[Picture] = [stick_figure("rehearsal", 0)]
+    if data.path:
+        origin = own_origin(data)
+        counts = {split: len(_names(each)) for split, each in origin.splits.items()}
+        pictures, skeleton = origin.splits["train"], origin.skeleton
+    counts["train"] = int(count_views(counts["train"], data.augmentation).sum())
+    example = next(held_out_examples(pictures, data)) | next(
+        training_examples(pictures, data, skeleton)
+    )
+    batch = {name: torch.tensor(values)[None] for name, values in example.items()}
+    grid, channels = data.backbone.grid, data.backbone.channels
+    blank = torch.zeros(1, grid, grid, channels, dtype=torch.float16)
+    return batch | {"features": blank, "whole_features": blank}, counts
+
+
+def _remark(data: PoseData, origin: Origin) -> None:
+    if origin.kind != "synthetic" and data.backbone.name == "pixels":
+        print(
+            "Note: this profile has no pre-trained backbone, and photographs need one to do well. "
+            "`disco profile real` has one."
+        )
+    if data.augmentation.mirror and not origin.skeleton.mirrored:
+        print("Note: the keypoints' names do not pair left with right, so no view is mirrored.")
+
+
+def _names(pictures: Sequence[Picture]) -> list[str]:
+    return [instance.name for picture in pictures for instance in picture.instances]
+
+
+@torch.no_grad()
+def _described(examples: Iterable[Example], backbone: nn.Module) -> Iterator[Example]:
+    """A few examples at a time, with the backbone's features in place of their pixels."""
+    remaining = iter(examples)
+    while some := list(itertools.islice(remaining, _AT_ONCE)):
+        chunk = {name: np.stack([each[name] for each in some]) for name in some[0]}
+        for name in chunk.keys() & {"features", "whole_features"}:
+            chunk[name] = backbone(torch.from_numpy(chunk[name])).half().numpy()
+        yield chunk
+
+
+def _pictures(pictures: Sequence[Picture], data: PoseData) -> Iterator[Example]:
+    """The test split's views, for the figures."""
+    for picture in pictures:
+        photo = picture.read()
+        for instance in picture.instances:
+            view = held_out_view(instance, photo.size, data)
+            yield {"picture": view.crop(photo, _PICTURE_SIZE)[None]}

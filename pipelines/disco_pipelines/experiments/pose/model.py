@@ -1,0 +1,87 @@
+"""A keypoint network, as a trial."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from disco.keypoints.backbones import Backbone
+from disco.keypoints.network import Architecture, KeypointNet, Kind
+from disco.scoring.coefficients import energy_score
+from disco.training.checkpoints import Checkpoints
+from disco.training.loop import Batch, History
+from disco_pipelines.api import Descent, Noise
+
+
+class PoseTrial(Descent):
+    kind: Kind
+    backbone: Backbone
+    network: Architecture
+    gamma: float
+    beta: float
+    samples: int
+    dropout: float
+    heat_map_weight: float
+
+    def build(self) -> "PoseLearner":
+        return PoseLearner(self)
+
+    def train(
+        self,
+        model: Any,
+        data: Batch,
+        checkpoints: Checkpoints | None,
+        after_epoch: Callable[[History], None],
+    ) -> History:
+        model.create(data["target"].shape[1])
+        return super().train(model, data, checkpoints, after_epoch)
+
+
+class PoseLearner(nn.Module):
+    """The data decide how many keypoints it has, so its network comes with data or weights."""
+
+    network: KeypointNet
+    points: Tensor
+
+    def __init__(self, trial: PoseTrial) -> None:
+        super().__init__()
+        self.trial = trial
+        self.register_buffer("points", torch.tensor(0))
+
+    def create(self, points: int) -> None:
+        if not self.points:
+            network = KeypointNet(self.trial.kind, points, self.trial.backbone, self.trial.network)
+            self.network = network.to(self.points.fill_(points).device)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
+        self.create(int(state_dict["points"]))
+        return super().load_state_dict(state_dict, *args, **options)
+
+    def sample(self, features: Tensor, noise: Noise, count: int) -> Tensor:
+        """As (B, K, J, 2)."""
+        draws = noise.uniform(count, self.network.noise_size)
+        return self.network(features, draws).unflatten(-1, (-1, 2))
+
+    def forward(self, batch: Batch, noise: Noise) -> Tensor:
+        trial, network = self.trial, self.network
+        features = batch["features"]
+        kept = noise.uniform(1, 1, features.shape[-1]) > 2 * trial.dropout - 1
+        encoded = network.encoder(features * (kept / (1 - trial.dropout)).to(features))
+        centres, scatter = network.head.parts(
+            encoded, noise.uniform(trial.samples, network.noise_size)
+        )
+        # What cannot tell the two kinds of view apart learns from boxes, on which it is scored.
+        in_boxes = batch["observed"] & ~batch["whole"][:, None]
+        observed = in_boxes if trial.kind == "marginal" else batch["observed"]
+        target = batch["target"].where(observed[..., None], 0)
+
+        def score(samples: Tensor, among: Tensor, gamma: float) -> Tensor:
+            mask = among.repeat_interleave(2, dim=1)
+            return energy_score(samples, target.flatten(1), beta=trial.beta, gamma=gamma, mask=mask)
+
+        if trial.kind == "base":
+            loss = score(centres, observed, 0) + score(centres.detach() + scatter, in_boxes, 0.5)
+        else:
+            loss = score(centres + scatter, observed, trial.gamma)
+        return loss + trial.heat_map_weight * network.heat_map_loss(encoded, target, observed)
