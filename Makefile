@@ -6,7 +6,7 @@ export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: install plan reproduce ui test test-slow test-cluster cluster-training cluster-faults lint
-.PHONY: bench bench-install bench-gpu
+.PHONY: docs bench bench-install bench-gpu
 
 install: .venv/.installed
 
@@ -65,6 +65,9 @@ bench: bench-install
 
 bench-gpu: install
 	.venv/bin/python benchmarks/gpu.py
+
+docs: install
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict
 
 lint: install
 	.venv/bin/ruff check

@@ -20,6 +20,8 @@ resources:
   checkpoint_seconds: 60
   retries: 3
   wait_seconds: 900
+  data_memory_gb: null
+  keep_trials: false
 
 # The losses are the paper's. It does not give the rest.
 toy:
@@ -412,7 +414,7 @@ profiles:
         augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 7500}
       network: {width: 48, hidden_size: 128}
       dropout: 0
-      training: {epochs: 5}
+      training: {epochs: 6, batch_size: 16, learning_rate: 0.01}
       grid: {C: [0.1], seed: [0]}
 
   real:

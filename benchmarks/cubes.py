@@ -14,11 +14,11 @@ from PIL import Image
 
 from disco.datasets.hand_crops import Cropper, Frame
 from disco.datasets.nyu import Nyu
-from disco.datasets.store import read_split, write_split
 from disco.hands import crop_cube, xyz_to_uvd
 from disco.hands.kinematics import sample_pose
 from disco.hands.render import render_depth
 from disco.hands.skeleton import PALM
+from disco.training.split_files import read_split, write_split
 
 DISTINCT = 16
 

@@ -14,13 +14,14 @@ from pathlib import Path
 import torch
 from harness import Pair
 
-from disco_pipelines.engine.cluster import KEEP_MEMORY
-from disco_pipelines.engine.plan import Plan
-from disco_pipelines.engine.prepare import prepare
-from disco_pipelines.engine.project import load_task, store_root
-from disco_pipelines.engine.queue import Queue
-from disco_pipelines.engine.scaffold import create_project
-from disco_pipelines.engine.store import Store
+from disco_pipelines.cli.scaffold import create_project
+from disco_pipelines.cluster.connection import KEEP_MEMORY
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.store import Store
+from disco_pipelines.search.planner import Planner
+from disco_pipelines.search.queue import Queue
+from disco_pipelines.stages.prepare import run as prepare
 
 
 def sweep(_: int) -> Pair:
@@ -59,12 +60,12 @@ def sweep(_: int) -> Pair:
 
 
 def bare() -> None:
-    plan, cpu = Plan(load_task("hand"), Store(store_root())), torch.device("cpu")
+    plan, cpu = Planner(load_task("hand"), Store(store_root())), torch.device("cpu")
     queue, running = Queue(plan.streams()), {}
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         while not queue.finished:
-            while len(running) < 2 and (job := queue.take()):
-                running[pool.submit(job.run, cpu)] = job
+            while len(running) < 2 and (runner := queue.take()):
+                running[pool.submit(runner.run, cpu)] = runner
             for ended in wait(running, return_when=FIRST_COMPLETED).done:
                 ended.result()
                 queue.end(running.pop(ended).id)

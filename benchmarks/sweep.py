@@ -1,4 +1,4 @@
-"""What the engine itself costs for a trial: `python benchmarks/sweep.py [TRIALS]`.
+"""What the pipeline itself costs for a trial: `python benchmarks/sweep.py [TRIALS]`.
 
 It runs the stage `search` over trials of a single step, and prints the time and the driver's memory
 for each tenth. RAY_ADDRESS, DISCO_STORE and MLFLOW_TRACKING_URI apply as in any run.
@@ -17,13 +17,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
-from disco_pipelines.engine.experiment import Experiment, Row
-from disco_pipelines.engine.fit import Descent
-from disco_pipelines.engine.schema import Settings
-from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, rehearse, sources
+from disco_pipelines.api import Descent, Experiment, Row, Settings
+from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, sources, stand_in
 
 
 class Trivial(Settings):
@@ -54,11 +52,11 @@ def score(model: Centre, batch: Batch, noise: Noise, _: Settings) -> Batch:
     return {"prob_loss": model(batch, noise)}
 
 
-def examine(*_: Any) -> dict[str, Any]:
+def extras(*_: Any) -> dict[str, Any]:
     return {}
 
 
-EXPERIMENT = Experiment(Trivial, sources, prepare, rehearse, rows, score, examine, reporting="")
+EXPERIMENT = Experiment(Trivial, sources, prepare, stand_in, rows, score, extras, reporting="")
 
 
 def measure(trials: int, folder: Path) -> None:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 import disco
 from disco.hands.network import Architecture, hand_network
-from disco.training.loop import Batch, train
+from disco.training.batches import Batch
+from disco.training.loop import train
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import Recipe
 

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from disco import hands, scoring, structured
     from disco.generative import DiscoNet
     from disco.generative.regressor import DiscoRegressor
-    from disco.saved import load_model
+    from disco.loading import load_model
     from disco.scoring import dissimilarity, energy_score, meu
 
 __all__ = [
@@ -27,7 +27,7 @@ _HOMES = {
     "DiscoRegressor": "disco.generative.regressor",
     "dissimilarity": "disco.scoring",
     "energy_score": "disco.scoring",
-    "load_model": "disco.saved",
+    "load_model": "disco.loading",
     "meu": "disco.scoring",
 }
 

@@ -8,31 +8,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disco.errors import InputError
-from disco.hands.trained import PoseModel
-from disco.keypoints.trained import KeypointModel
-from disco.saved import load_model
+from disco.generative.trained import TrainedModel
+from disco.hands.camera import HEIGHT, WIDTH
+from disco.hands.skeleton import NUM_SCORED
+from disco.loading import load_model
 
 MAX_SAMPLES_A_REQUEST = 10**6
 
-_PLACES = {
-    PoseModel: ("centre_uvd", 3, "three numbers for each frame"),
-    KeypointModel: ("box", 4, "four numbers for each photograph"),
+PLACES = {
+    "hand": ("centre_uvd", 3, "three numbers for each frame"),
+    "keypoints": ("box", 4, "four numbers for each photograph"),
 }
-"""For the models of images, the argument that says where to look."""
+"""For each kind of model of images, the argument that says where to look, and its size."""
+
+ArrayType = tuple[str, tuple[int, ...]]
+"""A dtype and a shape, with −1 for an axis of any length."""
+
+
+def signature(about: Mapping[str, Any]) -> tuple[ArrayType | dict[str, str], ArrayType]:
+    """What a saved model takes, as an array or as typed columns, and the array that it returns."""
+    if about["kind"] == "hand":
+        return ("float32", (-1, HEIGHT, WIDTH)), ("float32", (-1, -1, NUM_SCORED, 3))
+    if about["kind"] == "keypoints":
+        return ("uint8", (-1, -1, -1, 3)), ("float32", (-1, -1, len(about["skeleton"]["names"]), 2))
+    names, labels = about["columns"]["inputs"], about["columns"]["labels"]
+    columns = {name: "string" if name in labels else "double" for name in names}
+    return columns, ("float64", (-1, -1, len(about["targets"])))
 
 
 @dataclass(frozen=True)
 class Served:
-    model: Any
+    model: TrainedModel
 
     def predict(self, model_input: Any, params: Mapping[str, Any]) -> NDArray:
         """The model's signature gives `params` their defaults. A negative seed means none."""
         count, seed = params["n_samples"], params["seed"] if params["seed"] >= 0 else None
         if len(model_input) * count > MAX_SAMPLES_A_REQUEST:
             raise InputError(f"A request may ask for {MAX_SAMPLES_A_REQUEST:,} samples in all")
-        if type(self.model) not in _PLACES:
+        if self.model.kind not in PLACES:
             return self.model.sample(model_input, count, random_state=seed)
-        key, size, needs = _PLACES[type(self.model)]
+        key, size, needs = PLACES[self.model.kind]
         places = np.ravel(params[key])
         if len(places) not in (0, size * len(model_input)):
             raise InputError(f"{key} needs {needs}")

@@ -8,17 +8,18 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
+_LONG = {"test_reproduce", "test_audit"}
 _DISCO_DATA = os.environ.get("DISCO_DATA") and Path(os.environ["DISCO_DATA"]).resolve()
 torch.set_num_threads(1)  # Two processes run the tests, one a core.
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a whole run go first, and to one process. So do those of one file."""
+    """Tests that share a run, or a file, go to one process. The longest groups start first."""
     for item in items:
         group = "clone" if "clone" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: "clone" not in item.fixturenames and item.path.stem != "test_smoke")
+    items.sort(key=lambda item: "clone" not in item.fixturenames and item.path.stem not in _LONG)
 
 
 @pytest.fixture(scope="session", autouse=True)

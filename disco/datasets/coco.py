@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disco.datasets.keypoints import Box, Instance, Picture
-from disco.datasets.photos import SIDEWAYS, SUFFIXES, read_header, read_upright
 from disco.errors import InputError
 from disco.files import blame, read_text
+from disco.images import SIDEWAYS, SUFFIXES, read_header, read_upright
 from disco.keypoints.skeleton import Skeleton
 
 MAX_BYTES, MAX_POINTS = 10**9, 1000
@@ -179,17 +179,20 @@ def _name(image: Record) -> str:
 
 
 def _locate(image: Record, folder: Path) -> Path:
-    """Only a photograph within the folder, since a change to any other would go unnoticed."""
+    """Finds a photograph. It must be within the folder, where a change would be noticed."""
     file = Path(os.path.normpath(folder / _name(image)))
     if not file.is_relative_to(os.path.normpath(folder)):
-        raise InputError(f"{_name(image)} lies outside the folder of the images, {folder}")
+        raise InputError(
+            f"{_name(image)} lies outside the folder of the images, {folder}. Name a folder that "
+            "holds it, or make each `file_name` a path within this one."
+        )
     if file.suffix.lower() not in SUFFIXES:
         raise InputError(f"{_name(image)} does not end in one of {', '.join(SUFFIXES)}")
     return file
 
 
 def _fitted(instances: list[Instance], image: Record, file: Path) -> list[Instance]:
-    """In the upright picture's pixels. The stated size tells whether the tool obeyed EXIF."""
+    """Converts labels to the upright picture. The stated size tells if the tool obeyed EXIF."""
     size, orientation = read_header(file)
     stated = tuple(str(image.get(key) or 0).removesuffix(".0") for key in ("width", "height"))
     if "0" not in stated and stated != (found := tuple(map(str, size))):

@@ -7,8 +7,9 @@ from string import ascii_lowercase as LETTERS
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.datasets.archives import read_image, unpacked
+from disco.datasets.archives import unpacked
 from disco.errors import InputError
+from disco.images import read_image
 
 SIDE = 40
 CHARS74K_ARCHIVE, CHARS74K_TREE = "EnglishImg.tgz", "English/Img/GoodImg/Bmp"

@@ -1,16 +1,16 @@
 """From depth frames, recorded or rendered, to the crops that networks train on."""
 
-import itertools
 import multiprocessing
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from disco.datasets.parallel import map_chunks
 from disco.errors import InputError
 from disco.hands.camera import uvd_to_xyz, xyz_to_uvd
 from disco.hands.cube import Centre, crop_cube, find_centre
@@ -61,14 +61,8 @@ class Cropper:
 
         The pose and the centre are in camera coordinates.
         """
-        frames = iter(frames)
-        pending: deque[Future[dict[str, NDArray]]] = deque()
-        while chunk := list(itertools.islice(frames, _CHUNK)):
-            pending.append(self._pool.submit(crop_frames, chunk, self._size, self._centre))
-            if len(pending) > 2 * self._workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        work = partial(crop_frames, size=self._size, centre=self._centre)
+        return map_chunks(self._pool, work, frames, size=_CHUNK, ahead=2 * self._workers)
 
 
 def crop_frames(frames: list[Frame], size: int, centre: Centre) -> dict[str, NDArray]:

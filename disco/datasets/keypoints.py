@@ -36,7 +36,7 @@ class Instance:
         object.__setattr__(self, "points", np.where(self.observed[:, None], self.points, np.nan))
 
     def view(self, width: int, height: int) -> View:
-        """Of its box; else around its labels; and if those span no box, of the whole picture."""
+        """The view of its box, or else around its labels, or else of the whole picture."""
         if self.box:
             return View.of_box(*self.box)
         known = self.points[self.observed]

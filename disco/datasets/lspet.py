@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from disco.datasets.archives import unpacked
 from disco.datasets.keypoints import Instance, Picture
-from disco.datasets.photos import read_header, read_upright
 from disco.errors import InputError
+from disco.images import read_header, read_upright
 from disco.keypoints.skeleton import Skeleton
 
 COMMIT = "8fabf3183516b1be5f9d44bd1c516609637e983e"

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.datasets.archives import read_image, unpacked
+from disco.datasets.archives import unpacked
 from disco.errors import InputError
 from disco.files import read_text
+from disco.images import read_image
 
 IMAGES_ARCHIVE, TAGS_ARCHIVE = "mirflickr25k.zip", "mirflickr25k_annotations_v080.zip"
 NUM_IMAGES = 25_000

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.datasets.archives import open_image, read_photograph
 from disco.errors import InputError
+from disco.images import open_image, read_photograph
 
 IGNORED = 255
 _PADDING = (124, 116, 104)

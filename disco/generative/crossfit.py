@@ -12,28 +12,31 @@ from numbers import Integral, Real
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from disco.datasets.splits import shuffle_with_copies
 from disco.errors import InputError
 from disco.generative.members import MEMBERS, Members
 from disco.generative.tablenet import TableNet
 from disco.scoring.coefficients import energy_score
+from disco.training.batches import Batch, take_batch
 from disco.training.checkpoints import Checkpoints
-from disco.training.loop import Batch, History, take_batch, train
+from disco.training.loop import History, train
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import Recipe
+from disco.training.splits import shuffle_with_copies
 
 MIN_ROWS = 2 * MEMBERS
 MAX_HIDDEN_SIZE = 4096
 
 _LEARNING_RATE = 0.015
 _SAMPLES, _HELD_SAMPLES = 4, 8
-_AVERAGED_STEPS = 20
 _SHORTEST_EPOCH = 25
 _PATIENCE = 10
 _MOST_HELD = 1000
 """The rows of each fold that validate."""
 _SPREADS = torch.logspace(-0.3, 0.7, 21)
+# `AveragedModel` would wrap this same update, and wait for the device at every step.
+_update_average = get_ema_multi_avg_fn(decay=0.95)
 
 
 @dataclass(frozen=True)
@@ -48,22 +51,19 @@ class TableFit:
     max_steps: int | None = None
 
     def __post_init__(self) -> None:
-        steps = 1 if self.max_steps is None else self.max_steps
-        rules = {
-            "gamma": (self.gamma, Real, lambda value: 0 <= value <= 0.5, "in [0, 0.5]"),
-            "beta": (self.beta, Real, lambda value: 0 < value <= 2, "in (0, 2]"),
-            "weight_decay": (self.weight_decay, Real, lambda value: 0 <= value <= 10, "in [0, 10]"),
-            "max_steps": (steps, Integral, lambda value: value > 0, "a positive whole number"),
-            "hidden_size": (
-                self.hidden_size,
-                Integral,
-                lambda value: 0 < value <= MAX_HIDDEN_SIZE,
-                f"a whole number from 1 to {MAX_HIDDEN_SIZE}",
-            ),
-        }
-        for name, (value, kind, holds, rule) in rules.items():
-            if not (isinstance(value, kind) and holds(value)):
-                raise InputError(f"{name} must be {rule}, not {value!r}")
+        if not (isinstance(self.gamma, Real) and 0 <= self.gamma <= 0.5):
+            raise InputError(f"gamma must be in [0, 0.5], not {self.gamma!r}")
+        if not (isinstance(self.beta, Real) and 0 < self.beta <= 2):
+            raise InputError(f"beta must be in (0, 2], not {self.beta!r}")
+        if not (isinstance(self.weight_decay, Real) and 0 <= self.weight_decay <= 10):
+            raise InputError(f"weight_decay must be in [0, 10], not {self.weight_decay!r}")
+        steps, size = self.max_steps, self.hidden_size
+        if not (steps is None or (isinstance(steps, Integral) and steps > 0)):
+            raise InputError(f"max_steps must be a positive whole number, not {steps!r}")
+        if not (isinstance(size, Integral) and 0 < size <= MAX_HIDDEN_SIZE):
+            raise InputError(
+                f"hidden_size must be a whole number from 1 to {MAX_HIDDEN_SIZE}, not {size!r}"
+            )
         weights = np.asarray([1] if self.weights is None else self.weights, dtype=float)
         if weights.ndim != 1 or not all(0 < each < math.inf for each in weights):
             raise InputError(f"weights must be positive, one a target, not {self.weights}")
@@ -95,7 +95,7 @@ class TableFit:
         checkpoints: Checkpoints | None = None,
         after_epoch: Callable[[History], None] = lambda _: None,
     ) -> History:
-        """`net` is at all times the best so far. Each epoch records its `held_out` loss."""
+        """Trains `net` in place, keeping the epoch with the lowest `held_out` loss."""
         rng = np.random.default_rng(derive_seed(seed, "folds"))
         columns = (values.numpy(force=True) for values in data.values())
         order, groups = map(torch.from_numpy, shuffle_with_copies(rng, *columns))
@@ -148,8 +148,7 @@ class _Learner(nn.Module):
         self._weights = None if fit.weights is None else [w / max(fit.weights) for w in fit.weights]
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
-        with torch.no_grad():
-            torch._foreach_lerp_(self._averaged, self._learnt, 1 / _AVERAGED_STEPS)
+        _update_average(self._averaged, self._learnt, None)
         encoded = self.live.encode(*(values[None] for values in self.net.inputs(batch)))
         samples = self.live.decode(encoded, noise.uniform(_SAMPLES, self.live.noise_size))
         losses = self._score(samples, self.net.standardise(batch["target"]), self._weights)

@@ -1,30 +1,34 @@
 """A network that turns an input and random noise into a sample."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError
-
-_ROWS_AT_ONCE = 2048
-"""Bounds the head's memory in evaluation, however many samples are drawn."""
+from disco.training.noise import Noise
 
 
 class DiscoNet(nn.Module):
-    """G(z, x) = head([encoder(x), z]), with noise z uniform in [−1, 1].
+    """A network whose outputs are samples from p(y | x).
 
-    The encoder runs once an input, however many samples are drawn. Train it by minimising
+    It computes head([encoder(x), z]), where the noise z is uniform in [−1, 1]. The encoder runs
+    once for each input, however many samples are drawn. Train it by minimising the
     `energy_score` or `dissimilarity` of its samples.
 
     Args:
         encoder: Maps a batch of inputs to features, which are flattened to (B, F).
         head: Maps (N, F + noise_size) to outputs (N, D).
-        noise_size: The length d_z of the noise. Zero gives the paper's deterministic BASE model.
+        noise_size: The length of z. Zero gives a deterministic network, the paper's BASE.
 
     Example:
         >>> net = DiscoNet(nn.Linear(3, 8), nn.Linear(8 + 4, 2), noise_size=4)
         >>> net.sample(torch.zeros(5, 3), 10).shape
         torch.Size([5, 10, 2])
     """
+
+    _samples_at_once = 2048
+    """Bounds the head's memory in evaluation, however many samples are drawn."""
 
     def __init__(self, encoder: nn.Module, head: nn.Module, *, noise_size: int) -> None:
         super().__init__()
@@ -34,20 +38,41 @@ class DiscoNet(nn.Module):
         self.head = head
         self.noise_size = noise_size
 
-    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
-        """The outputs (B, K, D) for B inputs and given noise (B, K, noise_size)."""
-        return self._decode(self.encoder(x).flatten(1), noise)
+    def forward(self, x: Any, noise: Tensor) -> Tensor:
+        """Computes the outputs (B, K, D) for B inputs and given noise (B, K, noise_size)."""
+        return self._decode(self._encode(x), noise)
 
     def sample(
-        self, x: Tensor, num_samples: int, *, generator: torch.Generator | None = None
+        self,
+        x: Any,
+        num_samples: int,
+        *,
+        generator: torch.Generator | None = None,
+        noise: Noise | None = None,
     ) -> Tensor:
-        """Draw K = `num_samples` outputs for each of B inputs: (B, K, D). Gradients flow."""
+        """Draws K samples for each of B inputs, as (B, K, D). Gradients flow through them.
+
+        Args:
+            x: A batch of inputs, as the encoder takes it.
+            num_samples: K.
+            generator: Where the noise comes from. By default it is torch's global generator.
+            noise: Use this instead in the pipeline, which passes one to every model. Its draws
+                depend only on the example and the step, so any number of workers agree.
+        """
         if num_samples < 1:
             raise InputError(f"num_samples must be at least 1, not {num_samples}")
-        features = self.encoder(x).flatten(1)
+        if noise and generator:
+            raise InputError("give either a generator or a noise, not both")
+        features = self._encode(x)
+        if noise:
+            return self._decode(features, noise.uniform(num_samples, self.noise_size))
         device = features.device if generator is None else generator.device
         shape = (len(features), num_samples, self.noise_size)
-        return self._decode(features, 2 * torch.rand(shape, generator=generator, device=device) - 1)
+        uniform = torch.rand(shape, generator=generator, device=device).to(features.device)
+        return self._decode(features, 2 * uniform - 1)
+
+    def _encode(self, x: Any) -> Tensor:
+        return self.encoder(x).flatten(1)
 
     def _decode(self, features: Tensor, noise: Tensor) -> Tensor:
         if noise.ndim != 3 or noise.shape[::2] != (len(features), self.noise_size):
@@ -57,7 +82,7 @@ class DiscoNet(nn.Module):
             )
         if self.training or torch.is_grad_enabled():
             return self._head(features, noise)
-        parts = noise.split(max(1, _ROWS_AT_ONCE // max(1, len(features))), dim=1)
+        parts = noise.split(max(1, self._samples_at_once // max(1, len(features))), dim=1)
         return torch.cat([self._head(features, part) for part in parts], dim=1)
 
     def _head(self, features: Tensor, noise: Tensor) -> Tensor:

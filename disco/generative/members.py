@@ -17,7 +17,9 @@ _COINS = 2
 
 
 class Members(nn.Module):
-    """Each gives location(x) + scale(x) · head(x, z). The first axis is always the member's.
+    """Five networks that each compute location(x) + scale(x) · head(x, z).
+
+    The first axis of every tensor is the member's.
 
     Args:
         numbers: The count of numeric inputs.

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from numbers import Integral
-from os import PathLike
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -20,14 +19,15 @@ from tqdm.auto import tqdm
 from disco.errors import InputError
 from disco.generative.crossfit import TableFit
 from disco.generative.tablenet import TableNet
-from disco.saved import State, write_model
+from disco.generative.trained import TrainedModel
+from disco.model_file import State
 from disco.scoring.calibration import quantiles
 from disco.scoring.decisions import meu
 from disco.scoring.losses import Loss, euclidean
 from disco.tables.cells import Hints
 from disco.tables.columns import Columns, interpret
 from disco.tables.limits import check_size
-from disco.training.loop import Batch, take_batch
+from disco.training.batches import Batch, take_batch
 from disco.training.noise import Noise, Seed, check_sample_count, to_seed
 
 Point = Literal["mean", "median", "meu"]
@@ -38,26 +38,27 @@ _RAREST = 0.0001
 _DRAWS_AT_ONCE = 2**18
 
 
-class DiscoRegressor(RegressorMixin, BaseEstimator):
+class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
     """Learns the whole distribution p(y | x) of one or more numeric targets.
 
     Inputs may be missing, and in a data frame they may be text or categories. Nothing needs
     scaling, and training stops by itself.
 
     Args:
-        gamma: The weight γ in [0, ½] of the samples' diversity. Only ½ gives honest intervals.
-        beta: The loss's exponent β in (0, 2].
+        gamma: The weight γ in [0, ½] of the reward for diverse samples. Below ½, intervals are
+            too narrow.
+        beta: The exponent β in (0, 2] of the distance in the energy score.
         weights: For each target, the weight of its squared difference, in standard deviations.
         hidden_size: The width of the layers that read the inputs.
-        weight_decay: AdamW's, which the pipeline calls C.
+        weight_decay: AdamW's weight decay, which the pipeline calls C.
         max_steps: The length of training, if it does not stop early, rounded up to whole epochs.
             None gives 24 √rows, and at least 700.
         device: Where it trains. It predicts on the CPU.
         verbose: Whether to show progress.
-        random_state: Fixes the fit.
+        random_state: The seed of the initial weights, the folds and the order of the rows.
 
     Attributes:
-        target_names_: Those of `y`, or else `y` or `y0`, `y1`, ….
+        target_names_: The column names of `y`, or else `y` or `y0`, `y1`, ….
         trained_on_: A description of the data, if `disco fit` or the pipeline made the model.
 
     Example:
@@ -66,6 +67,8 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         >>> model.sample(x[:3], 10).shape, model.predict_interval(x[:3])[0].shape
         ((3, 10, 1), (3,))
     """
+
+    kind = "table"
 
     def __init__(
         self,
@@ -91,7 +94,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from inputs (N, P), and targets (N,) or (N, D) that are all present."""
+        """Learns from inputs X (N, P), and targets y (N,) or (N, D) with no missing values."""
         how = TableFit(**{each.name: getattr(self, each.name) for each in fields(TableFit)})
         if y is None:
             raise InputError("DiscoRegressor requires y to be passed, but the target y is None")
@@ -114,18 +117,17 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         return self.adopt(network, columns, names, flat=flat, named=named)
 
     def sample(self, X: ArrayLike, n_samples: int, *, random_state: Seed = None) -> NDArray:
-        """Independent draws from p(y | x), as (N, n_samples, D), also for a single target."""
+        """Draws independent samples from p(y | x), as (N, n_samples, D), also for one target."""
         return _joined(self.iter_samples(X, n_samples, random_state=random_state))
 
     def iter_samples(
         self, X: ArrayLike, n_samples: int, *, random_state: Seed = None
     ) -> Iterator[NDArray]:
-        """The same draws, a few rows at a time, for when all would not fit in memory."""
+        """Yields the draws of `sample` a few rows at a time, for when memory is short."""
         seed = to_seed(random_state)
         for rows, batch in self._batches(X, n_samples):
-            draws = Noise(rows, seed).uniform(n_samples, self.network_.draws_size)
             with _threads_for(self.network_):
-                samples = self.network_.sample(batch, draws)
+                samples = self.network_.sample(batch, n_samples, noise=Noise(rows, seed))
             yield samples.numpy()
 
     def predict(
@@ -136,7 +138,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         loss: Loss | None = None,
         n_samples: int = _EVEN,
     ) -> NDArray:
-        """One prediction a row, shaped as `y` was.
+        """Makes one prediction for each row, shaped as `y` was.
 
         Args:
             X: The inputs. A data frame's are found by name, if its names are text.
@@ -150,7 +152,9 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
     def predict_quantiles(
         self, X: ArrayLike, levels: ArrayLike, *, n_samples: int | None = None
     ) -> NDArray:
-        """Each target's quantiles at L levels in (0, 1): (N, L), or (N, L, D) if `y` had 2 axes.
+        """Predicts each target's quantiles at L levels in (0, 1).
+
+        The shape is (N, L), or (N, L, D) if `y` had two axes.
 
         By default, extreme levels get more samples.
         """
@@ -161,33 +165,31 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
     def predict_interval(
         self, X: ArrayLike, level: float = 0.9, *, n_samples: int | None = None
     ) -> tuple[NDArray, NDArray]:
-        """The lower and upper ends of each target's central interval, each shaped as `y` was."""
+        """Returns the lower and upper ends of each target's central interval, shaped as `y` was."""
         if not 0 < level < 1:
             raise InputError(f"level must be in (0, 1), not {level}")
         ends = self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2], n_samples=n_samples)
         return ends[:, 0], ends[:, 1]
 
     def even_samples(self, X: ArrayLike, n_samples: int) -> Iterator[Tensor]:
-        """What predictions are made from, a few rows at a time.
+        """Yields the samples that predictions are made from, a few rows at a time.
 
         All rows get the same evenly spread noise, so a prediction depends on its row alone.
         """
         check_is_fitted(self)
         check_sample_count(n_samples)
-        sobol = torch.quasirandom.SobolEngine(self.network_.draws_size, scramble=True, seed=0)
+        sobol = torch.quasirandom.SobolEngine(self.network_.noise_size, scramble=True, seed=0)
         draws = 2 * sobol.draw(n_samples, dtype=torch.float64) - 1
         for rows, batch in self._batches(X, n_samples):
             with _threads_for(self.network_):
-                samples = self.network_.sample(batch, draws.expand(len(rows), -1, -1))
+                samples = self.network_(batch, draws.expand(len(rows), -1, -1))
             yield samples
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the file that `disco.load_model` and `disco predict` open."""
+    def _contents(self) -> tuple[Mapping[str, Any], State]:
         check_is_fitted(self)
         parameters = {each.name: getattr(self, each.name) for each in fields(TableFit)}
         seed = self.random_state if isinstance(self.random_state, Integral) else None
         about = {
-            "kind": "table",
             "trained_on": self.trained_on_,
             "parameters": parameters | {"random_state": seed},
             "columns": asdict(self.columns_),
@@ -195,7 +197,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
             "flat": self._flat,
             "named": hasattr(self, "feature_names_in_"),
         }
-        write_model(path, about, self.network_.state_dict())
+        return about, self.network_.state_dict()
 
     @classmethod
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:
@@ -213,7 +215,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
         named: bool = True,
         trained_on: str = "",
     ) -> Self:
-        """Become the estimator of a trained network."""
+        """Turns this estimator into a fitted one, around a network that was trained elsewhere."""
         # In single precision, a row's prediction would depend on the size of its batch.
         self.network_ = network.cpu().double().requires_grad_(False)
         self.columns_, self.target_names_, self._flat = columns, targets, flat
@@ -242,13 +244,13 @@ class DiscoRegressor(RegressorMixin, BaseEstimator):
             validate_data(self, X, skip_check_array=True, reset=False)
             cells = cells.set_axis(self.columns_.inputs, axis=1)
         data = _tensors(self.columns_.encode(self.columns_.select(cells, Hints())))
-        at_once = _DRAWS_AT_ONCE // (max(n_samples, 128) * self.network_.draws_size)
+        at_once = _DRAWS_AT_ONCE // (max(n_samples, 128) * self.network_.noise_size)
         for rows in torch.arange(len(cells)).split(max(1, at_once)):
             yield rows, take_batch(data, rows, rows.device)
 
 
 def decision(point: Point, loss: Loss | None = None) -> Callable[[Tensor], Tensor]:
-    """From samples (N, K, D) to one prediction a row."""
+    """Returns the function that reduces samples (N, K, D) to one prediction a row."""
     rules: dict[str, Callable[[Tensor], Tensor]] = {
         "mean": lambda samples: samples.mean(1),
         "median": lambda samples: quantiles(samples, [0.5])[:, 0],
@@ -262,7 +264,7 @@ def decision(point: Point, loss: Loss | None = None) -> Callable[[Tensor], Tenso
 
 
 def samples_for(levels: Sequence[float]) -> int:
-    """Enough that a few lie beyond each level."""
+    """How many samples it takes for a few to lie beyond each quantile level."""
     for level in (level for level in levels if not _RAREST <= level <= 1 - _RAREST):
         raise InputError(f"a quantile's level must be from {_RAREST} to {1 - _RAREST}, not {level}")
     return max([_EVEN, *(round(5 / min(level, 1 - level)) for level in levels)])
@@ -270,7 +272,7 @@ def samples_for(levels: Sequence[float]) -> int:
 
 @contextmanager
 def _threads_for(network: TableNet) -> Iterator[None]:
-    """A small one gains little from several, and on a busy machine they slow it many times over."""
+    """Limits a small network to one thread: on a busy machine, several slow it many times over."""
     threads, size = torch.get_num_threads(), sum(each.numel() for each in network.parameters())
     torch.set_num_threads(threads if size > _SMALL_NETWORK else 1)
     try:
@@ -280,7 +282,7 @@ def _threads_for(network: TableNet) -> Iterator[None]:
 
 
 def _joined(chunks: Iterator[NDArray]) -> NDArray:
-    """In one growing buffer. Many small arrays would each pin a large freed block of the heap."""
+    """Concatenates into one buffer, since many small arrays would fragment the heap."""
     content = bytearray()
     for chunk in chunks:
         content += chunk.tobytes()
@@ -288,7 +290,7 @@ def _joined(chunks: Iterator[NDArray]) -> NDArray:
 
 
 def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
-    """With text for column names, and whether they are the user's own."""
+    """The inputs as a data frame with text for names, and whether the user gave those names."""
     frame = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         frame = pd.DataFrame(check_array(frame, dtype=np.float64, ensure_all_finite="allow-nan"))

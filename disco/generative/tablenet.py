@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError
+from disco.generative.disconet import DiscoNet
 from disco.generative.members import MEMBERS, Members
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 
 _KNOTS = 64
 _CLIP = 4
@@ -19,11 +20,14 @@ _WAVE = 0.35
 _ANCHORS = 32
 
 
-class TableNet(nn.Module):
+class TableNet(DiscoNet):
     """A mixture of `Members`, with the scaling of their inputs and outputs.
 
-    Its batches have `numbers` (B, P), with NaN where one is missing, and `categories` (B, Q).
+    Its input is a batch of `numbers` (B, P), with NaN where one is missing, and `categories`
+    (B, Q). The first value of the noise picks the member that a sample comes from.
     """
+
+    _samples_at_once = 2**20
 
     mean: Tensor
     gain: Tensor
@@ -38,7 +42,7 @@ class TableNet(nn.Module):
     def __init__(
         self, numbers: int, categories: int, codes: int, targets: int, hidden_size: int
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # The members hold both its encoder and its head.
         self.members = Members(numbers, codes, targets, hidden_size)
         shapes = {
             **dict.fromkeys(("mean", "gain"), (numbers,)),
@@ -79,20 +83,22 @@ class TableNet(nn.Module):
         return net
 
     @property
-    def draws_size(self) -> int:
+    def noise_size(self) -> int:  # type: ignore[override]
         return 1 + self.members.noise_size
 
-    def sample(self, batch: Batch, draws: Tensor) -> Tensor:
-        """Samples (B, K, D) from draws (B, K, draws_size) in [−1, 1). The first picks a member."""
-        features, codes = self.inputs(batch)
-        encoded = self.members.encode(features[None], codes[None])
+    def _encode(self, x: Batch) -> Tensor:
+        features, codes = self.inputs(x)
+        return self.members.encode(features[None], codes[None]).transpose(0, 1)
+
+    def _head(self, features: Tensor, noise: Tensor) -> Tensor:
+        encoded = features.transpose(0, 1)
         middles = self.middles(encoded)[:, :, 0]
-        choice = ((draws[..., 0] + 1) * (MEMBERS / 2)).long().clamp(max=MEMBERS - 1)
+        choice = ((noise[..., 0] + 1) * (MEMBERS / 2)).long().clamp(max=MEMBERS - 1)
         samples = encoded.new_empty(*choice.shape, len(self.centre))
         for member in range(MEMBERS):
             rows, columns = (choice == member).nonzero(as_tuple=True)
-            own, noise = slice(member, member + 1), draws[rows, columns, None, 1:].to(encoded)
-            drawn = self.members.decode(encoded[own, rows], noise, own)[0, :, 0]
+            own, theirs = slice(member, member + 1), noise[rows, columns, None, 1:].to(encoded)
+            drawn = self.members.decode(encoded[own, rows], theirs, own)[0, :, 0]
             samples[rows, columns] = middles[member, rows].lerp(drawn, self.spread)
         return self.centre + self.scale * samples
 
@@ -102,7 +108,7 @@ class TableNet(nn.Module):
         return self.members.decode(encoded, anchors).mean(2, keepdim=True)
 
     def inputs(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """What the members take.
+        """Turns a batch into the members' inputs: five features for each number, and the codes.
 
         A number's standard score keeps its size, and its rank is safe from outliers. A wave over
         the ranks makes it easy to learn an effect that is not monotone.
@@ -132,7 +138,7 @@ class TableNet(nn.Module):
         self.ranks[at] = (below + up_to) / (2 * len(ordered))
 
     def _rank(self, numbers: Tensor) -> Tensor:
-        """It is linear between the knots, so that rounding an input cannot make it jump."""
+        """Each number's rank among the training values, interpolated so that it never jumps."""
         columns = numbers.T.contiguous()
         above = torch.searchsorted(self.knots, columns).clamp_(1, _KNOTS - 1)
         low, high = self.knots.gather(1, above - 1), self.knots.gather(1, above)
@@ -141,12 +147,12 @@ class TableNet(nn.Module):
 
 
 def _robust_deviation(values: Tensor) -> Tensor:
-    """With the outer half per cent on each side pulled in, unless nothing else varies."""
+    """The standard deviation with the outer 1% of values clipped, unless only those vary."""
     outer = 1 + len(values) // 200
     low, high = (values.kthvalue(k, dim=0).values for k in (1 + outer, len(values) - outer))
     return torch.where(low < high, _deviation(values.clamp(low, high)), _deviation(values))
 
 
 def _deviation(values: Tensor) -> Tensor:
-    """Exactly zero where they are all the same."""
+    """The standard deviation, computed so that it is exactly zero for a constant column."""
     return (values - values[0]).std(0, correction=0)

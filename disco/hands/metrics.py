@@ -23,7 +23,7 @@ def point_metrics(pose: Tensor, truth: Tensor) -> dict[str, Tensor]:
 
 
 def fraction_within(worst_error: Tensor, distance_mm: float) -> Tensor:
-    """Each frame's part in FF at any distance, in per cent."""
+    """Whether each frame's worst joint is within a distance, as 0 or 100. Its mean is FF."""
     return 100 * (worst_error <= distance_mm).to(worst_error.dtype)
 
 

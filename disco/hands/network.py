@@ -80,7 +80,7 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
 
 
 def convolutions(architecture: Architecture) -> nn.Sequential:
-    """From crops (B, 1, size, size) to features (B, F)."""
+    """Builds the layers that map crops (B, 1, size, size) to features (B, F)."""
     # Pooling commutes with the ReLU, and leaves it a fraction of the work when it goes first.
     return InChunks(
         nn.Conv2d(1, _FILTERS, _KERNEL),

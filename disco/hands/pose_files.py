@@ -1,7 +1,8 @@
 """Poses as people exchange them: text with one frame a line, or a NumPy array."""
 
-import math
+import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,12 @@ from disco.files import atomic, read_text
 from disco.hands.camera import HEIGHT, WIDTH, uvd_to_xyz, xyz_to_uvd
 from disco.hands.cube import NEAREST_MM
 from disco.hands.skeleton import NUM_SCORED
+from disco.tables.numbers import parse_numbers
 
 MAX_TEXT_BYTES = 200 * 2**20
 """Six times what all of NYU's 81,009 frames take."""
 
+_LINES_AT_ONCE = 1000
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # But not a spreadsheet's error.
 
 
@@ -65,9 +68,7 @@ def read_rows(path: Path, width: int) -> NDArray[np.float64]:
     if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over {MAX_TEXT_BYTES >> 20} MB; save it as a .npy array")
     rows: list[NDArray] = []
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
-        fields = _split(_COMMENT.split(line)[0], width)
-        values = np.array([_number(field) for field in fields])
+    for number, (fields, values) in enumerate(_parsed_lines(read_text(path), width), start=1):
         finite = np.isfinite(values)
         is_heading = not rows and any(
             field[0].isalpha() and field.lower() not in ("nan", "inf") for field in fields[:2]
@@ -84,20 +85,21 @@ def read_rows(path: Path, width: int) -> NDArray[np.float64]:
     return np.stack(rows)
 
 
+def _parsed_lines(text: str, width: int) -> Iterator[tuple[list[str], NDArray]]:
+    """Each line's fields and their values. Many lines are parsed in one call, for speed."""
+    lines = (_split(_COMMENT.split(line)[0], width) for line in text.splitlines())
+    while some := list(itertools.islice(lines, _LINES_AT_ONCE)):
+        values = parse_numbers(list(itertools.chain(*some)))
+        yield from zip(some, np.split(values, np.cumsum(list(map(len, some)))), strict=False)
+
+
 def _split(line: str, width: int) -> list[str]:
     """Commas separate numbers, unless the line has its full count without them."""
-    line = line.replace('"', " ").replace(";", " ").replace("−", "-")
+    line = line.replace('"', " ").replace(";", " ")
     fields = [field.strip(",") for field in line.split() if field.strip(",")]
     if len(fields) > width / 2 and "." not in line:
         return [field.replace(",", ".") for field in fields]
     return line.replace(",", " ").split()
-
-
-def _number(field: str) -> float:
-    try:
-        return float(field)
-    except ValueError:
-        return math.nan
 
 
 def _read_array(path: Path) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ _PIXELS_AT_ONCE = 2**18
 
 
 class InChunks(nn.Sequential):
-    """On a CPU, a few frames at a time, so that their feature maps stay in the cache."""
+    """On a CPU it runs a few frames at a time, so that their feature maps stay in the cache."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not input.is_cpu:
@@ -72,7 +72,7 @@ class SharingLinear(nn.Linear):
 
 
 class ProjectingOnce(DiscoNet):
-    """For a head that starts with a `SharingLinear`."""
+    """A DiscoNet whose head starts with a `SharingLinear`, and so projects the features once."""
 
     def _head(self, features: Tensor, noise: Tensor) -> Tensor:
         if not features.is_cpu:

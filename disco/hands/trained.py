@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -10,24 +9,27 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from disco.generative.disconet import DiscoNet
+from disco.generative.trained import TrainedModel, sample_one
 from disco.hands.camera import uvd_to_xyz
 from disco.hands.cube import Centre, crop_cube, find_centre
 from disco.hands.network import Architecture, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
 from disco.hands.skeleton import NUM_SCORED
 from disco.hands.views import from_view
-from disco.saved import State, write_model
-from disco.training.noise import Noise, Seed, check_sample_count, to_seed
+from disco.model_file import State
+from disco.training.noise import Seed
 
 
 @dataclass(frozen=True)
-class PoseModel:
-    """`disco.load_model` opens those that the pipeline has saved.
+class PoseModel(TrainedModel):
+    """Samples hand poses for a depth image. The pipeline saves these; `disco.load_model` opens one.
 
     Attributes:
         centre: Where its training cubes were centred.
         trained_on: A description of its data.
     """
+
+    kind = "hand"
 
     network: DiscoNet
     architecture: Architecture | ResidualArchitecture
@@ -37,9 +39,9 @@ class PoseModel:
     trained_on: str
 
     def crop(self, depth: ArrayLike, centre_uvd: ArrayLike) -> NDArray[np.float32]:
+        """Cuts out the cube that the network sees."""
         return crop_cube(depth, centre_uvd, cube_mm=self.cube_mm, size=self.image_size)
 
-    @torch.no_grad()
     def sample(
         self,
         depth: ArrayLike,
@@ -52,26 +54,23 @@ class PoseModel:
 
         Without `centre_uvd`, the cube is centred on the nearest object.
         """
-        check_sample_count(n_samples)
         centre_uvd = find_centre(depth) if centre_uvd is None else centre_uvd
-        crop = torch.from_numpy(self.crop(depth, centre_uvd))[None, None]
+        crop = torch.from_numpy(self.crop(depth, centre_uvd))[None]
         centre = torch.from_numpy(uvd_to_xyz(centre_uvd)).float()[None]
-        noise = Noise(torch.arange(1), to_seed(random_state))
-        poses = self.network.eval()(crop, noise.uniform(n_samples, self.network.noise_size))
+        poses = sample_one(self.network, crop, n_samples, random_state)[None]
         if isinstance(self.architecture, ResidualArchitecture):
             poses = from_view(poses, centre, torch.tensor([self.cube_mm]))
         else:
             poses = centre.repeat(1, NUM_SCORED) + self.cube_mm / 2 * poses
         return poses.view(n_samples, NUM_SCORED, 3).numpy()
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def _contents(self) -> tuple[Mapping[str, Any], State]:
         about = {
-            "kind": "hand",
             "network": "paper" if isinstance(self.architecture, Architecture) else "residual",
             "architecture": asdict(self.architecture),
             **{key: getattr(self, key) for key in _PLAIN},
         }
-        write_model(path, about, self.network.state_dict())
+        return about, self.network.state_dict()
 
     @classmethod
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:

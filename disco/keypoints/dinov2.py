@@ -1,7 +1,4 @@
-"""The small DINOv2 (Oquab et al., 2023), a vision transformer, as a frozen source of features.
-
-Its dense layers are 1 × 1 convolutions. On AMD's CPUs, torch runs these twice as fast.
-"""
+"""The small DINOv2 (Oquab et al., 2023), a vision transformer, as a frozen source of features."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -68,9 +65,11 @@ class Dinov2(nn.Module):
 
 
 class Dense(nn.Linear):
-    """`nn.Linear` over tokens (B, N, C), computed as a convolution."""
+    """`nn.Linear` over tokens (B, N, C). With AMD's AVX-512, a convolution takes half the time."""
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if torch.backends.cpu.get_cpu_capability() != "AVX512":
+            return super().forward(tokens)
         maps = tokens[:, :, None].movedim(-1, 1)
         return functional.conv2d(maps, self.weight[..., None, None], self.bias)[..., 0].mT
 

@@ -62,6 +62,7 @@ class KeypointNet(DiscoNet):
     """
 
     head: "_Head"
+    _samples_at_once = 512
 
     def __init__(self, kind: Kind, points: int, backbone: Backbone, sizes: Architecture) -> None:
         layout = _Layout(points, backbone.grid, sizes)
@@ -87,7 +88,7 @@ class KeypointNet(DiscoNet):
 
 
 class _Encoded(NamedTuple):
-    """For B views, M hypotheses, J keypoints and N cells.
+    """The encoder's output for B views, M hypotheses, J keypoints and N cells.
 
     Attributes:
         heat: (B, M, J, N), log-probabilities of the cells.

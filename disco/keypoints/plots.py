@@ -1,5 +1,7 @@
 """Skeletons over pictures."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -28,7 +30,10 @@ def draw_poses(axes: Axes, poses: NDArray, skeleton: Skeleton) -> None:
         colours = [f"C{at}" for at in range(len(sides))]
     size = (3 if len(edges) else 9) * width**2
     x, y = poses.reshape(-1, 2).T
-    axes.scatter(x, y, size, colours * len(poses), alpha=alpha, linewidths=0, zorder=3)
+    # With no lines, the dots alone must stand out from the picture.
+    style: dict[str, Any]
+    style = {"alpha": alpha, "lw": 0} if len(edges) else {"alpha": 0.85, "lw": 0.4, "ec": "white"}
+    axes.scatter(x, y, size, colours * len(poses), zorder=3, **style)
 
 
 def show_picture(axes: Axes, picture: NDArray, extent: tuple[float, float, float, float]) -> None:

@@ -11,30 +11,31 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from disco.datasets.photos import as_shown, read_upright
 from disco.errors import InputError
+from disco.generative.trained import TrainedModel, sample_one
+from disco.images import as_shown, read_upright
 from disco.keypoints.backbones import Backbone
 from disco.keypoints.network import Architecture, KeypointNet
 from disco.keypoints.skeleton import Skeleton
 from disco.keypoints.views import View
-from disco.saved import State, write_model
-from disco.training.noise import Noise, Seed, check_sample_count, to_seed
+from disco.model_file import State
+from disco.training.noise import Seed
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SAMPLES_AT_ONCE = 500
-
 
 @dataclass(frozen=True)
-class KeypointModel:
-    """`disco.load_model` opens those that the pipeline has saved. The file holds the backbone too.
+class KeypointModel(TrainedModel):
+    """Samples keypoints for a photograph. The pipeline saves these; `disco.load_model` opens one.
 
     Attributes:
         features: The frozen network that `backbone` describes.
         knows_whole_images: Whether it was trained on these as well as on boxes.
         trained_on: A description of its data.
     """
+
+    kind = "keypoints"
 
     features: nn.Module
     network: KeypointNet
@@ -62,22 +63,17 @@ class KeypointModel:
                 at the whole photograph.
             random_state: Fixes the samples.
         """
-        check_sample_count(n_samples)
         image = _opened(photo)
         view = view_of(image, box)
         pixels = torch.from_numpy(view.crop(image, self.backbone.image_size))
-        features = self.features(pixels[None]).half()  # As they were stored for training.
-        noise, size = Noise(torch.arange(1), to_seed(random_state)), self.network.noise_size
-        parts = [
-            self.network.eval()(features, noise.uniform(len(part), size))[0]
-            for part in torch.arange(n_samples).split(_SAMPLES_AT_ONCE)
-        ]
-        return view.to_pixels(torch.cat(parts).view(n_samples, -1, 2).numpy()).astype(np.float32)
+        features = self.features(pixels[None])[0].half()  # As they were stored for training.
+        points = sample_one(self.network, features, n_samples, random_state).view(n_samples, -1, 2)
+        return view.to_pixels(points.numpy()).astype(np.float32)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def _contents(self) -> tuple[Mapping[str, Any], State]:
         described = {key: asdict(getattr(self, key)) for key in _DESCRIBED}
-        about = {"kind": "keypoints", **described, **{key: getattr(self, key) for key in _PLAIN}}
-        write_model(path, about, _together(self.features, self.network).state_dict())
+        about = described | {key: getattr(self, key) for key in _PLAIN}
+        return about, _together(self.features, self.network).state_dict()
 
     @classmethod
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:

@@ -15,7 +15,7 @@ _VIDEO_BLOCKS, _SHORTEST_VIDEO_BLOCK = 10, 200
 
 
 def consecutive_blocks(count: int, *, video: bool) -> NDArray:
-    """Each example's block. A video has few long ones, since its errors last for seconds."""
+    """Assigns examples to blocks. A video gets few long ones, as its errors last for seconds."""
     most = max(2, min(_VIDEO_BLOCKS, count // _SHORTEST_VIDEO_BLOCK)) if video else _MOST_BLOCKS
     return np.arange(count) * min(most, count) // max(1, count)
 

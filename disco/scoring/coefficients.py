@@ -15,7 +15,7 @@ from disco.scoring.losses import Loss, apply_loss, at_least_float32, euclidean
 def dissimilarity(
     samples: Tensor, target: Tensor, loss: Loss, *, gamma: float = 0.5, mask: Tensor | None = None
 ) -> Tensor:
-    """The unbiased estimate of the DISCO objective for each example. Lower is better.
+    """The DISCO objective for each example: the energy score under a loss of your own.
 
         1/K Σ_k Δ(y_k, y)  −  γ / (K (K − 1)) Σ_{k ≠ l} Δ(y_k, y_l)
 
@@ -76,7 +76,10 @@ def energy_score(
     weights: Tensor | Sequence[float] | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The dissimilarity coefficient under Δ(a, b) = (Σ_d w_d (a_d − b_d)²)^(β/2).
+    """The energy score of each example's samples. Lower is better.
+
+    It is the samples' mean distance from the target, minus γ times their mean distance from each
+    other. The distance is Δ(a, b) = (Σ_d w_d (a_d − b_d)²)^(β/2).
 
     With γ = ½, β < 2 and positive weights it is a strictly proper scoring rule. The defaults give
     the paper's ProbLoss. It is computed in float32 or better, whatever the input's type.

@@ -10,7 +10,7 @@ from disco.scoring.losses import Loss, apply_loss, at_least_float32, euclidean
 
 
 def meu(samples: Tensor, loss: Loss = euclidean) -> Tensor:
-    """The sample of maximum expected utility: argmin_k Σ_l Δ(y_k, y_l).
+    """Picks the sample with the least mean loss to all samples (maximum expected utility).
 
     The first of several equally good samples wins. Time is O(K² D) an example, and memory beyond
     the input is bounded.
@@ -34,14 +34,14 @@ def meu(samples: Tensor, loss: Loss = euclidean) -> Tensor:
 
 
 def sample_mean(samples: Tensor) -> Tensor:
-    """MEAN: the average of the samples, (..., K, D) to (..., D). It need not be a valid output."""
+    """Averages samples (..., K, D) to (..., D). The mean need not be a valid output."""
     samples = torch.as_tensor(samples)
     flatten_examples(samples)
     return at_least_float32(samples).mean(-2)
 
 
 def random_sample(samples: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
-    """RANDOM: one sample of each example, drawn uniformly, (..., K, D) to (..., D)."""
+    """Picks one of each example's samples (..., K, D) at random, as (..., D)."""
     samples = torch.as_tensor(samples)
     count, num_samples, _ = flatten_examples(samples).shape
     device = samples.device if generator is None else generator.device

@@ -15,7 +15,7 @@ Counting = Literal["convex", "bethe"] | Mapping[str, float | Tensor]
 
 @dataclass(frozen=True)
 class Counts:
-    """For all regions, as (regions, B or 1), since a mask changes the graph.
+    """The counting numbers of all regions, as (regions, B or 1): a mask changes the graph.
 
     Messages go only to the outer regions, which no other contains. That asks for the same agreement
     as a chain of parents would, and needs no soft maximum at a negative temperature.

@@ -10,7 +10,9 @@ from disco.structured.lattice import Lattice
 
 
 class DenseCRF(nn.Module):
-    """Krähenbühl and Koltun's model (2011), with its mean-field steps unrolled.
+    """A CRF layer that links every pixel with every other (Krähenbühl and Koltun, 2011).
+
+    It sharpens a network's scores along the image's edges, and learns with that network.
 
     From Q = softmax(logits), each step sets
 
@@ -72,7 +74,7 @@ class DenseCRF(nn.Module):
         self.log_widths = nn.Parameter(torch.tensor(widths).log())
 
     def forward(self, logits: Tensor, image: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Log-marginals (B, L, H, W), in at least single precision.
+        """Returns log-marginals (B, L, H, W), in at least single precision.
 
         Args:
             logits: (B, L, H, W). −inf forbids a label.

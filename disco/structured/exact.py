@@ -10,7 +10,7 @@ from torch import Tensor
 
 from disco.errors import InputError
 from disco.structured.graph import RegionGraph
-from disco.structured.inference import Inference, check_not_negative, conclude
+from disco.structured.inference import Inference, check_not_negative, read_off
 from disco.structured.links import Key, Links
 from disco.structured.problem import Problem, keep
 
@@ -27,7 +27,9 @@ def infer_exact(
     epsilon: float = 1.0,
     mask: Tensor | None = None,
 ) -> Inference:
-    """As `infer`, but with the true marginals, log-partition and MAP labels.
+    """Computes the true marginals, log-partition and MAP labels, by variable elimination.
+
+    The arguments are those of `infer`.
 
     The cost is exponential in the graph's treewidth: n Kᵒ⁺¹ for a chain of order o with K labels.
     A graph that needs over 2²⁶ table entries an example is refused.
@@ -42,7 +44,7 @@ def infer_exact(
     value = torch.cat([value for value, _ in parts]).to(problem.dtype)
     beliefs = {key: torch.cat([each[key] for _, each in parts]).to(value) for key in problem.tables}
     zeros = torch.zeros_like(value)
-    return conclude(problem, value, beliefs, zeros[:, None][:, :0], zeros, zeros == 0, zeros.long())
+    return read_off(problem, value, beliefs, zeros[:, None][:, :0], zeros, zeros == 0, zeros.long())
 
 
 def _elimination_order(links: Links) -> tuple[list[int], int]:

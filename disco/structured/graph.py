@@ -42,7 +42,7 @@ class RegionGraph:
 
     @classmethod
     def chain(cls, length: int, num_labels: int, *, order: int = 1) -> "RegionGraph":
-        """The groups `unary`, and `distance1` to `distance<order>` with the pairs (i, i + d)."""
+        """A chain, with the groups `unary` and `distance<d>` for pairs up to `order` apart."""
         if order < 0:
             raise InputError(f"order must not be negative, not {order}")
         at = torch.arange(max(length, 0))
@@ -51,13 +51,13 @@ class RegionGraph:
 
     @classmethod
     def complete(cls, num_variables: int, num_labels: int) -> "RegionGraph":
-        """The groups `unary` and `pair`, with (0, 1), (0, 2), …, (1, 2), …"""
+        """A complete graph, with the groups `unary` and `pair`: (0, 1), (0, 2), …, (1, 2)…"""
         at = torch.arange(max(num_variables, 0))
         return cls([num_labels] * len(at), {"unary": at[:, None], "pair": torch.combinations(at)})
 
     @classmethod
     def grid(cls, height: int, width: int, num_labels: int) -> "RegionGraph":
-        """The groups `unary`, `horizontal` and `vertical`, all numbered row by row."""
+        """A grid, with the groups `unary`, `horizontal` and `vertical`, numbered row by row."""
         if min(height, width) < 1:
             raise InputError(f"a grid needs a positive height and width, not {height} × {width}")
         at = torch.arange(height * width).view(height, width)
@@ -70,7 +70,7 @@ class RegionGraph:
 
     @property
     def message_size(self) -> int:
-        """M, the length of one example's messages."""
+        """The length M of one example's messages."""
         return links_of(self, torch.device("cpu")).message_size
 
     def __repr__(self) -> str:
@@ -79,7 +79,7 @@ class RegionGraph:
 
 
 def links_of(graph: RegionGraph, device: torch.device) -> Links:
-    """Worked out once for each device."""
+    """Works out which regions send messages to which, once for each device."""
     if device not in graph._links:
         with torch.inference_mode(False):
             graph._links[device] = Links(graph.cardinalities, graph._regions, device)
@@ -97,18 +97,23 @@ def _group(name: str, given: Any, sizes: Tensor) -> Tensor:
             f"the group {name!r} must have shape (regions, arity), not {tuple(regions.shape)}"
         )
 
-    def refuse(faulty: Tensor, fault: str) -> None:
-        if faulty.any():
-            index = int(faulty.any(1).nonzero()[0])
-            raise InputError(f"region {index} of {name!r}, {regions[index].tolist()}, {fault}")
-
-    refuse((regions < 0) | (regions >= len(sizes)), f"is out of the range 0 to {len(sizes) - 1}")
-    refuse(regions.sort().values.diff() == 0, "repeats a variable")
-    refuse(
-        sizes[regions] != sizes[regions[0]],
-        f"lacks the first one's cardinalities {sizes[regions[0]].tolist()}: it needs another group",
-    )
+    if (outside := (regions < 0) | (regions >= len(sizes))).any():
+        raise InputError(
+            f"{_first(outside, name, regions)} is out of the range 0 to {len(sizes) - 1}"
+        )
+    if (repeated := regions.sort().values.diff() == 0).any():
+        raise InputError(f"{_first(repeated, name, regions)} repeats a variable")
+    if (unlike := sizes[regions] != sizes[regions[0]]).any():
+        raise InputError(
+            f"{_first(unlike, name, regions)} lacks the first one's cardinalities "
+            f"{sizes[regions[0]].tolist()}: it needs another group"
+        )
     return regions
+
+
+def _first(faulty: Tensor, name: str, regions: Tensor) -> str:
+    index = int(faulty.any(1).nonzero()[0])
+    return f"region {index} of {name!r}, {regions[index].tolist()},"
 
 
 def _integers(given: Any, what: str) -> Tensor:

@@ -20,7 +20,7 @@ MAX_SWEEPS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Inference:
-    """What inference found, for B examples. Only `log_partition` has a gradient: the beliefs.
+    """The result of inference for B examples. Only `log_partition` has a gradient.
 
     Attributes:
         beliefs: For each group (B, R, …), the approximate marginals. Masked regions have zeros.
@@ -42,7 +42,10 @@ class Inference:
 
     @cached_property
     def labels(self) -> Tensor:
-        """(B, n): at ε = 0 the MAP labels, and above it each variable's likeliest. −1 if masked."""
+        """Labels (B, n): at ε = 0 the MAP labels, and else each variable's likeliest.
+
+        Padding has the label −1.
+        """
         with torch.inference_mode(self.residual.is_inference()):
             return self._decode()
 
@@ -61,7 +64,10 @@ def infer(
     messages: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> Inference:
-    """Pass messages for p(y) ∝ exp(F(y) / ε), until each example has converged.
+    """Runs message passing on p(y) ∝ exp(F(y) / ε), until each example has converged.
+
+    F(y) is the sum of the potentials over all regions. On a graph with loops the result is
+    approximate.
 
     A sweep's time is linear in the size of all tables. Memory does not grow with the sweeps.
 
@@ -106,7 +112,7 @@ def solve(
             passing.start_from(start + _ruled_out(problem) if passing.forbids else start)
         residual, converged, sweeps = _sweep(passing, int(max_sweeps), epsilon, tolerance)
         value, beliefs = passing.dual()
-    return conclude(
+    return read_off(
         problem,
         value,
         beliefs,
@@ -118,7 +124,7 @@ def solve(
     )
 
 
-def conclude(
+def read_off(
     problem: Problem,
     value: Tensor,
     beliefs: Mapping[Key, Tensor],

@@ -20,7 +20,7 @@ def score(
     *,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """F(y) = Σ_r f_r(y_r) for labels (B, n), as (B,)."""
+    """Adds up the potentials of given labels (B, n): F(y) = Σ_r f_r(y_r), as (B,)."""
     problem, labels = Problem.check(graph, potentials, mask).with_labels(labels)
     return problem.score(labels)
 
@@ -38,7 +38,9 @@ def structured_loss(
     messages: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> tuple[Tensor, Inference]:
-    """ε ln Σ_ŷ exp((F(ŷ) + margin Δ(ŷ, y)) / ε) − F(y) for each example, and the inference for it.
+    """Returns each example's training loss, and the `Inference` that it was computed from.
+
+    The loss is ε ln Σ_ŷ exp((F(ŷ) + margin Δ(ŷ, y)) / ε) − F(y).
 
     Δ counts the wrong labels. The defaults give the log loss, and `epsilon=0, margin=1` the hinge
     loss. The other arguments are those of `infer`.
@@ -54,7 +56,7 @@ def structured_loss(
 
 
 def hamming_prob_loss(marginals: Tensor, labels: Tensor, *, mask: Tensor | None = None) -> Tensor:
-    """ProbLoss under the Hamming loss, from marginals (…, n, K) and labels (…, n), as (…).
+    """Scores marginals (…, n, K) against labels (…, n): ProbLoss under the Hamming loss.
 
     It is Σ_i [1 − b_i(y_i) − ½ (1 − Σ_l b_i(l)²)]: half the Brier score, and blind to dependence
     between the labels.

@@ -12,8 +12,8 @@ class Table(nn.Module):
     Args:
         shape: The cardinalities of a region's variables.
         num_regions: R. With 1, all regions of the group share the table.
-        gain: Multiplies the weights. Scores have far to go from zero, and under Adam this makes
-            them learn that many times as fast as a network beside them.
+        gain: Multiplies the weights, which under Adam makes them learn that many times as fast.
+            A parameter group with a higher learning rate does the same.
     """
 
     def __init__(self, shape: tuple[int, ...], *, num_regions: int = 1, gain: float = 1.0) -> None:

@@ -71,7 +71,7 @@ class Problem:
         return cls(links, tables, mask, size, dtype, empty)
 
     def present(self, group: Key) -> Tensor:
-        """(B or 1, R)"""
+        """Whether each region of a group is free of padding, as (B or 1, R)."""
         return self.mask[:, self.links.groups[group]].all(-1)
 
     def with_labels(self, labels: Tensor) -> tuple["Problem", Tensor]:
@@ -107,7 +107,7 @@ class Problem:
         return total
 
     def with_margin(self, labels: Tensor, margin: float) -> "Problem":
-        """With `margin` added for each variable that differs from its label."""
+        """The same problem, with `margin` added for each variable that differs from its label."""
         tables = dict(self.tables)
         singles = labels.new_tensor(self.links.singles)
         for key, regions in self.links.groups.items():

@@ -1,9 +1,7 @@
 """What a table's cells mean: numbers, categories, or nothing."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,8 +9,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from disco.errors import InputError
-
-Mark = Literal[".", ","]
+from disco.tables.numbers import MARKS, Mark, parse_numbers
 
 _NO_NUMBER = ("", "na", "n/a", "n.a.", "nan", "null", "none", "?", "#n/a", "#na", "<na>")
 _TRUTH = {"true": "1", "false": "0"}
@@ -20,12 +17,6 @@ _CURRENCY = r"[A-Z]{3} |[A-Z]{1,2}\$ ?|(?i:kr|rs|fr|zł)\.? ?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? \d+,? "
 _LIKE_A_NUMBER = rf"(?:[^\pL\pN]{{0,3}}|{_CURRENCY}|{_MONTH})\d"
 _RANGE = r"(?:\d{1,3} ?(?:-|–|to) ?\d+|\d+ ?(?:-|–|to) ?\d{3,})\D*"  # But not 2020-01.
-_GROUPING = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
-_NUMBER = {
-    mark: rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-    r"(?:e[+-]?\d+)?"
-    for mark, grouping in _GROUPING.items()
-}
 
 
 @dataclass(frozen=True)
@@ -112,23 +103,18 @@ def _readings(column: pd.Series, hints: Hints) -> dict[str, NDArray]:
         return dict.fromkeys(".,", _without_missing(values, hints))
     codes, cells = _distinct(column)
     given = ~_is_missing(cells, hints)
-    cells = cells.str.lower().str.replace("−", "-").replace(_TRUTH)
-    fits = {
-        mark: cells.str.fullmatch(_NUMBER[mark]).to_numpy(bool) | ~given
-        for mark in hints.decimal or ".,"
+    cells = cells.str.lower().replace(_TRUTH).where(given, "")
+    marks = [hints.decimal] if hints.decimal else MARKS
+    parsed = {mark: parse_numbers(cells, mark) for mark in marks}
+    fits = {mark: ~np.isnan(values) | ~given for mark, values in parsed.items()}
+    readings: dict[str, NDArray] = {
+        mark: _without_missing(parsed[mark], hints)[codes] for mark in marks if fits[mark].all()
     }
-    readings = {}
-    for mark in (mark for mark, fit in fits.items() if fit.all()):
-        plain = (
-            cells.where(given).str.replace(_GROUPING[mark], "", regex=True).str.replace(",", ".")
-        )
-        values = plain.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
-        readings[mark] = _without_missing(values, hints)[codes]
     if readings:
         return readings
     mark = max(fits, key=lambda mark: fits[mark][codes].sum())
     row = int(fits[mark][codes].argmin())
-    if re.fullmatch("|".join(_NUMBER.values()), cells.iloc[codes[row]]):
+    if not np.isnan([parse_numbers([cells.iloc[codes[row]]], each) for each in MARKS]).all():
         raise InputError(f"{_cell(column, row)} is not a number with the decimal mark {mark!r}")
     raise InputError(
         f"{_cell(column, row)} is not a number. "
@@ -159,9 +145,7 @@ def _is_missing(cells: pd.Series, hints: Hints) -> NDArray[np.bool_]:
 
 def _without_missing(values: NDArray, hints: Hints) -> NDArray:
     """A code such as -999 means the same as -999.0."""
-    codes = pd.to_numeric(
-        pd.Series(hints.missing, dtype=str).str.replace(",", "."), errors="coerce"
-    )
+    codes = parse_numbers([str(code).replace(",", ".") for code in hints.missing])
     return np.where(np.isin(values, codes), np.nan, values)
 
 

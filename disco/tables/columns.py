@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from disco.datasets.splits import shuffle_with_copies
 from disco.errors import InputError
 from disco.files import blame
 from disco.tables.cells import Hints, holds_labels, to_labels, to_numbers
 from disco.tables.limits import check_size
 from disco.tables.names import list_names, match_names
 from disco.tables.reading import read_cells
+from disco.training.splits import shuffle_with_copies
 
 MIN_ROWS = 20
 MAX_LABELS = 256
@@ -37,7 +37,7 @@ class Columns:
 
     @classmethod
     def of(cls, inputs: pd.DataFrame, missing: Sequence[str] = ()) -> "Columns":
-        """From columns that `interpret` has made."""
+        """Describes the columns that `interpret` has made."""
         labels = {}
         for name in inputs.select_dtypes("category"):
             counts = inputs[name].value_counts().items()

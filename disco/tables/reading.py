@@ -120,7 +120,7 @@ def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[str, int, lis
 
 
 def _rows(reader: Any, above: int, width: int, blank: list[int]) -> Iterator[tuple[int, list[str]]]:
-    """Each with its line. The lines of blank rows are added to `blank`."""
+    """Yields each row with its line number, and adds those of blank rows to `blank`."""
     line = above + 1
     try:
         for record in reader:

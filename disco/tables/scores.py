@@ -9,7 +9,7 @@ from disco.training.noise import Noise
 
 
 def score_rows(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
-    """Each row's metrics, in the targets' units, and as `quantiles` what the last two rest on."""
+    """Computes each row's metrics in the targets' units, and the `quantiles` behind them."""
     found = quantiles(samples, [0.05, 0.5, 0.95])
     return {
         "prob_loss": energy_score(samples, truth),

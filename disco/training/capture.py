@@ -31,7 +31,7 @@ class StoredNoise(Noise):
 
 
 class Captured:
-    """For batches of one size, of a model that never waits for the device or copies to it."""
+    """A CUDA graph of one step, for one batch size and a model that never waits for the GPU."""
 
     def __init__(self, model: nn.Module, passes: Passes, rows: Tensor) -> None:
         self._rows, self._graph = rows.clone(), torch.cuda.CUDAGraph()

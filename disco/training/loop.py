@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,16 +12,15 @@ import torch
 from torch import Tensor, distributed, nn
 
 from disco.errors import DivergedError, PreemptedError
+from disco.training.batches import Data, OnDisk, moved_to, take_batch
 from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
 from disco.training.noise import Noise, derive_seed
-from disco.training.recipe import Recipe
+from disco.training.recipe import RATE_FACTOR, Recipe
 from disco.training.workers import from_first, in_group, rank_and_count
 
 RUNAWAY_FACTOR = 100
 MEMORY = "memory"
-
-Batch = Mapping[str, Tensor]
 
 
 @dataclass
@@ -38,7 +38,7 @@ class History:
 
 def train(
     model: nn.Module,
-    data: Batch,
+    data: Data,
     recipe: Recipe,
     *,
     seed: int,
@@ -53,14 +53,17 @@ def train(
 
     Args:
         model: `model(batch, noise)` returns one loss an example, not negative on average.
-            All its randomness comes from the `Noise` that it is given. If it has a `memory_size`,
-            `batch["memory"]` has that many numbers for each example, zero at first. What it writes
-            there comes back with the example, on any worker and after any restart.
-            If it is `capturable`, it never waits for its device or copies to it.
-        data: Tensors with one row an example.
+            Randomness from that `Noise` is the same for any number of workers. Randomness from
+            torch's generator, such as `nn.Dropout`'s, repeats exactly for a single worker only.
+            The model may have three further attributes. `speeds` maps some parameters to how many
+            times as fast they learn; see `Recipe.build_optimiser`. With a `memory_size`,
+            `batch["memory"]` has that many numbers for each example, zero at first, and what the
+            model writes there comes back with the example. `capturable` says that it never waits
+            for its device or copies to it, so that a CUDA graph can replay it.
+        data: Tensors with one row an example, or arrays on disk from `load_splits`.
         recipe: The optimiser and its schedule.
         seed: Fixes the order of the data and the noise.
-        weight_decay: The paper's C.
+        weight_decay: The optimiser's weight decay, which the paper calls C.
         checkpoints: Where to resume from and save to.
         after_epoch: May add entries to `history.epochs[-1]`, and return True to end training.
 
@@ -70,7 +73,9 @@ def train(
     """
     device = device_of(model)
     shared, (rank, workers) = in_group(), rank_and_count()
-    optimiser = recipe.build_optimiser(model.parameters(), weight_decay)
+    optimiser = recipe.build_optimiser(
+        model.parameters(), weight_decay, speeds=getattr(model, "speeds", None)
+    )
     history, count = History(), len(next(iter(data.values())))
     memory = torch.zeros(count, getattr(model, "memory_size", 0))
     if checkpoints and (state := from_first(checkpoints.latest)):
@@ -78,19 +83,27 @@ def train(
         optimiser.load_state_dict(state["optimiser"])
         history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
         memory = state[MEMORY]
+        _restore_generators(state.get("generators", {}), device)
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
 
-    capturable = getattr(model, "capturable", False) and not memory.numel()
+    on_disk = any(isinstance(values, OnDisk) for values in data.values())
+    capturable = getattr(model, "capturable", False) and not memory.numel() and not on_disk
     capture = recipe.cuda_graph and capturable and device.type == "cuda" and not shared
-    inputs, graph = {**data, MEMORY: memory}, None
-    if capture:
-        inputs = {name: values.to(device) for name, values in inputs.items()}
+    inputs: Data = {**data, MEMORY: memory}
+    inputs, graph = moved_to(inputs, device) if capture else inputs, None
 
     def passes(batch: Tensor, mine: Tensor, noise: Noise) -> Tensor:
         optimiser.zero_grad()
         taken = take_batch(inputs, mine, device)
         with recipe.autocast(device):
-            share = replica(taken, noise).sum() / len(batch)
+            losses = replica(taken, noise)
+            share = losses.sum() / len(batch)
+        if not losses.ndim and len(mine) > 1:
+            warnings.warn(
+                "The model should return one loss for each example. Its single number is taken "
+                "as their sum, so a mean gives steps that are too small.",
+                stacklevel=1,
+            )
         if memory.numel():
             memory[batch] = _from_all_workers(taken[MEMORY], len(batch), rank, workers)
         (share * workers).backward()  # The workers' gradients are averaged, not summed.
@@ -116,7 +129,7 @@ def train(
             else:
                 share = passes(batch, mine, Noise(mine.to(device), *key))
             for group in optimiser.param_groups:
-                group["lr"] = recipe.rate_at(step, total_steps)
+                group["lr"] = recipe.rate_at(step, total_steps) * group.get(RATE_FACTOR, 1)
             optimiser.step()
 
             loss, leaving = _summed(share, bool(checkpoints and checkpoints.preempted.is_set()))
@@ -140,10 +153,6 @@ def train(
 
 def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
-
-
-def take_batch(data: Batch, rows: Tensor, device: torch.device) -> dict[str, Tensor]:
-    return {name: values[rows].to(device) for name, values in data.items()}
 
 
 def _summed(share: Tensor, leaving: bool) -> tuple[float, bool]:
@@ -171,7 +180,20 @@ def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History)
         "losses": torch.tensor(history.losses, dtype=torch.float64),
         "epochs": history.epochs,
         "seconds": history.seconds,
+        "generators": _generators(device_of(model)),
     }
+
+
+def _generators(device: torch.device) -> dict[str, Tensor]:
+    on_gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+    return {"cpu": torch.get_rng_state(), **on_gpu}
+
+
+def _restore_generators(states: Mapping[str, Tensor], device: torch.device) -> None:
+    if "cpu" in states:
+        torch.set_rng_state(states["cpu"])
+    if "cuda" in states and device.type == "cuda":
+        torch.cuda.set_rng_state(states["cuda"], device)
 
 
 def _checked(model: nn.Module, history: History) -> History:
@@ -189,5 +211,6 @@ def _check_progress(losses: list[float]) -> None:
         raise DivergedError(f"{where}; the learning rate may be too high")
     if loss < -scale:
         raise DivergedError(
-            f"{where}; the objective has no minimum, as with γ above ½ or Bethe's counts"
+            f"{where}; the objective has no minimum, as with γ above ½ or Bethe's counts. "
+            "If yours may be negative, add a constant to it"
         )

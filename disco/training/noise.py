@@ -39,10 +39,10 @@ def check_sample_count(n_samples: int) -> None:
 
 
 class Noise:
-    """Draws for a batch, in which each example's are a function of `key` and its index alone.
+    """Random numbers for a batch. The pipeline passes one to a model at every step.
 
-    So a result depends neither on the batch size nor on how workers share a batch, and a checkpoint
-    needs no generator's state. Each call gives fresh values.
+    An example's numbers depend only on `key` and on the example's index. So a result depends
+    neither on the batch size nor on how workers share a batch. Each call gives fresh values.
 
     Args:
         examples: The examples' indices in their data set, on the device where the draws are wanted.

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from disco.training.loop import Batch, device_of, take_batch
+from disco.errors import InputError
+from disco.training.batches import Batch, Data, take_batch
+from disco.training.loop import device_of
 from disco.training.noise import Noise
 from disco.training.workers import from_each, rank_and_count
 
@@ -13,7 +15,7 @@ from disco.training.workers import from_each, rank_and_count
 @torch.no_grad()
 def predict(
     model: nn.Module,
-    data: Batch,
+    data: Data,
     outputs: Callable[[Batch, Noise], Batch],
     *,
     key: str,
@@ -35,6 +37,11 @@ def predict(
         for rows in turn[rank : rank + 1]:
             found = outputs(take_batch(data, rows, device), Noise(rows.to(device), key))
             mine = {name: values.cpu() for name, values in found.items()}
+            for name in (name for name, values in mine.items() if values.shape[:1] != rows.shape):
+                raise InputError(
+                    f"{name} must have a value for each of a batch's {len(rows)} examples, but has "
+                    f"shape {tuple(mine[name].shape)}. Do not take its mean."
+                )
         for rows, theirs in zip(turn, from_each(mine), strict=False):
             for name, values in theirs.items():
                 if name not in gathered:

@@ -1,16 +1,19 @@
 """How a model is optimised."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from disco.errors import InputError
 
-_WARM_UP = 0.1
+RATE_FACTOR = "rate_factor"
+"""The key under which a parameter group says how many times the scheduled rate it gets."""
+
+_WARM_UP, _ADAMS_EPSILON = 0.1, 1e-8
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Recipe:
     """The optimiser and its schedule. The defaults are the DISCO Nets paper's.
 
     Attributes:
+        batch_size: The examples in one step, which the workers of a trial share.
         momentum: SGD's momentum, or Adam's β₁.
         schedule: `cosine` rises for the first tenth of the steps, then falls to zero.
         precision: Of the network's products in training. Weights and scores stay in float32.
@@ -41,21 +45,49 @@ class Recipe:
             raise InputError(f"momentum must be in [0, 1), not {self.momentum}")
 
     def build_optimiser(
-        self, parameters: Iterable[nn.Parameter], weight_decay: float
+        self,
+        parameters: Iterable[nn.Parameter],
+        weight_decay: float,
+        *,
+        speeds: Mapping[Tensor, float] | None = None,
     ) -> torch.optim.Optimizer:
-        """`weight_decay` is an L2 penalty, but for AdamW, which shrinks the weights directly."""
+        """Builds the optimiser, with one parameter group for each speed.
+
+        Args:
+            parameters: What it trains.
+            weight_decay: An L2 penalty, but for AdamW, which shrinks the weights directly.
+            speeds: For some parameters, how many times as fast as the rest they learn under Adam.
+                One of speed g moves exactly as if the model used g times an ordinary parameter.
+        """
+        by_speed: dict[float, list[nn.Parameter]] = {}
+        for parameter in parameters:
+            by_speed.setdefault((speeds or {}).get(parameter, 1), []).append(parameter)
+        groups = [
+            {"params": members, **self._group_options(speed, weight_decay)}
+            for speed, members in by_speed.items()
+        ]
         rate = self.learning_rate
         if self.optimiser == "sgd":
-            return torch.optim.SGD(parameters, rate, self.momentum, weight_decay=weight_decay)
+            return torch.optim.SGD(groups, rate, self.momentum)
         adam = torch.optim.AdamW if self.optimiser == "adamw" else torch.optim.Adam
-        return adam(parameters, rate, (self.momentum, 0.999), weight_decay=weight_decay, fused=True)
+        return adam(groups, rate, (self.momentum, 0.999), fused=True)
+
+    def _group_options(self, speed: float, weight_decay: float) -> dict[str, float]:
+        factor = speed**2 if self.optimiser == "sgd" else speed
+        return {
+            RATE_FACTOR: factor,
+            "lr": factor * self.learning_rate,
+            "weight_decay": weight_decay / (speed if self.optimiser == "adamw" else speed**2),
+            "eps": _ADAMS_EPSILON / speed,
+        }
 
     def autocast(self, device: torch.device) -> torch.autocast:
-        """Without its cache of weights, which a CUDA graph cannot hold."""
+        """The context for mixed precision. Its cache is off, since a CUDA graph cannot hold it."""
         mixed = self.precision == "bfloat16"
         return torch.autocast(device.type, torch.bfloat16, enabled=mixed, cache_enabled=False)
 
     def rate_at(self, step: int, total_steps: int) -> float:
+        """The learning rate that the schedule gives a step, counted from 0."""
         if self.schedule == "constant":
             return self.learning_rate
         done = (step + 0.5) / total_steps

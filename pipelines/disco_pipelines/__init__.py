@@ -1,4 +1,4 @@
-"""The experiments of disco-nets, and the engine that runs them."""
+"""The experiments of disco-nets, and the pipeline that runs them. `api` is its public part."""
 
 import atexit
 import gc

@@ -1,50 +1,105 @@
-"""What a user's own experiment is written with. `docs/experiments.md` has an example."""
+"""Everything that an experiment is written with, ours too. `docs/experiments.md` is the guide."""
 
-from disco.datasets.store import read_split, write_split
+from disco.training.batches import Batch
+from disco.training.checkpoints import Checkpoints
+from disco.training.loop import History
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
-from disco_pipelines.engine.experiment import Experiment, Row
-from disco_pipelines.engine.fit import Descent
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.engine.schema import Axes, Axis, Document, Settings
-from disco_pipelines.engine.sources import Download, Source, hub_file, own_file, own_folder
-from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.reporting import Reporting
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import (
-    Block,
-    Metric,
-    Table,
-    describe_gap,
-    paired_difference,
-    selected_line,
+from disco.training.split_files import read_split, write_split
+from disco_pipelines.definition.claims import (
+    Claim,
+    Finding,
+    Gap,
+    Measured,
+    NotRunError,
+    Published,
+    Within,
+)
+from disco_pipelines.definition.experiment import Experiment
+from disco_pipelines.definition.grid import Grid
+from disco_pipelines.definition.lines import describe_gap, paired_difference, selected_line
+from disco_pipelines.definition.reporting import (
+    Columns,
+    Drawn,
+    Reporting,
+    plain_figures,
+    plain_tables,
+)
+from disco_pipelines.definition.rows import Row
+from disco_pipelines.definition.search_report import plot_search, search_table
+from disco_pipelines.definition.selected import load_selected
+from disco_pipelines.definition.sources import Download, Source, hub_file, own_file, own_folder
+from disco_pipelines.definition.space import Adaptive
+from disco_pipelines.definition.trial import Descent, TrialSettings
+from disco_pipelines.records.documents import Document
+from disco_pipelines.records.examples import Cell, Examples
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.settings import Axes, Axis, Settings, number
+from disco_pipelines.records.tables import Block, Line, Metric, Table
+from disco_pipelines.records.trials import (
+    PRETRAINED,
+    REFIT,
+    DataKind,
+    Dataset,
+    Sweep,
+    SweepRow,
+    Trial,
 )
 
 __all__ = [
+    "PRETRAINED",
+    "REFIT",
+    "Adaptive",
     "Axes",
     "Axis",
+    "Batch",
     "Block",
+    "Cell",
+    "Checkpoints",
+    "Claim",
+    "Columns",
+    "DataKind",
     "Dataset",
     "Descent",
     "Document",
     "Download",
+    "Drawn",
     "Examples",
     "Experiment",
+    "Finding",
+    "Gap",
+    "Grid",
+    "History",
+    "Line",
+    "Measured",
     "Metric",
     "Noise",
+    "NotRunError",
+    "Published",
     "Recipe",
     "Reporting",
     "Results",
     "Row",
     "Settings",
     "Source",
+    "Sweep",
+    "SweepRow",
     "Table",
+    "Trial",
+    "TrialSettings",
+    "Within",
     "describe_gap",
     "hub_file",
+    "load_selected",
+    "number",
     "own_file",
     "own_folder",
     "paired_difference",
+    "plain_figures",
+    "plain_tables",
+    "plot_search",
     "read_split",
+    "search_table",
     "selected_line",
     "write_split",
 ]

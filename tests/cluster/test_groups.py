@@ -7,9 +7,9 @@ from contextlib import chdir
 import pytest
 import torch
 
-from disco_pipelines.engine.prepare import prepare
-from disco_pipelines.engine.project import load_task
-from disco_pipelines.engine.storage import S3Path
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.storage import S3Path
+from disco_pipelines.stages.prepare import run as prepare
 from support import families
 from support.cluster import RAY_ADDRESS
 from support.project import REPOSITORY, Project
@@ -47,7 +47,7 @@ def project(cluster):
 def test_two_nodes_give_the_losses_and_scores_of_one_worker(cluster, project, experiment, row):
     two, one = families.Watched(S3Path("store/families")), families.Watched(project.folder / "one")
     with chdir(project.folder):
-        job, shared = (families.first_job(experiment, row, store) for store in (one, two))
+        job, shared = (families.first_runner(experiment, row, store) for store in (one, two))
     job.run(torch.device("cpu"))
     assert sorted(two.trial(job.id).hosts) == ["head", cluster.node]
     assert len(one.losses(job)) == (3 if experiment == "segmentation" else 50)

@@ -7,13 +7,13 @@ from contextlib import chdir
 
 import pytest
 
-from disco_pipelines.engine.evaluate import evaluate
-from disco_pipelines.engine.prepare import prepare
-from disco_pipelines.engine.project import load_tasks
-from disco_pipelines.engine.storage import S3Path
-from disco_pipelines.engine.tracking import MlflowClient
-from disco_pipelines.evidence.publish import publish
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.definition.tasks import load_tasks
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.storage import S3Path
+from disco_pipelines.stages.evaluate import run as evaluate
+from disco_pipelines.stages.prepare import run as prepare
+from disco_pipelines.stages.tables import run as publish
+from disco_pipelines.tracking.client import MlflowClient
 from support.cluster import DASHBOARD
 from support.jobs import search_here
 from support.project import REPOSITORY, Project

@@ -11,7 +11,7 @@ TRACE = ["-f", "--seccomp-bpf", "-qq", "-yy", "-e", "trace=connect,sendto,sendmm
 
 @pytest.fixture(scope="session")
 def clone(tmp_path_factory):
-    """A fresh clone after `make reproduce`, with its own environment, and its calls traced."""
+    """The one run that tests share: a fresh clone's, in its own environment, and traced."""
     folder = tmp_path_factory.mktemp("fresh")
     origin = Project(folder / "origin").create()
     origin.run("git", "clone", ".", folder / "clone")
@@ -22,9 +22,7 @@ def clone(tmp_path_factory):
     clone.home.mkdir()
     clone.plain = {"PATH": os.environ["PATH"], "HOME": str(clone.home), "LANG": "C.UTF-8"}
     strace = [require("strace"), *TRACE, "-e", "signal=none", "-s", "0", "-o", clone.trace]
-    clone.output = clone.run(
-        *strace, "make", "reproduce", "PROFILE=smoke", "ONLY=hand", env=clone.plain
-    )
+    clone.output = clone.run(*strace, "make", "reproduce", "PROFILE=smoke", env=clone.plain)
     return clone
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.records.results import Results
 from support.project import TABLE_2_ONLY, stages_run
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ def new_trials(project, before):
 
 def test_adding_a_gamma_through_dvc_exp_run_trains_it_alone_and_adds_its_row(finished):
     trials, table = finished.trials(), finished.table("hand")
-    finished.run("dvc", "exp", "run", "-S", "hand.grid.gamma=[0,0.1,0.25,0.5]", "tables_hand")
+    finished.run("dvc", "exp", "run", "-S", "hand.grid.gamma=[0,0.1,0.25,0.5]", "tables@hand")
     assert [each["gamma"] for each in new_trials(finished, trials)] == [0.1] * 4
     after = finished.table("hand")
     assert {key: after[key] for key in table} == table
@@ -44,9 +44,10 @@ def test_adding_a_c_and_a_seed_in_a_temporary_copy_uses_the_projects_store(finis
 
 
 def test_other_data_or_model_code_reuses_nothing_and_going_back_trains_nothing(finished):
-    def trained_again():
+    def trained_again(cause):
         output = finished.run("dvc", "repro", "search@hand")
         assert "8 trials: 0 in the store, 8 to train" in output
+        assert f"8 finished trial(s) will be trained again: {cause}" in output
         return best_loss()
 
     def best_loss():
@@ -56,21 +57,35 @@ def test_other_data_or_model_code_reuses_nothing_and_going_back_trains_nothing(f
     tables, before = finished.tables(), best_loss()
     params = (finished.folder / "params.yaml").read_text()
     finished.set(TABLE_2_ONLY | {"hand.grid.gamma": [0.5], "hand.data.seed": 1})
-    on_other_data = trained_again()
-    finished.edit("disco/hands/network.py", "math.sqrt(2 /", "math.sqrt(1 /")
-    assert len({before, on_other_data, trained_again()}) == 3
+    on_other_data = trained_again("their data have changed.")
+    finished.edit("disco/scoring/losses.py", "a - b", "a - 0.9 * b")
+    cause = "the code that trains them has changed in disco.scoring.losses.euclidean. To keep"
+    assert len({before, on_other_data, trained_again(cause)}) == 3
 
     trials = finished.trials()
     finished.run("git", "checkout", "disco")
     (finished.folder / "params.yaml").write_text(params)
-    assert "search@hand" not in stages_run(finished.run("dvc", "repro", "tables_hand"))
+    assert "search@hand" not in stages_run(finished.run("dvc", "repro", "tables@hand"))
     assert (finished.tables(), finished.trials()) == (tables, trials)
+
+
+def test_moving_a_training_module_and_rewording_its_errors_trains_nothing(finished):
+    trials, tables = finished.trials(), finished.tables()
+    finished.edit("disco/training/loop.py", "the loss went from", "the training loss went from")
+    finished.edit("disco/training/loop.py", "left weights that are not finite", "diverged")
+    finished.run("git", "mv", "disco/training/loop.py", "disco/descent.py")
+    for name in finished.run("git", "grep", "-l", "disco.training.loop").split():
+        finished.edit(name, "disco.training.loop", "disco.descent")
+    output = finished.run("dvc", "repro", "tables@hand")
+    assert "search@hand" in stages_run(output)
+    assert "in the store, 0 to train" in output
+    assert (finished.trials(), finished.tables()) == (trials, tables)
 
 
 def test_editing_a_tables_layout_redoes_the_tables_alone(finished):
     trials = finished.trials()
     finished.edit("pipelines/disco_pipelines/experiments/hand/lines.py", "MeJEE (mm)", "Mean error")
     output = finished.run("dvc", "repro", "track@hand")
-    assert stages_run(output) == ["fingerprint", "tables_hand", "track@hand"]
+    assert stages_run(output) == ["fingerprint", "tables@hand", "track@hand"]
     assert b"Mean error" in finished.tables()["hand.md"]
     assert finished.trials() == trials

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from disco_pipelines.engine.tracking import MlflowClient
+from disco_pipelines.tracking.client import MlflowClient
 from support.project import TABLE_2_ONLY
 
 pytestmark = pytest.mark.slow
@@ -32,7 +32,7 @@ def test_a_killed_sweep_redoes_no_finished_trial_and_gives_the_same_tables(new, 
     assert len(before) < 25
     new.run("dvc", "repro", "track@hand")
     assert before.items() < new.trials().items()
-    assert new.tables() == clone.tables()
+    assert new.tables() == {name: text for name, text in clone.tables().items() if "hand" in name}
     assert statuses(new) == statuses(clone)
 
 

@@ -14,8 +14,7 @@ pytestmark = pytest.mark.slow
 def test_make_reproduce_prints_the_tables_and_then_has_nothing_to_do(clone):
     assert "params.yaml now says `profile: smoke`" in clone.output
     assert clone.tables()["hand.md"].decode() in clone.output
-    assert "toy.md" not in clone.tables()
-    again = clone.run("make", "reproduce", "ONLY=hand", env=clone.plain)
+    again = clone.run("make", "reproduce", env=clone.plain)
     assert stages_run(again) == ["fingerprint"]
     assert clone.tables()["hand.md"].decode() in again
 

@@ -14,7 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import disco
-from disco_pipelines.evidence.results import Results, Runs
+from disco_pipelines.records.results import Results, Runs
 from support.guides import blocks
 from support.project import Project, with_dinov2
 
@@ -126,15 +126,11 @@ def test_the_guides_keypoints_go_from_a_coco_file_to_a_prediction(installed):
     assert (lab.folder / "points-picture.png").exists()
 
 
-def test_the_guides_experiment_runs_beside_the_others(lab):
+def test_the_guides_experiment_needs_no_edit_of_dvc_yaml(lab):
     (lab.folder / "ring.py").write_text(blocks("experiments", "python")[0])
-    params, stages = map(YAML(typ="safe").load, blocks("experiments", "yaml"))
+    params = YAML(typ="safe").load(blocks("experiments", "yaml")[0])
     lab.set({"experiments.ring": params["experiments"]["ring"], "ring": params["ring"]})
-    pipeline = YAML().load(lab.folder / "dvc.yaml")
-    pipeline["stages"].update(stages["stages"])
-    YAML().dump(pipeline, lab.folder / "dvc.yaml")
     lab.run("sh", "-ec", blocks("experiments", "sh")[0], env=lab.variables)
-    table = lab.table("ring")
-    assert float(table["gamma0.5", "prob_loss"]["mean"]) < float(
-        table["gamma0", "prob_loss"]["mean"]
-    )
+    honest, narrow = (lab.table("ring")[row, "prob_loss"]["mean"] for row in ("gamma0.5", "gamma0"))
+    assert float(honest) < float(narrow)
+    assert "ring: test metrics" in (lab.results / "report.html").read_text()

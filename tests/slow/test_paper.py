@@ -12,7 +12,7 @@ import torch
 import torchvision
 
 from disco.datasets.nyu import ARCHIVE, Nyu
-from disco.datasets.store import read_split
+from disco.training.split_files import read_split
 from support.nyu_files import write_nyu, zip_folder
 from support.structured_files import (
     ocr_lines,
@@ -69,7 +69,7 @@ def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, a
     new.set(FROM_THE_ZIP | {"hand.data.published": True} | {f"{key}.epochs": 1 for key in epochs})
     new.set({"profiles.paper.resources.gpus_per_worker": 0})
     new.profile = "paper"
-    new.run("dvc", "repro", "tables_hand", env=with_data(new, archive))
+    new.run("dvc", "repro", "tables@hand", env=with_data(new, archive))
 
     assert read_split(new.folder / "data/paper/hand/train.h5")[1]["depth"].shape == (8, 128, 128)
     for name, rows in {"hand": 8, "hand_cgan": 3, "hand_task": 2, "hand_search": 24}.items():
@@ -97,7 +97,7 @@ def test_the_structured_experiments_run_from_their_archives_shortened(new, archi
     new.set({"words.variants.longer_epochs": 2, "tags.refit": False, "profile": "paper"})
     new.set({"profiles.paper.resources.gpus_per_worker": 0})
     new.profile = "paper"
-    new.run("dvc", "repro", *(f"tables_{name}" for name in rows), env=with_data(new, archive))
+    new.run("dvc", "repro", *(f"tables@{name}" for name in rows), env=with_data(new, archive))
 
     assert read_split(new.folder / "data/paper/tags/train.h5")[1]["input"].shape == (4, 3, 224, 224)
     for name, count in rows.items():
@@ -116,7 +116,7 @@ def test_segmentation_runs_from_vocs_tar_with_vgg_shortened(new, archive):
     new.set({f"segmentation.{key}": value for key, value in changes.items()})
     new.set({"profiles.paper.resources.gpus_per_worker": 0, "profile": "paper"})
     new.profile = "paper"
-    new.run("dvc", "repro", "tables_segmentation", env=with_data(new, archive))
+    new.run("dvc", "repro", "tables@segmentation", env=with_data(new, archive))
 
     cells = [each for each in new.table("segmentation").values() if each["metric"] == "prob_loss"]
     assert [(each["n"], each["data"]) for each in cells] == 5 * [("2", "substitute")]

@@ -5,7 +5,7 @@ import json
 import pytest
 from PIL import Image
 
-from disco.datasets.store import read_split
+from disco.training.split_files import read_split
 from support.project import TABLE_2_ONLY, Project, with_dinov2
 
 pytestmark = pytest.mark.slow

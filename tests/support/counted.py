@@ -10,12 +10,18 @@ from torch import nn
 
 import disco
 from disco.training.recipe import Recipe
-from disco_pipelines.engine.experiment import Experiment, Row
-from disco_pipelines.engine.fit import Descent
-from disco_pipelines.engine.schema import Settings
-from disco_pipelines.evidence.reporting import Reporting
-from disco_pipelines.evidence.table import Block, Metric, Table, selected_line
-from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, rehearse, sources
+from disco_pipelines.api import (
+    Block,
+    Descent,
+    Experiment,
+    Metric,
+    Reporting,
+    Row,
+    Settings,
+    Table,
+    selected_line,
+)
+from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, sources, stand_in
 
 STEP_SECONDS = 0.04
 
@@ -56,7 +62,7 @@ def score(model, batch, noise, _):
     return {"prob_loss": model(batch, noise)}
 
 
-def examine(*_):
+def extras(*_):
     return {}
 
 
@@ -69,5 +75,5 @@ def tabulate(results):
 
 REPORTING = Reporting(tabulate)
 EXPERIMENT = Experiment(
-    Counted, sources, prepare, rehearse, rows, score, examine, f"{__name__}:REPORTING"
+    Counted, sources, prepare, stand_in, rows, score, extras, f"{__name__}:REPORTING"
 )

@@ -3,17 +3,18 @@
 import json
 
 from disco.training.checkpoints import Checkpoints
-from disco_pipelines.engine.cluster import connected
-from disco_pipelines.engine.faults import Faults
-from disco_pipelines.engine.group import run_alone
-from disco_pipelines.engine.launch import run_queue
-from disco_pipelines.engine.nodes import share
-from disco_pipelines.engine.plan import Plan
-from disco_pipelines.engine.project import load_task, store_root
-from disco_pipelines.engine.queue import Queue
-from disco_pipelines.engine.store import Store
+from disco_pipelines.cluster.connection import connected
+from disco_pipelines.cluster.faults import Faults
+from disco_pipelines.cluster.ray_train import run_alone
+from disco_pipelines.cluster.ray_tune import run_queue
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.store import Store
+from disco_pipelines.search.node_data import share
+from disco_pipelines.search.planner import Planner
+from disco_pipelines.search.queue import Queue
 
-# The job's test has Ray Train refit a DISCO and a structured model, outside Tune.
+# The trial's test has Ray Train refit a DISCO and a structured model, outside Tune.
 IN_TUNE = [("hand", "disco_gamma0.5"), ("words", "layers1_order2_joint")]
 ALONE = [("hand", "cgan"), ("segmentation", "joint_pretrained")]
 
@@ -26,14 +27,14 @@ class Watched(Store):
         (self.root / f"{trial.id}.json").write_bytes(json.dumps(losses).encode())
         return super().save_end(trial, weights)
 
-    def losses(self, job):
-        return json.loads((self.root / f"{job.id}.json").read_bytes())
+    def losses(self, runner):
+        return json.loads((self.root / f"{runner.id}.json").read_bytes())
 
 
-def first_job(experiment, name, store):
+def first_runner(experiment, name, store):
     """From random weights, whatever its row starts from."""
     task = load_task(experiment)
-    plan = Plan(task, store)
+    plan = Planner(task, store)
     share(task.data, plan.sweep.data, store)
     (row,) = [row for row in plan.rows if row.name == name]
     return plan._add(row, None, row.candidates[0])
@@ -41,9 +42,9 @@ def first_job(experiment, name, store):
 
 if __name__ == "__main__":
     store = Watched(store_root())
-    tuned, alone = ([first_job(*each, store) for each in rows] for rows in (IN_TUNE, ALONE))
-    faults = Faults({job.id: job.id for job in tuned + alone})
+    tuned, alone = ([first_runner(*each, store) for each in rows] for rows in (IN_TUNE, ALONE))
+    faults = Faults({runner.id: runner.id for runner in tuned + alone})
     with connected(["disco", "disco_pipelines"]) as scratch:
         run_queue(Queue([iter([tuned])]), tuned[0].resources, scratch, faults, print)
-        for job in alone:
-            run_alone(job, "workers", scratch, faults)
+        for runner in alone:
+            run_alone(runner, "workers", scratch, faults)

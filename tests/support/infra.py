@@ -12,7 +12,8 @@ from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 
-import disco_pipelines.engine.quiet  # noqa: F401
+import disco_pipelines.cluster
+import disco_pipelines.tracking  # noqa: F401
 
 # isort: split
 import jsonschema

@@ -11,13 +11,14 @@ from unittest import mock
 
 from ruamel.yaml import YAML
 
-from disco_pipelines.engine.evaluate import evaluate
-from disco_pipelines.engine.prepare import prepare
-from disco_pipelines.engine.project import load_task
-from disco_pipelines.engine.storage import locate
-from disco_pipelines.engine.store import Store
-from disco_pipelines.engine.tracking import MlflowClient, track_task
-from disco_pipelines.evidence.publish import publish
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.storage import locate
+from disco_pipelines.records.store import Store
+from disco_pipelines.stages.evaluate import run as evaluate
+from disco_pipelines.stages.prepare import run as prepare
+from disco_pipelines.stages.tables import run as publish
+from disco_pipelines.stages.track import run as track_task
+from disco_pipelines.tracking.client import MlflowClient
 from support.cluster import RAY_ADDRESS, Cluster, wait_for
 from support.project import REPOSITORY, set_params
 

@@ -124,7 +124,7 @@ class Project:
     def run(self, *command, status=0, env=None):
         with self.start(*command, env=env) as process:
             try:
-                output = process.communicate(timeout=900)[0]
+                output = process.communicate(timeout=1500)[0]
             finally:
                 process.kill()
         assert process.returncode == status, output

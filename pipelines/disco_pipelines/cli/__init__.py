@@ -8,7 +8,7 @@ import typer
 
 from disco.errors import InputError
 from disco_pipelines.cli import audit, cluster, fit, predict, project, score, stages
-from disco_pipelines.engine.messages import explain
+from disco_pipelines.records.messages import explain
 
 app = typer.Typer(
     help="DISCO Nets, and the pipeline that reproduces their results.",

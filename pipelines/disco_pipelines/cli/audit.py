@@ -69,7 +69,7 @@ def pack(
 
     with archive.opened(results or _selected()) as root:
         withheld = archive.pack(found := audit(root), out)
-    print(f"{out} has {out.stat().st_size / 1e6:,.0f} MB. To check it:")
+    print(f"{out} has {out.stat().st_size / 1e6:,.1f} MB. To check it:")
     print(f"  disco audit {out} --expect {found.digest}")
     if withheld:
         print(f"It leaves out {len(withheld)} file(s) that show other people's images.")
@@ -79,8 +79,8 @@ def retrain(
     trial: Annotated[str, Argument(help="Its id, or a row that selected it: hand/disco_gamma0.5.")],
 ) -> None:
     """Train a trial of the selected profile again, and compare. Exits 1 if it differs."""
-    from disco_pipelines.engine import retrain
-    from disco_pipelines.engine.project import load_tasks
+    from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.search import retrain
 
     task, trial_id = retrain.find_trial(list(load_tasks().values()), trial)
     print(f"Training {trial_id} of {task.name} again", flush=True)
@@ -92,8 +92,8 @@ def retrain(
 
 
 def _selected() -> Path:
-    from disco_pipelines.engine.params import selected_profile
-    from disco_pipelines.engine.project import PARAMS, results_folder
+    from disco_pipelines.records.folders import PARAMS, results_folder
+    from disco_pipelines.records.params import selected_profile
 
     if not PARAMS.exists():
         raise InputError(f"There is no {PARAMS} here: name a folder of results, or an archive")
@@ -120,7 +120,7 @@ def _as_json(found: "Audit") -> dict[str, object]:
 
 
 def _print(found: "Audit", *, verdicts: bool) -> None:
-    from disco_pipelines.evidence.claims import NOT_RUN
+    from disco_pipelines.definition.claims import NOT_RUN
 
     for each in (each for each in found.experiments if verdicts or each.problems):
         print(f"{each.name}: {each.status}")

@@ -19,14 +19,14 @@ def job(
     store: _Store = None,
 ) -> None:
     """For `ray job submit`: run the pipeline on a copy of this folder, and store the results."""
-    from disco_pipelines.engine.submitted import run_job
+    from disco_pipelines.cluster.submitted_job import run_job
 
     raise typer.Exit(run_job(revision, profile, only, store or ""))
 
 
 def revision() -> None:
     """Print the commit, with -dirty if the files differ from it."""
-    from disco_pipelines.engine.revision import current_revision
+    from disco_pipelines.records.revision import current_revision
 
     print(current_revision())
 
@@ -36,9 +36,9 @@ def pull(
     store: _Store = None,
 ) -> None:
     """Bring a job's results from the store into results/."""
-    from disco_pipelines.engine import delivery
-    from disco_pipelines.engine.params import selected_profile
-    from disco_pipelines.engine.project import PARAMS, results_folder, store_root
+    from disco_pipelines.cluster import delivery
+    from disco_pipelines.records.folders import PARAMS, results_folder, store_root
+    from disco_pipelines.records.params import selected_profile
 
     selected = selected_profile(PARAMS)
     found, aside = delivery.pull(store_root(store), job)
@@ -56,7 +56,7 @@ def preempt(
     wait: Annotated[float, typer.Option(min=0, help="The most seconds to wait for them.")] = 90,
 ) -> None:
     """On a node that is about to go: have its training workers checkpoint and end."""
-    from disco_pipelines.engine.preempt import preempt
+    from disco_pipelines.cluster.preempt import preempt
 
     told, left = preempt(wait)
     print(f"{told - left} of this node's {told} training worker(s) have ended.")

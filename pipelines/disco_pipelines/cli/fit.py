@@ -1,6 +1,7 @@
 """`disco fit`."""
 
 import csv
+import math
 import sys
 import zipfile
 from dataclasses import replace
@@ -78,10 +79,12 @@ def check_output(out: Path, *inputs: Path) -> None:
 
 
 def numbers(text: str, option: str) -> list[float]:
-    try:
-        return [float(each) for each in text.split(",")]
-    except ValueError:
-        raise InputError(f"{option} takes numbers with commas between, not {text!r}") from None
+    from disco.tables.numbers import parse_numbers
+
+    values = parse_numbers(text.split(",")).tolist()
+    if not all(map(math.isfinite, values)):
+        raise InputError(f"{option} takes numbers with commas between, not {text!r}")
+    return values
 
 
 def _names(given: list[str] | None) -> list[str]:

@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from disco.datasets.photos import SUFFIXES, read_header, read_upright
 from disco.errors import InputError
 from disco.files import atomic, blame, no_formula
 from disco.generative.regressor import Point, decision, samples_for
+from disco.images import SUFFIXES, read_header, read_upright
 from disco.keypoints.plots import plot_prediction
 from disco.keypoints.trained import KeypointModel, view_of
 from disco.scoring import quantiles
@@ -25,7 +25,7 @@ _PICTURES = "-pictures"
 
 @dataclass(frozen=True)
 class Request:
-    """With `samples`, those are written instead of the `point` and its quantiles at `levels`."""
+    """The options of `disco predict`. `samples` replaces the `point` and its quantiles."""
 
     box: Sequence[float] | None
     samples: int | None

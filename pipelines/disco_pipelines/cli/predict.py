@@ -55,7 +55,7 @@ def predict(
     """Predict for each row of a table, in their order, for photographs, or for a depth image."""
     from disco.hands.trained import PoseModel
     from disco.keypoints.trained import KeypointModel
-    from disco.saved import load_model
+    from disco.loading import load_model
 
     loaded = load_model(model)
     if isinstance(loaded, KeypointModel):

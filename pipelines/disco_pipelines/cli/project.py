@@ -10,7 +10,7 @@ from disco.errors import InputError
 
 def init(folder: Annotated[Path, typer.Argument(help="It is made if need be.")]) -> None:
     """Start a project: dvc.yaml, params.yaml and DVC's settings. It overwrites nothing."""
-    from disco_pipelines.engine.scaffold import create_project
+    from disco_pipelines.cli.scaffold import create_project
 
     print(f"Wrote {', '.join(map(str, create_project(folder)))}.")
     print("In that folder, `dvc repro` makes all tables. For a table of your own, set tabular.data")
@@ -21,8 +21,8 @@ def profile(
     name: Annotated[str, typer.Argument(help="One of the profiles in params.yaml.")],
 ) -> None:
     """Select a profile, by rewriting that key of params.yaml."""
-    from disco_pipelines.engine.params import select_profile
-    from disco_pipelines.engine.project import PARAMS
+    from disco_pipelines.definition.tasks import select_profile
+    from disco_pipelines.records.folders import PARAMS
 
     select_profile(PARAMS, name)
     print(f"{PARAMS} now says `profile: {name}`, and will until you change it.")
@@ -33,8 +33,8 @@ def plan(
     only: Annotated[str | None, typer.Option(help="One experiment alone.")] = None,
 ) -> None:
     """List a run's trials, downloads, disk space and time. It changes and downloads nothing."""
-    from disco_pipelines.engine.estimate import print_plan
-    from disco_pipelines.engine.project import load_tasks
+    from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.search.estimate import print_plan
 
     print_plan(list(load_tasks(profile, only).values()))
 
@@ -42,8 +42,8 @@ def plan(
 def show() -> None:
     """Print the selected profile's tables."""
     from disco.files import read_text
-    from disco_pipelines.engine.params import selected_profile
-    from disco_pipelines.engine.project import PARAMS, results_folder
+    from disco_pipelines.records.folders import PARAMS, results_folder
+    from disco_pipelines.records.params import selected_profile
 
     folder = results_folder(selected_profile(PARAMS))
     if not (tables := sorted(folder.glob("tables/*.md"))):
@@ -57,7 +57,7 @@ def show() -> None:
 
 def track() -> None:
     """Fill MLflow from the stored trials and every profile's results, adding what it lacks."""
-    from disco_pipelines.engine.tracking import refill
+    from disco_pipelines.tracking.logs import refill
 
     sweeps, results = refill()
     print(f"MLflow now holds {sweeps} sweep(s), {results} of them with their test results.")
@@ -68,6 +68,6 @@ def ui(
     browser: Annotated[bool, typer.Option(help="Open the page once it is up.")] = True,
 ) -> None:
     """Serve MLflow's interface, to this machine only."""
-    from disco_pipelines.engine.ui import serve
+    from disco_pipelines.tracking.ui import serve
 
     serve(port, open_browser=browser)

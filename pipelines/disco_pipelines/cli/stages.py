@@ -1,47 +1,52 @@
 """`disco stage`: the commands in `dvc.yaml`."""
 
-import pkgutil
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 app = typer.Typer(help="The stages that `dvc repro` runs.", no_args_is_help=True)
 
-_STAGES = {
-    "fetch": ("engine.prepare:fetch_sources", "Find or download the raw data, and verify it."),
-    "prepare": ("engine.prepare:prepare", "Write the splits as HDF5."),
-    "search": ("engine.search:search", "Train the grid, select on validation, and refit."),
-    "evaluate": ("engine.evaluate:evaluate", "Score the selected trials on each test example."),
-    "tables": ("evidence.publish:publish", "Write the tables and figures."),
-    "track": ("engine.tracking:track_task", "Log the test metrics and the tables to MLflow."),
+STAGES = {
+    "fetch": "Find or download the raw data, and verify it.",
+    "prepare": "Write the splits as HDF5.",
+    "search": "Train the grid, select on validation, and refit.",
+    "evaluate": "Score the selected trials on each test example.",
+    "tables": "Write the tables and figures.",
+    "track": "Log the test metrics and the tables to MLflow.",
 }
+"""Those that run once for each experiment."""
 
 
 @app.command()
 def fingerprint() -> None:
     """Check params.yaml, and hash each stage's settings, code, libraries and sources."""
-    from disco_pipelines.engine.fingerprint import write_fingerprints
-    from disco_pipelines.engine.project import load_tasks
+    from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.stages import fingerprint
 
-    write_fingerprints(load_tasks().values())
+    fingerprint.run(load_tasks().values())
 
 
 @app.command()
 def report() -> None:
     """Audit the results, and write the HTML report."""
-    from disco_pipelines.engine.conclude import conclude
+    from disco_pipelines.stages import report
 
-    conclude()
+    report.run()
 
 
-def _add(name: str, function: str, summary: str) -> None:
+def _add(name: str, summary: str) -> None:
     @app.command(name, help=summary)
     def stage(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml.")]) -> None:
-        from disco_pipelines.engine.project import find_folders, load_task
+        from disco_pipelines.records.folders import find_folders
 
-        task = (find_folders if name == "track" else load_task)(experiment)
-        pkgutil.resolve_name(f"disco_pipelines.{function}")(task)
+        task = find_folders(experiment)
+        if name != "track":  # Which saves the seconds that it takes to import an experiment.
+            from disco_pipelines.definition.tasks import load_task
+
+            task = load_task(experiment)
+        import_module(f"disco_pipelines.stages.{name}").run(task)
 
 
-for _name, (_function, _summary) in _STAGES.items():
-    _add(_name, _function, _summary)
+for _name, _summary in STAGES.items():
+    _add(_name, _summary)

@@ -1,1 +1,1 @@
-"""Per-example results, and the tables that are made from them."""
+"""Renders tables, audits results, and writes the report. It needs neither Ray nor MLflow."""

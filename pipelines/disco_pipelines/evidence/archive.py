@@ -9,7 +9,7 @@ from pathlib import Path
 
 from disco.errors import InputError
 from disco.files import atomic
-from disco_pipelines.engine.code import find_source, reach
+from disco_pipelines.definition.imports import find_source, reach
 from disco_pipelines.evidence.audit import PACKED, Audit
 
 MAX_UNPACKED_BYTES = 200 * 10**9
@@ -36,7 +36,7 @@ def pack(audit: Audit, archive: Path) -> list[str]:
             *case.sealed,
             *map(results.name_of, (results.summary_path, results.runs_path)),
         ):
-            if case.reporting.withholds(results, name):
+            if case.withholds(name):
                 withheld.append(name)
             else:
                 files[f"{inside}/{name}"] = audit.root / name
@@ -80,7 +80,8 @@ def opened(path: Path) -> Iterator[Path]:
 def _source(audit: Audit) -> Iterator[tuple[str, Path]]:
     """The installed code, with a user's own, laid out as in a checkout."""
     roots = [case.results.sweep.definition for case in audit.cases()]
-    modules = reach(pack, *roots, *(case.experiment.reporting for case in audit.cases())).modules
+    roots += (case.experiment.reporting for case in audit.cases() if case.experiment)
+    modules = reach(pack, *roots).modules
     for package in sorted({name.partition(".")[0] for name in modules}):
         if not (first := find_source(package)):
             continue

@@ -1,35 +1,39 @@
 """`disco audit`: whether a profile's results can be trusted, and which claims they bear out."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from disco.errors import InputError
 from disco.files import write_whole
-from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.engine.job import training_code
-from disco_pipelines.engine.params import Params, load_experiment, read_params
-from disco_pipelines.engine.project import PARAMS
-from disco_pipelines.engine.records import Sweep
-from disco_pipelines.engine.schema import digest, hash_file
-from disco_pipelines.evidence.checks import Case, find_problems
-from disco_pipelines.evidence.claims import NOT_RUN, Claim, Verdict
-from disco_pipelines.evidence.reporting import load_reporting
-from disco_pipelines.evidence.results import Results, files_in
+from disco_pipelines.definition.claims import NOT_RUN
+from disco_pipelines.definition.experiment import Experiment
+from disco_pipelines.definition.reporting import load_reporting
+from disco_pipelines.definition.tasks import load_experiment, load_task
+from disco_pipelines.definition.trial import training_code
+from disco_pipelines.evidence.case import UNFIT, Case
+from disco_pipelines.evidence.checks import OF_RECORDS
+from disco_pipelines.evidence.code_checks import OF_CODE
+from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.splits import shared_content
+from disco_pipelines.records.folders import PARAMS
+from disco_pipelines.records.hashes import digest, hash_file
+from disco_pipelines.records.params import read_outline
+from disco_pipelines.records.results import Results, Verdict, files_in
+from disco_pipelines.records.settings import flatten
 
 PACKED = "PACKED.txt"
 """In the results of an archive, it says what was withheld."""
 
+_MOST_REMARKS = 5
 _PARTS = ("search", "examples", "summary")
 
 
 @dataclass
 class Audited:
-    """One experiment. Remarks are worth knowing, but leave the evidence intact."""
+    """The audit of one experiment. Problems mean damage, and remarks do not."""
 
     name: str
     case: Case | None = None
@@ -47,7 +51,7 @@ class Audited:
 
 @dataclass(frozen=True)
 class Audit:
-    """`project` is the folder that holds `results/` and `params.yaml`, if there is one."""
+    """The audit of a profile's results. `project` is the folder with `params.yaml`, if any."""
 
     root: Path
     profile: str
@@ -61,7 +65,7 @@ class Audit:
 
     @property
     def digest(self) -> str:
-        """Of the evidence's content, wherever it lies."""
+        """A hash of all the evidence, which does not depend on where it lies."""
         return digest({each.name: each.hashes for each in self.experiments if each.hashes})
 
     def cases(self) -> list[Case]:
@@ -69,7 +73,7 @@ class Audit:
 
 
 def audit(root: Path) -> Audit:
-    """`root` is a profile's folder, such as `results/quick`."""
+    """Audits a profile's folder of results, such as `results/quick`."""
     names = [
         path.name
         for path in sorted(root.glob("[!.]*"))
@@ -83,15 +87,14 @@ def audit(root: Path) -> Audit:
     project = place.parent.parent
     in_project = place.parent.name == "results" and (project / PARAMS).is_file()
     profile = next(_profiles(found.values()), None)
-    params = read_params(project / PARAMS, profile) if in_project and profile else None
-    audited = []
-    for name in dict.fromkeys([*(params.experiments if params else ()), *names]):
+    params = project / PARAMS if in_project and profile else None
+    listed = read_outline(params).experiments if params else {}
+    packed, audited = (root / PACKED).exists(), []
+    for name in dict.fromkeys([*listed, *names]):
         if name in found:
-            audited.append(_audit_one(found[name], params, project))
-        elif params:
-            reason = "The experiment has no results here."
-            verdicts = [claim.unjudged(reason) for claim in _claims(params.experiments[name])]
-            audited.append(Audited(name, verdicts=verdicts))
+            audited.append(_audit_one(found[name], params, packed=packed))
+        else:
+            audited.append(_not_run(name, _installed(listed[name], packed=packed)))
     problems = list(_strays(root, audited))
     if params and profile != place.name:
         problems.append(f"{root} holds the results of the profile {profile}")
@@ -99,7 +102,7 @@ def audit(root: Path) -> Audit:
 
 
 def export(audit: Audit, folder: Path) -> None:
-    """The stored predictions, of the experiments that have a format for exchanging them."""
+    """Writes the stored predictions of those experiments that have a text format for them."""
     for case in audit.cases():
         results = case.results
         names = [path.stem for path in sorted(results.examples_folder.glob("*.parquet"))]
@@ -115,55 +118,88 @@ def _profiles(found: Iterable[Results]) -> Iterator[str]:
             yield results.sweep.profile
 
 
-def _audit_one(results: Results, params: Params | None, project: Path) -> Audited:
+def _installed(definition: str, *, packed: bool) -> Experiment | None:
+    """For an archive, only this package's own experiments are imported."""
+    if not packed or definition.startswith("disco_pipelines."):
+        with suppress(InputError):
+            return load_experiment(definition, "")
+    return None
+
+
+def _not_run(name: str, experiment: Experiment | None) -> Audited:
+    claims = load_reporting(experiment.reporting).all_claims if experiment else []
+    reason = "The experiment has no results here."
+    return Audited(name, verdicts=[claim.unjudged(reason) for claim in claims])
+
+
+def _audit_one(results: Results, params: Path | None, *, packed: bool) -> Audited:
     name = results.folder.name
     try:
         sweep, _, _ = results.sweep, results.evaluation, results.summary
-        experiment = load_experiment(sweep.definition, str(results.sweep_path))
     except InputError as error:
         return Audited(name, problems=[str(error)])
-    settings = params and params.settings.get(name)
-    data = project / "data" / sweep.profile / name
-    case = Case(
-        results,
-        experiment,
-        settings.model_dump(mode="json") if settings else None,
-        data if params and (data / "dataset.json").exists() else None,
-        packed=(results.root / PACKED).exists(),
-    )
+    data = params and params.parent / "data" / sweep.profile / name
+    data = data if data and (data / "dataset.json").exists() else None
+    case = Case(results, _installed(sweep.definition, packed=packed), data, packed)
     hashes = case.hashes | {results.name_of(results.summary_path): hash_file(results.summary_path)}
-    audited, claims = (
-        Audited(name, case, find_problems(case), hashes=hashes),
-        _claims(case.experiment),
-    )
-    if params and params.definitions.get(name) != sweep.definition:
-        audited.problems.append(f"{PARAMS} no longer has this experiment, {sweep.definition}")
-    if audited.problems:
-        audited.verdicts = [claim.unjudged("The evidence is not intact.") for claim in claims]
-    else:
-        audited.remarks = list(_remarks(case, sweep)) if sweep.rows else []
-        audited.verdicts = [claim.judge(results, case.tables) for claim in claims]
-    return audited
+    problems, by_code = case.apply(OF_RECORDS), case.apply(OF_CODE) if case.experiment else []
+    if case.has_same_code:
+        problems, by_code = list(dict.fromkeys(problems + by_code)), []
+    problems += _stale_settings(case, params) if params else ()
+    verdicts, remarks = list(case.findings.verdicts), []
+    if problems:
+        unjudged = {"verdict": NOT_RUN, "finding": "The evidence is not intact."}
+        verdicts = [replace(each, **unjudged) for each in verdicts]
+    elif sweep.rows:
+        remarks = [*_about_the_run(case), *_about_the_code(case, by_code)]
+    return Audited(name, case, problems, remarks, verdicts, hashes)
 
 
-def _claims(experiment: Experiment) -> list[Claim]:
-    reporting = load_reporting(experiment)
-    return [*reporting.claims, *(claim for each in reporting.published for claim in each.claims())]
+def _stale_settings(case: Case, params: Path) -> Iterator[str]:
+    sweep = case.results.sweep
+    if read_outline(params).experiments.get(sweep.experiment) != sweep.definition:
+        yield f"{PARAMS} no longer has this experiment, {sweep.definition}"
+    elif case.experiment:
+        now = flatten(load_task(sweep.experiment, sweep.profile, params).settings.model_dump())
+        then = flatten(sweep.settings)
+        with suppress(*UNFIT):
+            then = flatten(recorded_settings(case.results, case.experiment).model_dump())
+        if keys := sorted(key for key in now | then if now.get(key) != then.get(key)):
+            changes = (f"{key} was {then.get(key)} and is {now.get(key)}" for key in keys[:3])
+            yield f"the results are older than their settings in params.yaml: {'; '.join(changes)}"
 
 
-def _remarks(case: Case, sweep: Sweep) -> Iterator[str]:
+def _about_the_run(case: Case) -> Iterator[str]:
     yield from shared_content(case.splits)
-    if not case.has_same_code:
-        yield "other code made the tables, so only their means and errors were rebuilt"
+    sweep = case.results.sweep
     trials = list(map(case.results.trial, sweep.names))
     if failed := sum(trial.status == "failed" for trial in trials):
         yield f"{failed} of {len(trials)} trials failed"
     if dirty := sum(bool(trial.revision.dirty) for trial in trials):
         yield f"{dirty} of {len(trials)} trials ran with uncommitted changes"
-    settings = case.experiment.settings.model_validate_json(json.dumps(sweep.settings))
-    kinds = {type(row.candidates[0]) for row in case.experiment.rows(settings)}
-    if {trial.identity.code for trial in trials} - set(map(training_code, kinds)):
-        yield "the installed code is not the code that trained these models"
+    if sweep.kept:
+        yield (
+            f"{len(sweep.kept)} of {len(trials)} trials were kept by resources.keep_trials, "
+            "although other code or another torch trained them"
+        )
+
+
+def _about_the_code(case: Case, found: list[str]) -> Iterator[str]:
+    if not case.experiment:
+        yield "the experiment's code was not loaded, so the audit went by the records alone"
+        return
+    if not case.has_same_code:
+        yield "other code made the tables, so they were checked against their own records"
+    yield from (f"by the installed code, {each}" for each in found[:_MOST_REMARKS])
+    if more := found[_MOST_REMARKS:]:
+        yield f"the installed code finds {len(more)} more such differences"
+    with suppress(*UNFIT):  # The check of the plan has then said so.
+        rows = case.experiment.rows(recorded_settings(case.results, case.experiment))
+        installed = {training_code(kind).sha256 for kind in {type(r.candidates[0]) for r in rows}}
+        if {
+            case.results.trial(each).identity.code for each in case.results.sweep.names
+        } - installed:
+            yield "the installed code is not the code that trained these models"
 
 
 def _strays(root: Path, audited: list[Audited]) -> Iterator[str]:

@@ -1,100 +1,22 @@
-"""The audit's checks of one experiment. Each yields what is wrong, and names the file or trial."""
+"""Checks an experiment's results against their own records. It needs none of its code."""
 
-import csv
-import io
-import json
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
-from disco.datasets.store import hash_split
-from disco.errors import InputError
 from disco.files import read_text
-from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.engine.records import Trial
-from disco_pipelines.engine.schema import flatten, hash_file
-from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.layout import LAYOUTS, to_csv
-from disco_pipelines.evidence.reporting import Reporting, load_reporting, tables_code
-from disco_pipelines.evidence.results import Results, files_in
+from disco.scoring.uncertainty import summarise
+from disco.training.split_files import hash_split
+from disco_pipelines.evidence.case import Case
+from disco_pipelines.evidence.cells import compare_cell, compare_tables, read_cells
+from disco_pipelines.evidence.render import renderer_code
 from disco_pipelines.evidence.selection import check_plan, check_selection
 from disco_pipelines.evidence.splits import SPLITS, list_split, shared_ids
-from disco_pipelines.evidence.table import Table
-
-UNFIT = (InputError, KeyError, IndexError, ValueError, TypeError)
-"""What files raise that do not fit each other."""
-
-_ROUNDING = 1e-9
-_SINGLE_PRECISION = 1e-4
-
-
-@dataclass(frozen=True)
-class Case:
-    """One experiment's results, and what lies beside them.
-
-    Attributes:
-        settings: What the project's `params.yaml` now says, if there is a project.
-        data: The prepared data, if they are at hand.
-        packed: Whether the results come from an archive, which withholds restricted files.
-    """
-
-    results: Results
-    experiment: Experiment
-    settings: dict[str, Any] | None = None
-    data: Path | None = None
-    packed: bool = False
-
-    @cached_property
-    def reporting(self) -> Reporting:
-        return load_reporting(self.experiment)
-
-    @cached_property
-    def tables(self) -> Sequence[Table]:
-        return self.reporting.tabulate(self.results)
-
-    @cached_property
-    def has_same_code(self) -> bool:
-        """Whether the installed code is that which made the tables."""
-        return self.results.summary.code == tables_code(self.experiment)
-
-    @cached_property
-    def splits(self) -> dict[str, Examples]:
-        return {name: self.results.examples(f"split_{name}") for name in SPLITS}
-
-    @cached_property
-    def sealed(self) -> dict[str, str]:
-        """The recorded hash of each file, by its path in the profile's folder."""
-        summary = self.results.summary
-        return self.results.evaluation.files | summary.evidence | summary.files
-
-    @cached_property
-    def hashes(self) -> dict[str, str]:
-        """The hash of each of those that is there, or was rightly withheld."""
-        found = {}
-        for name, recorded in self.sealed.items():
-            if (path := self.results.root / name).is_file():
-                found[name] = hash_file(path)
-            elif self.packed and self.reporting.withholds(self.results, name):
-                found[name] = recorded
-        return found
-
-
-def find_problems(case: Case) -> list[str]:
-    problems = []
-    for check in _CHECKS:
-        try:
-            for problem in check(case):
-                problems.append(problem)
-        except InputError as error:
-            problems.append(str(error))
-        except UNFIT as error:
-            problems.append(f"the check of {check.__name__[1:]} cannot finish: {error!r}")
-    return list(dict.fromkeys(problems))
+from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.results import files_in
+from disco_pipelines.records.trials import Trial
 
 
 def _files(case: Case) -> Iterator[str]:
@@ -127,15 +49,6 @@ def _trials(case: Case) -> Iterator[str]:
             yield f"{label} started from other weights than those of {start.trial}"
 
 
-def _plan(case: Case) -> Iterator[str]:
-    settings = case.experiment.settings.model_validate_json(json.dumps(case.results.sweep.settings))
-    yield from check_plan(case.results, case.experiment.rows(settings))
-
-
-def _selection(case: Case) -> Iterator[str]:
-    yield from check_selection(case.results)
-
-
 def _splits(case: Case) -> Iterator[str]:
     sweep, evaluated = case.results.sweep, case.results.evaluation.data
     yield from shared_ids(case.splits)
@@ -163,60 +76,38 @@ def _examples(case: Case) -> Iterator[str]:
                 yield f"{name} has other labels than the files before it"
         elif path.parent != results.examples_folder:
             yield f"{name} is a test result of a trial that was not selected"
-        for metric, values in case.reporting.recompute(examples.columns).items():
-            stored = examples.columns[metric]
-            close = np.isclose(stored, values, _SINGLE_PRECISION, _SINGLE_PRECISION, equal_nan=True)
-            for at in np.flatnonzero(~close)[:1]:
-                yield (
-                    f"{name}: {metric} of {examples.ids[at]} is {stored[at]:.6g}, "
-                    f"but its stored prediction gives {values[at]:.6g}"
-                )
+
+
+def _plan(case: Case) -> Iterator[str]:
+    yield from check_plan(case.results, case.results.sweep.rows)
+
+
+def _selection(case: Case) -> Iterator[str]:
+    yield from check_selection(case.results)
+
+
+def _cells(case: Case) -> Iterator[str]:
+    """Each number in a CSV that is a plain mean must be that of its per-example file."""
+    root = case.results.root
+    means = cache(lambda source: summarise(Examples.read(root / source).columns))
+    for table in case.findings.tables:
+        if (name := f"tables/{table.name}.csv") not in case.sealed:
+            continue
+        stored = read_cells(read_text(root / name))
+        for line in (line for block in table.blocks for line in block.lines):
+            for metric, cell in line.cells.items():
+                found = stored.get((line.name, metric))
+                if found and cell.source and cell.source.as_posix() in case.sealed:
+                    mean, sem = means(cell.source)[metric]
+                    wanted = {"mean": str(mean), "sem": "" if sem is None else str(sem)}
+                    yield from compare_cell(name, found, wanted)
 
 
 def _tables(case: Case) -> Iterator[str]:
-    """Another release may word a table otherwise, so then only its numbers are compared."""
-    same_code = case.has_same_code
-    for table in case.tables:
-        name = f"tables/{table.name}.csv"
-        stored, rebuilt = _cells(read_text(case.results.root / name)), _cells(to_csv(table))
-        for row, metric in stored.keys() ^ rebuilt.keys():
-            yield f"{name}: {row}, {metric} is not in both it and the per-example files"
-        for key in (key for key in rebuilt if key in stored):
-            columns = rebuilt[key] if same_code else ("mean", "sem", "n", "data", "trial")
-            for column in columns:
-                if not _agree(found := stored[key].get(column), wanted := rebuilt[key][column]):
-                    yield (
-                        f"{name}: the {column} of {', '.join(key)} is {found}, "
-                        f"but the per-example files give {wanted}"
-                    )
-        for suffix in ("md", "tex") if same_code else ():
-            name = f"tables/{table.name}.{suffix}"
-            if read_text(case.results.root / name) != LAYOUTS[suffix](table):
-                yield f"{name} is not the table that the per-example files give"
+    """The files must show the recorded tables. Another release may lay them out differently."""
+    if findings := case.results.summary.findings:
+        same_layout = case.results.summary.renderer == renderer_code()
+        yield from compare_tables(case, findings.tables, every_word=same_layout)
 
 
-def _settings(case: Case) -> Iterator[str]:
-    if case.settings is not None:
-        now, then = flatten(case.settings), flatten(case.results.sweep.settings)
-        if keys := sorted(key for key in now | then if now.get(key) != then.get(key)):
-            changes = (f"{key} was {then.get(key)} and is {now.get(key)}" for key in keys[:3])
-            yield f"the results are older than their settings in params.yaml: {'; '.join(changes)}"
-
-
-def _cells(text: str) -> dict[tuple[str, str], dict[str, str]]:
-    return {(each["row"], each["metric"]): each for each in csv.DictReader(io.StringIO(text))}
-
-
-def _agree(found: str | None, wanted: str) -> bool:
-    try:
-        return found == wanted or math.isclose(
-            float(found or ""), float(wanted), rel_tol=_ROUNDING, abs_tol=_ROUNDING
-        )
-    except ValueError:
-        return False
-
-
-_CHECKS: Sequence[Callable[[Case], Iterator[str]]] = (
-    *(_files, _trials, _plan, _selection),
-    *(_splits, _examples, _tables, _settings),
-)
+OF_RECORDS = (_files, _trials, _plan, _selection, _splits, _examples, _cells, _tables)

@@ -1,24 +1,21 @@
-"""The chain from a row of a table to its evidence."""
+"""`disco audit --explain`: traces a row of a table to its files, trials and provenance."""
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 from disco.errors import InputError
-from disco_pipelines.engine.records import Trial
-from disco_pipelines.engine.schema import flatten, hash_file
 from disco_pipelines.evidence.audit import Audit
-from disco_pipelines.evidence.checks import UNFIT, Case
-from disco_pipelines.evidence.examples import Cell
-from disco_pipelines.evidence.results import Results, Runs
-from disco_pipelines.evidence.table import Line, Table
+from disco_pipelines.evidence.case import Case
+from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.results import Results, Runs
+from disco_pipelines.records.settings import flatten
+from disco_pipelines.records.tables import Line
+from disco_pipelines.records.trials import Trial
 
 
 def explain_row(audit: Audit, table_name: str, row: str) -> Iterator[str]:
-    tables: dict[str, tuple[Case, Table]] = {}
-    for case in audit.cases():
-        with suppress(*UNFIT):  # The audit names it.
-            tables |= {table.name: (case, table) for table in case.tables}
+    tables = {table.name: (case, table) for case in audit.cases() for table in case.findings.tables}
     if table_name not in tables:
         raise InputError(
             f"{audit.root} has the evidence for no table {table_name!r}, only {', '.join(tables)}"
@@ -54,8 +51,8 @@ def _evidence(case: Case, line: Line) -> Iterator[str]:
     shown = list(dict.fromkeys(filter(None, [line.trial, *line.trials])))
     rows = [row for row in sweep.rows if row.name == line.name]
     rows = rows or [row for row in sweep.rows if set(shown) & set(row.trials)][:1]
-    paths = [cell.source for cell in line.cells.values() if cell.source]
-    paths += [results.examples_path(r.name, t) for r in rows for t in line.trials if t in r.seeds]
+    paths = [results.root / cell.source for cell in line.cells.values() if cell.source]
+    paths += [results.examples_path(r.name, t) for r in rows for t in shown if t in r.seeds]
     yield "\nPer-example results"
     for name in map(results.name_of, dict.fromkeys(paths)):
         yield f"  {name}  sha256 {case.sealed.get(name)}"

@@ -10,13 +10,13 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from disco.files import write_whole
-from disco_pipelines.engine.params import profile_changes
-from disco_pipelines.engine.project import PARAMS
+from disco_pipelines.definition.claims import NOT_RUN, VERDICTS
 from disco_pipelines.evidence.audit import Audit, Audited
-from disco_pipelines.evidence.checks import Case
-from disco_pipelines.evidence.claims import NOT_RUN, VERDICTS
-from disco_pipelines.evidence.layout import to_html
-from disco_pipelines.evidence.results import REPORT
+from disco_pipelines.evidence.case import Case
+from disco_pipelines.evidence.render import to_html
+from disco_pipelines.records.folders import PARAMS
+from disco_pipelines.records.params import profile_changes
+from disco_pipelines.records.results import REPORT
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 
@@ -48,7 +48,7 @@ def _section(audit: Audit, audited: Audited) -> dict[str, Any]:
         "dataset": sweep.dataset,
         "tables": list(_tables(case)),
         "figures": list(_figures(case)),
-        "departures": case.reporting.departures,
+        "departures": case.findings.departures,
         "changes": profile_changes(params, sweep.profile, sweep.experiment) if params else {},
         "cost": _cost(case),
     }
@@ -56,13 +56,9 @@ def _section(audit: Audit, audited: Audited) -> dict[str, Any]:
 
 def _tables(case: Case) -> Iterator[list[Markup]]:
     """Each table, with any published ones that have its columns and stand for its rows."""
-    left = list(case.reporting.published)
-    for table in (table for table in case.tables if table.blocks):
-        rows = {line.name for block in table.blocks for line in block.lines}
-        columns = {metric.name for metric in table.metrics}
-        beside = [p for p in left if rows & p.rows.keys() and columns >= p.tolerances.keys()]
-        left = [each for each in left if each not in beside]
-        yield [Markup(to_html(each)) for each in (table, *(p.table(table.metrics) for p in beside))]
+    for table in (table for table in case.findings.tables if table.blocks):
+        beside = case.findings.published.get(table.name, ())
+        yield [Markup(to_html(each)) for each in (table, *beside)]
 
 
 def _figures(case: Case) -> Iterator[tuple[str, str]]:

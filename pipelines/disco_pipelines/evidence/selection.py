@@ -1,46 +1,46 @@
 """Whether a sweep ran all that its settings call for, and chose by validation alone.
 
-It repeats the engine's rules on purpose, and shares no code with them.
+It repeats the search's rules on purpose, and shares no code with them.
 """
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.records import REFIT, SweepRow, Trial
-from disco_pipelines.engine.schema import describe, digest
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.settings import describe, flatten
+from disco_pipelines.records.trials import REFIT, SweepRow, Trial
 
 
-def check_plan(results: Results, rows: Sequence[Row]) -> Iterator[str]:
+def check_plan(results: Results, planned: Sequence[SweepRow]) -> Iterator[str]:
+    """Only the names and plans of `planned` are read. They may be the sweep's own rows."""
     sweep = results.sweep
+    plans = {row.name: row.plan for row in planned if row.plan}
     if not sweep.finished:
         yield "the search did not finish"
-    for row in rows:
-        if not (entry := sweep.row(row.name)):
-            yield f"the row {row.name} is missing"
+    for name, plan in plans.items():
+        if not (entry := sweep.row(name)):
+            yield f"the row {name} is missing"
             continue
-        sources = [each for each in sweep.rows if each.name in row.starts_from]
+        sources = [each for each in sweep.rows if each.name in plan.starts_from]
         if sources and not any(each.selected for each in sources):
             continue
-        planned = list(row.candidates)
-        if adaptive := row.adaptive:
-            if len(entry.configurations) != adaptive.configurations:
-                yield f"{row.name} has {len(entry.configurations)} of its configurations"
-            planned = [
-                row.candidates[0].changed({**each.values, "seed": seed})
+        candidates = plan.candidates
+        if plan.configurations:
+            if len(entry.configurations) != plan.configurations:
+                yield f"{name} has {len(entry.configurations)} of its configurations"
+            candidates = [
+                {**each.values, "seed": seed}
                 for each in entry.configurations
-                for seed in adaptive.seed[: 1 if each.stopped_at else None]
+                for seed in plan.seeds[: 1 if each.stopped_at else None]
             ]
         found = filter(None, (Trial.find(results.trial_path(each)) for each in entry.trials))
-        trained = {digest(trial.identity.settings) for trial in found}
-        for settings in (each for each in planned if digest(each) not in trained):
-            words = describe(settings.model_dump(mode="json"), [*entry.varied, "seed"])
-            yield f"{row.name} lacks its planned trial with {', '.join(words)}"
-    if any(row.refit and _best(results, [row.name]) for row in rows):
-        best, refit = _best(results, [row.name for row in rows if row.refit]), sweep.row(REFIT)
-        if not refit or _settings(results, refit.trials[0]) != _settings(results, str(best)):
+        trained = {_key(flatten(trial.identity.settings)) for trial in found}
+        for values in (v for v in candidates if _key(flatten(plan.settings) | v) not in trained):
+            yield f"{name} lacks its planned trial with {', '.join(describe(values, values))}"
+    if best := _best(results, [name for name, plan in plans.items() if plan.refit]):
+        refit = sweep.row(REFIT)
+        if not refit or _settings(results, refit.trials[0]) != _settings(results, best):
             yield f"the refit is not that of {best}, which is the best on validation"
 
 
@@ -82,3 +82,8 @@ def _best(results: Results, names: Sequence[str]) -> str | None:
 
 def _settings(results: Results, trial_id: str) -> dict[str, Any]:
     return results.trial(trial_id).identity.settings
+
+
+def _key(settings: dict[str, Any]) -> frozenset[tuple[str, Any]]:
+    """Equal for equal settings, whether a number is written as 1 or as 1.0."""
+    return frozenset((k, repr(v) if isinstance(v, list) else v) for k, v in settings.items())

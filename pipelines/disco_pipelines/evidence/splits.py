@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from disco.datasets.store import hash_examples
 from disco.scoring.uncertainty import BLOCK
-from disco_pipelines.engine.schema import DataKind
-from disco_pipelines.evidence.examples import Examples
+from disco.training.split_files import hash_examples
+from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.trials import DataKind
 
 SPLITS = ("train", "validation", "test")
 

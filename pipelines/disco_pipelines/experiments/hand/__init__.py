@@ -1,9 +1,9 @@
 """Hand pose from a depth image: Tables 2 to 4 and Figures 2 to 5 of the DISCO Nets paper."""
 
-from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.experiments.hand.data import prepare, rehearse
-from disco_pipelines.experiments.hand.examine import examine
+from disco_pipelines.api import Experiment
+from disco_pipelines.experiments.hand.data import prepare, stand_in
 from disco_pipelines.experiments.hand.export import export
+from disco_pipelines.experiments.hand.extras import extras
 from disco_pipelines.experiments.hand.grid import rows
 from disco_pipelines.experiments.hand.origins import sources
 from disco_pipelines.experiments.hand.scoring import score
@@ -15,10 +15,10 @@ EXPERIMENT = Experiment(
     settings=HandSettings,
     sources=sources,
     prepare=prepare,
-    rehearse=rehearse,
+    stand_in=stand_in,
     rows=rows,
     score=score,
-    examine=examine,
+    extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
     export=export,
 )

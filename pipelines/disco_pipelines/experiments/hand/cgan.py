@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from disco.generative.cgan import Critic, adversarial_loss
 from disco.hands.network import convolutions, initialise
 from disco.hands.skeleton import NUM_SCORED, POSE_SCALE
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.experiments.hand.model import PaperModel, PaperTrial, crops, pose_in_cube
 
@@ -41,7 +41,7 @@ class CganModel(PaperModel):
         return adversarial_loss(
             self.critic,
             self.encoder(crops(batch)),
-            self.sample_in_cube(batch, noise, self.trial.samples) / POSE_SCALE,
+            self.sample_in_cube(batch, self.trial.samples, noise=noise) / POSE_SCALE,
             pose_in_cube(batch) / POSE_SCALE,
             penalty=self.trial.penalty,
         )

@@ -8,10 +8,8 @@ from statistics import fmean
 import numpy as np
 
 from disco.hands.skeleton import SCORED
-from disco_pipelines.engine.records import REFIT, SweepRow
-from disco_pipelines.evidence.claims import Claim, Finding, Gap, Measured, NotRunError
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.experiments.hand.examine import POINTWISE
+from disco_pipelines.api import REFIT, Claim, Finding, Gap, Measured, NotRunError, Results, SweepRow
+from disco_pipelines.experiments.hand.extras import POINTWISE
 from disco_pipelines.experiments.hand.grid import CGAN, CGAN_FIXED, DISCO, GAMMA_ZERO
 
 _BASES = ("base_sigma1", "base_sigma5", "base_sigma10")

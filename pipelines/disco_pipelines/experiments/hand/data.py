@@ -3,63 +3,27 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
 from tqdm import tqdm
 
 from disco.datasets.hand_crops import Cropper, Frame, crop_frames
-from disco.datasets.nyu import FIRST_SUBJECT_FRAMES, NUM_FRAMES, Nyu, read_joint_tables
-from disco.datasets.splits import hold_out
-from disco.datasets.store import write_split
+from disco.datasets.nyu import NUM_FRAMES, Nyu, read_joint_tables
 from disco.errors import InputError
 from disco.hands.camera import uvd_to_xyz
-from disco.hands.cube import Centre
 from disco.hands.kinematics import sample_pose
 from disco.hands.pose_files import read_poses, read_predictions
-from disco.training.loop import Batch
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.engine.schema import DataKind, Settings
+from disco.training.batches import Batch
+from disco.training.split_files import write_split
+from disco.training.splits import hold_out
+from disco_pipelines.api import DataKind, Dataset
 from disco_pipelines.experiments.hand import origins
+from disco_pipelines.experiments.hand.data_settings import DataSettings
 
 SPLITS = ("train", "validation", "test")
 REAL_FRAME, PUBLISHED = "real_frame", "published"
-MAX_FRAMES = 10**7
-
-
-class FrameCounts(Settings):
-    """None takes all that there are."""
-
-    train: int | None = Field(ge=1, le=MAX_FRAMES)
-    validation: int = Field(ge=2, le=MAX_FRAMES)
-    test: int | None = Field(ge=2, le=MAX_FRAMES)
-
-
-class DataSettings(Settings):
-    source: Literal["nyu", "nyu_poses", "kinematic"]
-    frames: FrameCounts
-    block: int = Field(ge=1)
-    seed: int = Field(ge=0)
-    size: int = Field(ge=1, le=1024)
-    centre: Centre
-    cube_mm: float = Field(gt=0)
-    second_subject_cube_mm: float | None = Field(gt=0)
-    published: bool
-
-    @model_validator(mode="after")
-    def _check_counts(self) -> Self:
-        needed = {"nyu": (), "nyu_poses": ("test",), "kinematic": ("train", "test")}[self.source]
-        for split in needed:
-            if getattr(self.frames, split) is None:
-                raise ValueError(f"the source {self.source} needs a number for frames.{split}")
-        return self
-
-    def cube_of_test_frame(self, index: int) -> float:
-        second = self.second_subject_cube_mm if index >= FIRST_SUBJECT_FRAMES else None
-        return second or self.cube_mm
 
 
 @dataclass(frozen=True)
@@ -95,8 +59,8 @@ def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Datas
     )
 
 
-def rehearse(data: DataSettings) -> tuple[Batch, dict[str, int]]:
-    frames = _generated_split(data, 0, "rehearsal", 8)
+def stand_in(data: DataSettings) -> tuple[Batch, dict[str, int]]:
+    frames = _generated_split(data, 0, "stand-in", 8)
     crops = crop_frames([frames.frame(index) for index in frames.indices], data.size, data.centre)
     counts = data.frames.model_dump()
     counts["test"] = counts["test"] or NUM_FRAMES["test"]

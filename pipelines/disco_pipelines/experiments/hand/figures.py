@@ -9,13 +9,9 @@ from numpy.typing import NDArray
 
 from disco.hands import plots
 from disco.hands.metrics import DISTANCES_MM, WITHIN_MM
-from disco_pipelines.engine.records import REFIT
-from disco_pipelines.evidence.adaptive import plot_search
-from disco_pipelines.evidence.reporting import Drawn
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Line
+from disco_pipelines.api import REFIT, Drawn, Line, Results, plot_search
 from disco_pipelines.experiments.hand import grid
-from disco_pipelines.experiments.hand.examine import DRAWN, UNCERTAINTIES, real_frame_of
+from disco_pipelines.experiments.hand.extras import DRAWN, UNCERTAINTIES, real_frame_of
 from disco_pipelines.experiments.hand.lines import PROB_LOSS, lines, published_lines
 
 _BINS = 10

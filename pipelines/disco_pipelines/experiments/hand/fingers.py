@@ -6,11 +6,11 @@ from typing import Self
 from pydantic import NonNegativeFloat, model_validator
 
 from disco.hands.skeleton import SCORED
-from disco_pipelines.engine.schema import Settings
+from disco_pipelines.api import Settings
 
 
 class FingerWeights(Settings):
-    """They multiply the squared differences. Only their ratios matter."""
+    """The weight of each finger's squared differences. Only their ratios matter."""
 
     thumb: NonNegativeFloat
     index: NonNegativeFloat

@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.schema import number
+from disco_pipelines.api import Row, number
 from disco_pipelines.experiments.hand.cgan import CganTrial
 from disco_pipelines.experiments.hand.modern import ModernTrial
 from disco_pipelines.experiments.hand.scoring import HandScoring
 from disco_pipelines.experiments.hand.settings import HandSettings
 
-BASE, GAMMA = "base_sigma", "disco_gamma"
-GAMMA_ZERO, DISCO = f"{GAMMA}0", f"{GAMMA}0.5"
+BASE, GAMMA, VARIANT = "base", "gamma", "variant"
+"""The kinds of row: Table 2's BASE and DISCO, and other DISCO Nets. The cGANs have none."""
+
+GAMMA_ZERO, DISCO = "disco_gamma0", "disco_gamma0.5"
 CGAN, CGAN_FIXED = "cgan", "cgan_init_fixed"
 TASK, ADAPTIVE = "disco_task", "disco_adaptive"
 MODERN, EQUAL_TIME = "disco_modern", "disco_equal_time"
@@ -20,7 +21,7 @@ MODERN, EQUAL_TIME = "disco_modern", "disco_equal_time"
 
 def rows(settings: HandSettings) -> list[Row]:
     paper = list(_paper_rows(settings))
-    disco = [row.name for row in paper if row.refit]
+    disco = [row.name for row in paper if row.kind == GAMMA]
     return [*_modern_rows(settings), *paper, *_other_rows(settings), *_cgan_rows(settings, disco)]
 
 
@@ -35,17 +36,19 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
         )
         for sigma in grid.sigma:
             yield Row(
-                f"{BASE}{number(sigma)}{suffix}",
+                f"base_sigma{number(sigma)}{suffix}",
                 base.varied({"C": grid.C, "seed": grid.seed}),
                 *_scorings(settings, sigma=sigma),
                 model=f"base{suffix}",
+                kind=BASE,
             )
         for gamma in grid.gamma:
             yield Row(
-                f"{GAMMA}{number(gamma)}{suffix}",
+                f"disco_gamma{number(gamma)}{suffix}",
                 disco.varied({"gamma": [gamma], "C": grid.C, "seed": grid.seed}),
                 *_scorings(settings, task=settings.task and settings.task.weights),
                 refit=True,
+                kind=GAMMA,
             )
 
 
@@ -54,10 +57,11 @@ def _other_rows(settings: HandSettings) -> Iterator[Row]:
     axes: dict[str, Any]
     if control := settings.modern and settings.modern.equal_time:
         axes = {"training.epochs": [control.epochs], "C": control.C, "seed": grid.seed}
-        yield Row(EQUAL_TIME, disco.varied(axes), *_scorings(settings))
+        yield Row(EQUAL_TIME, disco.varied(axes), *_scorings(settings), kind=VARIANT)
     if task := settings.task:
         axes = {"weights": [task.weights.model_dump()], "C": task.C, "seed": grid.seed}
-        yield Row(TASK, disco.varied(axes), *_scorings(settings, task=task.weights), "task_loss")
+        scorings = _scorings(settings, task=task.weights)
+        yield Row(TASK, disco.varied(axes), *scorings, "task_loss", kind=VARIANT)
     if adaptive := settings.adaptive:
         searched = "gamma" in adaptive.dimensions
         runs_away = searched and max(adaptive.extremes("gamma", disco)) > 0.5
@@ -68,6 +72,7 @@ def _other_rows(settings: HandSettings) -> Iterator[Row]:
             *_scorings(settings),
             adaptive=adaptive,
             warning=warning if runs_away else "",
+            kind=VARIANT,
         )
 
 
@@ -93,7 +98,7 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
 
 
 def _modern_rows(settings: HandSettings) -> Iterator[Row]:
-    """They take the longest, and so start first."""
+    """The modern recipe's row. Its trials take the longest, and so start first."""
     if modern := settings.modern:
         template = ModernTrial(
             training=modern.training,
@@ -105,7 +110,7 @@ def _modern_rows(settings: HandSettings) -> Iterator[Row]:
             samples=modern.samples,
         )
         axes = {"C": modern.C, "seed": settings.grid.seed}
-        yield Row(MODERN, template.varied(axes), *_scorings(settings))
+        yield Row(MODERN, template.varied(axes), *_scorings(settings), kind=VARIANT)
 
 
 def _scorings(settings: HandSettings, **shared: Any) -> tuple[HandScoring, HandScoring]:

@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from disco_pipelines.engine.records import REFIT
-from disco_pipelines.engine.schema import number
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Line, Metric, selected_line
+from disco_pipelines.api import REFIT, Block, Line, Metric, Results, number, selected_line
 from disco_pipelines.experiments.hand import grid
 from disco_pipelines.experiments.hand.published import TABLE_4_DISCO, TABLE_4_OTHERS
 
@@ -28,13 +25,12 @@ _LABELS = {
 
 
 def paper_rows(results: Results) -> list[str]:
-    """Those of Table 2."""
-    names = (row.name for row in results.sweep.rows)
-    return [name for name in names if name.startswith((grid.BASE, grid.GAMMA))]
+    """The names of the rows of the paper's Table 2."""
+    return [row.name for row in results.sweep.of_kind(grid.BASE, grid.GAMMA)]
 
 
 def lines(results: Results, names: Iterable[str]) -> list[Line]:
-    """For those of the rows that the sweep has."""
+    """A labelled line for each of these rows that the sweep has."""
     found = []
     for row in filter(None, map(results.sweep.row, names)):
         if row.name in _LABELS:
@@ -43,7 +39,7 @@ def lines(results: Results, names: Iterable[str]) -> list[Line]:
             settings = results.trial(row.trials[0]).identity.settings
             label = "Refit DISCO" if row.name == REFIT else "DISCO"
             subscript = f"β={number(settings['beta'])}, γ={number(settings['gamma'])}"
-            if row.name.startswith(grid.BASE):
+            if row.kind == grid.BASE:
                 label = "BASE"
                 subscript = f"β={number(settings['beta'])}, σ={number(row.scoring['sigma'])}"
         found.append(selected_line(results, row, label, subscript))

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from disco.hands.network import Architecture, hand_network
 from disco.hands.skeleton import NUM_SCORED
 from disco.scoring.coefficients import energy_score
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.fit import Descent
+from disco_pipelines.api import Descent
 from disco_pipelines.experiments.hand.fingers import FingerWeights
 
 MAX_SAMPLES = 10_000
@@ -47,20 +47,22 @@ class HandTrial(PaperTrial):
 
 
 class PaperModel(nn.Module):
-    """It learns in the cube's coordinates, which run from −1 to 1, and predicts in millimetres."""
+    """The paper's network. It learns in the cube's coordinates, and predicts in millimetres."""
 
     def __init__(self, trial: PaperTrial) -> None:
         super().__init__()
         self.network = hand_network(trial.network, trial.image_size)
 
-    def sample(self, batch: Batch, noise: Noise, count: int) -> Tensor:
-        """Poses (B, count, 42) in camera coordinates. BASE's are all the same."""
+    def sample(self, batch: Batch, num_samples: int, *, noise: Noise) -> Tensor:
+        """Poses (B, num_samples, 42) in camera coordinates. BASE's are all the same."""
         centre, half = _cube(batch)
-        samples = self.sample_in_cube(batch, noise, count if self.network.noise_size else 1)
-        return (centre[:, None] + half[:, None] * samples).expand(-1, count, -1)
+        samples = self.sample_in_cube(
+            batch, num_samples if self.network.noise_size else 1, noise=noise
+        )
+        return (centre[:, None] + half[:, None] * samples).expand(-1, num_samples, -1)
 
-    def sample_in_cube(self, batch: Batch, noise: Noise, count: int) -> Tensor:
-        return self.network(crops(batch), noise.uniform(count, self.network.noise_size))
+    def sample_in_cube(self, batch: Batch, num_samples: int, *, noise: Noise) -> Tensor:
+        return self.network.sample(crops(batch), num_samples, noise=noise)
 
 
 class HandModel(PaperModel):
@@ -71,7 +73,7 @@ class HandModel(PaperModel):
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
         trial = self.trial
         return energy_score(
-            self.sample_in_cube(batch, noise, trial.samples),
+            self.sample_in_cube(batch, trial.samples, noise=noise),
             pose_in_cube(batch),
             beta=trial.beta,
             gamma=trial.gamma,

@@ -6,9 +6,9 @@ from disco.hands.augmentation import NUM_DRAWS, Augmentation
 from disco.hands.residual import ResidualArchitecture, residual_network
 from disco.hands.views import from_view, to_view
 from disco.scoring.coefficients import energy_score
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.fit import Descent
+from disco_pipelines.api import Descent
 
 
 class ModernTrial(Descent):
@@ -22,7 +22,7 @@ class ModernTrial(Descent):
 
 
 class ModernModel(nn.Module):
-    """It learns poses in the crop's view, and predicts them in camera coordinates."""
+    """The residual network. It learns in the crop's view, and predicts in camera coordinates."""
 
     def __init__(self, trial: ModernTrial) -> None:
         super().__init__()
@@ -35,11 +35,10 @@ class ModernModel(nn.Module):
         crop, pose = self.trial.augmentation.apply(
             batch["depth"].float(), pose, *cube, noise.uniform(NUM_DRAWS)
         )
-        return energy_score(self._views(crop, noise, self.trial.samples), pose)
+        return energy_score(
+            self.network.sample(crop[:, None], self.trial.samples, noise=noise), pose
+        )
 
-    def sample(self, batch: Batch, noise: Noise, count: int) -> Tensor:
-        views = self._views(batch["depth"].float(), noise, count)
+    def sample(self, batch: Batch, num_samples: int, *, noise: Noise) -> Tensor:
+        views = self.network.sample(batch["depth"][:, None].float(), num_samples, noise=noise)
         return from_view(views, batch["centre"], batch["cube_mm"])
-
-    def _views(self, crop: Tensor, noise: Noise, count: int) -> Tensor:
-        return self.network(crop[:, None], noise.uniform(count, self.network.noise_size))

@@ -1,12 +1,8 @@
 """Where the NYU files come from. All labels are Tompson, Stein, LeCun and Perlin's, CC BY 4.0."""
 
-from typing import TYPE_CHECKING
-
 from disco.datasets.nyu import ARCHIVE
-from disco_pipelines.engine.sources import Download, Source
-
-if TYPE_CHECKING:
-    from disco_pipelines.experiments.hand.data import DataSettings
+from disco_pipelines.api import Download, Source
+from disco_pipelines.experiments.hand.data_settings import DataSettings
 
 _DRIVE = (
     "https://drive.usercontent.google.com/download"
@@ -93,6 +89,6 @@ SAMPLE = Source(
 )
 
 
-def sources(data: "DataSettings") -> list[Source]:
+def sources(data: DataSettings) -> list[Source]:
     needed = {"nyu": [NYU], "nyu_poses": [JOINTS, SAMPLE], "kinematic": []}[data.source]
     return [*needed, PUBLISHED] if data.published else needed

@@ -1,7 +1,6 @@
 """Tables 2 to 4, as Bouchacourt, Kumar and Nowozin (2016) print them."""
 
-from disco_pipelines.engine.records import REFIT
-from disco_pipelines.evidence.claims import Published, Within
+from disco_pipelines.api import REFIT, Published, Within
 
 _TENTH = Within(share=0.1)
 _POINTS = {"mejee": _TENTH, "majee": _TENTH, "ff80": Within(points=3)}

@@ -1,15 +1,15 @@
 """What the trained models are held against: chance, and the published methods."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from disco.datasets.store import read_split
 from disco.hands.metrics import point_metrics
 from disco.scoring.coefficients import energy_score
-from disco.training.loop import Batch
-from disco_pipelines.engine.schema import DataKind
-from disco_pipelines.evidence.examples import Examples
+from disco.training.batches import Batch
+from disco.training.split_files import read_split
+from disco_pipelines.api import DataKind, Examples
 from disco_pipelines.experiments.hand.data import PUBLISHED
 
 RANDOM_POSES = "random_poses"
@@ -47,8 +47,10 @@ def random_poses(train: Batch, test: Batch, count: int) -> Batch:
     return {"prob_loss": torch.cat(scores)}
 
 
-def load(path: Path) -> tuple[list[str], dict[str, torch.Tensor]]:
-    ids, arrays = read_split(path)
+def load(
+    path: Path, only: Sequence[str] | None = None
+) -> tuple[list[str], dict[str, torch.Tensor]]:
+    ids, arrays = read_split(path, only=only)
     return ids, {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 

@@ -5,8 +5,7 @@ import io
 import numpy as np
 
 from disco.hands.camera import xyz_to_uvd
-from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.reporting import Columns, Reporting
+from disco_pipelines.api import Columns, Examples, Reporting
 from disco_pipelines.experiments.hand import published
 from disco_pipelines.experiments.hand.claims import CLAIMS
 from disco_pipelines.experiments.hand.figures import draw

@@ -8,17 +8,17 @@ from torch import Tensor
 from disco.hands.metrics import sample_metrics
 from disco.scoring.calibration import coverage, rank_histogram
 from disco.scoring.coefficients import energy_score
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.schema import Settings
+from disco_pipelines.api import Settings
 from disco_pipelines.experiments.hand.fingers import FingerWeights
 
 LEVELS = (50, 80, 95)
 
 
 class Sampler(Protocol):
-    def sample(self, batch: Batch, noise: Noise, count: int) -> Tensor:
-        """Poses (B, count, 42) in camera coordinates."""
+    def sample(self, batch: Batch, num_samples: int, *, noise: Noise) -> Tensor:
+        """Poses (B, num_samples, 42) in camera coordinates."""
 
 
 class HandScoring(Settings):
@@ -30,7 +30,7 @@ class HandScoring(Settings):
 
 
 def score(model: Sampler, batch: Batch, noise: Noise, scoring: HandScoring) -> Batch:
-    samples, truth = model.sample(batch, noise, scoring.samples), batch["pose"]
+    samples, truth = model.sample(batch, scoring.samples, noise=noise), batch["pose"]
     if scoring.sigma:
         samples = samples + math.sqrt(scoring.sigma) * noise.normal(*samples.shape[1:])
     values = sample_metrics(samples, truth)

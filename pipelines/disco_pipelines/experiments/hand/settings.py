@@ -8,9 +8,8 @@ from disco.hands.augmentation import Augmentation
 from disco.hands.network import Architecture
 from disco.hands.residual import ResidualArchitecture
 from disco.training.recipe import Recipe
-from disco_pipelines.engine.schema import Axes, Axis, Settings
-from disco_pipelines.engine.space import Adaptive
-from disco_pipelines.experiments.hand.data import DataSettings
+from disco_pipelines.api import Adaptive, Axes, Axis, Settings
+from disco_pipelines.experiments.hand.data_settings import DataSettings
 from disco_pipelines.experiments.hand.fingers import FingerWeights
 from disco_pipelines.experiments.hand.model import MAX_SAMPLES, HandTrial
 

@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from disco_pipelines.engine.records import REFIT
-from disco_pipelines.evidence.adaptive import search_table
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import (
+from disco_pipelines.api import (
+    REFIT,
     Block,
     Line,
     Metric,
+    Results,
     Table,
     describe_gap,
     paired_difference,
+    search_table,
 )
 from disco_pipelines.experiments.hand import grid
-from disco_pipelines.experiments.hand.examine import POINTWISE, RULES, SUBJECTS, real_frame_of
+from disco_pipelines.experiments.hand.extras import POINTWISE, RULES, SUBJECTS, real_frame_of
 from disco_pipelines.experiments.hand.lines import (
     POINT_METRICS,
     PROB_LOSS,
@@ -145,7 +145,8 @@ def _decisions(results: Results) -> Table:
     for line in (line for line in trained if line.name == grid.DISCO):
         shown.append(replace(line, label="MEU of DISCO"))
         shown += [variant(line, f"{line.name}_{rule}", label) for rule, label in RULES.items()]
-    for line in [line for line in trained if line.name.startswith(grid.BASE)][:1]:
+    bases = [row.name for row in results.sweep.of_kind(grid.BASE)]
+    for line in [line for line in trained if line.name in bases][:1]:
         shown += [replace(line, label="MEU of BASE"), variant(line, POINTWISE, "Pointwise")]
     return Table(
         "hand_decisions",

@@ -1,8 +1,8 @@
 """Keypoints on photographs: LSPET's people, drawn stick figures, or the user's own."""
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.pose.data import prepare, rehearse
-from disco_pipelines.experiments.pose.examine import examine, export
+from disco_pipelines.experiments.pose.data import prepare, stand_in
+from disco_pipelines.experiments.pose.extras import export, extras
 from disco_pipelines.experiments.pose.grid import PoseSettings, rows, score
 from disco_pipelines.experiments.pose.origins import sources
 
@@ -12,10 +12,10 @@ EXPERIMENT = Experiment(
     settings=PoseSettings,
     sources=sources,
     prepare=prepare,
-    rehearse=rehearse,
+    stand_in=stand_in,
     rows=rows,
     score=score,
-    examine=examine,
+    extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
     scored_at_once=16,
     export=export,

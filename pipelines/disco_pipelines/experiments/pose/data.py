@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,12 @@ from tqdm import tqdm
 
 from disco.datasets import lspet
 from disco.datasets.keypoints import Picture
+from disco.datasets.parallel import map_chunks
 from disco.datasets.stick_figures import stick_figure
 from disco.keypoints.dinov2 import Dinov2
 from disco.keypoints.skeleton import Skeleton
+from disco.training.batches import Batch
 from disco.training.checkpoints import save_state
-from disco.training.loop import Batch
 from disco_pipelines.api import Dataset, Document, write_split
 from disco_pipelines.experiments.pose.data_settings import PoseData
 from disco_pipelines.experiments.pose.examples import (
@@ -30,7 +32,7 @@ from disco_pipelines.experiments.pose.origins import DINOV2, Origin, open_origin
 
 HEADER, BACKBONE, PICTURES = "keypoints.json", "backbone.pt", "pictures.h5"
 _MOST_PICTURES, _PICTURE_SIZE = 500, 160
-_AT_ONCE = 8
+_AT_ONCE = 4
 """Larger batches are slower on a CPU, as their memory is mapped anew each time."""
 
 
@@ -64,10 +66,10 @@ def prepare(data: PoseData, folders: Mapping[str, Path], out: Path) -> Dataset:
     )
 
 
-def rehearse(data: PoseData) -> tuple[Batch, dict[str, int]]:
+def stand_in(data: PoseData) -> tuple[Batch, dict[str, int]]:
     """The features are blank, which costs the same to train on."""
     counts, skeleton = dict(data.pictures), lspet.SKELETON
-    pictures: Sequence[Picture] = [stick_figure("rehearsal", 0)]
+    pictures: Sequence[Picture] = [stick_figure("stand-in", 0)]
     if data.path:
         origin = own_origin(data)
         counts = {split: len(_names(each)) for split, each in origin.splits.items()}
@@ -96,15 +98,23 @@ def _names(pictures: Sequence[Picture]) -> list[str]:
     return [instance.name for picture in pictures for instance in picture.instances]
 
 
-@torch.no_grad()
 def _described(examples: Iterable[Example], backbone: nn.Module) -> Iterator[Example]:
     """A few examples at a time, with the backbone's features in place of their pixels."""
-    remaining = iter(examples)
-    while some := list(itertools.islice(remaining, _AT_ONCE)):
+
+    @torch.no_grad()
+    def describe(some: list[Example]) -> Example:
         chunk = {name: np.stack([each[name] for each in some]) for name in some[0]}
         for name in chunk.keys() & {"features", "whole_features"}:
             chunk[name] = backbone(torch.from_numpy(chunk[name])).half().numpy()
-        yield chunk
+        return chunk
+
+    # A chunk for each core is faster than all cores on one chunk, and photographs load meanwhile.
+    cores = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield from map_chunks(pool, describe, examples, size=_AT_ONCE, ahead=2 * cores)
+    finally:
+        torch.set_num_threads(cores)
 
 
 def _pictures(pictures: Sequence[Picture], data: PoseData) -> Iterator[Example]:

@@ -19,7 +19,7 @@ class Counts(Settings):
 
 
 class Jitter(Settings):
-    """Of every box, in all splits."""
+    """How far every box is scaled and shifted at random, in all splits."""
 
     scale: float = Field(ge=0, le=1)
     shift: float = Field(ge=0, le=0.5)

@@ -19,7 +19,7 @@ Example = dict[str, NDArray]
 
 
 def count_views(instances: int, augmentation: Augmentation) -> NDArray:
-    """(instances, 2): each one's views of its box, and of its whole picture."""
+    """Counts each instance's views of its box, and of its whole picture, as (instances, 2)."""
     each = np.array([augmentation.box_views, augmentation.whole_views])
     each *= max(1, augmentation.fewest_views / (instances * each.sum()))
     return np.diff(np.floor(np.arange(instances + 1)[:, None] * each), axis=0).astype(int)
@@ -63,7 +63,7 @@ def training_examples(
 
 
 def held_out_examples(pictures: Sequence[Picture], data: PoseData) -> Iterator[Example]:
-    """Each has both views. `whole_to_box` is the scale and shift from the second to the first."""
+    """Yields examples with both views. `whole_to_box` maps the whole view to the box's."""
     for number, picture in enumerate(pictures):
         photo = picture.read()
         whole = View.of_whole(*photo.size)

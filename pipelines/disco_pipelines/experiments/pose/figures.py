@@ -7,7 +7,7 @@ from disco.keypoints.metrics import LEVEL
 from disco.keypoints.plots import add_key, draw_poses, show_picture
 from disco.keypoints.skeleton import Skeleton
 from disco_pipelines.api import Examples, Results
-from disco_pipelines.experiments.pose.examine import CASES, GALLERY, SKELETON
+from disco_pipelines.experiments.pose.extras import CASES, GALLERY, SKELETON
 from disco_pipelines.experiments.pose.grid import WHOLE
 from disco_pipelines.experiments.pose.tables import main_of, titles
 
@@ -52,9 +52,10 @@ def _calibration(results: Results, skeleton: Skeleton) -> Figure:
     names = skeleton.names[:_MOST_JOINTS]
     figure = Figure(figsize=(9, 2 + 0.25 * len(names)), layout="constrained")
     covered, wide = figure.subplots(1, 2, sharey=True)
+    whole = [row.name for row in results.sweep.of_kind(WHOLE)]
     covered.axvline(100 * LEVEL, color="grey", linewidth=1)
     for (row, title), marker in zip(titles(results).items(), 10 * "x+s^oDv", strict=False):
-        if row.endswith(WHOLE) or not (examples := results.shown(row)):
+        if row in whole or not (examples := results.shown(row)):
             continue
         (low, high), truth = examples.columns["interval"].swapaxes(0, 1), examples.columns["truth"]
         hidden = np.broadcast_to(~examples.columns["observed"][..., None], truth.shape)

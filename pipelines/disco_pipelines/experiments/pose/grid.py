@@ -8,12 +8,14 @@ from pydantic import Field, NonNegativeInt
 from disco.keypoints.metrics import keypoint_metrics
 from disco.keypoints.network import Architecture, Kind
 from disco.scoring.uncertainty import BLOCK
-from disco.training.loop import Batch
-from disco_pipelines.api import Axes, Axis, Noise, Recipe, Row, Settings
+from disco.training.batches import Batch
+from disco_pipelines.api import Axes, Axis, Noise, Recipe, Row, Settings, number
 from disco_pipelines.experiments.pose.data_settings import PoseData
 from disco_pipelines.experiments.pose.model import PoseLearner, PoseTrial
 
-GAMMA, WHOLE = "disco_gamma", "_whole"
+WHOLE = "whole"
+"""The kind of the row of whole images. Every other row's kind is that of its network."""
+
 BASELINES: tuple[Kind, ...] = ("gaussian", "base", "marginal")
 
 SampleCount = Annotated[int, Field(ge=2, le=1000)]
@@ -48,7 +50,7 @@ class PoseScoring(Settings):
 
 
 def gamma_row(gamma: float) -> str:
-    return f"{GAMMA}{gamma}".removesuffix(".0")
+    return f"disco_gamma{number(gamma)}"
 
 
 def main_row(gammas: Iterable[float]) -> str:
@@ -57,7 +59,7 @@ def main_row(gammas: Iterable[float]) -> str:
 
 
 def rows(settings: PoseSettings) -> list[Row]:
-    """All select among the same β, C and seeds. The slowest come first."""
+    """Every row selects among the same β, C and seeds. The slowest rows come first."""
     grid, counts = settings.grid, settings.samples
     shared: dict[str, Any] = {
         key: getattr(settings, key) for key in ("network", "dropout", "heat_map_weight", "training")
@@ -67,11 +69,12 @@ def rows(settings: PoseSettings) -> list[Row]:
     def row(name: str, kind: Kind, gamma: float, *, whole: bool = False) -> Row:
         trial = PoseTrial(kind=kind, gamma=gamma, beta=1, C=0, seed=0, **shared)
         return Row(
-            name + WHOLE * whole,
+            f"{name}_whole" if whole else name,
             trial.varied(grid.model_dump(exclude={"gamma"})),
             PoseScoring(samples=counts.validation, whole=whole),
             PoseScoring(samples=counts.test, whole=whole),
             model=name,
+            kind=WHOLE if whole else kind,
         )
 
     # It shares the main row's trials. MLflow shows the later row's metrics as a trial's own.
@@ -84,9 +87,9 @@ def rows(settings: PoseSettings) -> list[Row]:
 
 
 def score(model: PoseLearner, batch: Batch, noise: Noise, scoring: PoseScoring) -> Batch:
-    """Always in the coordinates of the box, so that all rows can be compared."""
+    """Scores in the coordinates of the box, also for whole images, so that all rows compare."""
     samples = model.sample(
-        batch["whole_features" if scoring.whole else "features"], noise, scoring.samples
+        batch["whole_features" if scoring.whole else "features"], scoring.samples, noise=noise
     )
     if scoring.whole:
         scale, shift = batch["whole_to_box"][:, None, None].split([1, 2], dim=-1)

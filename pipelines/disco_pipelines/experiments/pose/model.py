@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from disco.keypoints.backbones import Backbone
 from disco.keypoints.network import Architecture, KeypointNet, Kind
 from disco.scoring.coefficients import energy_score
+from disco.training.batches import Batch, Data
 from disco.training.checkpoints import Checkpoints
-from disco.training.loop import Batch, History
+from disco.training.loop import History
 from disco_pipelines.api import Descent, Noise
 
 
@@ -30,7 +31,7 @@ class PoseTrial(Descent):
     def train(
         self,
         model: Any,
-        data: Batch,
+        data: Data,
         checkpoints: Checkpoints | None,
         after_epoch: Callable[[History], None],
     ) -> History:
@@ -58,10 +59,9 @@ class PoseLearner(nn.Module):
         self.create(int(state_dict["points"]))
         return super().load_state_dict(state_dict, *args, **options)
 
-    def sample(self, features: Tensor, noise: Noise, count: int) -> Tensor:
-        """As (B, K, J, 2)."""
-        draws = noise.uniform(count, self.network.noise_size)
-        return self.network(features, draws).unflatten(-1, (-1, 2))
+    def sample(self, features: Tensor, num_samples: int, *, noise: Noise) -> Tensor:
+        """Poses (B, K, J, 2), in the coordinates of the view."""
+        return self.network.sample(features, num_samples, noise=noise).unflatten(-1, (-1, 2))
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
         trial, network = self.trial, self.network

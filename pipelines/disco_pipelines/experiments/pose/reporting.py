@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disco_pipelines.api import Reporting
-from disco_pipelines.experiments.pose.examine import GALLERY
+from disco_pipelines.experiments.pose.extras import GALLERY
 from disco_pipelines.experiments.pose.figures import draw
 from disco_pipelines.experiments.pose.tables import tabulate
 

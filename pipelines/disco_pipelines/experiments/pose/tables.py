@@ -9,10 +9,11 @@ from disco_pipelines.api import (
     Results,
     Table,
     describe_gap,
+    number,
     paired_difference,
     selected_line,
 )
-from disco_pipelines.experiments.pose.grid import GAMMA, WHOLE, gamma_row, main_row
+from disco_pipelines.experiments.pose.grid import WHOLE, main_row
 
 _PROB_LOSS, _ERROR = (
     Metric("prob_loss", "ProbLoss", 3, 3),
@@ -32,15 +33,16 @@ def main_of(results: Results) -> str:
 
 def titles(results: Results) -> dict[str, tuple[str, ...]]:
     """Each row's label and any subscript, in the table's order."""
-    gammas = map(gamma_row, results.sweep.settings["grid"]["gamma"])
-    found = {
+    sweep = results.sweep
+    found: dict[str, tuple[str, ...]] = {
         "marginal": ("Ignoring the image",),
         "base": ("BASE",),
         "gaussian": ("Gaussian head",),
-        **{row: ("DISCO", f"γ={row.removeprefix(GAMMA)}") for row in gammas},
     }
-    main = main_of(results)
-    return found | {main + WHOLE: ("DISCO", f"{found[main][1]}, whole image")}
+    for row in reversed(sweep.of_kind("disco", WHOLE)):
+        gamma = f"γ={number(row.settings['gamma'])}"
+        found[row.name] = ("DISCO", f"{gamma}, whole image" if row.kind == WHOLE else gamma)
+    return found
 
 
 def tabulate(results: Results) -> list[Table]:
@@ -82,8 +84,10 @@ def _caveats(results: Results) -> Iterator[str]:
         f"{origin}, which gives part of the answer away. So each is jittered, by up to about "
         f"{data['jitter']['scale']:.0%} in size and {data['jitter']['shift']:.0%} in place."
     )
-    if results.sweep.row(main_of(results) + WHOLE):
+    if results.sweep.of_kind(WHOLE):
         yield "The row of whole images is given no box, and is measured in the same units."
+        if data["path"]:
+            yield "Where an image has several instances, that row cannot know which one is meant."
     yield (
         "Only labelled joints count. Joint error and PCK are of the samples' mean; PCK is the "
         f"share of joints within {PCK_RADIUS} of the box's side."

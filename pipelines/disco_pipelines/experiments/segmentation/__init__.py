@@ -1,9 +1,9 @@
 """Semantic segmentation: a network under a fully connected CRF."""
 
-from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.experiments.segmentation.data import prepare, rehearse, sources
+from disco_pipelines.api import Experiment
+from disco_pipelines.experiments.segmentation.data import prepare, sources, stand_in
 from disco_pipelines.experiments.segmentation.grid import SegmentationSettings, rows
-from disco_pipelines.experiments.segmentation.scoring import examine, score
+from disco_pipelines.experiments.segmentation.scoring import extras, score
 
 __all__ = ["EXPERIMENT"]
 
@@ -11,10 +11,10 @@ EXPERIMENT = Experiment(
     settings=SegmentationSettings,
     sources=sources,
     prepare=prepare,
-    rehearse=rehearse,
+    stand_in=stand_in,
     rows=rows,
     score=score,
-    examine=examine,
+    extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
     scored_at_once=4,
 )

@@ -13,18 +13,16 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
-from disco.backbones import MapBackbone, map_backbone
 from disco.datasets import camvid, textured_shapes, voc
 from disco.datasets.segments import IGNORED, Segmented
-from disco.datasets.splits import hold_out
-from disco.datasets.store import write_split
 from disco.errors import InputError
 from disco.scoring.uncertainty import BLOCK
+from disco.structured.backbones import MapBackbone, map_backbone
+from disco.training.batches import Batch
 from disco.training.checkpoints import save_state
-from disco.training.loop import Batch
-from disco_pipelines.engine.records import PRETRAINED, Dataset
-from disco_pipelines.engine.schema import DataKind, Settings
-from disco_pipelines.engine.sources import Source
+from disco.training.split_files import write_split
+from disco.training.splits import hold_out
+from disco_pipelines.api import PRETRAINED, DataKind, Dataset, Settings, Source
 from disco_pipelines.experiments.segmentation.origins import PHOTOGRAPHS
 from disco_pipelines.experiments.structured.weights import WEIGHTS
 
@@ -36,7 +34,7 @@ _Readers = Mapping[str, Callable[[int, int], dict[str, NDArray]]]
 
 
 class Counts(Settings):
-    """With None, a split has all the images that are there for it."""
+    """The images in each split. None takes all that there are."""
 
     train: int | None = Field(ge=1, le=10**6)
     validation: int | None = Field(ge=1, le=10**6)
@@ -84,7 +82,7 @@ def prepare(data: SegmentationData, folders: Mapping[str, Path], out: Path) -> D
     )
 
 
-def rehearse(data: SegmentationData) -> tuple[Batch, dict[str, int]]:
+def stand_in(data: SegmentationData) -> tuple[Batch, dict[str, int]]:
     example = next(_examples(data, "train", _shapes(data.seed, "train", 1)))
     official = list(camvid.COUNTS.values())
     if data.source == "voc":

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from disco.datasets.segments import IGNORED
-from disco_pipelines.evidence.reporting import Drawn
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.api import Drawn, Results
 from disco_pipelines.experiments.segmentation.data import CLASSES
 from disco_pipelines.experiments.segmentation.scoring import GALLERY, KERNELS
 from disco_pipelines.experiments.structured.lines import LABELS

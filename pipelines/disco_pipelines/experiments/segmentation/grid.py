@@ -4,9 +4,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from disco.backbones import MAP_CHANNELS
-from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.schema import Settings
+from disco.structured.backbones import MAP_CHANNELS
+from disco_pipelines.api import Row, Settings
 from disco_pipelines.experiments.segmentation.data import CLASSES, SegmentationData
 from disco_pipelines.experiments.segmentation.model import Crf, Network, SegmentationTrial
 from disco_pipelines.experiments.structured.settings import JOINT, LONGER, PIECEWISE, UNARY, Regimes

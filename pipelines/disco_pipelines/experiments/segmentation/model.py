@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrize import register_parametrization
 
-from disco.backbones import MAP_CHANNELS, MapBackbone, map_backbone
 from disco.channels import for_convolutions
 from disco.datasets.segments import IGNORED
+from disco.structured.backbones import MAP_CHANNELS, MapBackbone, map_backbone
 from disco.structured.dense import DenseCRF
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.fit import Descent
-from disco_pipelines.engine.schema import Settings
+from disco_pipelines.api import Settings
+from disco_pipelines.experiments.structured.speeds import GroupedTrial
 
 
 class Network(Settings):
@@ -44,7 +44,7 @@ class Crf(Settings):
     gains: Gains
 
 
-class SegmentationTrial(Descent):
+class SegmentationTrial(GroupedTrial):
     num_labels: int
     backbone: MapBackbone
     network: Network
@@ -52,11 +52,12 @@ class SegmentationTrial(Descent):
     piecewise: bool = False
 
     def build(self) -> "Segmenter":
-        return Segmenter(self)
+        return self.with_speeds(Segmenter(self))
 
-    def start(self, model: nn.Module, weights: dict[str, Tensor]) -> None:
-        """The weights are those of the unary network, or of a part of it."""
-        model.load_state_dict(model.state_dict() | weights)
+    def speed(self, name: str) -> float:
+        gains = self.crf.gains if self.crf else ()
+        of_crf = {f"crf.parametrizations.{key}.original": gain for key, gain in gains if gain}
+        return self.network.head_gain if name.startswith("unary.heads.") else of_crf.get(name, 1)
 
 
 class Segmenter(nn.Module):
@@ -103,28 +104,27 @@ class _Scores(nn.Module):
         maps = maps[-len(self.heads) :]
         scores = [head(each) for head, each in zip(self.heads, maps, strict=True)]
         coarse = torch.stack([_resize(each, scores[0].shape[2:]) for each in scores]).sum(0)
-        return _resize(self.network.head_gain * coarse, size)
+        return _resize(coarse, size)
 
 
-class _Gain(nn.Module):
+class _Offset(nn.Module):
     """Learns the offset from a first value, so that weight decay pulls back to that."""
 
     first: Tensor
 
-    def __init__(self, first: Tensor, gain: float) -> None:
+    def __init__(self, first: Tensor) -> None:
         super().__init__()
         self.register_buffer("first", first.detach().clone())
-        self.gain = gain
 
     def forward(self, offset: Tensor) -> Tensor:
-        return self.first + self.gain * offset
+        return self.first + offset
 
 
 def _crf(num_labels: int, settings: Crf) -> DenseCRF:
     crf = DenseCRF(num_labels, **settings.model_dump(exclude={"gains"}))
     for name, gain in settings.gains:
         offset = crf.get_parameter(name).requires_grad_(gain > 0)
-        register_parametrization(crf, name, _Gain(offset, gain))
+        register_parametrization(crf, name, _Offset(offset))
         nn.init.zeros_(offset)
     return crf
 

@@ -1,8 +1,7 @@
 """What the slides assert of segmentation."""
 
 from disco.scoring.uncertainty import CONFUSION
-from disco_pipelines.evidence.claims import Claim, Gap
-from disco_pipelines.evidence.reporting import Columns, Reporting
+from disco_pipelines.api import Claim, Columns, Gap, Reporting
 from disco_pipelines.experiments.segmentation.figures import draw
 from disco_pipelines.experiments.segmentation.scoring import GALLERY
 from disco_pipelines.experiments.segmentation.tables import PUBLISHED, tabulate

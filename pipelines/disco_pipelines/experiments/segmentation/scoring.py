@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 
 from disco.datasets.segments import IGNORED
-from disco.datasets.store import read_split
 from disco.scoring.segmentation import confusion_matrices, near_boundary
 from disco.scoring.uncertainty import BLOCK, CONFUSION, WEIGHT
 from disco.structured.learning import hamming_prob_loss
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco.training.predict import predict
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.evidence.examples import Examples
+from disco.training.split_files import read_split
+from disco_pipelines.api import Dataset, Examples
 from disco_pipelines.experiments.segmentation.grid import Boundary, SegmentationSettings
 from disco_pipelines.experiments.segmentation.model import Segmenter
 
@@ -41,7 +40,7 @@ def score(model: Segmenter, batch: Batch, noise: Noise, boundary: Boundary) -> B
     }
 
 
-def examine(
+def extras(
     settings: SegmentationSettings, data: Path, models: Mapping[str, Segmenter]
 ) -> dict[str, Examples]:
     """The gallery's images are evenly spaced over the test split."""

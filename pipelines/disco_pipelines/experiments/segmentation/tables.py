@@ -8,10 +8,7 @@ import numpy as np
 from disco.scoring.bootstrap import interval, value_and_error
 from disco.scoring.overlap import class_ious
 from disco.scoring.uncertainty import CONFUSION
-from disco_pipelines.evidence.claims import Published, Within
-from disco_pipelines.evidence.examples import Cell
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Line, Metric, Table
+from disco_pipelines.api import Block, Cell, Line, Metric, Published, Results, Table, Within
 from disco_pipelines.experiments.segmentation.data import CLASSES
 from disco_pipelines.experiments.segmentation.scoring import KERNELS
 from disco_pipelines.experiments.structured import lines

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from disco_pipelines.engine.records import REFIT
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import (
+from disco_pipelines.api import (
+    REFIT,
     Block,
     Metric,
+    Results,
     describe_gap,
     paired_difference,
     selected_line,

@@ -10,10 +10,11 @@ from disco.structured.graph import RegionGraph
 from disco.structured.inference import Inference
 from disco.structured.learning import structured_loss
 from disco.structured.potentials import PairMlp, Table
-from disco.training.loop import MEMORY, Batch
+from disco.training.batches import Batch
+from disco.training.loop import MEMORY
 from disco.training.noise import Noise
-from disco_pipelines.engine.fit import Descent
-from disco_pipelines.engine.schema import Settings
+from disco_pipelines.api import Settings
+from disco_pipelines.experiments.structured.speeds import GroupedTrial
 
 
 class Stopping(Settings):
@@ -34,8 +35,8 @@ class Pairs(Settings):
     hidden_size: int | None = Field(ge=1)
 
 
-class StructuredTrial(Descent):
-    """Without `pairs` the variables are independent.
+class StructuredTrial(GroupedTrial):
+    """A trial of a graphical model. Without `pairs`, its variables are independent.
 
     Attributes:
         piecewise: Whether the unary network is frozen.
@@ -48,9 +49,11 @@ class StructuredTrial(Descent):
     loss: Literal["log", "hinge"] = "log"
     algorithm1: Stopping | None = None
 
-    def start(self, model: nn.Module, weights: dict[str, Tensor]) -> None:
-        """The weights are those of the unary network, or of a part of it."""
-        model.load_state_dict(model.state_dict() | weights)
+    def speed(self, name: str) -> float:
+        if not self.pairs or not name.startswith("pairs."):
+            return 1
+        # An MLP's score is the product of two layers, which share the gain.
+        return self.pairs.gain**0.5 if self.pairs.hidden_size else self.pairs.gain
 
 
 class StructuredModel(nn.Module):
@@ -69,11 +72,11 @@ class StructuredModel(nn.Module):
         for name, regions in list(graph.groups.items())[1:]:
             assert trial.pairs
             shape, hidden = graph.shapes[name], trial.pairs.hidden_size
-            count, gain = 1 if shared_tables else len(regions), trial.pairs.gain
+            count = 1 if shared_tables else len(regions)
             self.pairs[name] = (
-                PairMlp(shape, hidden, num_regions=count, gain=gain, centred=True)
+                PairMlp(shape, hidden, num_regions=count, centred=True)
                 if hidden
-                else Table(shape, num_regions=count, gain=gain)
+                else Table(shape, num_regions=count)
             )
             neighbours[regions[:, 0], regions[:, 1]] = 1
         self.register_buffer("neighbours", neighbours + neighbours.T, persistent=False)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from disco.structured.learning import hamming_prob_loss
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
 

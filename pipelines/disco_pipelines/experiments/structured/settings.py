@@ -7,9 +7,7 @@ from typing import Any
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from disco.training.recipe import Recipe
-from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.fit import Descent
-from disco_pipelines.engine.schema import Axes, Axis, Settings
+from disco_pipelines.api import Axes, Axis, Descent, Row, Settings
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
 
 UNARY, LONGER, PIECEWISE, JOINT = "unary", "unary_longer", "piecewise", "joint_pretrained"
@@ -35,14 +33,25 @@ class Regimes(Settings):
     def scoring(self) -> Settings: ...
 
     def row(
-        self, name: str, trial: Descent, starts_from: Sequence[str] = (), **changes: Any
+        self,
+        kind: str,
+        trial: Descent,
+        starts_from: Sequence[str] = (),
+        prefix: str = "",
+        **changes: Any,
     ) -> Row:
+        """The row `<prefix><kind>`. Those that train pairs and network jointly may be refitted."""
         if starts_from:
             changes["training"] = self.second_stage
         candidates = trial.model_copy(update=changes).varied(self.grid.model_dump())
-        refit = self.refit and "joint" in name
         return Row(
-            name, candidates, self.scoring, self.scoring, starts_from=starts_from, refit=refit
+            prefix + kind,
+            candidates,
+            self.scoring,
+            self.scoring,
+            starts_from=starts_from,
+            refit=self.refit and kind not in (UNARY, LONGER, PIECEWISE),
+            kind=kind,
         )
 
 

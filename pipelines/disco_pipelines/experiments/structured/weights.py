@@ -1,6 +1,6 @@
 """Where the backbones' ImageNet weights come from."""
 
-from disco_pipelines.engine.sources import Download, Source, hub_file
+from disco_pipelines.api import Download, Source, hub_file
 
 WEIGHTS = {
     "resnet18": hub_file(

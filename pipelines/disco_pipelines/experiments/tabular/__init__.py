@@ -1,8 +1,8 @@
 """Any table: some of its columns, given the others."""
 
-from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.experiments.tabular.data import prepare, rehearse, sources
-from disco_pipelines.experiments.tabular.examine import examine, export
+from disco_pipelines.api import Experiment
+from disco_pipelines.experiments.tabular.data import prepare, sources, stand_in
+from disco_pipelines.experiments.tabular.extras import export, extras
 from disco_pipelines.experiments.tabular.grid import TabularSettings, rows, score
 
 __all__ = ["EXPERIMENT"]
@@ -11,10 +11,10 @@ EXPERIMENT = Experiment(
     settings=TabularSettings,
     sources=sources,
     prepare=prepare,
-    rehearse=rehearse,
+    stand_in=stand_in,
     rows=rows,
     score=score,
-    examine=examine,
+    extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
     scored_at_once=256,
     export=export,

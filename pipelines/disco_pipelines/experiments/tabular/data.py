@@ -10,13 +10,12 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
-from disco.datasets.store import write_split
-from disco.tables.cells import Hints, Mark
+from disco.tables.cells import Hints
 from disco.tables.columns import Columns, Labelled, read_labelled
-from disco.training.loop import Batch
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.engine.schema import Document, Settings
-from disco_pipelines.engine.sources import Source, own_file
+from disco.tables.numbers import Mark
+from disco.training.batches import Batch
+from disco.training.split_files import write_split
+from disco_pipelines.api import Dataset, Document, Settings, Source, own_file
 
 COLUMNS = "columns.json"
 
@@ -79,7 +78,7 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
     )
 
 
-def rehearse(data: TableData) -> tuple[Batch, dict[str, int]]:
+def stand_in(data: TableData) -> tuple[Batch, dict[str, int]]:
     table = _read(data)
     splits = _split(data, table)
     arrays = _arrays(table, Columns.of(table.inputs), splits["train"][:1000])

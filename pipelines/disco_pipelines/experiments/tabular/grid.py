@@ -6,14 +6,11 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from disco.generative.crossfit import MAX_HIDDEN_SIZE
 from disco.tables.scores import score_rows
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.schema import Axes, Axis, Settings, number
+from disco_pipelines.api import Axes, Axis, Row, Settings, number
 from disco_pipelines.experiments.tabular.data import TableData
 from disco_pipelines.experiments.tabular.model import TabularModel, TabularTrial
-
-GAMMA = "disco_gamma"
 
 SampleCount = Annotated[int, Field(ge=2, le=10_000)]
 
@@ -58,7 +55,7 @@ def rows(settings: TabularSettings) -> list[Row]:
     trial = TabularTrial(gamma=0, beta=1, C=0, seed=0, **shared)
     return [
         Row(
-            f"{GAMMA}{number(gamma)}",
+            f"disco_gamma{number(gamma)}",
             trial.varied({"gamma": [gamma], "beta": grid.beta, "C": grid.C, "seed": grid.seed}),
             TabularScoring(samples=counts.validation),
             TabularScoring(samples=counts.test),
@@ -69,5 +66,4 @@ def rows(settings: TabularSettings) -> list[Row]:
 
 
 def score(model: TabularModel, batch: Batch, noise: Noise, scoring: TabularScoring) -> Batch:
-    draws = noise.uniform(scoring.samples, model.network.draws_size)
-    return score_rows(model.network.sample(batch, draws), batch["target"])
+    return score_rows(model.network.sample(batch, scoring.samples, noise=noise), batch["target"])

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from disco.generative.crossfit import TableFit
 from disco.generative.tablenet import TableNet
+from disco.training.batches import Batch
 from disco.training.checkpoints import Checkpoints
-from disco.training.loop import Batch, History
-from disco_pipelines.engine.fit import TrialSettings
+from disco.training.loop import History
+from disco_pipelines.api import TrialSettings
 
 
 class TabularModel(nn.Module):
-    """Its network's sizes are the table's, so it has none until it meets data or weights."""
+    """Holds a `TableNet`, which is built only once data or weights tell its sizes."""
 
     network: TableNet
     place: Tensor

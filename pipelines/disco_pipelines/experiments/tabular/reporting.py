@@ -3,20 +3,23 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from disco_pipelines.engine.records import REFIT
-from disco_pipelines.evidence.reporting import Columns, Drawn, Reporting
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import (
+from disco_pipelines.api import (
+    REFIT,
     Block,
+    Columns,
+    Drawn,
     Line,
     Metric,
+    Reporting,
+    Results,
+    SweepRow,
     Table,
     describe_gap,
+    number,
     paired_difference,
     selected_line,
 )
-from disco_pipelines.experiments.tabular.examine import BASELINE
-from disco_pipelines.experiments.tabular.grid import GAMMA
+from disco_pipelines.experiments.tabular.extras import BASELINE
 
 _MOST_TARGETS, _MOST_ROWS = 4, 60
 
@@ -25,10 +28,7 @@ def tabulate(results: Results) -> list[Table]:
     sweep, baseline = results.sweep, results.examples(BASELINE).cells()
     lines = [
         Line(BASELINE, "Ignoring the inputs", cells=baseline),
-        *(
-            selected_line(results, row, "DISCO", _subscript(row.name, sweep.refit_of))
-            for row in sweep.rows
-        ),
+        *(selected_line(results, row, "DISCO", _subscript(results, row)) for row in sweep.rows),
     ]
     # The targets may be of any size, so the digits follow the baseline's score.
     decimals = int(np.clip(3 - np.floor(np.log10(abs(baseline["prob_loss"].mean) or 1)), 0, 12))
@@ -82,10 +82,9 @@ def recompute(columns: Columns) -> Columns:
     }
 
 
-def _subscript(row: str, refit_of: str | None) -> str:
-    if row == REFIT:
-        return f"{_subscript(str(refit_of), None)}, refitted"
-    return f"γ={row.removeprefix(GAMMA)}"
+def _subscript(results: Results, row: SweepRow) -> str:
+    gamma = number(results.trial(row.trials[0]).identity.settings["gamma"])
+    return f"γ={gamma}" + ", refitted" * (row.kind == REFIT)
 
 
 def _best_row(results: Results) -> str | None:

@@ -1,9 +1,9 @@
 """Image tagging: 38 binary tags on a complete graph."""
 
-from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.experiments.tags.data import prepare, rehearse, sources
+from disco_pipelines.api import Experiment
+from disco_pipelines.experiments.tags.data import prepare, sources, stand_in
 from disco_pipelines.experiments.tags.grid import TagSettings, rows
-from disco_pipelines.experiments.tags.scoring import examine, score
+from disco_pipelines.experiments.tags.scoring import extras, score
 
 __all__ = ["EXPERIMENT"]
 
@@ -11,9 +11,9 @@ EXPERIMENT = Experiment(
     settings=TagSettings,
     sources=sources,
     prepare=prepare,
-    rehearse=rehearse,
+    stand_in=stand_in,
     rows=rows,
     score=score,
-    examine=examine,
+    extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
 )

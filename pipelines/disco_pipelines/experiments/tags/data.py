@@ -12,16 +12,14 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
-from disco.backbones import NUM_STAGES, Backbone, Stages, backbone
 from disco.datasets.mirflickr import NUM_IMAGES, Mirflickr, open_mirflickr
-from disco.datasets.store import write_split
 from disco.datasets.tagged_scenes import MIN_SIZE, TaggedScenes
 from disco.errors import InputError
+from disco.structured.backbones import NUM_STAGES, Backbone, Stages, backbone
+from disco.training.batches import Batch
 from disco.training.checkpoints import save_state
-from disco.training.loop import Batch
-from disco_pipelines.engine.records import PRETRAINED, Dataset
-from disco_pipelines.engine.schema import DataKind, Settings
-from disco_pipelines.engine.sources import Source
+from disco.training.split_files import write_split
+from disco_pipelines.api import PRETRAINED, DataKind, Dataset, Settings, Source
 from disco_pipelines.experiments.structured.weights import WEIGHTS
 from disco_pipelines.experiments.tags.origins import MIRFLICKR
 
@@ -110,7 +108,7 @@ def prepare(data: TagData, folders: Mapping[str, Path], out: Path) -> Dataset:
     )
 
 
-def rehearse(data: TagData) -> tuple[Batch, dict[str, int]]:
+def stand_in(data: TagData) -> tuple[Batch, dict[str, int]]:
     frozen = backbone(data.backbone, part=slice(data.frozen_stages))
     chunk = _chunk(TaggedScenes(0), range(8), data.size, frozen)
     counts = {split: len(span) for split, span in data.images.ranges().items()}

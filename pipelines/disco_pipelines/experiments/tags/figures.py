@@ -8,10 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from disco_pipelines.engine.records import SweepRow
-from disco_pipelines.evidence.examples import Examples
-from disco_pipelines.evidence.reporting import Drawn
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.api import Drawn, Examples, Results, SweepRow
 from disco_pipelines.experiments.structured.lines import LABELS
 from disco_pipelines.experiments.structured.settings import JOINT, UNARY
 from disco_pipelines.experiments.tags.data import GALLERY

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat
 
-from disco_pipelines.engine.experiment import Row
+from disco_pipelines.api import Row
 from disco_pipelines.experiments.structured.settings import (
     JOINT,
     LONGER,

@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from disco.backbones import NUM_FEATURES, Backbone, backbone
+from disco.structured.backbones import NUM_FEATURES, Backbone, backbone
 from disco.structured.graph import RegionGraph
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.experiments.structured.model import StructuredModel, StructuredTrial
 
@@ -25,17 +25,20 @@ class TagTrial(StructuredTrial):
             if self.pairs
             else RegionGraph.chain(NUM_TAGS, 2, order=0)
         )
-        return StructuredModel(self, graph, _Tags(self), shared_tables=False)
+        return self.with_speeds(StructuredModel(self, graph, _Tags(self), shared_tables=False))
+
+    def speed(self, name: str) -> float:
+        return self.head_gain if name.startswith("unary.head.") else super().speed(name)
 
 
 class _Tags(nn.Module):
     def __init__(self, trial: TagTrial) -> None:
         super().__init__()
         self.stages = backbone(trial.backbone, part=slice(trial.frozen_stages, None))
-        self.head, self.gain = nn.Linear(NUM_FEATURES[trial.backbone], NUM_TAGS), trial.head_gain
+        self.head = nn.Linear(NUM_FEATURES[trial.backbone], NUM_TAGS)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
-        odds = _RARE + self.gain * self.head(self.stages(batch["input"].float(), noise))
+        odds = _RARE + self.head(self.stages(batch["input"].float(), noise))
         return functional.pad(odds[..., None], (1, 0))

@@ -1,7 +1,7 @@
 """Where the photographs come from."""
 
 from disco.datasets.mirflickr import IMAGES_ARCHIVE, TAGS_ARCHIVE
-from disco_pipelines.engine.sources import Download, Source
+from disco_pipelines.api import Download, Source
 
 _LEIDEN = "https://press.liacs.nl/mirflickr/mirflickr25k.v3b"
 

@@ -2,7 +2,7 @@
 
 from scipy.spatial.distance import squareform
 
-from disco_pipelines.evidence.claims import Published, Within
+from disco_pipelines.api import Published, Within
 from disco_pipelines.experiments.structured.lines import LABELS, SLIDES
 from disco_pipelines.experiments.structured.settings import JOINT, PIECEWISE, UNARY
 

@@ -6,11 +6,10 @@ from pathlib import Path
 import torch
 
 from disco.datasets import mirflickr, tagged_scenes
-from disco.datasets.store import read_split
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.evidence.examples import Examples
+from disco.training.split_files import read_split
+from disco_pipelines.api import Dataset, Examples
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
 from disco_pipelines.experiments.structured.scoring import common_values
 from disco_pipelines.experiments.structured.settings import JOINT
@@ -26,7 +25,7 @@ def score(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping
     return values | {"tag_error": 100 * (values["predicted"] != values["truth"]).float().mean(1)}
 
 
-def examine(
+def extras(
     settings: TagSettings, data: Path, models: Mapping[str, StructuredModel]
 ) -> dict[str, Examples]:
     kind, (ids, arrays) = (

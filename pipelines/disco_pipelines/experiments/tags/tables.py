@@ -1,7 +1,6 @@
 """The table `tags`."""
 
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Block, Metric, Table
+from disco_pipelines.api import Block, Metric, Results, Table
 from disco_pipelines.experiments.structured import lines
 from disco_pipelines.experiments.structured.settings import JOINT, LONGER, UNARY
 from disco_pipelines.experiments.tags.published import ERRORS

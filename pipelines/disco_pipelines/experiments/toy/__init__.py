@@ -1,8 +1,8 @@
 """A Gaussian fitted to a mixture under two losses: Table 1 and Figure 1 of the DISCO Nets paper."""
 
-from disco_pipelines.engine.experiment import Experiment
-from disco_pipelines.experiments.toy.data import prepare, rehearse, sources
-from disco_pipelines.experiments.toy.grid import ToySettings, examine, rows, score
+from disco_pipelines.api import Experiment
+from disco_pipelines.experiments.toy.data import prepare, sources, stand_in
+from disco_pipelines.experiments.toy.grid import ToySettings, extras, rows, score
 
 __all__ = ["EXPERIMENT"]
 
@@ -10,9 +10,9 @@ EXPERIMENT = Experiment(
     settings=ToySettings,
     sources=sources,
     prepare=prepare,
-    rehearse=rehearse,
+    stand_in=stand_in,
     rows=rows,
     score=score,
-    examine=examine,
+    extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
 )

@@ -9,11 +9,9 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
-from disco.datasets.store import write_split
-from disco.training.loop import Batch
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.engine.schema import Settings
-from disco_pipelines.engine.sources import Source
+from disco.training.batches import Batch
+from disco.training.split_files import write_split
+from disco_pipelines.api import Dataset, Settings, Source
 
 T = TypeVar("T")
 Pair = Annotated[list[T], Field(min_length=2, max_length=2)]
@@ -55,7 +53,7 @@ def prepare(data: MixtureSettings, _: Mapping[str, Path], out: Path) -> Dataset:
     )
 
 
-def rehearse(data: MixtureSettings) -> tuple[Batch, dict[str, int]]:
+def stand_in(data: MixtureSettings) -> tuple[Batch, dict[str, int]]:
     return {"point": torch.from_numpy(_draw(data, 0, 64))}, data.points.model_dump()
 
 

@@ -7,11 +7,9 @@ import torch
 from pydantic import Field, PositiveFloat, field_validator
 
 from disco.scoring.coefficients import energy_score
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.schema import Settings
-from disco_pipelines.evidence.examples import Examples
+from disco_pipelines.api import Examples, Row, Settings
 from disco_pipelines.experiments.toy.data import MixtureSettings, Pair
 from disco_pipelines.experiments.toy.model import Gaussian, Steps, ToyTrial
 
@@ -68,12 +66,12 @@ def rows(settings: ToySettings) -> list[Row]:
 
 
 def score(model: Gaussian, batch: Batch, noise: Noise, scoring: ToyScoring) -> Batch:
-    samples = model.sample(noise, scoring.samples)
+    samples = model.sample(batch, scoring.samples, noise=noise)
     losses = {**scoring.losses.model_dump(), "prob_loss": None}
     return {name: energy_score(samples, batch["point"], weights=w) for name, w in losses.items()}
 
 
-def examine(_: ToySettings, __: Path, models: Mapping[str, Gaussian]) -> dict[str, Examples]:
+def extras(_: ToySettings, __: Path, models: Mapping[str, Gaussian]) -> dict[str, Examples]:
     """The fitted parameters, with a line for each row."""
     columns = {
         name: torch.stack([getattr(model, name) for model in models.values()]).numpy(force=True)

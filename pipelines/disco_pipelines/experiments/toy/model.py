@@ -8,11 +8,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from disco.scoring.coefficients import energy_score
+from disco.training.batches import Batch
 from disco.training.checkpoints import Checkpoints
-from disco.training.loop import Batch, History
+from disco.training.loop import History
 from disco.training.noise import Noise
-from disco_pipelines.engine.fit import TrialSettings
-from disco_pipelines.engine.schema import Settings
+from disco_pipelines.api import Settings, TrialSettings
 
 
 class Steps(Settings):
@@ -31,8 +31,8 @@ class Gaussian(nn.Module):
         super().__init__()
         self.mean, self.std = nn.Parameter(torch.zeros(2)), nn.Parameter(torch.ones(2))
 
-    def sample(self, noise: Noise, count: int) -> Tensor:
-        return self.mean + self.std * noise.normal(count, 2)
+    def sample(self, _: Batch, num_samples: int, *, noise: Noise) -> Tensor:
+        return self.mean + self.std * noise.normal(num_samples, 2)
 
 
 class ToyTrial(TrialSettings):

@@ -1,7 +1,6 @@
 """What the DISCO Nets paper prints and asserts of its toy mixture."""
 
-from disco_pipelines.evidence.claims import Claim, Gap, Published, Within
-from disco_pipelines.evidence.reporting import Reporting
+from disco_pipelines.api import Claim, Gap, Published, Reporting, Within
 from disco_pipelines.experiments.toy.tables import draw, tabulate
 
 _SOURCE = "DISCO Nets, Table 1"

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.stats import norm
 
-from disco_pipelines.evidence.reporting import Drawn
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import (
+from disco_pipelines.api import (
     Block,
+    Drawn,
     Metric,
+    Results,
     Table,
     describe_gap,
     paired_difference,

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from disco_pipelines.engine.experiment import Experiment
+from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.words import composed, handwritten
 from disco_pipelines.experiments.words.grid import OcrSettings, WordSettings, rows
-from disco_pipelines.experiments.words.scoring import examine, score
+from disco_pipelines.experiments.words.scoring import extras, score
 
 __all__ = ["EXPERIMENT", "OCR"]
 
@@ -13,10 +13,10 @@ EXPERIMENT = Experiment(
     settings=WordSettings,
     sources=composed.sources,
     prepare=composed.prepare,
-    rehearse=composed.rehearse,
+    stand_in=composed.stand_in,
     rows=rows,
     score=score,
-    examine=examine,
+    extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
 )
 OCR = replace(
@@ -24,5 +24,5 @@ OCR = replace(
     settings=OcrSettings,
     sources=handwritten.sources,
     prepare=handwritten.prepare,
-    rehearse=handwritten.rehearse,
+    stand_in=handwritten.stand_in,
 )

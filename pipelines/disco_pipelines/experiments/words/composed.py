@@ -9,11 +9,9 @@ import torch
 from pydantic import Field
 
 from disco.datasets import glyphs, words
-from disco.datasets.store import write_split
-from disco.training.loop import Batch
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.engine.schema import Settings
-from disco_pipelines.engine.sources import Download, Source
+from disco.training.batches import Batch
+from disco.training.split_files import write_split
+from disco_pipelines.api import Dataset, Download, Settings, Source
 
 Count = Annotated[int, Field(ge=2, le=10**6)]
 
@@ -65,6 +63,6 @@ def prepare(data: ComposedData, folders: Mapping[str, Path], out: Path) -> Datas
     )
 
 
-def rehearse(data: ComposedData) -> tuple[Batch, dict[str, int]]:
+def stand_in(data: ComposedData) -> tuple[Batch, dict[str, int]]:
     (chunk,) = words.compose(glyphs.from_fonts(), 64, np.random.default_rng(0))
     return {name: torch.from_numpy(each) for name, each in chunk.items()}, data.words.model_dump()

@@ -7,9 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from disco_pipelines.engine.records import SweepRow
-from disco_pipelines.evidence.reporting import Drawn
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.api import Drawn, Results, SweepRow
 from disco_pipelines.experiments.words.race import Race, race
 from disco_pipelines.experiments.words.scoring import GALLERY
 from disco_pipelines.experiments.words.tables import ladder, row_labels

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from disco_pipelines.engine.experiment import Row
-from disco_pipelines.engine.schema import Axis, Settings
+from disco_pipelines.api import Axis, Row, Settings
 from disco_pipelines.experiments.structured.model import Stopping
 from disco_pipelines.experiments.structured.settings import StructuredSettings
 from disco_pipelines.experiments.words.composed import ComposedData
@@ -63,28 +63,28 @@ def _rows(settings: WordSettings | OcrSettings) -> Iterator[Row]:
             pixels=height * width,
             hidden_sizes=sizes,
         )
-        first = f"layers{len(sizes)}_unary"
-        yield settings.row(first, unary)
+        first = settings.row("unary", unary, prefix=f"layers{len(sizes)}_")
+        yield first
         for order in settings.orders:
-            name = f"layers{len(sizes)}_order{order}"
+            row = partial(settings.row, prefix=f"layers{len(sizes)}_order{order}_")
             joint = unary.model_copy(update={"order": order, "pairs": settings.pairs})
             if "piecewise" in settings.regimes:
-                yield settings.row(f"{name}_piecewise", joint, [first], piecewise=True)
+                yield row("piecewise", joint, [first.name], piecewise=True)
             if "joint" in settings.regimes:
-                yield settings.row(f"{name}_joint", joint)
+                yield row("joint", joint)
             if "joint_pretrained" in settings.regimes:
-                yield settings.row(f"{name}_joint_pretrained", joint, [first])
+                yield row("joint_pretrained", joint, [first.name])
     if variants := settings.variants:
         if variants.mlp_hidden_size:
             pairs = settings.pairs.changed({"hidden_size": variants.mlp_hidden_size})
-            yield settings.row(f"{name}_joint_mlp", joint, pairs=pairs)
+            yield row("joint_mlp", joint, pairs=pairs)
         if variants.hinge_gain:
             pairs = settings.pairs.changed({"gain": variants.hinge_gain})
-            yield settings.row(f"{name}_joint_hinge", joint, pairs=pairs, loss="hinge")
+            yield row("joint_hinge", joint, pairs=pairs, loss="hinge")
         if variants.algorithm1:
-            yield settings.row(f"{name}_joint_algorithm1", joint, algorithm1=variants.algorithm1)
+            yield row("joint_algorithm1", joint, algorithm1=variants.algorithm1)
         if variants.longer_epochs:
             training = replace(settings.training, epochs=variants.longer_epochs)
-            yield settings.row(f"{name}_joint_longer", joint, training=training)
+            yield row("joint_longer", joint, training=training)
         if variants.linear:
-            yield settings.row(f"layers0_order{order}_joint", joint, hidden_sizes=[])
+            yield row("joint", joint, prefix=f"layers0_order{order}_", hidden_sizes=[])

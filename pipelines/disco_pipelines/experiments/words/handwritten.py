@@ -9,12 +9,10 @@ import torch
 from pydantic import Field, model_validator
 
 from disco.datasets.ocr import ARCHIVE, MAX_LENGTH, NUM_WORDS, SHAPE, UNPACKED, read_ocr
-from disco.datasets.store import write_split
 from disco.errors import InputError
-from disco.training.loop import Batch
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.engine.schema import Settings
-from disco_pipelines.engine.sources import Download, Source
+from disco.training.batches import Batch
+from disco.training.split_files import write_split
+from disco_pipelines.api import Dataset, Download, Settings, Source
 
 Fold = Annotated[int, Field(ge=0, le=9)]
 
@@ -32,7 +30,7 @@ LETTERS = Source(
 
 
 class OcrData(Settings):
-    """With no source the experiment has no rows, as it has no stand-in data."""
+    """The block `ocr.data`. With no source there are no rows, as nothing stands in for OCR."""
 
     shape: ClassVar = (MAX_LENGTH, *SHAPE)
 
@@ -76,7 +74,7 @@ def prepare(data: OcrData, folders: Mapping[str, Path], out: Path) -> Dataset:
     )
 
 
-def rehearse(data: OcrData) -> tuple[Batch, dict[str, int]]:
+def stand_in(data: OcrData) -> tuple[Batch, dict[str, int]]:
     generator = torch.Generator().manual_seed(0)
     mask = torch.arange(MAX_LENGTH) < torch.arange(3, MAX_LENGTH + 1)[:, None]
     images = 255 * torch.randint(2, (*mask.shape, *SHAPE), generator=generator).byte()

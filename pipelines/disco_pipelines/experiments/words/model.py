@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from disco.structured.graph import RegionGraph
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.experiments.structured.model import StructuredModel, StructuredTrial
 
@@ -15,7 +15,7 @@ NUM_LETTERS = 26
 
 
 class WordTrial(StructuredTrial):
-    """With no hidden layer the model is log-linear."""
+    """A trial of word recognition. With no hidden layer, the model is log-linear."""
 
     length: int
     pixels: int
@@ -24,7 +24,7 @@ class WordTrial(StructuredTrial):
 
     def build(self) -> StructuredModel:
         graph = RegionGraph.chain(self.length, NUM_LETTERS, order=self.order)
-        return StructuredModel(self, graph, _Letters(self), shared_tables=True)
+        return self.with_speeds(StructuredModel(self, graph, _Letters(self), shared_tables=True))
 
 
 class _Letters(nn.Module):

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from disco_pipelines.engine.records import Trial
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.api import Results, Trial
 
-_SLOW = "_algorithm1"
+_MODEL = ("hidden_sizes", "order")
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,10 @@ class Race:
 
 
 def race(results: Results) -> Race | None:
-    slow = next((row for row in results.sweep.rows if row.name.endswith(_SLOW)), None)
+    slow = next(iter(results.sweep.of_kind("joint_algorithm1")), None)
     if not slow or not slow.selected:
         return None
-    joint, at = slow.name.removesuffix(_SLOW), slow.trials.index(slow.selected)
-    rows = filter(None, map(results.sweep.row, (joint, f"{joint}_longer")))
+    at, joint = slow.trials.index(slow.selected), results.sweep.of_kind("joint", "joint_longer")
+    rows = (row for row in joint if all(row.settings[key] == slow.settings[key] for key in _MODEL))
     blended = (results.trial(row.trials[at]) for row in rows)
     return Race(results.trial(slow.selected), [trial for trial in blended if not trial.error])

@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from disco_pipelines.evidence.claims import Claim, Finding, Gap, Measured, NotRunError
-from disco_pipelines.evidence.reporting import Columns, Reporting
-from disco_pipelines.evidence.results import Results
+from disco_pipelines.api import (
+    Claim,
+    Columns,
+    Finding,
+    Gap,
+    Measured,
+    NotRunError,
+    Reporting,
+    Results,
+)
 from disco_pipelines.experiments.structured.lines import SLIDES
 from disco_pipelines.experiments.words.figures import draw
 from disco_pipelines.experiments.words.race import race

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from disco.datasets.store import read_split
 from disco.scoring.uncertainty import WEIGHT
-from disco.training.loop import Batch
+from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.engine.records import Dataset
-from disco_pipelines.evidence.examples import Examples
+from disco.training.split_files import read_split
+from disco_pipelines.api import Dataset, Examples
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
 from disco_pipelines.experiments.structured.scoring import common_values
 
@@ -27,7 +26,7 @@ def score(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping
     }
 
 
-def examine(_: object, data: Path, models: Mapping[str, StructuredModel]) -> dict[str, Examples]:
+def extras(_: object, data: Path, models: Mapping[str, StructuredModel]) -> dict[str, Examples]:
     """Test words at even steps, whatever the models make of them."""
     if not models:
         return {}

@@ -1,10 +1,6 @@
 """The table `words` or `ocr`."""
 
-import re
-
-from disco_pipelines.engine.records import REFIT
-from disco_pipelines.evidence.results import Results
-from disco_pipelines.evidence.table import Metric, Table
+from disco_pipelines.api import Metric, Results, SweepRow, Table
 from disco_pipelines.experiments.structured import lines
 
 _WORDS = Metric("word_accuracy", "Words (%)", sem_decimals=2, best=max)
@@ -18,7 +14,7 @@ _ENDINGS = lines.REGIMES | {
 
 
 def row_labels(results: Results) -> dict[str, str]:
-    return {row.name: _label(row.name) for row in results.sweep.rows if row.name != REFIT}
+    return {row.name: _label(row) for row in results.sweep.of_kind(*_ENDINGS)}
 
 
 def ladder(results: Results) -> list[str]:
@@ -34,7 +30,7 @@ def ladder(results: Results) -> list[str]:
 def tabulate(results: Results) -> list[Table]:
     sweep, labels, rungs = results.sweep, row_labels(results), ladder(results)
     notes = lines.comparisons(results, labels, zip(rungs[1:], rungs, strict=False), _WORDS)
-    if any(name.endswith("hinge") for name in labels):
+    if sweep.of_kind("joint_hinge"):
         notes.append(
             "The hinge row predicts the likeliest word, and the others each likeliest letter. "
             "That alone favours it in whole words."
@@ -51,7 +47,7 @@ def tabulate(results: Results) -> list[Table]:
     return [table]
 
 
-def _label(name: str) -> str:
-    ((layers, order, ending),) = re.findall(r"layers(\d+)_(?:order(\d+)_)?(.*)", name)
-    depth = {"0": "Log-linear", "1": "1 layer"}.get(layers, f"{layers} layers")
-    return ", ".join([depth, *([f"order {order}"] if order else []), _ENDINGS[ending]])
+def _label(row: SweepRow) -> str:
+    layers, order = len(row.settings["hidden_sizes"]), row.settings["order"]
+    depth = {0: "Log-linear", 1: "1 layer"}.get(layers, f"{layers} layers")
+    return ", ".join([depth, *([f"order {order}"] if order else []), _ENDINGS[row.kind]])

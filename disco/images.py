@@ -1,0 +1,82 @@
+"""Reads photographs as cameras and editors save them, with an error that names a bad file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from disco.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
+
+_ORIENTATION = 0x0112
+SIDEWAYS = (5, 6, 7, 8)
+"""The EXIF orientations under which width and height change places."""
+
+
+def read_upright(path: Path) -> "Image":
+    """Reads a photograph in RGB, turned upright as a viewer shows it."""
+    with open_image(path) as image:
+        return as_shown(image, str(path))
+
+
+def as_shown(image: "Image", name: str) -> "Image":
+    """Turned as its EXIF data say, with anything transparent laid over white."""
+    from PIL import Image, ImageOps
+
+    check_depth(image, name)
+    upright = ImageOps.exif_transpose(image)
+    if upright.has_transparency_data:
+        white = Image.new("RGBA", upright.size, "white")
+        upright = Image.alpha_composite(white, upright.convert("RGBA"))
+    return upright.convert("RGB")
+
+
+def read_header(path: Path) -> tuple[tuple[int, int], int]:
+    """The upright width and height, and the EXIF orientation."""
+    with open_image(path) as image:
+        check_depth(image, str(path))
+        orientation = image.getexif().get(_ORIENTATION, 1)
+        width, height = image.size
+        # Pillow turns a TIFF as it opens it, and any other kind only when asked.
+        sideways = orientation in SIDEWAYS and image.format != "TIFF"
+    return (height, width) if sideways else (width, height), orientation
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator["Image"]:
+    from PIL import Image
+
+    try:
+        with Image.open(path) as image:
+            yield image
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing") from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} is too large: {error}") from error
+    except (OSError, SyntaxError) as error:  # Pillow raises the second for a broken PNG.
+        raise InputError(f"{path} is not a whole image: {error}") from error
+
+
+def check_depth(image: "Image", name: str) -> None:
+    if image.mode.startswith(("I", "F")):  # Converting would clip it to white.
+        raise InputError(f"{name} has more than 8 bits a channel: save it with 8")
+
+
+def read_photograph(path: Path, mode: str) -> "Image":
+    with open_image(path) as image:
+        check_depth(image, str(path))
+        return image.convert(mode)
+
+
+def read_image(path: Path, mode: str, size: int) -> "Image":
+    """The whole picture, stretched to a square."""
+    from PIL import Image
+
+    return read_photograph(path, mode).resize((size, size), Image.Resampling.BILINEAR)

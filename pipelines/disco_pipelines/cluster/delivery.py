@@ -1,0 +1,116 @@
+"""Carries a submitted job's results through the shared store to the user's `results/`."""
+
+import secrets
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from disco.errors import InputError
+from disco_pipelines.records.documents import Document
+from disco_pipelines.records.folders import results_folder, state_folder
+from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.params import FolderName
+from disco_pipelines.records.results import REPORT, Results
+from disco_pipelines.records.storage import Place, copy, upload_once
+from disco_pipelines.records.trials import Revision
+
+
+def _check_inside(name: str) -> str:
+    if Path(name).anchor or ".." in Path(name).parts:
+        raise ValueError(f"{name} leads out of the results")
+    return name
+
+
+class Delivery(Document):
+    """A job's complete experiments. It is written last, and so vouches for their files.
+
+    Attributes:
+        id: The time in UTC, then a random part.
+        files: The SHA-256 of each file, by its path in the profile's folder.
+    """
+
+    id: str
+    profile: FolderName
+    experiments: list[FolderName]
+    revision: Revision
+    files: dict[Annotated[str, AfterValidator(_check_inside)], str]
+
+
+def deliver(project: Path, profile: str, revision: Revision, root: Place) -> Delivery | None:
+    folder = project / results_folder(profile)
+    names = sorted(each.name for each in folder.glob("*") if Results(each).summary_path.exists())
+    if not names:
+        return None
+    parts = [folder / "tables", *(folder / part for name in names for part in _folders_of(name))]
+    paths = [path for part in parts for path in part.rglob("*")]
+    paths += [folder / REPORT, *(Results(folder / name).runs_path for name in names)]
+    paths = sorted(path for path in paths if path.is_file())
+    delivery = Delivery(
+        id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}",
+        profile=profile,
+        experiments=names,
+        revision=revision,
+        files={path.relative_to(folder).as_posix(): hash_file(path) for path in paths},
+    )
+    for name, sha256 in delivery.files.items():
+        upload_once(folder / name, root / "files" / sha256)
+    delivery.write(root / "jobs" / f"{delivery.id}.json")
+    return delivery
+
+
+def pull(root: Place, job_id: str | None) -> tuple[Delivery, Path | None]:
+    """Nothing changes until all files have come and match their hashes.
+
+    Returns:
+        The delivery, and the folder that now holds any local results which it replaced.
+    """
+    delivery = _find(root, job_id)
+    folder = results_folder(delivery.profile)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".pull-", dir=folder.parent) as scratch:
+        for name, sha256 in delivery.files.items():
+            source = root / "files" / sha256
+            copy(source, Path(scratch, name))
+            if hash_file(Path(scratch, name)) != sha256:
+                raise InputError(f"{source} ({name}) is damaged: delete it, and submit again")
+        aside = _set_aside(folder, delivery)
+        for name in delivery.files:
+            _move(Path(scratch, name), folder / name)
+    return delivery, aside
+
+
+def _find(root: Place, job_id: str | None) -> Delivery:
+    known = sorted(path.name.removesuffix(".json") for path in (root / "jobs").glob("*.json"))
+    if not known:
+        raise InputError(f"{root} holds no job's results. Is DISCO_STORE the job's store?")
+    if job_id and job_id not in known:
+        raise InputError(f"{root} has no job {job_id!r}. The last are {', '.join(known[-5:])}.")
+    return Delivery.read(root / "jobs" / f"{job_id or known[-1]}.json")
+
+
+def _set_aside(folder: Path, delivery: Delivery) -> Path | None:
+    """Move away the experiments' local files that differ, since they may be the only copy."""
+    parts = [folder / part for name in delivery.experiments for part in _folders_of(name)]
+    paths = {path for part in parts for path in part.rglob("*")}
+    paths |= {folder / name for name in delivery.files}
+    found = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
+    if all(delivery.files.get(name) == hash_file(path) for name, path in found.items()):
+        return None
+    (state_folder() / "replaced").mkdir(parents=True, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=f"{delivery.profile}-", dir=state_folder() / "replaced"))
+    for name, path in found.items():
+        _move(path, aside / name)
+    return aside
+
+
+def _folders_of(experiment: str) -> tuple[str, str]:
+    return experiment, f"figures/{experiment}"
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)

@@ -1,0 +1,220 @@
+"""What a publication prints and asserts, each with the rule that decides whether it holds."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Protocol
+
+from disco_pipelines.definition.lines import paired_difference
+from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.results import Results, Verdict
+from disco_pipelines.records.tables import Block, Line, Metric, Table
+from disco_pipelines.records.trials import DataKind
+
+NOT_RUN = "not run"
+_ON_ORIGINAL = {True: "reproduced", False: "not reproduced", None: "inconclusive"}
+_ON_STAND_IN = {True: "holds on stand-in data", False: "fails on stand-in data"}
+VERDICTS = (*_ON_ORIGINAL.values(), *_ON_STAND_IN.values(), NOT_RUN)
+
+
+class NotRunError(Exception):
+    """Raise this from a rule if the results lack what it needs, with a message that says what."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a rule found. `holds` is None if the data cannot tell, and `text` gives the figures."""
+
+    holds: bool | None
+    text: str
+    data: DataKind | None = None
+
+
+class Rule(Protocol):
+    @property
+    def text(self) -> str: ...
+    def apply(self, results: Results, tables: Sequence[Table]) -> Finding: ...
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement that the results should bear out. The audit and the report give its verdict.
+
+    Attributes:
+        name: A short identifier.
+        source: Who makes the claim, such as a paper and its section.
+        statement: The claim, as a sentence.
+        rule: What decides it: a `Gap`, or a `Measured` function of your own.
+    """
+
+    name: str
+    source: str
+    statement: str
+    rule: Rule
+
+    def judge(self, results: Results, tables: Sequence[Table]) -> Verdict:
+        try:
+            found = self.rule.apply(results, tables)
+        except NotRunError as reason:
+            return self.unjudged(str(reason))
+        if (found.data or results.sweep.dataset.kind) == "original":
+            verdict = _ON_ORIGINAL[found.holds]
+        else:
+            verdict = _ON_STAND_IN[bool(found.holds)]
+        doubt = "Too close to tell. " if found.holds is None else ""
+        return replace(self.unjudged(doubt + found.text), verdict=verdict)
+
+    def unjudged(self, reason: str) -> Verdict:
+        return Verdict(self.name, self.source, self.statement, self.rule.text, NOT_RUN, reason)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A rule of your own: `text` states it, and `measure(results)` applies it."""
+
+    text: str
+    measure: Callable[[Results], Finding]
+
+    def apply(self, results: Results, _: Sequence[Table]) -> Finding:
+        return self.measure(results)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A rule on paired differences. By default, the first row of each pair must be the lower.
+
+    Attributes:
+        pairs: Names of rows, or of extra results.
+        below: The 95% interval of first minus second must lie below this share of the second.
+        above: And above this share. So `below=0.05, above=-0.05` says that the two are alike.
+    """
+
+    metric: str
+    pairs: Sequence[tuple[str, str]]
+    below: float = 0.0
+    above: float = -math.inf
+
+    @property
+    def text(self) -> str:
+        bounds = f"below {self.below:.0%} of the second" if self.below else "below zero"
+        if self.above > -math.inf:
+            bounds = f"within {self.above:+.0%} and {self.below:+.0%} of the second"
+        return f"The 95% interval of each paired difference in {self.metric} lies {bounds}."
+
+    def apply(self, results: Results, _: Sequence[Table]) -> Finding:
+        outcomes, texts = [], []
+        for first, second in self.pairs:
+            gap = paired_difference(results, first, second, self.metric)
+            if not gap or not gap.interval or not (other := results.shown(second)):
+                raise NotRunError(f"{first} and {second} have no results on the same examples.")
+            size, (low, high) = abs(other.cells()[self.metric].mean) or 1, gap.interval
+            inside = self.above < low / size and high / size < self.below
+            outside = high / size <= self.above or self.below <= low / size
+            outcomes.append(inside or (False if outside else None))
+            texts.append(f"{first} − {second}: {gap.mean:+.3g} ({low:+.3g} to {high:+.3g})")
+        holds = False if False in outcomes else None if None in outcomes else True
+        return Finding(holds, f"{'; '.join(texts)}.")
+
+
+@dataclass(frozen=True)
+class Within:
+    """How near a published number ours must be. With no tolerance, every digit must agree."""
+
+    share: float = 0.0
+    points: float = 0.0
+
+
+@dataclass(frozen=True)
+class Published:
+    """A table from a paper, whose numbers become claims.
+
+    Attributes:
+        tolerances: By metric, in the order of the columns.
+        rows: By the row that stands for it here: `label | subscript | cell | cell …`.
+        examples: The size of its test set, if it is known.
+    """
+
+    source: str
+    tolerances: Mapping[str, Within]
+    rows: Mapping[str, str]
+    examples: int | None = None
+
+    def line(self, row: str, name: str = "") -> Line:
+        """One of its rows, as a quoted line for a table of ours."""
+        label, subscript, *texts = self._parts(row)
+        printed = zip(self.tolerances, texts, strict=True)
+        cells = {metric: replace(_cell(text), n=self.examples) for metric, text in printed}
+        return Line(name or row, label, subscript, cells, quoted=True)
+
+    def table(self, metrics: Sequence[Metric]) -> Table:
+        """Lays it out as a table, with the column titles of `metrics` and the paper's digits."""
+        columns, known = [], {metric.name: metric for metric in metrics}
+        for name, text in zip(self.tolerances, self._parts(next(iter(self.rows)))[2:], strict=True):
+            mean, *sem = map(_decimals, text.split(" ± "))
+            columns.append(replace(known[name], decimals=mean, sem_decimals=max(sem, default=None)))
+        lines = [replace(self.line(row), quoted=False) for row in self.rows]
+        return Table("", self.source, columns, [Block("As published", "original", lines)])
+
+    def claims(self) -> Iterator[Claim]:
+        """A claim for each number: that our result agrees with it."""
+        for row in self.rows:
+            label, subscript, *texts = self._parts(row)
+            for (metric, within), text in zip(self.tolerances.items(), texts, strict=True):
+                statement = f"{f'{label} {subscript}'.strip()} has {metric} {text}."
+                rule = _Number(row, metric, text, within)
+                yield Claim(f"{row}.{metric}", self.source, statement, rule)
+
+    def _parts(self, row: str) -> list[str]:
+        return [part.strip() for part in self.rows[row].split("|")]
+
+
+@dataclass(frozen=True)
+class _Number:
+    row: str
+    metric: str
+    printed: str
+    within: Within
+
+    @property
+    def tolerance(self) -> float:
+        return self.within.points + self.within.share * _cell(self.printed).mean
+
+    @property
+    def text(self) -> str:
+        if not self.tolerance:
+            return "The same in every printed digit."
+        return (
+            f"Within {self.tolerance:.3g}; inconclusive if only the 95% interval comes that near."
+        )
+
+    def apply(self, _: Results, tables: Sequence[Table]) -> Finding:
+        blocks = (block for table in tables for block in table.blocks)
+        found = [
+            (block.data, line.cells[self.metric])
+            for block in blocks
+            for line in block.lines
+            if line.name == self.row and self.metric in line.cells and not line.quoted
+        ]
+        if not found:
+            raise NotRunError("Nothing here computes it.")
+        data, cell = found[0]
+        parts = zip((cell.mean, cell.sem or 0), self.printed.split(" ± "), strict=False)
+        ours = " ± ".join(f"{value:.{_decimals(text)}f}" for value, text in parts)
+        if data != "original":
+            raise NotRunError(f"A number belongs to its data. On {data} data it is {ours}.")
+        if not self.tolerance:
+            return Finding(ours == self.printed, f"{ours}.", data)
+        wanted, (low, high) = _cell(self.printed).mean, cell.interval or (cell.mean, cell.mean)
+        reached = low - self.tolerance <= wanted <= high + self.tolerance
+        holds = abs(cell.mean - wanted) <= self.tolerance or (None if reached else False)
+        return Finding(holds, f"{ours}, with an interval of {low:.4g} to {high:.4g}.", data)
+
+
+def _cell(text: str) -> Cell:
+    mean, _, sem = text.partition(" ± ")
+    return Cell(float(mean), float(sem) if sem else None)
+
+
+def _decimals(text: str) -> int:
+    return -int(Decimal(text).as_tuple().exponent)

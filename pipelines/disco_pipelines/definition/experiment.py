@@ -1,0 +1,73 @@
+"""The parts that an experiment supplies. The pipeline does the rest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from disco.training.batches import Batch
+from disco.training.noise import Noise
+from disco_pipelines.definition.grid import Grid, grid_rows
+from disco_pipelines.definition.rows import Row
+from disco_pipelines.definition.scoring import Scorer
+from disco_pipelines.definition.sources import Source
+from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.settings import Settings
+from disco_pipelines.records.trials import Dataset
+from disco_pipelines.released import accepts_former_names
+
+
+def _no_sources(_: object) -> list[Source]:
+    return []
+
+
+def _nothing(*_: object) -> Any:
+    return {}
+
+
+@accepts_former_names
+@dataclass(frozen=True)
+class Experiment:
+    """An experiment, as `params.yaml` names it. It needs `settings`, `prepare` and `score`.
+
+    Attributes:
+        settings: The class of its block in `params.yaml`, which must have a `data` key.
+            `Grid[YourTrial]` is a ready-made one.
+        sources: `sources(data)` lists the raw files that the `data` settings call for.
+        prepare: `prepare(data, folders, out)` writes `train.h5`, `validation.h5` and `test.h5`
+            into `out`, and describes them. `folders` has each source's folder by its name.
+            If it also writes `pretrained.pt`, trials start from those weights.
+        stand_in: `stand_in(data)` returns a few made-up examples and the size of each split, from
+            which `disco plan` estimates time and space before anything is downloaded.
+        rows: `rows(settings)` lists the rows of the tables, with their trials. A `Grid` has them.
+        score: `score(model, batch, noise, scoring)` returns named values for each example. Those
+            that are one number an example are the metrics. `weight_<metric>` weighs one's mean.
+        extras: `extras(settings, data, models)` returns further results by name, such as samples
+            for a figure. `data` is the prepared folder, and `models` has each row's selected model.
+        reporting: Where its `Reporting` is, as `module:name`. The default is one table of all rows
+            and metrics. It is a path, so that training stages need not import any plotting.
+        scored_at_once: The size of the batches that `score` is given.
+        export: `export(settings, data, models)` returns, for some rows, a model that
+            `disco.load_model` can open. These are saved with the results, and logged to MLflow.
+    """
+
+    settings: type[Settings]
+    sources: Callable[[Any], Sequence[Source]] = _no_sources
+    prepare: Callable[[Any, Mapping[str, Path], Path], Dataset] = _nothing
+    stand_in: Callable[[Any], tuple[Batch, Mapping[str, int]]] | None = None
+    rows: Callable[[Any], Sequence[Row]] = grid_rows
+    score: Callable[[Any, Batch, Noise, Any], Batch] = _nothing
+    extras: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Examples]] = _nothing
+    reporting: str = "disco_pipelines.definition.reporting:PLAIN"
+    scored_at_once: int = 64
+    export: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Any]] = _nothing
+
+    def __post_init__(self) -> None:
+        for name in (name for name in ("prepare", "score") if getattr(self, name) is _nothing):
+            raise ValueError(f"an Experiment needs `{name}`")
+        if self.rows is grid_rows and not issubclass(self.settings, Grid):
+            raise ValueError("an Experiment needs `rows`, unless its settings are a Grid")
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.score, self.scored_at_once)

@@ -1,0 +1,64 @@
+"""Builds the lines of a table, and paired differences, from an experiment's results."""
+
+from disco.scoring.bootstrap import interval, value_and_error
+from disco.scoring.uncertainty import WEIGHT, mean_and_sem, resample
+from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.settings import describe
+from disco_pipelines.records.tables import Line
+from disco_pipelines.records.trials import SweepRow
+
+
+def selected_line(results: Results, row: SweepRow, label: str, subscript: str = "") -> Line:
+    """Returns a row's line: the test metrics of its selected trial, or why it has none."""
+    failures = [trial.error for trial in map(results.trial, row.trials) if trial.error]
+    if not row.trials:
+        return Line(row.name, label, subscript, note="the trials that it starts from failed")
+    if row.selected is None:
+        cause = failures[0] if failures else "not finite on validation"
+        count = "its trial" if len(row.trials) == 1 else f"all {len(row.trials)} trials"
+        return Line(row.name, label, subscript, note=f"{count} failed ({cause})")
+    by_seed = {trial_id: results.examples(row.name, trial_id).cells() for trial_id in row.seeds}
+    cells, settings = by_seed[row.selected], results.trial(row.selected).identity.settings
+    return Line(
+        row.name,
+        label,
+        subscript,
+        cells,
+        note=f"{len(failures)} of {len(row.trials)} trials failed ({failures[0]})"
+        if failures
+        else "",
+        trial=row.selected,
+        setting=", ".join(describe(settings, [*row.varied, "seed"])),
+        trials=row.seeds,
+        over_seeds={
+            name: Cell(*mean_and_sem([each[name].mean for each in by_seed.values()]), len(by_seed))
+            for name in cells
+        },
+    )
+
+
+def paired_difference(results: Results, first: str, second: str, metric: str) -> Cell | None:
+    """Returns one row's metric minus another's, example by example, with its 95% interval.
+
+    It is None unless both rows have results on the same examples.
+    """
+    one, other = results.shown(first), results.shown(second)
+    if not one or not other or (one.ids, one.data) != (other.ids, other.data):
+        return None
+    blocks = one.blocks()
+    gaps = resample(one.columns, blocks)[metric] - resample(other.columns, blocks)[metric]
+    mean, sem = value_and_error(gaps)
+    if metric in one.columns:
+        differences = one.columns[metric] - other.columns[metric]
+        mean, sem = mean_and_sem(differences, one.columns.get(WEIGHT + metric))
+    return Cell(mean, sem, len(blocks), interval(gaps, blocks))
+
+
+def describe_gap(gap: Cell, decimals: int = 2) -> str:
+    """Formats a paired difference and its interval, for a table's note."""
+    text = f"{gap.mean:+z.{decimals}f}"
+    if gap.interval:
+        low, high = (f"{end:+z.{decimals}f}" for end in gap.interval)
+        text += f", with a 95% interval of {low} to {high}"
+    return text

@@ -1,0 +1,102 @@
+"""What an experiment supplies to its tables, its audit and the report."""
+
+import math
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from numpy.typing import NDArray
+
+from disco.errors import InputError
+from disco_pipelines.definition.claims import Claim, Published
+from disco_pipelines.definition.lines import selected_line
+from disco_pipelines.definition.search_report import plot_search, search_table
+from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.tables import Block, Metric, Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Columns = Mapping[str, NDArray]
+"""The arrays of a per-example file, by name."""
+
+Drawn = Iterable[tuple[str, "Figure"]]
+"""Figures, each with the stem of its files."""
+
+_DIGITS = 4
+
+
+def plain_tables(results: Results) -> list[Table]:
+    """A table of all rows and metrics under the experiment's name, and one for adaptive search."""
+    sweep, metrics = results.sweep, _metrics(results)
+    lines = [selected_line(results, row, row.name) for row in sweep.rows]
+    block = Block(sweep.dataset.description, sweep.dataset.kind, lines, sweep.dataset.conditions)
+    name, caption = sweep.experiment, f"{sweep.experiment}: test metrics ± SEM over examples"
+    first = next(iter(metrics), None)
+    tables = [Table(name, caption, metrics, [block], over_seeds=first, headline=True)]
+    for row in (row for row in sweep.rows if row.configurations and metrics):
+        tables.append(search_table(f"{name}_{row.name}", results, row, metrics))
+    return tables
+
+
+def plain_figures(results: Results) -> Drawn:
+    """A figure for each adaptive search."""
+    for row in (row for row in results.sweep.rows if row.configurations):
+        yield row.name, plot_search(results, row, Metric(row.criterion, row.criterion))
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """How an experiment's results are shown and checked. Each part has a default.
+
+    Attributes:
+        tabulate: `tabulate(results)` returns the tables.
+        draw: `draw(results)` yields Matplotlib figures, each with the stem of its files.
+        recompute: `recompute(columns)` computes metrics again from the predictions and labels in
+            a per-example file, for the audit to compare. It should share no code with `score`.
+        export: `export(examples)` returns texts for `disco audit --export`, by their file's ending.
+        published: Tables from a paper. The report shows them, and judges each of their numbers.
+        claims: Statements that the results should bear out.
+        departures: Sentences on where the experiment differs from its source.
+        restricted: The stems of the per-example files and figures that show inputs. If the data
+            come from a raw source, an archive leaves these out.
+    """
+
+    tabulate: Callable[[Results], Sequence[Table]] = plain_tables
+    draw: Callable[[Results], Drawn] = lambda _: ()
+    recompute: Callable[[Columns], Columns] = lambda _: {}
+    export: Callable[[Examples], Mapping[str, str]] = lambda _: {}
+    published: Sequence[Published] = ()
+    claims: Sequence[Claim] = ()
+    departures: Sequence[str] = ()
+    restricted: Sequence[str] = ()
+
+    @property
+    def all_claims(self) -> list[Claim]:
+        """Its claims, and one for each published number."""
+        return [*self.claims, *(claim for each in self.published for claim in each.claims())]
+
+
+PLAIN = Reporting(draw=plain_figures)
+
+
+def load_reporting(import_path: str) -> Reporting:
+    try:
+        return pkgutil.resolve_name(import_path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import the Reporting {import_path}: {error}") from error
+
+
+def _metrics(results: Results) -> list[Metric]:
+    """The criterion comes first. Only it gets a bold value, as only it is known to be a loss."""
+    rows = results.sweep.rows
+    shown = filter(None, (results.shown(row.name) for row in rows))
+    means = {name: cell.mean for each in shown for name, cell in each.cells().items()}
+    criteria, metrics = {row.criterion for row in rows}, []
+    for name in sorted(means.keys() | criteria, key=lambda name: (name not in criteria, name)):
+        size = abs(mean) if math.isfinite(mean := means.get(name, 1)) and mean else 1
+        decimals = max(0, _DIGITS - 1 - math.floor(math.log10(size)))
+        metrics.append(Metric(name, name, decimals, decimals, min if name in criteria else None))
+    return metrics

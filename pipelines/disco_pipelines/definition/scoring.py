@@ -1,0 +1,54 @@
+"""Computes an experiment's metrics for a trained model, over a whole split."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from disco.files import AnyPath
+from disco.scoring.uncertainty import summarise
+from disco.training.batches import Batch, Data
+from disco.training.checkpoints import load_state
+from disco.training.noise import Noise
+from disco.training.predict import predict
+from disco_pipelines.definition.trial import TrialSettings
+from disco_pipelines.records.settings import Settings
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The part of an experiment that a worker needs besides its trial."""
+
+    score: Callable[[Any, Batch, Noise, Any], Batch]
+    batch_size: int
+
+    def values(
+        self, model: nn.Module, data: Data, scoring: Settings, split: str
+    ) -> dict[str, Tensor]:
+        """What `score` gives for each example."""
+        return predict(
+            model,
+            data,
+            lambda batch, noise: self.score(model, batch, noise, scoring),
+            key=split,
+            batch_size=self.batch_size,
+        )
+
+    def means(
+        self, model: nn.Module, data: Data, scoring: Settings, split: str = "validation"
+    ) -> dict[str, float | None]:
+        """The mean of each metric, or None where it is not finite."""
+        values = self.values(model, data, scoring, split)
+        with np.errstate(invalid="ignore"):
+            means = summarise({name: each.numpy() for name, each in values.items()})
+        return {name: mean if math.isfinite(mean) else None for name, (mean, _) in means.items()}
+
+
+def load_model(settings: TrialSettings, weights: AnyPath, device: torch.device) -> nn.Module:
+    model = settings.build()
+    model.load_state_dict(settings.upgrade(load_state(weights)["model"]))
+    return model.to(device).eval()

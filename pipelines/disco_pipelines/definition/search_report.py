@@ -1,0 +1,94 @@
+"""An adaptive search, as a table and a figure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from disco.scoring.uncertainty import mean_and_sem
+from disco_pipelines.definition.lines import selected_line
+from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.settings import describe
+from disco_pipelines.records.tables import Block, Line, Metric, Table
+from disco_pipelines.records.trials import Configuration, SweepRow
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SYMBOLS = {"gamma": "γ", "beta": "β"}
+
+
+def search_table(
+    name: str, results: Results, row: SweepRow | None, metrics: Sequence[Metric]
+) -> Table:
+    """Lists a search's configurations from best to worst. `metrics` starts with the criterion."""
+    decimals = max(2, metrics[0].decimals)
+    validation = replace(
+        metrics[0], name=f"val_{metrics[0].name}", title="Validation", decimals=decimals
+    )
+    numbered = list(enumerate(row.configurations if row else [], start=1))
+    numbered.sort(key=lambda pair: (bool(pair[1].stopped_at), pair[1].loss or math.inf))
+    shown = [_line(results, row, *pair, validation.name) for pair in numbered if row]
+    dataset = results.sweep.dataset
+    return Table(
+        name,
+        f"Adaptive search: {metrics[0].title} on validation, ± SEM over seeds, and the winner's "
+        f"test metrics, ± SEM over examples",
+        (validation, *metrics),
+        [Block(dataset.description, dataset.kind, shown, dataset.conditions)],
+        notes=(
+            "Configurations are numbered in the order of their proposal. Only the best one meets "
+            "the test split, and its best seed on validation is shown.",
+            "A configuration that was stopped shows its first seed at that epoch.",
+        ),
+    )
+
+
+def _line(results: Results, row: SweepRow, number: int, tried: Configuration, metric: str) -> Line:
+    values = {_SYMBOLS.get(key, key): value for key, value in tried.values.items()}
+    subscript = ", ".join(describe(values, values))
+    line = Line(f"configuration{number}", f"No. {number}:", subscript, trials=tried.trials)
+    if tried.loss is None:
+        errors = filter(None, (results.trial(trial).error for trial in tried.trials))
+        return replace(line, note=next(errors, "not finite on validation"))
+    if tried.stopped_at:
+        subscript = f"{line.subscript}; stopped at epoch {tried.stopped_at}"
+        return replace(line, subscript=subscript, cells={metric: Cell(tried.loss, None, 1)})
+    losses = [row.validation[trial][row.criterion] for trial in tried.trials]
+    cells = {metric: Cell(*mean_and_sem(losses), len(losses))}  # type: ignore[arg-type]
+    if row.selected in tried.trials:
+        best = selected_line(results, row, line.label, line.subscript)
+        return replace(best, name=line.name, cells=cells | dict(best.cells), note="")
+    return replace(line, cells=cells)
+
+
+def plot_search(results: Results, row: SweepRow, criterion: Metric) -> "Figure":
+    """Plots the criterion on validation against each setting that an adaptive search varied."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(max(8, 3.5 * len(row.varied)), 4), layout="constrained")
+    panels = figure.subplots(1, len(row.varied), sharey=True, squeeze=False)[0]
+    scored = [each for each in row.configurations if each.loss is not None]
+    groups = {
+        "mean over seeds": ("o", [each for each in scored if not each.stopped_at]),
+        "stopped early": ("x", [each for each in scored if each.stopped_at]),
+        "selected": ("*", [each for each in scored if row.selected in each.trials]),
+    }
+    space = row.plan.space if row.plan else {}
+    for axes, key in zip(panels, row.varied, strict=True):
+        choices = isinstance(space[key], list)
+        for label, (marker, group) in groups.items():
+            x = [str(each.values[key]) if choices else each.values[key] for each in group]
+            y = [each.loss or 0 for each in group]
+            axes.plot(x, y, marker, markersize=14 if marker == "*" else 6, label=label)
+        axes.set_xlabel(_SYMBOLS.get(key, key))
+        if scored and not choices and space[key]["log"]:
+            axes.set_xscale("log")
+            axes.update_datalim([(space[key][end], scored[0].loss) for end in ("low", "high")])
+            axes.tick_params(which="minor", labelbottom=False)
+    panels[0].set_ylabel(f"validation {criterion.title}")
+    figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, frameon=False)
+    failed = len(row.configurations) - len(scored)
+    figure.suptitle(f"Adaptive search; {failed} failed (data: {results.sweep.dataset.kind})")
+    return figure

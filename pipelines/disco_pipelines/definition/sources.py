@@ -1,0 +1,218 @@
+"""Raw data: read in place from `DISCO_DATA`, or else downloaded and verified."""
+
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pooch
+from filelock import FileLock
+from tqdm import tqdm
+
+from disco.errors import InputError
+from disco_pipelines.definition import hub
+from disco_pipelines.definition.download import HopelessError, Resumable
+from disco_pipelines.records.documents import Document
+from disco_pipelines.records.folders import cache_folder, home
+from disco_pipelines.records.hashes import digest, hash_file
+
+_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file to fetch. `checksum` is its SHA-256, or `md5:…`, or None if none is published."""
+
+    url: str
+    checksum: str | None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Raw data. It is read from `$DISCO_DATA/<name>` if that exists, and otherwise downloaded.
+
+    Attributes:
+        downloads: The files that can be fetched, by their path in the folder.
+        size: About how many bytes they have.
+        patterns: For an archive that may also lie unpacked, globs of the files that are read.
+        advice: How to get it by hand.
+        file: A user's own, which takes the place of all else; see `own_file`.
+        folder: The same for a whole folder, of which `suffixes` may pick some; see `own_folder`.
+        repository: Where Hugging Face hosts the files; see `hub_file`.
+    """
+
+    name: str
+    downloads: Mapping[str, Download]
+    size: int
+    patterns: tuple[str, ...] = ()
+    advice: str = ""
+    file: Path | None = None
+    folder: Path | None = None
+    suffixes: tuple[str, ...] = ()
+    repository: str | None = None
+
+
+def own_file(name: str, path: str) -> Source:
+    """A source that is a file on your disk. A relative path starts at the project's folder."""
+    return Source(name, {}, 0, file=home() / Path(path).expanduser())
+
+
+def own_folder(name: str, path: str, suffixes: Collection[str] = ()) -> Source:
+    """As `own_file`, for the files at any depth of a folder, or those with a suffix such as `.jpg`.
+
+    The stages run again when one of them is changed, added, renamed or removed.
+    """
+    lower = tuple(suffix.lower() for suffix in suffixes)
+    return Source(name, {}, 0, folder=home() / Path(path).expanduser(), suffixes=lower)
+
+
+def hub_file(name: str, repository: str, file: str, sha256: str, size: int) -> Source:
+    """A file on Hugging Face. It comes through that library's cache, and so obeys its settings."""
+    download = Download(f"https://huggingface.co/{repository}/resolve/main/{file}", sha256)
+    return Source(name, {file: download}, size, repository=repository)
+
+
+class _KnownHashes(Document):
+    """For each file, what `stat` said when it was hashed, and the hash."""
+
+    files: dict[str, tuple[str, str]] = {}
+
+
+def fetch(source: Source) -> Path:
+    """The source's folder, with all of its files."""
+    if folder := _local_folder(source):
+        _files(source, folder)
+        return folder
+    if repository := _on_the_hub(source):
+        ((name, download),) = source.downloads.items()
+        return hub.fetch(repository, name, download.checksum, _advice(source, name))
+    folder = _download_folder(source)
+    downloads = pooch.Pooch(
+        folder,
+        base_url="",
+        registry={name: download.checksum for name, download in source.downloads.items()},
+        urls={name: download.url for name, download in source.downloads.items()},
+        retry_if_failed=_RETRIES,
+    )
+    for name, download in source.downloads.items():
+        try:
+            with FileLock(folder.with_name(f"{source.name}.lock")):  # Jobs share their downloads.
+                downloads.fetch(name, downloader=Resumable(_partial(folder / name)))
+        except (OSError, ValueError, HopelessError) as error:
+            tries = "" if isinstance(error, HopelessError) else f" in {_RETRIES + 1} tries"
+            cause = "its checksum is not the pinned one" if type(error) is ValueError else error
+            raise InputError(
+                f"Cannot download {download.url}{tries}: {cause}.\n{_advice(source, name)}"
+            ) from error
+    return folder
+
+
+def to_download(source: Source) -> int:
+    """About how many bytes `fetch` would still have to get."""
+    if folder := _local_folder(source):
+        _files(source, folder)
+        return 0
+    if repository := _on_the_hub(source):
+        return 0 if hub.cached(repository, *source.downloads) else source.size
+    paths = [_download_folder(source) / name for name in source.downloads]
+    if all(path.exists() for path in paths):
+        return 0
+    begun = (each for path in paths for each in (path, _partial(path)) if each.exists())
+    return max(1, source.size - sum(path.stat().st_size for path in begun))
+
+
+def hash_source(source: Source) -> str:
+    """A hash that tells when to fetch again, and so is the same before and after a download."""
+    if folder := _local_folder(source):
+        return hash_content(source, folder)
+    return digest({name: each.checksum or each.url for name, each in source.downloads.items()})
+
+
+def hash_content(source: Source, folder: Path) -> str:
+    found = _hash_files(source, folder)
+    for name, download in source.downloads.items():
+        pinned = download.checksum
+        if pinned and ":" not in pinned and found.get(name, pinned) != pinned:
+            print(f"Warning: {folder / name} differs from the published file.", file=sys.stderr)
+    return digest(found)
+
+
+def _advice(source: Source, name: str) -> str:
+    advice = source.advice or f"Save it as $DISCO_DATA/{source.name}/{name}."
+    return f"To supply it by hand: {advice}"
+
+
+def _on_the_hub(source: Source) -> str | None:
+    """Its repository, unless the project's own downloads have a copy already."""
+    here = all((_download_folder(source) / name).exists() for name in source.downloads)
+    return None if here else source.repository
+
+
+def _download_folder(source: Source) -> Path:
+    return cache_folder() / "downloads" / source.name
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
+
+
+def _local_folder(source: Source) -> Path | None:
+    if source.file:
+        return source.file.parent
+    if source.folder:
+        return source.folder
+    if not (setting := os.environ.get("DISCO_DATA")):
+        return None
+    root = home() / Path(setting).expanduser()
+    if not root.is_dir():
+        raise InputError(f"DISCO_DATA is {setting}, which is not a folder")
+    return root / source.name if (root / source.name).is_dir() else None
+
+
+def _files(source: Source, folder: Path) -> list[Path]:
+    if source.file:
+        if not source.file.is_file():
+            raise InputError(f"{source.file} is not a file")
+        return [source.file]
+    if source.folder:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder")
+        found = _walk(folder, {home() / "results", home() / "mlruns"})
+        return [p for p in found if not source.suffixes or p.suffix.lower() in source.suffixes]
+    matches = (path for pattern in source.patterns for path in folder.glob(pattern))
+    if unpacked := [path for path in matches if path.is_file()]:
+        return unpacked
+    expected = [folder / name for name in source.downloads]
+    if missing := [path for path in expected if not path.is_file()]:
+        raise InputError(
+            f"{missing[0]} is missing. Put it there, or remove {folder} to have it downloaded."
+        )
+    return expected
+
+
+def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
+    """Its files, but for hidden ones. It follows links, and enters no folder twice."""
+    skipped.add(folder.resolve())
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.resolve() not in skipped:
+            yield from _walk(path, skipped)
+
+
+def _hash_files(source: Source, folder: Path) -> dict[str, str]:
+    """Read only the files that have changed since they were last hashed."""
+    cache = cache_folder() / "hashes" / f"{source.name}.json"
+    known = _KnownHashes.read(cache).files if cache.exists() else {}
+    files = {}
+    for path in tqdm(_files(source, folder), f"Hashing {source.name}", delay=5, disable=None):
+        name, stat = path.relative_to(folder).as_posix(), path.stat()
+        stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        unchanged = name in known and known[name][0] == stamp
+        if not unchanged and stat.st_size > 10**9:
+            print(f"Hashing {path} ({stat.st_size / 1e9:.0f} GB), this once", flush=True)
+        files[name] = known[name] if unchanged else (stamp, hash_file(path))
+    if files != known:
+        _KnownHashes(files=files).write(cache)
+    return {name: sha256 for name, (_, sha256) in files.items()}

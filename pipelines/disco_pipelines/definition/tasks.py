@@ -1,0 +1,93 @@
+"""Imports the experiments that `params.yaml` names, and gives each its settings."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from disco.errors import InputError
+from disco_pipelines.definition.experiment import Experiment
+from disco_pipelines.records.folders import PARAMS, Folders
+from disco_pipelines.records.params import (
+    choose_profile,
+    read_outline,
+    validate_profile,
+    write_profile,
+)
+from disco_pipelines.records.resources import Resources
+from disco_pipelines.records.settings import Settings
+
+_RESERVED = {
+    *("profile", "profiles", "experiments", "resources"),
+    *("tables", "figures", "runs", "report"),
+}
+
+
+@dataclass(frozen=True)
+class Task(Folders):
+    """One experiment under one profile. `definition` is its import path."""
+
+    definition: str
+    experiment: Experiment
+    settings: Any
+    resources: Resources
+
+
+def load_tasks(
+    profile: str | None = None, only: str | None = None, path: Path = PARAMS
+) -> dict[str, Task]:
+    """Checks every profile, and resolves the given one, or else the one that the file selects.
+
+    With `only`, no other experiment is imported or checked.
+    """
+    outline = read_outline(path)
+    profile = choose_profile(outline, path, profile, only)
+    others = {name for name in outline.experiments if only not in (None, name)}
+
+    def own(tree: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {key: value for key, value in (tree or {}).items() if key not in others}
+
+    paths = own(outline.experiments)
+    experiments = {name: _load(name, where, path) for name, where in paths.items()}
+    blocks: dict[str, Any] = {name: (each.settings, ...) for name, each in experiments.items()}
+    schema = create_model(
+        "Profile", __base__=Settings, resources=(Resources, Resources()), **blocks
+    )
+    resolved = {
+        name: dict(validate_profile(schema, own(outline.model_extra), path, name, own(changes)))
+        for name, changes in outline.profiles.items()
+    }[profile]
+    return {
+        name: Task(name, profile, where, experiments[name], resolved[name], resolved["resources"])
+        for name, where in paths.items()
+    }
+
+
+def load_task(name: str, profile: str | None = None, path: Path = PARAMS) -> Task:
+    return load_tasks(profile, name, path)[name]
+
+
+def select_profile(path: Path, profile: str) -> None:
+    """Checks the file, then rewrites its `profile` key and nothing else."""
+    load_tasks(profile, path=path)
+    write_profile(path, profile)
+
+
+def load_experiment(import_path: str, where: str) -> Experiment:
+    try:
+        experiment = pkgutil.resolve_name(import_path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{where}: cannot import {import_path}: {error}") from error
+    if not isinstance(experiment, Experiment):
+        raise InputError(f"{where}: {import_path} is not an Experiment")
+    return experiment
+
+
+def _load(name: str, import_path: str, path: Path) -> Experiment:
+    where = f"{path}: experiments.{name}"
+    if name in _RESERVED:
+        raise InputError(f"{where}: that name is reserved")
+    return load_experiment(import_path, where)

@@ -1,1 +1,0 @@
-"""What every experiment shares: settings, sources, the trial store, search and tracking."""

@@ -1,0 +1,1 @@
+"""What the pipeline stores, and where: settings, trials, per-example results and tables."""

@@ -1,0 +1,40 @@
+"""The base class of every stored JSON file."""
+
+import json
+from typing import Self
+
+from pydantic import BaseModel
+
+from disco.errors import InputError
+from disco.files import AnyPath, check_format, write_whole
+
+
+class Document(BaseModel):
+    """A typed JSON file with a format version. Subclass it, and add fields as for pydantic."""
+
+    format: int = 1
+
+    def write(self, path: AnyPath) -> None:
+        """Saves it. A reader sees either the whole file or none."""
+        write_whole(path, f"{self.model_dump_json(indent=1)}\n".encode())
+
+    @classmethod
+    def read(cls, path: AnyPath) -> Self:
+        """Loads it, or raises an error that names the missing or damaged file."""
+        if (document := cls.find(path)) is None:
+            raise InputError(f"{path} is missing: run `dvc repro`")
+        return document
+
+    @classmethod
+    def find(cls, path: AnyPath) -> Self | None:
+        """As `read`, but returns None if there is no such file."""
+        try:
+            content = json.loads(path.read_bytes())
+            check_format(path, content["format"], cls.model_fields["format"].default)
+            return cls.model_validate(content)
+        except FileNotFoundError:
+            return None
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged: delete it, and run `dvc repro`") from error

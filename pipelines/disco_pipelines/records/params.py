@@ -1,0 +1,154 @@
+"""Reads `params.yaml`: each experiment's settings, and the profiles that change some of them."""
+
+import difflib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import ConfigDict, Field, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from disco.errors import InputError
+from disco.files import atomic, read_text
+from disco_pipelines.records.settings import Settings, flatten
+
+MAX_BYTES = 2**20
+"""For the file, and for what its aliases expand to."""
+
+FolderName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
+S = TypeVar("S", bound=Settings)
+
+_DECIMAL_COMMA = re.compile(r"""^[^#'"\n[{]*[\[{][^#'"\n]*?(?<![\w.])(\d+,0\d+)""", re.MULTILINE)
+_PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
+
+
+class Outline(Settings):
+    """The top level of the file. The experiments' blocks are its extra fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    profile: str
+    experiments: dict[FolderName, str]
+    profiles: dict[FolderName, dict[str, Any] | None]
+
+
+def selected_profile(path: Path, experiment: str | None = None) -> str:
+    """Returns the selected profile's name, and checks that the file has the given experiment."""
+    return choose_profile(read_outline(path), path, None, experiment)
+
+
+def profile_changes(path: Path, profile: str, experiment: str) -> dict[str, tuple[str, str]]:
+    """For each dotted key that a profile changes, the experiment's own value and the profile's."""
+    outline = read_outline(path)
+    base = flatten((outline.model_extra or {}).get(experiment) or {})
+    changes = flatten((outline.profiles[profile] or {}).get(experiment) or {})
+    return {
+        key: (json.dumps(base[key]) if key in base else "", json.dumps(value))
+        for key, value in changes.items()
+        if key not in base or base[key] != value
+    }
+
+
+def write_profile(path: Path, profile: str) -> None:
+    """Rewrite the `profile` key, and nothing else in the file."""
+    text, count = _PROFILE_KEY.subn(rf"\g<1>{profile}", _read(path), count=1)
+    if not count:
+        raise InputError(f"{path} has no line that starts with `profile:`")
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+    """Read YAML 1.2, as DVC does, into what JSON can hold."""
+    if slip := _DECIMAL_COMMA.search(text):  # In a list, 0,001 would pass for 0 and 1.
+        line = text.count("\n", 0, slip.end()) + 1
+        raise InputError(f"{path}, line {line}: write {slip[1]} with a decimal point")
+    try:
+        content = YAML(typ="safe", pure=True).load(text)
+        size = 0
+        for piece in json.JSONEncoder(default=str).iterencode(content):
+            if (size := size + len(piece)) > MAX_BYTES:
+                raise ValueError(f"it expands to over {MAX_BYTES >> 20} MB")
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or error
+        raise InputError(f"{path}{where} is not valid YAML: {problem}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold keys and values, such as `profile: quick`")
+    return content
+
+
+def choose_profile(
+    outline: Outline, path: Path, profile: str | None, experiment: str | None
+) -> str:
+    profile = outline.profile if profile is None else profile
+    if profile not in outline.profiles:
+        known = ", ".join(outline.profiles)
+        raise InputError(f"{path}: profile: {profile!r} is not one of {known}")
+    if experiment is not None and experiment not in outline.experiments:
+        known = ", ".join(outline.experiments)
+        raise InputError(f"{path} has no experiment {experiment!r}, only {known}")
+    return profile
+
+
+def read_outline(path: Path) -> Outline:
+    return validate_profile(Outline, parse_yaml(_read(path), path), path)
+
+
+def _read(path: Path) -> str:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB")
+    return read_text(path)
+
+
+def _merge(base: Any, changes: Any, depth: int = 0) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
+        return changes
+    merged = {key: _merge(base.get(key), value, depth + 1) for key, value in changes.items()}
+    # A part of an experiment that is switched off stays so, whatever a profile would change in it.
+    off = [key for key in base if depth == 1 and base[key] is None]
+    return {**base, **merged, **dict.fromkeys(off)}
+
+
+def validate_profile(
+    schema: type[S], base: Any, path: Path, profile: str = "", changes: Any = None
+) -> S:
+    try:
+        # JSON's strict mode lets a mapping fill a dataclass, and 1 stand for 1.0, but no more.
+        return schema.model_validate_json(json.dumps(_merge(base, changes or {}), default=str))
+    except ValidationError as invalid:
+        unknown = ("extra_forbidden", "unexpected_keyword_argument")
+        # A misspelt key also leaves the right one missing, which is the lesser news.
+        error = min(invalid.errors(), key=lambda error: error["type"] not in unknown)
+        keys = [key for key in error["loc"] if isinstance(key, str) and not key.startswith("[")]
+        if error["type"] in unknown:
+            problem = "unknown key" + _suggest(keys[-1], schema)
+        elif error["type"] == "value_error":
+            problem = str(error["ctx"]["error"])
+        elif error["type"] == "missing":
+            problem = "this key is missing"
+        else:
+            problem = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
+            if re.fullmatch(r"-?\d+,\d+", str(error["input"])):
+                problem += "; write it with a decimal point"
+        prefix = ["profiles", profile] if _holds(changes, keys) else []
+        raise InputError(f"{path}: {'.'.join(prefix + keys)}: {problem}") from None
+
+
+def _holds(tree: Any, keys: list[str]) -> bool:
+    if not keys:
+        return True
+    return isinstance(tree, Mapping) and keys[0] in tree and _holds(tree[keys[0]], keys[1:])
+
+
+def _suggest(key: str, schema: type[Settings]) -> str:
+    described = schema.model_json_schema()
+    blocks = [described, *described.get("$defs", {}).values()]
+    known = {name.lower(): name for block in blocks for name in block.get("properties", {})}
+    close = [known[name] for name in difflib.get_close_matches(key.lower(), known, n=1)]
+    if close == [key]:
+        return ", which belongs in another block"
+    return f"; did you mean {close[0]}?" if close else ""

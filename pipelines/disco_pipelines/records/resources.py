@@ -1,0 +1,47 @@
+"""What trials run on: the block `resources` of `params.yaml`, and any cluster's address."""
+
+import os
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import Field
+
+from disco_pipelines.records.settings import Settings
+
+
+class Resources(Settings):
+    """What a trial runs on. None of it is part of a trial's identity."""
+
+    cpus_per_worker: float = Field(default=1, gt=0)
+    gpus_per_worker: float = Field(default=0, ge=0, le=1)
+    data_on_device: bool = False
+    data_memory_gb: float | None = Field(default=None, ge=0)
+    workers: int = Field(default=1, ge=1)
+    refit_workers: int = Field(default=2, ge=1)
+    checkpoint_seconds: float = Field(default=60, ge=0)
+    retries: int = Field(default=3, ge=0)
+    wait_seconds: float = Field(default=900, ge=0)
+    keep_trials: bool = False
+
+    def data_memory_bytes(self) -> float:
+        """The most that a trial's data may take: by default half of a worker's share of memory."""
+        if self.data_memory_gb is not None:
+            return self.data_memory_gb * 1e9
+        return _memory_limit() / 2 * min(1, self.cpus_per_worker / (os.cpu_count() or 1))
+
+
+def cluster_address() -> str | None:
+    """The Ray cluster to use, if any. For a submitted job, Ray sets this variable itself."""
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address in ("", "local") else address
+
+
+def _memory_limit() -> int:
+    """The machine's memory, or the lower limit of a container or of `ulimit`."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits += (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limit for limit in limits if limit > 0)

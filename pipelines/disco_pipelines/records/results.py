@@ -1,0 +1,203 @@
+"""The folder `results/<profile>/<experiment>`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ConfigDict
+
+from disco_pipelines.records.documents import Document
+from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.tables import Table
+from disco_pipelines.records.trials import Machine, Revision, Sweep, Trial
+
+REPORT = "report.html"
+
+
+class Evaluation(Document):
+    """What the stage `evaluate` saw and wrote. All paths here are within the profile's folder.
+
+    Attributes:
+        data: The hash of each split.
+        files: The SHA-256 of each file of the search, each per-example file and each saved model.
+    """
+
+    data: dict[str, str]
+    revision: Revision
+    machine: Machine
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a run says of one claim."""
+
+    claim: str
+    source: str
+    statement: str
+    rule: str
+    verdict: str
+    finding: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that the audit and the report show of an experiment, so that they need none of its code.
+
+    Attributes:
+        tables: A cell has a `source` only if it is that file's plain mean, which the audit checks.
+        published: The printed tables that stand beside each table, by its name.
+        restricted: The stems of the files that an archive withholds.
+    """
+
+    tables: Sequence[Table]
+    published: Mapping[str, Sequence[Table]]
+    verdicts: Sequence[Verdict]
+    departures: Sequence[str]
+    restricted: Sequence[str]
+
+
+class Summary(Document):
+    """What the stage `tables` wrote. Through the `Evaluation`, it vouches for all that came before.
+
+    Attributes:
+        code: The hash of the code that made the tables.
+        files: The SHA-256 of each table and figure.
+        evidence: That of the evaluation's document, and of DVC's metrics and plots.
+        findings: None in results of the first release.
+        renderer: The hash of the code that wrote the tables as text.
+    """
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    code: str
+    files: dict[str, str]
+    evidence: dict[str, str]
+    findings: Findings | None = None
+    renderer: str = ""
+
+
+class Runs(Document):
+    """The ids of the MLflow runs: the sweep's, and each trial's.
+
+    Attributes:
+        summary: That file's hash.
+        models: The URI of each row's MLflow model.
+    """
+
+    tracking_uri: str
+    summary: str
+    sweep: str
+    trials: dict[str, str]
+    models: dict[str, str] = {}
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Lists a folder's files at any depth, except those that editors and desktops leave."""
+    inside = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return [
+        path
+        for path in inside
+        if path.name.lower() not in ("thumbs.db", "desktop.ini")
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+
+
+def mark_if_empty(folder: Path) -> None:
+    """DVC warns of an empty output at every run."""
+    if not any(folder.iterdir()):
+        (folder / ".empty").write_text("params.yaml calls for nothing here.\n", encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Results:
+    """One experiment's results on disk. `Reporting`'s functions are given one of these."""
+
+    folder: Path
+
+    @property
+    def root(self) -> Path:
+        """The profile's folder."""
+        return self.folder.parent
+
+    @property
+    def figures_folder(self) -> Path:
+        return self.root / "figures" / self.folder.name
+
+    @property
+    def runs_path(self) -> Path:
+        return self.root / "runs" / f"{self.folder.name}.json"
+
+    @property
+    def evaluation_path(self) -> Path:
+        return self.examples_folder / "evaluation.json"
+
+    @property
+    def sweep_path(self) -> Path:
+        return self.folder / "search" / "sweep.json"
+
+    @property
+    def examples_folder(self) -> Path:
+        return self.folder / "examples"
+
+    @property
+    def models_folder(self) -> Path:
+        return self.folder / "models"
+
+    @property
+    def summary_path(self) -> Path:
+        return self.folder / "summary" / "files.json"
+
+    def trial_path(self, trial_id: str) -> Path:
+        return self.folder / "search" / "trials" / f"{trial_id}.json"
+
+    def weights_path(self, trial_id: str) -> Path:
+        return self.trial_path(trial_id).with_suffix(".pt")
+
+    def model_path(self, row: str) -> Path:
+        return self.models_folder / f"{row}.disco"
+
+    def examples_path(self, name: str, trial_id: str | None = None) -> Path:
+        stem = f"{name}/{trial_id}" if trial_id else name
+        return self.examples_folder / f"{stem}.parquet"
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        """The search: its settings, its data, and its rows with their selected trials."""
+        return Sweep.read(self.sweep_path)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.read(self.evaluation_path)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.read(self.summary_path)
+
+    def trial(self, trial_id: str) -> Trial:
+        """A trial's record, with its settings and its learning curves."""
+        return Trial.read(self.trial_path(trial_id))
+
+    def examples(self, name: str, trial_id: str | None = None) -> Examples:
+        """The test results of a row's trial; or without a trial, the extra results so named."""
+        return Examples.read(self.examples_path(name, trial_id))
+
+    def shown(self, name: str) -> Examples | None:
+        """The test results of a row's selected trial, or the extra results so named, or None."""
+        if row := self.sweep.row(name):
+            return self.examples(name, row.selected) if row.selected else None
+        return self.examples(name) if self.examples_path(name).exists() else None
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def hash_files(self, paths: Iterable[Path]) -> dict[str, str]:
+        return {self.name_of(path): hash_file(path) for path in sorted(paths) if path.is_file()}
+
+    def own_files(self) -> list[str]:
+        """Lists the experiment's files, except its tables, which lie in a shared folder."""
+        folders = (self.folder, self.figures_folder)
+        paths = (path for folder in folders for path in files_in(folder))
+        return [self.name_of(path) for path in paths if path != self.summary_path]

@@ -1,0 +1,108 @@
+"""What a table holds, whatever format it is written in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import PlainSerializer
+
+from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.trials import DataKind
+
+_NOT_STORED = PlainSerializer(lambda _: None)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A column of a table.
+
+    Attributes:
+        name: The metric's name in the results, such as `prob_loss`.
+        title: The column's heading.
+        sem_decimals: The decimals of its standard error. None leaves that out.
+        best: Picks the mean that is printed in bold: `min`, `max`, or None for no bold.
+    """
+
+    name: str
+    title: str
+    decimals: int = 1
+    sem_decimals: int | None = 3
+    best: Annotated[Callable[[Sequence[float]], float] | None, _NOT_STORED] = min
+
+
+@dataclass(frozen=True)
+class Line:
+    """A row of a table. One without cells says why in its note.
+
+    Attributes:
+        quoted: Whether its values are a publication's, rather than computed here.
+        trial: The id of the trial that it shows.
+        setting: What selection chose, in words.
+        trials: The trial of each seed of that setting.
+        over_seeds: Each metric's mean over those seeds, with its standard error.
+        bold: The metrics in which it is the best of its block. The `Table` fills this in.
+    """
+
+    name: str
+    label: str
+    subscript: str = ""
+    cells: Mapping[str, Cell] = field(default_factory=dict)
+    quoted: bool = False
+    note: str = ""
+    trial: str | None = None
+    setting: str = ""
+    trials: Sequence[str] = ()
+    over_seeds: Mapping[str, Cell] = field(default_factory=dict)
+    bold: Sequence[str] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} {self.subscript}".strip()
+
+
+@dataclass(frozen=True)
+class Block:
+    """A part of a table, whose lines come from the same data and so can be compared."""
+
+    title: str
+    data: DataKind
+    lines: Sequence[Line]
+    conditions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of results. The pipeline writes it as CSV, Markdown and LaTeX, and in the report.
+
+    Attributes:
+        name: The stem of its files.
+        blocks: Those without lines are left out.
+        over_seeds: A metric whose interval and mean over seeds are printed too. The CSV has all.
+        headline: Whether the run prints it, and gives it to DVC's metrics and plots.
+    """
+
+    name: str
+    caption: str
+    metrics: Sequence[Metric]
+    blocks: Sequence[Block]
+    notes: Sequence[str] = ()
+    over_seeds: Metric | None = None
+    headline: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "blocks", [self._with_bold(b) for b in self.blocks if b.lines])
+        if not self.blocks:
+            object.__setattr__(self, "notes", ["params.yaml calls for none of its rows."])
+
+    def _with_bold(self, block: Block) -> Block:
+        def is_best(line: Line, metric: Metric) -> bool:
+            if not metric.best or metric.name not in line.cells:
+                return metric.name in line.bold  # A stored table has only these marks.
+            means = [o.cells[metric.name].mean for o in block.lines if metric.name in o.cells]
+            return len(means) > 1 and line.cells[metric.name].mean == metric.best(means)
+
+        lines = [
+            replace(line, bold=[metric.name for metric in self.metrics if is_best(line, metric)])
+            for line in block.lines
+        ]
+        return replace(block, lines=lines)

@@ -1,0 +1,228 @@
+"""The JSON documents that describe data, trials and sweeps. `docs/formats.md` explains them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from disco_pipelines.records.documents import Document
+from disco_pipelines.records.hashes import digest
+
+ID_LENGTH = 16
+
+DataKind = Literal["original", "substitute", "synthetic"]
+"""Whether data are the paper's own, other real data, or generated."""
+
+REFIT = "refit"
+"""The name of the row that holds the refitted trial."""
+
+PRETRAINED = "pretrained.pt"
+"""Weights beside the prepared splits. A trial that starts from no other starts from these."""
+
+
+class Dataset(Document):
+    """Describes the prepared data. An experiment's `prepare` returns one.
+
+    Attributes:
+        kind: `original` for a paper's own data, `substitute` for other real data, or `synthetic`.
+        conditions: Choices that change what the results mean. Every table names them.
+        sources: The content hash of each raw source.
+        video: Whether the test examples are frames in their order, and so depend on each other.
+    """
+
+    kind: DataKind
+    description: str
+    conditions: dict[str, str] = {}
+    sources: dict[str, str] = {}
+    video: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.kind} data: {self.description}"
+
+
+class Revision(BaseModel):
+    """The project's commit, and whether the files differed from it. Unknown outside Git."""
+
+    commit: str | None = None
+    dirty: bool | None = None
+
+    def __str__(self) -> str:
+        return f"{self.commit}{'-dirty' * bool(self.dirty)}" if self.commit else "unknown"
+
+
+class Machine(BaseModel):
+    """`device` is `cpu` or a GPU's name, and `libraries` has versions by import name."""
+
+    device: str
+    processor: str
+    system: str
+    libraries: dict[str, str]
+
+    @property
+    def hardware(self) -> str:
+        return self.processor if self.device == "cpu" else self.device
+
+
+class Start(BaseModel):
+    """The trial whose weights another starts from, and their SHA-256."""
+
+    trial: str
+    weights: str
+
+
+class Identity(BaseModel):
+    """Everything that is hashed into a trial's id. A new field here would change all stored ids.
+
+    Attributes:
+        curve: For a trial whose validation curve decides early stops, a hash of how it is scored.
+    """
+
+    settings: dict[str, Any]
+    start: Start | None = None
+    curve: str | None = None
+    trained_on: list[str]
+    data: dict[str, str]
+    code: str
+    torch: str
+
+    @property
+    def id(self) -> str:
+        return digest(self)[:ID_LENGTH]
+
+
+class Trial(Document):
+    """The record of a trial, which may still be running.
+
+    Attributes:
+        status: One that an adaptive search `stopped` has no weights.
+        epochs: For each epoch its number, mean training loss and validation metrics, and the
+            seconds that all steps so far took.
+        seconds: The time since the trial last started, be it from a checkpoint.
+        weights: The SHA-256 of the finished model's file.
+        hosts: Where each worker ran, since the trial last started.
+        peak_bytes: The most memory that a worker's process held on its `host`, and any `device`.
+    """
+
+    id: str
+    identity: Identity
+    status: Literal["running", "finished", "failed", "stopped"] = "running"
+    error: str | None = None
+    epochs: list[dict[str, Any]] = []
+    weights: str | None = None
+    revision: Revision
+    machine: Machine
+    hosts: list[str]
+    workers: int
+    threads: int
+    started: float
+    seconds: float = 0.0
+    peak_bytes: dict[str, int] = {}
+
+    @property
+    def training_seconds(self) -> float:
+        """The time that training took, including the steps before any restart."""
+        return max([self.seconds, *(epoch["seconds"] for epoch in self.epochs[-1:])])
+
+
+class Scores(Document):
+    """A model's mean metrics on validation. One that is not finite is None."""
+
+    means: dict[str, float | None]
+
+
+class Configuration(BaseModel):
+    """What an adaptive search tried, with a trial for each seed.
+
+    Attributes:
+        loss: The mean of the criterion over the seeds, or its value at the epoch `stopped_at`.
+            It is None if a seed failed.
+    """
+
+    values: dict[str, Any]
+    trials: list[str]
+    stopped_at: int | None = None
+    loss: float | None = None
+
+
+class RowPlan(BaseModel):
+    """What a row was to train. The audit holds the row's trials against it.
+
+    Attributes:
+        settings: Those of its first candidate.
+        candidates: For each candidate, its values of the dotted keys that vary.
+        configurations: How many an adaptive search was to try, each with all of `seeds`.
+        space: That search's range or choices for each setting.
+    """
+
+    settings: dict[str, Any]
+    candidates: list[dict[str, Any]]
+    starts_from: list[str] = []
+    refit: bool = False
+    configurations: int = 0
+    seeds: list[int] = []
+    space: dict[str, Any] = {}
+
+
+class SweepRow(BaseModel):
+    """A row's trials and, once they have all ended, the choice among them.
+
+    Attributes:
+        kind: The `kind` of the experiment's `Row`.
+        plan: None for the refit, and in results of the first release.
+        varied: The dotted keys, other than the seed, in which its trials differ.
+        validation: The mean metrics of each trial that did not fail.
+        selected: The best of those.
+        seeds: Those that differ from it in the seed at most. They alone meet the test split.
+    """
+
+    name: str
+    kind: str = ""
+    plan: RowPlan | None = None
+    scoring: dict[str, Any]
+    criterion: str
+    varied: list[str] = []
+    trials: list[str] = []
+    configurations: list[Configuration] = []
+    validation: dict[str, dict[str, float | None]] = {}
+    selected: str | None = None
+    seeds: list[str] = []
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings of its first candidate, from which a table can label the row."""
+        return self.plan.settings if self.plan else {}
+
+
+class Sweep(Document):
+    """One search over an experiment's rows.
+
+    Attributes:
+        definition: The import path of the experiment.
+        names: What each trial is called, on the console and in MLflow.
+        refit_of: The row whose selected setting the row `refit` trained again.
+        code: For each hash of training code, the hash of every function and class within it.
+        kept: The trials of other code or another torch, which `resources.keep_trials` took over,
+            each with the id that it stands in for.
+    """
+
+    id: str
+    experiment: str
+    definition: str
+    profile: str
+    settings: dict[str, Any]
+    dataset: Dataset
+    data: dict[str, str]
+    revision: Revision
+    rows: list[SweepRow]
+    names: dict[str, str] = {}
+    refit_of: str | None = None
+    code: dict[str, dict[str, str]] = {}
+    kept: dict[str, str] = {}
+    finished: bool = False
+
+    def of_kind(self, *kinds: str) -> list[SweepRow]:
+        """The rows that have one of these kinds, in their order."""
+        return [row for row in self.rows if row.kind in kinds]
+
+    def row(self, name: str) -> SweepRow | None:
+        """The row with this name, if there is one."""
+        return next((row for row in self.rows if row.name == name), None)

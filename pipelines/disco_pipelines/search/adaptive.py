@@ -1,0 +1,92 @@
+"""Adaptive search with Optuna. It depends only on ended trials, so a rerun replays it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean, median
+from typing import Any
+
+import optuna
+
+from disco_pipelines.definition.rows import Row
+from disco_pipelines.definition.space import Adaptive, Range
+from disco_pipelines.definition.trial import TrialSettings
+from disco_pipelines.records.trials import Configuration, SweepRow
+from disco_pipelines.search.runner import Runner
+
+
+def explore(
+    row: Row, adaptive: Adaptive, entry: SweepRow, add: Callable[..., Runner]
+) -> Iterator[Sequence[Runner]]:
+    """Yield waves of trials, and record in `entry` how each configuration did."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(
+        seed=adaptive.sampler_seed, n_startup_trials=adaptive.random_first
+    )
+    study = optuna.create_study(sampler=sampler)
+    (template,) = row.candidates
+    distributions = {key: _distribution(adaptive, key, template) for key in adaptive.dimensions}
+    curves: list[list[float]] = []
+    while left := adaptive.configurations - len(entry.configurations):
+        asked = [study.ask(distributions) for _ in range(min(left, adaptive.batch))]
+        proposals = [_rounded(each.params, adaptive) for each in asked]
+        batch = [
+            [template.changed({**values, "seed": seed}) for seed in adaptive.seed]
+            for values in proposals
+        ]
+        limits = _limits(curves, adaptive.stop_from_epoch)
+        leaders = [add(seeds[0], limits) for seeds in batch]
+        if limits:
+            yield leaders
+        stops = [leader.stop() if limits else None for leader in leaders]
+        groups = [
+            [leader, *(() if stop else map(add, seeds[1:]))]
+            for leader, stop, seeds in zip(leaders, stops, batch, strict=True)
+        ]
+        yield [runner for runners in groups for runner in runners]
+
+        for trial, values, stop, runners in zip(asked, proposals, stops, groups, strict=True):
+            outcome = Configuration(
+                values=values, trials=[runner.id for runner in runners], stopped_at=stop
+            )
+            if stop:
+                outcome.loss = _finite(runners[0].curve()[stop - 1])
+            else:
+                losses = [
+                    (runner.means(row.validation) or {}).get(row.criterion) for runner in runners
+                ]
+                if None not in losses:
+                    outcome.loss = fmean(loss or 0.0 for loss in losses)
+                    curves.append(runners[0].curve())
+            entry.configurations.append(outcome)
+            # A stopped or failed configuration must not pass for a good one.
+            study.tell(trial, math.inf if stop or outcome.loss is None else outcome.loss)
+
+
+def _distribution(adaptive: Adaptive, key: str, template: TrialSettings) -> Any:
+    dimension, extremes = adaptive.dimensions[key], adaptive.extremes(key, template)
+    if isinstance(dimension, list):
+        return optuna.distributions.CategoricalDistribution(extremes)
+    low, high = extremes
+    if isinstance(low, int):
+        return optuna.distributions.IntDistribution(low, high, log=dimension.log)
+    return optuna.distributions.FloatDistribution(low, high, log=dimension.log)
+
+
+def _rounded(values: dict[str, Any], adaptive: Adaptive) -> dict[str, Any]:
+    """Rounds to three digits, so that the table shows the very values that were trained."""
+    rounded = dict(values)
+    for key, span in adaptive.dimensions.items():
+        if isinstance(span, Range) and isinstance(values[key], float):
+            rounded[key] = min(max(float(f"{values[key]:.3g}"), span.low), span.high)
+    return rounded
+
+
+def _limits(curves: Sequence[Sequence[float]], from_epoch: int | None) -> dict[int, float]:
+    if from_epoch is None or not curves:
+        return {}
+    epochs = range(from_epoch, min(map(len, curves)))  # Stopping at the last would save nothing.
+    return {epoch: median(curve[epoch - 1] for curve in curves) for epoch in epochs}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,220 @@
+"""Turns an experiment's rows into trials to run, and selects each row's best on validation."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from disco_pipelines.definition.identity import hash_computation
+from disco_pipelines.definition.rows import Row, record_row
+from disco_pipelines.definition.scoring import Scorer
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.definition.trial import TrialSettings, training_code
+from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.resources import cluster_address
+from disco_pipelines.records.revision import current_revision
+from disco_pipelines.records.settings import describe
+from disco_pipelines.records.store import Store
+from disco_pipelines.records.trials import (
+    ID_LENGTH,
+    PRETRAINED,
+    REFIT,
+    Dataset,
+    Identity,
+    Start,
+    Sweep,
+    SweepRow,
+)
+from disco_pipelines.search.adaptive import explore
+from disco_pipelines.search.earlier import EarlierTrials
+from disco_pipelines.search.node_data import hash_prepared, prepared
+from disco_pipelines.search.queue import Stream
+from disco_pipelines.search.runner import Runner, check_criterion
+
+_SEEN_SPLITS = ("train", "validation")
+
+
+class Planner:
+    """Holds a sweep's record, and a runner for each distinct trial.
+
+    Trials that depend on others' results are added later, as the queue reads its `streams`.
+    """
+
+    def __init__(self, task: Task, store: Store) -> None:
+        self._task, self._store = task, store
+        self.rows = task.experiment.rows(task.settings)
+        kinds = {type(row.candidates[0]) for row in self.rows}
+        self._training_code = {kind: training_code(kind) for kind in kinds}
+        scorings = dict.fromkeys(type(row.validation) for row in self.rows)
+        self._scoring_code = hash_computation(Scorer, task.experiment.score, *scorings).sha256
+        self._entries = {row.name: record_row(row) for row in self.rows}
+        self._decided: set[str] = set()
+        self.runners: dict[str, Runner] = {}
+        seen = [*_SEEN_SPLITS, *[PRETRAINED] * (task.data / PRETRAINED).exists()]
+        self.sweep = sweep = Sweep(
+            id="",
+            experiment=task.name,
+            definition=task.definition,
+            profile=task.profile,
+            settings=task.settings.model_dump(mode="json"),
+            dataset=Dataset.read(task.data / "dataset.json"),
+            data={name: hash_prepared(prepared(task.data, name), name) for name in seen},
+            revision=current_revision(),
+            rows=list(self._entries.values()),
+            code=dict(sorted((each.sha256, each.parts) for each in self._training_code.values())),
+        )
+        self.earlier = EarlierTrials(sweep, store)
+        code = [*sweep.code, self._scoring_code, str(torch.__version__), task.resources.keep_trials]
+        sweep.id = digest(task.name, task.profile, sweep.settings, sweep.data, code)[:ID_LENGTH]
+        # Before any trial runs, so that a trial which rows share knows all of their scorings.
+        for row in (row for row in self.rows if not row.starts_from and not row.adaptive):
+            for settings in row.candidates:
+                self._add(row, None, settings)
+
+    def streams(self) -> list[Stream]:
+        """An adaptive search has many waves to wait for, so it goes first if it can."""
+        rows = sorted(self.rows, key=lambda row: not row.adaptive or bool(row.starts_from))
+        return [self._stream(row) for row in rows]
+
+    def count_unknown(self) -> int:
+        """The most trials that the streams may still add."""
+        rows = (row for row in self.rows if row.name not in self._decided)
+        return sum(row.size - len(self._entries[row.name].trials) for row in rows)
+
+    def add_refit(self) -> Runner | None:
+        """The best selected trial of the rows that allow it, now on both splits."""
+        best = self._best_of(row.name for row in self.rows if row.refit)
+        if not best or not best.selected:
+            return None
+        self.sweep.refit_of, runner = best.name, self.runners[best.selected]
+        changes = {"trained_on": list(_SEEN_SPLITS), **self._software(runner.settings)}
+        runner = replace(
+            runner, identity=runner.identity.model_copy(update=changes), scorings=[], limits={}
+        )
+        runner = self._or_kept(REFIT, runner)
+        self.sweep.names[runner.id] = f"{REFIT} of {self.sweep.names[best.selected]}"
+        self.sweep.rows.append(
+            SweepRow(
+                name=REFIT,
+                kind=REFIT,
+                scoring={},
+                criterion=best.criterion,
+                varied=best.varied,
+                trials=[runner.id],
+            )
+        )
+        return runner
+
+    def finish(self) -> None:
+        if entry := self.sweep.row(REFIT):
+            trial = self._store.trial(entry.trials[0])
+            if trial and trial.status == "finished":
+                entry.selected, entry.seeds = trial.id, [trial.id]
+        self.sweep.finished = True
+
+    def _stream(self, row: Row) -> Stream:
+        while not self._decided.issuperset(row.starts_from):
+            yield ()
+        start, source = None, self._best_of(row.starts_from)
+        if source and source.selected and (trial := self._store.trial(source.selected)):
+            start = Start(trial=trial.id, weights=str(trial.weights))
+        if start or not row.starts_from:
+            add = partial(self._add, row, start)
+            if row.adaptive:
+                yield from explore(row, row.adaptive, self._entries[row.name], add)
+            else:
+                yield [add(settings) for settings in row.candidates]
+            self._select(row)
+        self._decided.add(row.name)
+
+    def _select(self, row: Row) -> None:
+        """As the paper does, take the single best trial, over settings and seeds alike.
+
+        An adaptive search takes the best seed of the configuration with the best mean.
+        """
+        entry = self._entries[row.name]
+        for trial_id in entry.trials:
+            if means := self.runners[trial_id].means(row.validation):
+                check_criterion(row.criterion, means)
+                entry.validation[trial_id] = means
+        losses = _losses(entry)
+        if row.adaptive:
+            whole = [c for c in entry.configurations if c.loss is not None and not c.stopped_at]
+            best = min(whole, key=lambda configuration: configuration.loss or 0, default=None)
+            losses = {trial_id: losses[trial_id] for trial_id in best.trials} if best else {}
+        if losses:
+            entry.selected = min(losses, key=losses.__getitem__)
+            chosen = self._without_seed(entry.selected)
+            entry.seeds = [each for each in losses if self._without_seed(each) == chosen]
+
+    def _best_of(self, names: Iterable[str]) -> SweepRow | None:
+        entries = [entry for name in names if (entry := self._entries[name]).selected]
+        return min(entries, key=lambda entry: _losses(entry)[str(entry.selected)], default=None)
+
+    def _add(
+        self,
+        row: Row,
+        start: Start | None,
+        settings: TrialSettings,
+        limits: Mapping[int, float] | None = None,
+    ) -> Runner:
+        search = row.adaptive
+        leads = search and search.stop_from_epoch and settings.seed == search.seed[0]
+        identity = Identity(
+            curve=digest(row.validation, self._scoring_code) if leads else None,
+            settings=settings.model_dump(mode="json"),
+            start=start,
+            trained_on=["train"],
+            data=self.sweep.data,
+            **self._software(settings),
+        )
+        runner = Runner(
+            scorer=self._task.experiment.scorer,
+            settings=settings,
+            identity=identity,
+            scorings=[],
+            scoring_code=self._scoring_code,
+            criterion=row.criterion,
+            data=None if cluster_address() else self._task.data,
+            store=self._store,
+            resources=self._task.resources,
+            revision=self.sweep.revision,
+        )
+        if runner.id not in self.runners:
+            runner = self._or_kept(row.name, replace(runner, limits=limits or {}))
+            runner = replace(runner, limits={})
+        runner, entry = self.runners.setdefault(runner.id, runner), self._entries[row.name]
+        if row.validation not in runner.scorings:
+            runner.scorings.append(row.validation)
+        if runner.id not in entry.trials:
+            entry.trials.append(runner.id)
+        words = [row.model or row.name, *describe(identity.settings, [*entry.varied, "seed"])]
+        self.sweep.names.setdefault(runner.id, " ".join(words))
+        return replace(runner, limits=limits) if limits else runner
+
+    def _software(self, settings: TrialSettings) -> dict[str, Any]:
+        return {"code": self._training_code[type(settings)].sha256, "torch": str(torch.__version__)}
+
+    def _or_kept(self, row: str, runner: Runner) -> Runner:
+        """With `resources.keep_trials`, and from then on, an earlier trial stands in for this."""
+        if runner.is_trained():
+            return runner
+        others = self.earlier.kept_for(runner.identity)
+        if runner.resources.keep_trials:
+            others += self.earlier.keepable(row, runner.identity)
+        for identity in others:
+            if (kept := replace(runner, identity=identity)).is_trained():
+                self.sweep.kept[kept.id] = runner.id
+                return kept
+        self.earlier.note_new(row, runner.identity)
+        return runner
+
+    def _without_seed(self, trial_id: str) -> dict[str, object]:
+        return self.runners[trial_id].identity.settings | {"seed": None}
+
+
+def _losses(entry: SweepRow) -> dict[str, float]:
+    losses = {trial_id: means[entry.criterion] for trial_id, means in entry.validation.items()}
+    return {trial_id: loss for trial_id, loss in losses.items() if loss is not None}

@@ -1,0 +1,140 @@
+"""`disco retrain`: train a recorded trial again, apart from the store, and compare."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import nn
+
+from disco.errors import InputError
+from disco.training.batches import load_splits
+from disco_pipelines.definition.rows import Row
+from disco_pipelines.definition.scoring import load_model
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.definition.trial import training_code
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.revision import current_revision
+from disco_pipelines.records.storage import copy
+from disco_pipelines.records.store import Store
+from disco_pipelines.records.trials import REFIT, SweepRow, Trial
+from disco_pipelines.search.machine import device_here
+from disco_pipelines.search.node_data import hash_prepared, prepared
+from disco_pipelines.search.runner import Runner
+
+TOLERANCES = {"cpu": (1e-3, 0.05), "cuda": (1e-2, 0.10)}
+"""Relative, for the first epoch's loss and for all at the last epoch. Rounding grows in between."""
+_SAME_WEIGHTS = 1e-4
+
+
+@dataclass(frozen=True)
+class Comparison:
+    what: str
+    recorded: object
+    found: object
+    tolerance: float = 0.0
+
+    @property
+    def agrees(self) -> bool:
+        if isinstance(self.recorded, float) and isinstance(self.found, float):
+            return math.isclose(self.recorded, self.found, rel_tol=self.tolerance)
+        return self.recorded == self.found
+
+
+def find_trial(tasks: list[Task], name: str) -> tuple[Task, str]:
+    """Finds a trial by the start of its id, or by the name of the row that selected it."""
+    found: dict[str, Task] = {}
+    for task in (task for task in tasks if Results(task.results).sweep_path.exists()):
+        sweep = Results(task.results).sweep
+        found |= {each: task for each in sweep.names if each.startswith(name)}
+        rows = (row for row in sweep.rows if name in (row.name, f"{task.name}/{row.name}"))
+        found |= {row.selected: task for row in rows if row.selected}
+    if len(found) != 1:
+        raise InputError(
+            f"{len(found)} trials of the profile {tasks[0].profile} answer to {name!r}. Give an id "
+            "from a table's CSV or from `disco audit --explain`, or a row, as hand/disco_gamma0.5."
+        )
+    ((trial_id, task),) = found.items()
+    return task, trial_id
+
+
+def retrain(task: Task, trial_id: str) -> list[Comparison]:
+    results = Results(task.results)
+    sweep, trial = results.sweep, results.trial(trial_id)
+    if sweep.settings != task.settings.model_dump(mode="json"):
+        raise InputError(f"{results.sweep_path} is older than params.yaml: restore its settings")
+    for name, sha256 in trial.identity.data.items():
+        path = prepared(task.data, name)
+        if not path.exists() or hash_prepared(path, name) != sha256:
+            raise InputError(
+                f"{path} is missing, or not what the trial saw: run `dvc repro prepare@{task.name}`"
+            )
+    rows = {row.name: row for row in task.experiment.rows(task.settings)}
+    rows |= {REFIT: rows[sweep.refit_of]} if sweep.refit_of else {}
+    entries = [(each, rows[each.name]) for each in sweep.rows if trial_id in each.trials]
+    row = entries[0][1]
+    settings = row.candidates[0].changed(trial.identity.settings)
+    with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
+        runner = Runner(
+            scorer=task.experiment.scorer,
+            settings=settings,
+            identity=trial.identity.model_copy(
+                update={"code": training_code(type(settings)).sha256}
+            ),
+            scorings=[row.validation] if trial.status == "stopped" else [],
+            scoring_code="",
+            criterion=row.criterion,
+            data=task.data,
+            store=Store(Path(scratch)),
+            resources=task.resources.changed({"cpus_per_worker": trial.threads}),
+            revision=current_revision(),
+            limits={len(trial.epochs): -math.inf} if trial.status == "stopped" else {},
+        )
+        if start := trial.identity.start:
+            copy(
+                results.weights_path(start.trial), runner.store.weights(start.trial, start.weights)
+            )
+        device = device_here(task.resources)
+        runner.run(device)
+        again = runner.store.trial(runner.id)
+        assert again is not None
+        on_cpu = device.type == trial.machine.device == "cpu"
+        first, last = TOLERANCES["cpu" if on_cpu else "cuda"]
+        found = [Comparison("status", trial.status, again.status)]
+        if on_cpu and trial.weights and _conditions(trial) == _conditions(again):
+            found.append(Comparison("the weights' SHA-256", trial.weights, again.weights))
+            last = _SAME_WEIGHTS
+        if trial.status == again.status != "failed":
+            for name, at, tolerance in (("first", 0, first), ("last", -1, last)):
+                losses = trial.epochs[at]["loss"], again.epochs[at]["loss"]
+                found.append(Comparison(f"{name} training loss", *losses, tolerance))
+        if again.weights:
+            model = load_model(settings, runner.store.weights(runner.id, again.weights), device)
+            for entry, row in entries:
+                found += (
+                    Comparison(*each, last) for each in _scores(task, trial_id, entry, row, model)
+                )
+    return found
+
+
+def _scores(
+    task: Task, trial_id: str, entry: SweepRow, row: Row, model: nn.Module
+) -> Iterator[tuple[str, float | None, float | None]]:
+    """The criterion as it is recorded and as it is now, on each split that the trial has met."""
+    met = {}
+    if trial_id in entry.validation:
+        met["validation"] = row.validation, entry.validation[trial_id][row.criterion]
+    if trial_id in entry.seeds:
+        cells = Results(task.results).examples(entry.name, trial_id).cells()
+        met["test"] = row.test, cells[row.criterion].mean
+    for split, (scoring, recorded) in met.items():
+        data = load_splits([prepared(task.data, split)], task.resources.data_memory_bytes())
+        means = task.experiment.scorer.means(model, data, scoring, split)
+        yield f"{split} {row.criterion} in {entry.name}", recorded, means[row.criterion]
+
+
+def _conditions(trial: Trial) -> tuple[object, ...]:
+    """Everything that must be the same for two runs to give identical weights."""
+    identity = trial.identity
+    return trial.machine.processor, trial.workers, trial.threads, identity.code, identity.torch

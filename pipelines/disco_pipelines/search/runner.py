@@ -1,0 +1,203 @@
+"""Trains one trial and scores it on validation, whether Ray Tune or Ray Train launches it."""
+
+import math
+import socket
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from threading import Event
+
+import torch
+from torch import nn
+
+from disco.errors import DivergedError, InputError
+from disco.training.batches import Data, load_splits, moved_to
+from disco.training.checkpoints import Checkpoints, encode_state
+from disco.training.loop import History
+from disco.training.workers import from_each, from_first
+from disco_pipelines.definition.scoring import Scorer, load_model
+from disco_pipelines.definition.trial import TrialSettings, fit, training_code
+from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.resources import Resources
+from disco_pipelines.records.settings import Settings
+from disco_pipelines.records.storage import Place
+from disco_pipelines.records.store import Store
+from disco_pipelines.records.trials import ID_LENGTH, PRETRAINED, Identity, Revision, Scores, Trial
+from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes
+from disco_pipelines.search.node_data import fetch_once, prepared
+
+_FOR_VALIDATION = 0.2
+"""Its share of the memory for data."""
+
+
+class _StoppedError(Exception):
+    pass
+
+
+def check_criterion(criterion: str, metrics: Collection[str]) -> None:
+    if criterion not in metrics:
+        raise InputError(
+            f"Trials are selected by {criterion}, but the metrics are {', '.join(metrics)}. "
+            "Set the experiment's `criterion` to one of these."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runner:
+    """A trial to train, and then to score on validation in each of several ways.
+
+    Attributes:
+        scorings: The last one draws the curve.
+        scoring_code: The hash of the code that scores.
+        data: The folder of the prepared data. With None, each node fetches them from the store.
+        limits: By epoch, the value of `criterion` on that curve above which training stops.
+    """
+
+    scorer: Scorer
+    settings: TrialSettings
+    identity: Identity
+    scorings: list[Settings]
+    scoring_code: str
+    criterion: str
+    data: Path | None
+    store: Store
+    resources: Resources
+    revision: Revision
+    limits: Mapping[int, float] = field(default_factory=dict)
+
+    @cached_property
+    def id(self) -> str:
+        return self.identity.id
+
+    def is_trained(self) -> bool:
+        return bool(self.store.ended(self.id)) or self.stop() is not None
+
+    def is_done(self) -> bool:
+        """Whether it needs neither training nor scoring."""
+        if trial := self.store.ended(self.id):
+            return not self._unscored(trial)
+        return self.stop() is not None
+
+    def means(self, scoring: Settings) -> dict[str, float | None] | None:
+        """The validation metrics, once it has finished."""
+        trial = self.store.ended(self.id)
+        if not trial or trial.status == "failed":
+            return None
+        if scores := self.store.scores(trial, self._key(scoring)):
+            return scores.means
+        raise InputError(f"Another sweep has just replaced the trial {self.id}. Run again.")
+
+    def curve(self) -> list[float]:
+        """The criterion after each stored epoch."""
+        trial = self.store.trial(self.id)
+        return self._curve(trial) if trial else []
+
+    def stop(self) -> int | None:
+        """The first epoch at which the stored curve is over its limit, if there is one."""
+        return self._first_over(self.curve()) if self.limits else None
+
+    def last_checkpoint(self) -> str:
+        return next((path.name for path in self._checkpoints().newest_first()), "")
+
+    def run(self, device: torch.device, preempted: Event | None = None) -> None:
+        """Do what the store lacks. All workers of a group call this, and the first writes."""
+        torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
+        torch.backends.cudnn.deterministic = True
+        validation = self._load(["validation"], _FOR_VALIDATION) if self.scorings else {}
+        trial = self._ended() or self._train(device, validation, self._checkpoints(preempted))
+        for scoring in from_first(partial(self._unscored, trial)):
+            model = load_model(self.settings, self.store.weights(self.id, trial.weights), device)
+            scores = Scores(means=self.scorer.means(model, validation, scoring))
+            from_first(partial(self.store.save_scores, trial, self._key(scoring), scores))
+
+    def _ended(self) -> Trial | None:
+        return from_first(partial(self.store.ended, self.id))
+
+    def _checkpoints(self, preempted: Event | None = None) -> Checkpoints:
+        folder = self.store.checkpoints(self.id)
+        return Checkpoints(folder, self.resources.checkpoint_seconds, preempted or Event())
+
+    def _file(self, name: str) -> Path:
+        if self.data:
+            return prepared(self.data, name)
+        return fetch_once(self.store, name, self.identity.data[name])
+
+    def _load(self, splits: list[str], share: float) -> Data:
+        memory = share * self.resources.data_memory_bytes() if share < math.inf else share
+        return load_splits([self._file(split) for split in splits], memory)
+
+    def _key(self, scoring: Settings) -> str:
+        return digest(scoring, self.scoring_code)[:ID_LENGTH]
+
+    def _unscored(self, trial: Trial) -> list[Settings]:
+        scorings = self.scorings if trial.status == "finished" else ()
+        return [each for each in scorings if not self.store.scores(trial, self._key(each))]
+
+    def _curve(self, trial: Trial) -> list[float]:
+        values = (epoch["validation"].get(self.criterion) for epoch in trial.epochs)
+        return [math.inf if value is None else value for value in values]
+
+    def _first_over(self, curve: list[float]) -> int | None:
+        epochs = enumerate(curve, start=1)
+        return next((at for at, value in epochs if value > self.limits.get(at, math.inf)), None)
+
+    def _first_weights(self) -> Place | None:
+        if start := self.identity.start:
+            return self.store.weights(start.trial, start.weights)
+        return self._file(PRETRAINED) if PRETRAINED in self.identity.data else None
+
+    def _train(self, device: torch.device, validation: Data, checkpoints: Checkpoints) -> Trial:
+        if training_code(type(self.settings)).sha256 != self.identity.code:
+            raise InputError("The model's code changed during the search. Start it again.")
+        forget_peaks(device)
+        hosts = from_each(socket.gethostname())
+        trial = Trial(
+            id=self.id,
+            identity=self.identity,
+            revision=self.revision,
+            machine=describe_machine(device, fit, type(self.settings)),
+            hosts=hosts,
+            workers=len(hosts),
+            threads=torch.get_num_threads(),
+            started=time.time(),
+        )
+
+        def after_epoch(model: nn.Module, history: History) -> None:
+            history.epochs[-1]["seconds"] = round(history.seconds, 3)
+            for scoring in self.scorings[-1:]:
+                means = self.scorer.means(model, validation, scoring)
+                history.epochs[-1]["validation"] = means
+                if len(self.scorings) == 1:
+                    check_criterion(self.criterion, means)
+            trial.epochs, trial.seconds = history.epochs, round(time.time() - trial.started, 3)
+            # Another sweep may have ended this trial meanwhile.
+            if self._ended() or (self.limits and self._first_over(self._curve(trial))):
+                raise _StoppedError
+            from_first(partial(self.store.save_progress, trial))
+
+        weights = None
+        share = 1 - _FOR_VALIDATION if self.settings.reads_from_disk else math.inf
+        data = self._load(self.identity.trained_on, share)
+        if self.resources.data_on_device:
+            data = moved_to(data, device)
+        try:
+            model, history = fit(
+                self.settings,
+                data,
+                device=device,
+                start=self._first_weights(),
+                checkpoints=checkpoints,
+                after_epoch=after_epoch,
+            )
+        except _StoppedError:
+            trial.status = "stopped"
+        except DivergedError as error:
+            trial.status, trial.error = "failed", f"diverged: {error}"
+        else:
+            trial.status, trial.epochs = "finished", history.epochs
+            weights = encode_state({"model": model.state_dict()})
+        trial.seconds = round(time.time() - trial.started, 3)
+        trial.peak_bytes = max(from_each(peak_bytes(device)), key=lambda peaks: peaks["host"])
+        return from_first(partial(self.store.save_end, trial, weights))

@@ -1,0 +1,60 @@
+"""Saved models as MLflow models, which `mlflow models serve` can run."""
+
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+from mlflow import MlflowClient, pyfunc
+from mlflow.entities import LoggedModelOutput
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
+
+import disco
+from disco.model_file import read_about
+from disco.serving import PLACES, signature
+from disco_pipelines.records.hashes import hash_file
+
+_NEEDS = ("torch", "numpy", "h5py", "pandas", "pillow", "pyarrow", "scikit-learn", "tqdm")
+
+
+def log_model(client: MlflowClient, path: Path, experiment: str, run: str) -> str:
+    """Returns its URI. A file that the experiment holds already is not logged again."""
+    sha256 = hash_file(path)
+    twins = client.search_logged_models([experiment], f"tags.sha256 = '{sha256}'")
+    for twin in (each for each in twins if str(each.status) == "READY"):
+        return twin.model_uri
+    tags = {"sha256": sha256, "row": path.stem, "trained_on": read_about(path)["trained_on"]}
+    name = path.stem.replace(".", "_")  # MLflow allows no full stop here.
+    model = twins[0] if twins else client.create_logged_model(experiment, name, run, tags)
+    with tempfile.TemporaryDirectory() as scratch:
+        package(path, Path(scratch))
+        client.log_model_artifacts(model.model_id, scratch)
+    client.log_outputs(run, [LoggedModelOutput(model.model_id, 0)])
+    return client.finalize_logged_model(model.model_id, "READY").model_uri
+
+
+def package(path: Path, folder: Path) -> None:
+    """Writes an MLflow model. It includes this library's code, so that it is served without it."""
+    pyfunc.save_model(
+        folder,
+        loader_module="disco.serving",
+        data_path=path,
+        code_paths=list(disco.__path__),
+        mlflow_model=Model(signature=_signature(path)),
+        pip_requirements=[f"{name}=={metadata.version(name).split('+')[0]}" for name in _NEEDS],
+    )
+
+
+def _signature(path: Path) -> ModelSignature:
+    about = read_about(path)
+    params = [ParamSpec("n_samples", "long", 100), ParamSpec("seed", "long", -1)]
+    if about["kind"] in PLACES:
+        params.append(ParamSpec(PLACES[about["kind"]][0], "double", [], (-1,)))
+    inputs, samples = (
+        Schema([ColSpec(kind, name) for name, kind in each.items()])
+        if isinstance(each, dict)
+        else Schema([TensorSpec(np.dtype(each[0]), each[1])])
+        for each in signature(about)
+    )
+    return ModelSignature(inputs, samples, ParamSchema(params))

@@ -1,0 +1,60 @@
+import re
+
+import pytest
+
+from support.jobs import drain
+from support.project import set_params
+
+
+def test_it_counts_the_trials_that_a_run_then_trains(plan, params, disco_command):
+    made = plan({"profiles.smoke.hand.adaptive.stop_from_epoch": None})
+    printed = disco_command("plan", "--only", "hand")
+    trained = drain(made)
+    assert f"  {len(trained) + 1} trials, " in printed  # With the refit.
+    assert re.search(r"disco_gamma0.5 +4 × .*C=0.0001,0.01", printed)
+    assert re.search(r"Time .*: about \d+ s on this machine's CPU", printed)
+
+
+def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
+    params, disco_command, tmp_path
+):
+    # Small batches keep the measuring short.
+    set_params(params, {"hand.training.batch_size": 2, "hand.modern": None, "hand.cgan": None})
+    before = params.read_bytes()
+    printed = disco_command("plan", "--profile", "paper", "--only", "hand")
+    assert "62,757 / 10,000 / 8,252 examples" in printed
+    assert re.search(r"disco_gamma0.5 +9 × +[\d.]+ (h|days|min) ", printed)
+    assert "nyu: 92.0 GB to download" in printed
+    assert "2 × 2.7 GB of prepared data" in printed
+    assert (list(tmp_path.iterdir()), params.read_bytes()) == ([params], before)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (
+            "words",
+            ["10,000 / 2,000 / 2,000 examples", "172 trials", "chars74k: 134 MB to download"],
+        ),
+        ("ocr", ["64 trials", "ocr-letters: 2 MB to download"]),
+        (
+            "tags",
+            ["10,000 / 5,000 / 10,000 examples", "37 trials", "mirflickr: 3.1 GB to download"],
+        ),
+    ],
+)
+def test_the_structured_experiments_are_planned(params, disco_command, name, expected):
+    set_params(params, {f"{name}.{key}.batch_size": 2 for key in ("training", "second_stage")})
+    set_params(params, {"tags.data.backbone": "small", f"{name}.inference.max_sweeps": 2})
+    printed = disco_command("plan", "--profile", "paper", "--only", name)
+    assert [text for text in expected if text not in printed] == []
+
+
+@pytest.mark.parametrize("slow_seconds", [0, 100])
+def test_segmentation_is_planned_with_vocs_sizes(params, disco_command, monkeypatch, slow_seconds):
+    monkeypatch.setattr("disco_pipelines.search.estimate._SLOW_SECONDS", slow_seconds)
+    small = {"data.backbone": "small", "data.height": 32, "data.width": 32}
+    set_params(params, {f"segmentation.{key}": value for key, value in small.items()})
+    printed = disco_command("plan", "--profile", "paper", "--only", "segmentation")
+    expected = ["1,314 / 150 / 1,449 examples", "37 trials", "voc: 2.0 GB to download"]
+    assert [text for text in expected if text not in printed] == []

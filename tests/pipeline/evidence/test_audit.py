@@ -1,0 +1,329 @@
+"""The audit, on real results that each test damages in its own way."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from contextlib import chdir
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.trials import Dataset
+from disco_pipelines.stages.evaluate import run as evaluate
+from disco_pipelines.stages.evaluate import seal
+from disco_pipelines.stages.prepare import run as prepare
+from disco_pipelines.stages.tables import run as publish
+from support.jobs import search_here
+from support.project import REPOSITORY, set_params
+
+ROOT, ROW = Path("results/smoke"), "disco_gamma0.5"
+AWKWARD = "=1+1 <script>alert(1)</script> \\input{x} & 50%"
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    for name in ("params.yaml", "constraints.txt", "pyproject.toml", "dvc.yaml"):
+        shutil.copy(REPOSITORY / name, folder)
+    changes = {"hand.task": None, "hand.modern": None, "profiles.smoke.hand.grid.gamma": [0, 0.5]}
+    set_params(folder / "params.yaml", {"profile": "smoke", **changes})
+    with chdir(folder):
+        for task in map(load_task, ("hand", "tags")):
+            prepare(task)
+            if task.name == "tags":  # As if it had come from someone's images.
+                about = Dataset.read(path := task.data / "dataset.json")
+                chosen = {"sources": {"photos": "0"}, "conditions": {"camera": AWKWARD}}
+                about.model_copy(update=chosen | {"description": AWKWARD}).write(path)
+            for stage in (search_here, evaluate, publish):
+                stage(task)
+    return folder
+
+
+@pytest.fixture
+def hand(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(finished, tmp_path / "project"))
+    return Results(ROOT / "hand")
+
+
+@pytest.fixture
+def audit(disco_command):
+    def run(*arguments, status=0):
+        return json.loads(disco_command("audit", "--json", *arguments, status=status))
+
+    return run
+
+
+@pytest.fixture
+def problems(audit):
+    def run():
+        found = audit(status=1)
+        assert found["experiments"]["tags"]["status"] == "intact"
+        assert {each["verdict"] for each in found["experiments"]["hand"]["verdicts"]} == {"not run"}
+        return "\n".join(found["experiments"]["hand"]["problems"])
+
+    return run
+
+
+def reseal(results):
+    """As a forger would, so that no hash betrays an edit."""
+    results = Results(results.folder)
+    for document, path in (
+        (results.evaluation, results.evaluation_path),
+        (results.summary, results.summary_path),
+    ):
+        for field in {"files", "evidence"} & set(type(document).model_fields):
+            setattr(
+                document,
+                field,
+                results.hash_files(ROOT / name for name in getattr(document, field)),
+            )
+        document.write(path)
+
+
+def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, audit, tmp_path):
+    found = audit()
+    statuses = {name: each["status"] for name, each in found["experiments"].items()}
+    assert statuses == dict.fromkeys(
+        ("toy", "words", "ocr", "segmentation", "tabular", "pose"), "not run"
+    ) | {
+        "hand": "intact",
+        "tags": "intact",
+    }
+    verdicts = {v["verdict"] for each in found["experiments"].values() for v in each["verdicts"]}
+    assert verdicts == {"holds on stand-in data", "fails on stand-in data", "not run"}
+    shutil.move("results", tmp_path / "moved")
+    for place in (tmp_path / "moved/smoke", tmp_path / "moved"):
+        assert audit(place, "--expect", found["digest"])["intact"]
+    assert (
+        "not the expected one"
+        in audit(tmp_path / "moved", "--expect", "0" * 64, status=1)["problems"][0]
+    )
+
+
+def test_litter_and_other_folders_are_no_damage(hand, audit):
+    litter = ("figures/hand/Thumbs.db", "tables/desktop.ini", "hand/examples/._subjects.parquet")
+    for name in (*litter, "hand/summary/.ipynb_checkpoints/a.csv", "poses/hand/a.txt"):
+        (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+        (ROOT / name).write_text("litter")
+    assert audit()["intact"]
+
+
+def test_results_under_another_profiles_name_are_named(hand, audit):
+    ROOT.rename("results/paper")
+    assert audit("results/paper", status=1)["problems"] == [
+        "results/paper holds the results of the profile smoke"
+    ]
+
+
+def test_damage_in_one_experiment_hides_no_other(hand, audit, disco_command):
+    tags = Results(ROOT / "tags")
+    tags.shown("unary").source.unlink()
+    assert ", selected" in disco_command("audit", "--explain", "hand", ROW, status=1)
+    tags.sweep.model_copy(update={"definition": "gone:EXPERIMENT"}).write(tags.sweep_path)
+    found = audit(status=1)["experiments"]
+    assert (found["hand"]["status"], found["tags"]["status"]) == ("intact", "damaged")
+
+
+def test_it_loads_neither_ray_nor_mlflow(hand):
+    script = (
+        "import sys; sys.modules.update(ray=None, mlflow=None, dvc=None); sys.argv[1:] = ['audit']"
+    )
+    script += "; from disco_pipelines.cli import main; main()"
+    assert "hand: intact" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "md", "tex"])
+def test_an_edited_cell_is_named_even_with_new_hashes(hand, audit, problems, suffix):
+    digest, path = audit()["digest"], ROOT / f"tables/hand.{suffix}"
+    mean = hand.shown(ROW).cells()["mejee"].mean
+    path.write_text(
+        path.read_text().replace(str(mean) if suffix == "csv" else f"{mean:.1f}", "1.5")
+    )
+    assert f"tables/hand.{suffix} has changed" in problems()
+    reseal(hand)
+    named = (
+        f"the mean of {ROW}, mejee is 1.5, but"
+        if suffix == "csv"
+        else f"hand.{suffix} is not the table"
+    )
+    assert named in problems()
+    assert audit(status=1)["digest"] != digest
+
+
+def test_an_edited_per_example_value_is_named_even_with_new_hashes(hand, problems):
+    examples = hand.shown(ROW)
+    examples.columns["mejee"][3] -= 1
+    examples.write(examples.source)
+    assert f"{hand.name_of(examples.source)} has changed" in problems()
+    reseal(hand)
+    assert f"mejee of {examples.ids[3]} is" in problems()
+    assert f"the mean of {ROW}, mejee is" in problems()
+
+
+def test_a_swapped_checkpoint_is_named_even_with_new_hashes(hand, problems):
+    first, second = hand.sweep.row(ROW).seeds
+    shutil.copy(hand.weights_path(second), hand.weights_path(first))
+    reseal(hand)
+    label = f"the trial {first} ({hand.sweep.names[first]})"
+    assert problems() == f"the checkpoint {first}.pt is not the one that {label} ended with"
+
+
+def test_a_deleted_seed_is_named_even_if_the_sweep_forgets_it(hand, problems):
+    sweep, row = hand.sweep, hand.sweep.row(ROW)
+    gone = next(each for each in row.trials if each not in row.seeds)
+    words = sweep.names[gone].split()
+    hand.trial_path(gone).unlink()
+    assert f"the trial {gone} ({sweep.names[gone]}) is missing" in problems()
+    row.trials.remove(gone)
+    del row.validation[gone], sweep.names[gone]
+    sweep.write(hand.sweep_path)
+    reseal(hand)
+    assert problems() == f"{ROW} lacks its planned trial with {', '.join(words[1:])}"
+
+
+def test_a_selection_that_is_not_the_best_on_validation_is_named(hand, problems):
+    row = hand.sweep.row("base_sigma5")
+    best, row.selected = row.selected, next(each for each in row.seeds if each != row.selected)
+    hand.sweep.write(hand.sweep_path)
+    assert f"base_sigma5: {row.selected} is selected, but {best} is the best" in problems()
+
+
+def leak(task, *names):
+    with h5py.File(task.data / "train.h5", "r+") as train, h5py.File(task.data / "test.h5") as test:
+        for name in names or train:
+            train[name][0] = test[name][4]
+
+
+def test_a_test_example_in_the_training_split_is_named_with_or_without_the_data(hand, problems):
+    leak(task := load_task("hand"))
+    named = "1 test example(s) are in the train split, such as kinematic/test/5"
+    assert named in problems()
+    seal(task, hand)
+    shutil.rmtree(task.data)
+    assert named in problems()
+
+
+def test_a_duplicate_in_content_is_only_reported(hand, audit):
+    leak(task := load_task("tags"), "input", "labels")
+    for stage in (search_here, evaluate, publish):
+        stage(task)
+    remark = "1 test example(s) have the content of one in the train split, such as im125 and im1"
+    assert audit()["experiments"]["tags"]["remarks"] == [remark]
+
+
+def test_results_older_than_their_settings_are_named(hand, audit, problems):
+    Path("results").symlink_to(Path("results").rename("../another disk"))
+    set_params(Path("params.yaml"), {"resources.workers": 2, "profile": "quick"})
+    assert audit(ROOT)["intact"]
+    set_params(Path("params.yaml"), {"profiles.smoke.hand.training.epochs": 3, "profile": "smoke"})
+    assert problems().endswith(
+        "older than their settings in params.yaml: training.epochs was 2 and is 3"
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "search/sweep.json",
+        "examples/evaluation.json",
+        "examples/subjects.parquet",
+        "summary/files.json",
+    ],
+)
+def test_a_damaged_or_missing_file_is_named(hand, audit, name):
+    for spoil in (lambda path: path.write_text("{"), Path.unlink):
+        spoil(hand.folder / name)
+        assert name in audit(status=1)["experiments"]["hand"]["problems"][0]
+
+
+def test_a_table_without_evidence_is_named(hand, audit):
+    shutil.rmtree(hand.folder)
+    assert "tables/hand.csv has no evidence behind it" in audit(status=1)["problems"]
+
+
+def test_a_row_is_traced_to_its_trials_files_and_provenance(hand, disco_command):
+    chain, row = disco_command("audit", "--explain", "hand", ROW), hand.sweep.row(ROW)
+    trial = hand.trial(row.selected)
+    assert re.search(rf"{trial.id} .*, selected", chain)
+    assert all(each in chain for each in (*row.trials, trial.weights, trial.identity.code))
+    assert all(hash_file(hand.examples_path(ROW, each)) in chain for each in row.seeds)
+    assert hand.evaluation.data["test"] in chain
+    assert f"numpy {np.__version__}" in chain
+    assert 10**8 < trial.peak_bytes["host"] < 10**11
+    assert f"{ROW}_mean.parquet" in disco_command(
+        "audit", "--explain", "hand_decisions", f"{ROW}_mean"
+    )
+    assert "quoted" in disco_command("audit", "--explain", "hand_reference", "nyu_init")
+    assert "no row 'x', only base_sigma1" in disco_command(
+        "audit", "--explain", "hand", "x", status=2
+    )
+
+
+def test_exported_poses_give_the_cell_through_disco_score(hand, disco_command):
+    disco_command("audit", "--export", "poses")
+    for metric in ("mejee", "majee", "ff80"):
+        files = (f"poses/hand/{ROW}.pose_{metric}.txt", "--truth", f"poses/hand/{ROW}.truth.txt")
+        scored = json.loads(disco_command("score", *files, "--json"))
+        assert scored[metric] == pytest.approx(hand.shown(ROW).cells()[metric].mean, rel=1e-5)
+
+
+def test_an_archive_audits_with_its_own_source_and_withholds_images(
+    hand, audit, disco_command, tmp_path
+):
+    Path("dvc.lock").write_text("schema: '2.0'\n")
+    digest = audit()["digest"]
+    assert digest in disco_command("pack", "--out", tmp_path / "all.zip")
+    assert audit(tmp_path / "all.zip", "--expect", digest)["intact"]
+    with zipfile.ZipFile(tmp_path / "all.zip") as archive:
+        archive.extractall(elsewhere := tmp_path / "elsewhere")
+        names = set(archive.namelist())
+    assert {"dvc.lock", "constraints.txt", f"{ROOT}/figures/tags/tag_pairs.pdf"} <= names
+    assert not [name for name in names if re.search(r"^data/|tags/.*(gallery|predictions)", name)]
+    script = "import sys; sys.path[:0] = ['.', 'pipelines']; "
+    script += "import disco_pipelines.cli as c; print(c.__file__); c.main()"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, "audit", "--expect", digest], cwd=elsewhere, text=True
+    )
+    assert str(elsewhere) in printed
+
+    (ROOT / "tags/examples/gallery.parquet").unlink()
+    assert "must be intact" in disco_command("pack", status=2)
+
+
+def test_names_stay_text_in_the_report_latex_and_csv(hand, disco_command):
+    disco_command("audit", "--report", "report.html")
+    page = Path("report.html").read_text()
+    assert "<script" not in page
+    assert page.count("=1+1 &lt;script&gt;alert(1)&lt;/script&gt; \\input{x} &amp; 50%") == 3
+    assert r"\textbackslash{}input\{x\} \& 50\%" in (ROOT / "tables/tags.tex").read_text()
+    assert f",'{AWKWARD}\n" in (ROOT / "tables/tags.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "row", [f"hand/{ROW}", "base_sigma1", "cgan_init_fixed", "hand/refit", "piecewise"]
+)
+def test_retraining_here_gives_the_same_weights(hand, disco_command, row):
+    assert re.search(r"SHA-256: (\w{64}), now \1: equal", disco_command("retrain", row))
+
+
+def test_retraining_repeats_an_early_stop_and_tells_a_false_record(hand, disco_command):
+    stopped = next(t for t in map(hand.trial, hand.sweep.names) if t.status == "stopped")
+    assert "status: stopped, now stopped: equal" in disco_command("retrain", stopped.id[:8])
+    trial = hand.trial(hand.sweep.row(ROW).selected)
+    trial.machine.processor = "another"
+    trial.write(hand.trial_path(trial.id))
+    examples = hand.shown(ROW)
+    examples.columns["prob_loss"] *= 0.9
+    examples.write(examples.source)
+    printed = disco_command("retrain", trial.id, status=1)
+    assert "SHA-256" not in printed
+    assert re.findall(r"(.*?):.*NOT within 5%", printed) == [f"test prob_loss in {ROW}"]
+    assert "0 trials" in disco_command("retrain", "nothing", status=2)

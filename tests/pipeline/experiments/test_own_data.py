@@ -1,0 +1,150 @@
+"""A user's table in the pipeline, and the models that a run saves."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import disco
+from disco.datasets.hand_crops import Frame, crop_frames
+from disco.errors import InputError, PreemptedError
+from disco.hands import uvd_to_xyz, xyz_to_uvd
+from disco.hands.kinematics import sample_pose
+from disco.hands.skeleton import PALM
+from disco.training.checkpoints import Checkpoints
+from disco.training.noise import Noise
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.definition.trial import fit
+from disco_pipelines.experiments.hand.export import export
+from disco_pipelines.records.trials import Dataset
+from disco_pipelines.stages.fingerprint import FOLDER
+from disco_pipelines.stages.fingerprint import run as write_fingerprints
+from disco_pipelines.tracking.models import package, pyfunc
+from support.project import set_params
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({"x": RNG.uniform(size=150), "zip": RNG.choice([1000, 8000], 150)})
+TABLE["$y$"] = 10 * TABLE.x + (TABLE.zip > 1000) + RNG.normal(size=150) / 3
+OWN = {"data.path": "my table.csv", "data.targets": "$Y$", "data.categories": ["zip"]}
+
+
+def served(path):
+    package(path, Path(f"{path.stem}-mlflow"))
+    return pyfunc.load_model(f"{path.stem}-mlflow")
+
+
+@pytest.fixture(autouse=True)
+def _own_import_path(monkeypatch):
+    monkeypatch.syspath_prepend("nowhere")  # Restores what MLflow puts there for a model's code.
+
+
+def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
+    TABLE.to_csv("my table.csv", sep=";", decimal=",", index=False)
+    results, _ = run("tabular", OWN | {"max_steps": 100})
+    table = pd.read_csv(results.root / "tables/tabular.csv").set_index(["row", "metric"])
+    scores = table["mean"].unstack()
+    assert set(table["data"]) == {"substitute"}
+    assert scores.prob_loss["disco_gamma0.5"] < scores.prob_loss["baseline"] / 2
+    assert scores.coverage90["disco_gamma0"] < scores.coverage90["disco_gamma0.5"]
+
+    examples = results.shown("disco_gamma0.5")
+    rows = TABLE.iloc[[int(name.removeprefix("line/")) - 2 for name in examples.ids]]
+    np.testing.assert_array_equal(examples.columns["truth"], rows[["$y$"]])
+    model = disco.load_model(path := results.model_path("disco_gamma0.5"))
+    assert model.trained_on_.startswith("substitute data: my table.csv")
+    medians = model.predict(rows, point="median")
+    np.testing.assert_allclose(medians, examples.columns["quantiles"][:, 1], atol=0.4)
+    request = rows[["zip", "x"]].astype({"zip": str}).assign(x=rows.x.mask(rows.x < 0.2))
+    samples = served(path).predict(request, params={"n_samples": 3, "seed": 1})
+    np.testing.assert_array_equal(samples, model.sample(request, 3, random_state=1))
+
+    assert (
+        json.loads(disco_command("audit", "--json"))["experiments"]["tabular"]["status"] == "intact"
+    )
+    shutil.copy(results.model_path("disco_gamma0"), path)
+    assert "models/disco_gamma0.5.disco has changed" in disco_command("audit", status=1)
+
+
+def test_an_edit_to_the_table_is_seen_and_its_faults_name_the_key(params, run):
+    set_params(params, {f"tabular.{key}": value for key, value in OWN.items()})
+    with pytest.raises(InputError, match=r"my table\.csv is not a file"):
+        run("tabular", {})
+    fingerprints = set()
+    for table in (TABLE, TABLE.assign(x=["lost", *TABLE.x[1:]])):
+        table.to_csv("my table.csv", index=False)
+        write_fingerprints([load_task("tabular")])
+        fingerprints.add((FOLDER / "tabular/prepare.json").read_text())
+    assert len(fingerprints) == 2
+    with pytest.raises(InputError, match=r"line 2, column 'x'.*params\.yaml's data\.missing"):
+        run("tabular", {})
+
+
+def test_a_trial_that_is_interrupted_ends_with_the_same_weights(params, tmp_path):
+    task = load_task("tabular")
+    data, trial = (
+        task.experiment.stand_in(task.settings.data)[0],
+        task.experiment.rows(task.settings)[1],
+    )
+
+    def weights(checkpoints=None, after_epoch=lambda *_: None):
+        settings = trial.candidates[0].changed({"max_steps": 100})
+        options = {"device": torch.device("cpu"), "checkpoints": checkpoints}
+        return fit(settings, data, after_epoch=after_epoch, **options)[0].state_dict()
+
+    first = Checkpoints(tmp_path / "steps")
+    with pytest.raises(PreemptedError):
+        weights(first, lambda *_: first.preempted.set())
+    torch.testing.assert_close(weights(Checkpoints(first.folder)), weights(), rtol=0, atol=0)
+
+
+@pytest.fixture
+def frame(tmp_path):
+    frame = Frame("frame", sample_pose(np.random.default_rng(0)), (0,), 300)
+    Image.fromarray(frame.depth().astype(np.uint16)).save(tmp_path / "depth.png")
+    return Frame("frame", frame.joints, (tmp_path / "depth.png").read_bytes(), 300)
+
+
+def save_hand_model(name):
+    task = load_task("hand")
+    (row,) = [row for row in task.experiment.rows(task.settings) if row.name == name]
+    Dataset(kind="synthetic", description="none").write(task.data / "dataset.json")
+    model = row.candidates[0].build().eval()
+    export(task.settings, task.data, {name: model})[name].save("hand.disco")
+    return model
+
+
+@pytest.mark.parametrize("row", ["disco_gamma0.5", "disco_modern"])
+def test_a_saved_hand_model_samples_as_its_trial_does(params, frame, row):
+    model, saved = save_hand_model(row), disco.load_model("hand.disco")
+    crops = crop_frames([frame], saved.image_size, "labelled_palm")
+    batch = {name: torch.from_numpy(values) for name, values in crops.items()}
+    wanted = model.sample(batch, 5, noise=Noise(torch.arange(1), 7)).detach().view(5, 14, 3)
+    found = saved.sample(
+        frame.depth(), 5, centre_uvd=xyz_to_uvd(frame.joints[PALM]), random_state=7
+    )
+    np.testing.assert_allclose(found, wanted, atol=0.05)
+
+
+def test_an_unlabelled_frame_gets_poses_and_a_picture(params, frame, disco_command, tmp_path):
+    save_hand_model("disco_gamma0.5")
+    assert "synthetic data" in disco_command(
+        "predict", "hand.disco", "depth.png", "--out", "depth.txt"
+    )
+    disco_command("predict", "hand.disco", "depth.png", "--out", "all.npy", "--samples", 100)
+    assert (tmp_path / "depth.png").read_bytes() == frame.image
+    assert Image.open("depth-picture.png").format == "PNG"
+    scores = json.loads(disco_command("score", "all.npy", "--truth", "depth.txt", "--json"))
+    assert scores["mejee"] < 0.01  # The prediction is MEU's choice among those samples.
+
+    samples = uvd_to_xyz(np.load("all.npy"))
+    assert np.linalg.norm(samples.mean((0, 1, 2)) - frame.joints[PALM]) < 100
+    model, depth = served(Path("hand.disco")), frame.depth()[None].astype("float32")
+    np.testing.assert_allclose(model.predict(depth).mean(1), samples.mean(1), atol=5)
+    centred = model.predict(depth, params={"n_samples": 2, "centre_uvd": [320.0, 240.0, 400.0]})
+    assert centred.shape == (1, 2, 14, 3)
+    assert centred[..., 2].mean() == pytest.approx(400, abs=30)

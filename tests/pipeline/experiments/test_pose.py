@@ -1,0 +1,206 @@
+"""Keypoints in the pipeline, and the models that it saves."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import disco
+from disco.datasets.keypoints import Instance, Picture
+from disco.errors import InputError, PreemptedError
+from disco.keypoints.skeleton import Skeleton
+from disco.training.batches import load_splits
+from disco.training.checkpoints import Checkpoints
+from disco.training.noise import Noise
+from disco.training.split_files import hash_split, read_split
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.definition.trial import fit
+from disco_pipelines.experiments.pose.examples import held_out_examples, training_examples
+from disco_pipelines.stages.fingerprint import FOLDER
+from disco_pipelines.stages.fingerprint import run as write_fingerprints
+from disco_pipelines.stages.prepare import run as prepare
+from disco_pipelines.tracking.models import package, pyfunc
+from support.keypoint_files import coco, dots, find_dots, save, write_lspet
+from support.project import set_params
+
+OWN = {"data.path": "annotations.json", "data.images": "photos"}
+SPLITS = ("train", "validation", "test")
+POINTS = np.array([[12.0, 20], [66, 15], [30, 50]])
+
+
+def settings(params, changes):
+    set_params(params, {f"profiles.smoke.pose.{key}": each for key, each in changes.items()})
+    return load_task("pose")
+
+
+def test_mirrored_and_whole_views_keep_their_labels_on_the_dots(params):
+    changes = {"augmentation.box_views": 4, "augmentation.whole_views": 2, "backbone.grid": 20}
+    changes |= {"jitter": {"scale": 0.03, "shift": 0.02}}  # No dot may leave the view.
+    data = settings(params, {f"data.{key}": each for key, each in changes.items()}).settings.data
+    pictures = [Picture(lambda: dots(POINTS), [Instance("a", POINTS, np.ones(3, bool))])]
+    swaps = []
+    for example in training_examples(pictures, data, Skeleton(["left", "right", "nose"])):
+        red, green, blue = found = find_dots(example["features"]) / 160 - 0.5
+        swaps.append(np.linalg.det([green - red, blue - red]) < 0)
+        np.testing.assert_allclose(
+            example["target"], found[[1, 0, 2]] if swaps[-1] else found, atol=0.01
+        )
+    assert (len(swaps), sum(swaps)) == (6, 3)
+    (example,) = held_out_examples(pictures, data)
+    scale, *shift = example["whole_to_box"]
+    found = scale * (find_dots(example["whole_features"]) / 160 - 0.5) + shift
+    np.testing.assert_allclose(found, example["target"], atol=0.01)
+
+
+@pytest.mark.parametrize("source", ["coco", "lspet"])
+def test_the_coordinates_of_hidden_joints_change_nothing(params, tmp_path, monkeypatch, source):
+    monkeypatch.setenv("DISCO_DATA", str(tmp_path))
+    counts = {"train": 4, "validation": 2, "test": 2}
+    task = settings(
+        params, OWN if source == "coco" else {"data.source": source, "data.pictures": counts}
+    )
+    hashes = set()
+    for junk in (0.0, 1e9, np.nan):
+        save(coco(tmp_path, 8, junk=junk), tmp_path)
+        write_lspet(tmp_path / "lspet", 8, junk=junk)
+        prepare(task)
+        hashes.add(tuple(hash_split(path) for path in sorted(task.data.glob("*.h5"))))
+    assert len(hashes) == 1
+    if source == "lspet":
+        assert read_split(task.data / "validation.h5")[0] == ["im00005", "im00006"]
+
+
+def test_nor_do_they_in_training_and_scoring_and_a_trial_resumes_exactly(params, tmp_path):
+    prepare(task := load_task("pose"))
+    train, test = (load_splits([task.data / f"{name}.h5"]) for name in ("train", "test"))
+    assert not train["observed"].all()
+    assert not test["observed"].all()
+
+    def spoilt(batch):
+        return batch | {"target": batch["target"].where(batch["observed"][..., None], torch.nan)}
+
+    def outcome(row, change, checkpoints=None, after_epoch=lambda *_: None):
+        options = {"device": torch.device("cpu"), "checkpoints": checkpoints}
+        model, _ = fit(row.candidates[0], change(train), after_epoch=after_epoch, **options)
+        return task.experiment.score(model.eval(), change(test), Noise(torch.arange(20)), row.test)
+
+    for row in task.experiment.rows(task.settings):
+        first = Checkpoints(tmp_path / row.name)
+        with pytest.raises(PreemptedError):
+            outcome(row, spoilt, first, lambda *_, first=first: first.preempted.set())
+        resumed = outcome(row, spoilt, Checkpoints(first.folder))
+        torch.testing.assert_close(resumed, outcome(row, dict), rtol=0, atol=0)
+
+
+def test_an_images_instances_and_copies_stay_in_one_split(params, tmp_path):
+    content = coco(tmp_path, 40)
+    content["annotations"] *= 2
+    for number in range(20):
+        shutil.copy(tmp_path / f"photos/{number}.png", tmp_path / f"photos/{number + 20}.png")
+    save(content, tmp_path)
+    prepare(task := settings(params, OWN))
+    ids = [read_split(task.data / f"{name}.h5")[0] for name in SPLITS]
+    images = [{int(name.partition(".")[0]) % 20 for name in each} for each in ids]
+    assert list(map(len, images)) == [16, 2, 2]
+    assert len(set.union(*images)) == 20
+    assert read_split(task.data / "test.h5")[1]["block"].tolist() == [0] * 4 + [1] * 4
+
+
+def test_a_changed_image_is_seen_and_a_broken_one_is_named(params, tmp_path, disco_command):
+    save(coco(tmp_path, 8), tmp_path)
+    task, path, fingerprints = settings(params, OWN), tmp_path / "photos/5.png", set()
+    for content in (path.read_bytes(), path.read_bytes()[:-60]):
+        path.write_bytes(content)
+        write_fingerprints([task])
+        fingerprints.add((FOLDER / "pose/prepare.json").read_text())
+    assert len(fingerprints) == 2
+    message = disco_command("stage", "prepare", "pose", status=2)
+    assert message.count("\n") == 1
+    assert "5.png is not a whole image" in message
+    assert not (task.data / "dataset.json").exists()
+
+
+def test_the_plan_counts_a_users_views(params, tmp_path, disco_command):
+    save(coco(tmp_path, 10), tmp_path)
+    settings(params, OWN | {"data.augmentation.fewest_views": 90})
+    printed = disco_command("plan", "--only", "pose")
+    assert "90 / 2 / 2 examples" in printed
+    assert "5 trials" in printed
+
+
+def test_a_users_file_gets_a_table_an_audit_and_a_model(run, tmp_path, disco_command, monkeypatch):
+    save(coco(tmp_path, 120), tmp_path)
+    longer = {"training.epochs": 20, "network.width": 24, "dropout": 0, "grid.gamma": 0.5}
+    results, _ = run("pose", OWN | longer | {"data.augmentation.turn_degrees": 0})
+    table = pd.read_csv(results.root / "tables/pose.csv").set_index(["row", "metric"])
+    scores = table["mean"].unstack()
+    assert set(table["data"]) == {"substitute"}
+    for row in ("base", "gaussian", "disco_gamma0.5", "disco_gamma0.5_whole"):
+        assert scores.joint_error[row] < 0.7 * scores.joint_error["marginal"]
+    assert "gives part of the answer away" in (results.root / "tables/pose.md").read_text()
+    assert json.loads(disco_command("audit", "--json"))["experiments"]["pose"]["status"] == "intact"
+    assert "It leaves out 3 file(s)" in disco_command("pack")
+
+    path = shutil.move(results.model_path("disco_gamma0.5"), tmp_path / "dots.disco")
+    for folder in ("data", "results", "photos"):  # A saved model needs nothing else.
+        shutil.rmtree(folder)
+    check_predictions(disco.load_model(path), disco_command)
+    check_refusals(disco_command)
+    monkeypatch.syspath_prepend("nowhere")  # Restores what MLflow puts there for a model's code.
+    package(path, Path("served"))
+    pixels, box = np.asarray(dots(POINTS))[None], [12.0, 15.0, 54.0, 35.0]
+    served = pyfunc.load_model("served").predict(pixels, params={"box": box})
+    np.testing.assert_allclose(served.mean(1), POINTS[None], atol=6)
+
+
+def check_predictions(model, disco_command):
+    """In the pixels of a photograph that is larger, sideways, or only in part of interest."""
+    Path("new/in").mkdir(parents=True)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    large = dots(POINTS).resize((800, 600))
+    large.transpose(Image.Transpose.ROTATE_90).save("new/=large.jpg", exif=exif)
+    dots(POINTS).save("new/in/small.png")
+    for _ in range(2):  # The first run's pictures are not taken for photographs.
+        disco_command("predict", "dots.disco", "new", "--out", "new/found.csv")
+    found = pd.read_csv("new/found.csv")
+    assert found.photo.tolist() == ["'=large.jpg"] * 3 + ["in/small.png"] * 3
+    assert found.keypoint.tolist() == ["red", "'=green", "$blue$"] * 2
+    np.testing.assert_allclose(found[["x", "y"]][:3], 10 * POINTS, atol=60)
+    np.testing.assert_allclose(found[["x", "y"]][3:], POINTS, atol=6)
+    assert ((found["x_q0.05"] < found.x) & (found.y < found["y_q0.95"]) & (found.x_sd > 0)).all()
+    assert Image.open("new/found-pictures/in/small.png.png").format == "PNG"
+
+    wide = Image.new("RGB", (400, 200), "white")
+    wide.paste(dots(POINTS), (300, 100))
+    wide.save("wide.png")
+    disco_command("predict", "dots.disco", "wide.png", "--box", "312,115,54,35", "--samples", 40)
+    with Path("wide-keypoints.csv").open() as file:
+        written = [(each["x"], each["y"]) for each in csv.DictReader(file)]
+    samples = model.sample(wide, 40, box=(312, 115, 54, 35), random_state=0)
+    np.testing.assert_allclose(np.array(written, float), samples.reshape(-1, 2), atol=0.01)
+    np.testing.assert_allclose(samples.mean(0) - (300, 100), POINTS, atol=6)
+    assert Path("wide-keypoints-picture.png").exists()
+    with pytest.raises(InputError, match="photo must be uint8"):
+        model.sample(np.zeros((60, 80, 3)), 1)
+
+
+def check_refusals(disco_command):
+    before = Path("new/found.csv").read_bytes()
+    Path("new/broken.jpg").write_text("Not found")
+    for arguments, message in {
+        "new --out new/found.csv": "broken.jpg is not a whole image",
+        "wide.png --box 1,2,3": "box must be 4 numbers",
+        "wide.png --box 500,0,40,40": "within the photograph's 400 × 200",
+        "wide.png --out wide.png": "would be overwritten",
+        "wide.png --out a.json": "must be a .csv file",
+        "wide.png --centre 1,2,3": "--centre does not go with a keypoint model",
+    }.items():
+        assert message in disco_command("predict", "dots.disco", *arguments.split(), status=2)
+    assert Path("new/found.csv").read_bytes() == before

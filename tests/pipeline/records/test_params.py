@@ -1,0 +1,145 @@
+import re
+
+import pytest
+
+from disco.errors import InputError
+from disco.hands.network import Architecture
+from disco.training.recipe import Recipe
+from disco_pipelines.definition.tasks import load_tasks
+from support.project import REPOSITORY, set_params
+
+
+def test_the_paper_profile_has_the_papers_settings():
+    hand = load_tasks("paper", path=REPOSITORY / "params.yaml")["hand"].settings
+    assert hand.training == Recipe(400, 256, "sgd", 0.01, 0.9, "constant")
+    assert hand.network == Architecture(1024, 200, 3, 0.01)
+    assert (hand.data.size, hand.data.frames.validation, hand.samples.train) == (128, 10_000, 2)
+    assert (hand.grid.C, hand.grid.seed) == ([1e-4, 1e-3, 1e-2], [0, 1, 2])
+
+
+def test_a_block_that_is_null_stays_off_in_every_profile(params):
+    assert load_tasks(path=params)["hand"].settings.adaptive.configurations == 6
+    set_params(params, {"hand.adaptive": None})
+    assert load_tasks(path=params)["hand"].settings.adaptive is None
+
+
+def test_a_profile_changes_only_what_it_lists(params):
+    set_params(params, {"hand.training.momentum": 0.5, "hand.training.epochs": 77})
+    training = load_tasks(path=params)["hand"].settings.training
+    assert (training.momentum, training.epochs) == (0.5, 2)
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("0.0001", "1e-04"),
+        lambda text: text.replace("[0, 0.25, 0.5]", "[0.5, 0.0, .25, 0.50]"),
+        lambda text: text.replace("beta: [1]", "beta: 1"),
+    ],
+)
+def test_spellings_that_mean_the_same(params, respell):
+    expected, text = load_tasks(path=params), params.read_text()
+    assert respell(text) != text
+    params.write_bytes(respell(text).encode())
+    assert load_tasks(path=params) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "problem"),
+    [
+        ("hand.grid.gama", [0.5], "unknown key; did you mean gamma?"),
+        ("hand.grid.c", [0.5], "did you mean C?"),
+        ("hand.training.epoch", 3, "did you mean epochs?"),
+        ("hand.epochs", 3, "belongs in another block"),
+        ("profiles.paper.hand.network.hiden_size", 3, "did you mean hidden_size?"),
+        ("resource", {}, "did you mean resources?"),
+        ("hand.grid.gamma", [0.5, 1.5], "less than or equal to 1, not 1.5"),
+        ("hand.grid.gamma", [], "at least 1 item"),
+        ("hand.grid.beta", [0], "greater than 0"),
+        (
+            "hand.training.learning_rate",
+            "0,01",
+            "valid number, not '0,01'; write it with a decimal point",
+        ),
+        ("hand.data.cube_mm", float("inf"), "finite"),
+        ("hand.data.centre", "palm", "'labelled_palm' or 'label_free'"),
+        ("profiles.smoke.hand.training.epochs", True, "valid integer"),
+        ("profiles.smoke.hand.samples.test", 10**6, "10000"),
+        ("hand.task.weights.thumbs", 1, "did you mean thumb?"),
+        ("hand.network.noise_layer", "dense3", "'conv1', 'conv2'"),
+        ("hand.adaptive.space.C.low", "small", "valid number"),
+        ("resources.refit_workers", 0, "greater than or equal to 1"),
+        ("profile", "quik", "is not one of smoke, quick, real, paper"),
+        ("experiments.hand", "nowhere:EXPERIMENT", "cannot import"),
+        ("experiments.hand", "os:path", "is not an Experiment"),
+    ],
+)
+def test_a_mistake_is_one_line_that_names_its_key(params, disco_command, key, value, problem):
+    set_params(params, {key: value})
+    message = disco_command("stage", "fingerprint", status=2)
+    assert re.fullmatch(rf"Error: params.yaml: {key}: .*{re.escape(problem)}.*\n", message)
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"hand.training.momentum": 1}, "hand.training: momentum must be in"),
+        ({"hand.adaptive.space.gamma.high": 2}, "space.gamma reaches 2.0: .* less than or equal"),
+        ({"hand.adaptive.space.gama": [0]}, "space.gama is not one of .*gamma"),
+        ({"hand.adaptive.space.image_size": [40]}, "space.image_size is not one of"),
+        ({"hand.adaptive.space.samples": [1, 2]}, "reaches 1: gamma above zero needs"),
+        ({"hand.adaptive.space.C.low": 0}, "space.C: with log, low must be above zero"),
+        ({"hand.modern.augmentation.scale": 3}, "augmentation: scale must be in"),
+        ({"hand.grid.seed": list(range(1000))}, "the limit is 10,000"),
+        ({"profiles.smoke.hand.data.size": 8}, "size 8 are too small"),
+        ({"profiles.smoke.hand.data.frames.test": None}, "needs a number for frames.test"),
+    ],
+)
+def test_settings_that_do_not_fit_together(params, changes, problem):
+    set_params(params, changes)
+    with pytest.raises(InputError, match=problem):
+        load_tasks(path=params)
+
+
+LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (b"", "must hold keys"),
+        (b"profile: a\nprofile: b\n", "line 2 .*duplicate key"),
+        (b"hand:\n\tdata: 1\n", "line 2 is not valid YAML"),
+        ("profile: quick".encode("utf-16"), "save it as UTF-8"),
+        (b"#" * 2**21, "over 1 MB"),
+        (LAUGHS.encode(), "expands to over 1 MB"),
+    ],
+    ids=["empty", "repeated key", "tab", "UTF-16", "large", "aliases"],
+)
+def test_a_file_that_cannot_be_read(params, content, problem):
+    params.write_bytes(content)
+    with pytest.raises(InputError, match=problem):
+        load_tasks(path=params)
+
+
+@pytest.mark.parametrize("line", ["C: 0,5", "C: [0,001]", "C: [0.1, 0,01]"])
+def test_a_decimal_comma_is_named(params, line):
+    params.write_text(params.read_text().replace("C: [0.05]\n", f"{line}\n"))
+    with pytest.raises(InputError, match="with a decimal point"):
+        load_tasks(path=params)
+
+
+def test_selecting_a_profile_rewrites_that_key_alone_and_says_so(params, disco_command):
+    before = params.read_text()
+    assert "is not one of" in disco_command("profile", "rael", status=2)
+    assert params.read_text() == before
+    assert "`profile: real`" in disco_command("profile", "real")
+    assert params.read_text() == before.replace("profile: smoke", "profile: real")
+
+
+def test_commands_say_what_is_missing(params, disco_command):
+    assert "no tables yet" in disco_command("show", status=2)
+    assert "no experiment 'foot'" in disco_command("stage", "fetch", "foot", status=2)
+    params.unlink()
+    assert "params.yaml: No such file" in disco_command("show", status=2)

@@ -1,0 +1,238 @@
+"""The guide's experiment, which a user writes beside `params.yaml`."""
+
+import importlib
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from ruamel.yaml import YAML
+
+from disco.errors import InputError
+from disco.training.checkpoints import load_state
+from disco_pipelines import api
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.store import Store
+from disco_pipelines.search.planner import Planner
+from disco_pipelines.stages import evaluate, prepare, tables
+from support.guides import blocks
+from support.jobs import search_here
+from support.project import Project, set_params
+
+CODE, MORE = blocks("experiments", "python")
+SETTINGS, ADAPTIVE = map(YAML(typ="safe").load, blocks("experiments", "yaml"))
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    YAML().dump({"profile": "smoke", **SETTINGS, "profiles": {"smoke": None}}, Path("params.yaml"))
+    set_params(Path("params.yaml"), {"ring.trial.training.epochs": 2, "ring.data.points": 64})
+    write(CODE)
+    yield Project(tmp_path)
+    sys.modules.pop("ring", None)
+
+
+def write(code):
+    Path("ring.py").write_text(code)
+    sys.modules.pop("ring", None)
+    importlib.invalidate_caches()
+
+
+def run():
+    for stage in (prepare.run, search_here, evaluate.run, tables.run):
+        stage(load_task("ring"))
+
+
+def audit(disco_command, *arguments):
+    found = json.loads(disco_command("audit", "--json", *arguments))
+    return found["digest"], found["experiments"]["ring"]
+
+
+def test_it_takes_at_most_40_lines_and_is_planned(lab, disco_command):
+    assert len(CODE.splitlines()) <= 40
+    assert "ring (smoke): 4 trials" in disco_command("plan")
+
+
+def test_its_archive_is_audited_from_the_records_and_none_of_its_code_runs(
+    lab, disco_command, tmp_path
+):
+    write(f"{CODE}open({str(tmp_path / 'imported')!r}, 'w').close()\n")
+    run()
+    digest, _ = audit(disco_command)
+    disco_command("pack")
+    with zipfile.ZipFile("evidence.zip") as archive:
+        archive.extractall(unpacked := tmp_path / "unpacked")
+    assert (unpacked / "ring.py").exists()
+    (tmp_path / "imported").unlink()
+    command = [Path(sys.executable).with_name("disco"), "audit", "--expect", digest]
+    printed = subprocess.check_output([*command, "--report", "r.html"], cwd=unpacked, text=True)
+    assert "ring: intact" in printed
+    assert "went by the records alone" in printed
+    assert "gamma0.5" in (unpacked / "r.html").read_text()
+    assert not (tmp_path / "imported").exists()
+
+    results = Results(unpacked / "results/smoke/ring")
+    examples = results.shown("gamma0.5")
+    examples.columns["prob_loss"] *= 2
+    examples.write(examples.source)
+    results.evaluation.files |= results.hash_files([examples.source])
+    results.evaluation.write(results.evaluation_path)
+    results.summary.evidence |= results.hash_files([results.evaluation_path])
+    results.summary.write(results.summary_path)
+    assert "the mean of gamma0.5, prob_loss" in disco_command("audit", unpacked, status=1)
+
+
+def test_a_later_row_table_and_check_only_remark_on_older_results(lab, disco_command):
+    run()
+    digest, _ = audit(disco_command)
+    later = """
+from dataclasses import replace
+from disco_pipelines.definition.grid import grid_rows
+def rows(settings):
+    return [*grid_rows(settings), replace(grid_rows(settings)[0], name="newer")]
+def tabulate(results):
+    return [replace(api.plain_tables(results)[0], name="further")]
+REPORTING = api.Reporting(tabulate, recompute=lambda columns: {
+    name: 0 * columns[name] for name in columns.keys() & {"prob_loss"}
+})
+EXPERIMENT = replace(EXPERIMENT, rows=rows, reporting="ring:REPORTING")
+"""
+    write(CODE + later)
+    found_digest, found = audit(disco_command)
+    assert (found_digest, found["status"]) == (digest, "intact")
+    assert "by the installed code, the row newer is missing" in found["remarks"]
+    assert any("its stored prediction gives 0" in each for each in found["remarks"])
+
+
+def test_a_changed_loss_is_announced_and_its_trials_can_be_kept(lab, disco_command):
+    def planned():
+        planner = Planner(load_task("ring"), Store(store_root()))
+        return set(planner.runners), planner.earlier.announcements()
+
+    run()
+    trials = lab.trials()
+    write(CODE.replace(", 50, ", ", 60, "))
+    assert planned() == (set(trials), [])
+    write(CODE.replace("gamma=self.gamma)", "gamma=self.gamma, beta=1.5)"))
+    ids, (said,) = planned()
+    assert not ids & set(trials)
+    assert said.startswith("4 finished trial(s) will be trained again: the code that trains them")
+    assert "has changed in ring.Model." in said
+
+    set_params(
+        Path("params.yaml"), {"resources.keep_trials": True, "ring.candidates.seed": [0, 1, 2]}
+    )
+    run()
+    assert trials.items() < lab.trials().items()
+    assert len(lab.trials()) == 6
+    assert audit(disco_command)[1]["remarks"][0].startswith("4 of 6 trials were kept by resources")
+
+    set_params(Path("params.yaml"), {"resources.keep_trials": False})
+    assert planned() == (set(lab.trials()), [])
+    write(CODE.replace("gamma=self.gamma)", "gamma=self.gamma, beta=0.5)"))
+    assert not planned()[0] & set(lab.trials())
+
+
+def test_a_trial_is_never_kept_for_another_model_with_the_same_settings(lab):
+    run()
+    trials = lab.trials()
+    other = """
+from dataclasses import replace
+from disco_pipelines.definition.grid import grid_rows
+class Other(Trial):
+    def build(self):
+        return Model(0)
+def rows(settings):
+    last = grid_rows(settings)[-1]
+    candidates = [Other(**dict(each)) for each in last.candidates]
+    return [*grid_rows(settings), replace(last, name="other", candidates=candidates)]
+EXPERIMENT = replace(EXPERIMENT, rows=rows)
+"""
+    write(CODE + other)
+    set_params(Path("params.yaml"), {"resources.keep_trials": True})
+    planner = Planner(load_task("ring"), Store(store_root()))
+    assert not set(planner.sweep.row("other").trials) & set(trials)
+    assert planner.earlier.announcements() == []
+
+
+def test_its_selected_model_loads_with_the_weights_that_were_tested(lab):
+    run()
+    model, results = api.load_selected("ring", "gamma0.5"), Results(lab.results / "ring")
+    path = results.weights_path(lab.table("ring")["gamma0.5", "prob_loss"]["trial"])
+    assert model.gamma == 0.5
+    torch.testing.assert_close(model.state_dict(), load_state(path)["model"])
+    with pytest.raises(InputError, match=r"models for gamma0, gamma0\.5, but none for best"):
+        api.load_selected("ring", "best")
+
+
+def test_a_new_field_of_its_trial_does_not_condemn_older_results(lab, disco_command):
+    run()
+    write(CODE.replace("    gamma: float = 0.5\n", "    gamma: float = 0.5\n    width: int = 3\n"))
+    assert audit(disco_command)[1]["status"] == "intact"
+
+
+def test_it_can_search_adaptively_and_make_a_claim(lab, disco_command):
+    write(CODE + MORE)
+    set_params(Path("params.yaml"), {"ring.adaptive": ADAPTIVE["ring"]["adaptive"]})
+    run()
+    assert len({row for row, _ in lab.table("ring_adaptive")}) == 6
+    assert (lab.results / "figures/ring/adaptive.png").exists()
+    (verdict,) = audit(disco_command)[1]["verdicts"]
+    assert verdict["finding"].count("gamma0.5 − gamma0: ") == 1
+
+    set_params(Path("params.yaml"), {"ring.adaptive": None})
+    run()
+    assert sorted(lab.tables()) == ["ring.csv", "ring.md", "ring.tex"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('batch["y"])}', 'batch["y"]).mean()}', "prob_loss must have a value for each"),
+        ('{"prob_loss"', '{"energy"', "selected by prob_loss, but the metrics are energy"),
+    ],
+)
+def test_a_mistake_in_its_metric_ends_the_first_trial(lab, old, new, message):
+    write(CODE.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        run()
+    assert lab.trials() == {}
+
+
+def test_a_model_that_averages_its_losses_is_warned(lab):
+    write(CODE.replace("gamma=self.gamma)", "gamma=self.gamma).mean()"))
+    with pytest.warns(UserWarning, match="one loss for each example"):
+        run()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rows": {"gama": [0]}}, "ring: gama is not one of the trial's settings"),
+        ({"rows": {"gamma": ["high"]}}, "ring: gamma cannot take all of"),
+        ({"rows": {"seed": [0]}}, "ring: seed is in both rows and candidates"),
+        ({"trial.gama": 1}, "ring.trial.gama: unknown key; did you mean gamma"),
+    ],
+)
+def test_a_mistake_in_its_block_is_named(lab, changes, message):
+    set_params(Path("params.yaml"), {f"ring.{key}": value for key, value in changes.items()})
+    with pytest.raises(InputError, match=message):
+        load_task("ring")
+
+
+def test_data_on_disk_give_the_same_table(lab):
+    run()
+    table = lab.tables()
+    shutil.rmtree(".disco")
+    set_params(Path("params.yaml"), {"resources.data_memory_gb": 0})
+    run()
+    assert lab.tables() == table

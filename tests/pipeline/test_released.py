@@ -1,0 +1,155 @@
+"""What users stored with each release still opens, and what they called can still be called."""
+
+import inspect
+import json
+import os
+import pkgutil
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import disco
+from disco.training.checkpoints import load_state
+from disco.training.split_files import read_split
+from disco_pipelines import api
+from disco_pipelines.definition.tasks import load_tasks
+from disco_pipelines.experiments import toy
+from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.results import Results, Runs
+from disco_pipelines.records.store import Store
+from disco_pipelines.search.planner import Planner
+from disco_pipelines.stages import evaluate, tables
+from disco_pipelines.stages.search import copy_out
+from support.jobs import drain
+from support.project import Project, require, set_params
+
+DIGESTS = {"ac4c8a6": "16466d90ee854c840c694634d8249c850e8c1528bf2c951f1686f833b3950db4"}
+RELEASED = os.environ.get("DISCO_RELEASED")
+
+pytestmark = pytest.mark.skipif(not RELEASED, reason="needs the releases' files in DISCO_RELEASED")
+
+
+@pytest.fixture(scope="module", params=DIGESTS)
+def release(request):
+    return Path(RELEASED, request.param)
+
+
+@pytest.fixture(scope="module")
+def lab(release, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    subprocess.check_call([require("tar"), "-xf", release / "lab.tar.xz", "-C", folder])
+    return folder / "lab"
+
+
+def test_each_public_name_takes_its_parameters_in_their_order(release):
+    for name, released in json.loads((release / "api.json").read_text()).items():
+        now = inspect.signature(pkgutil.resolve_name(name)).parameters
+        public = [each for each in released if not each.startswith("_")]
+        assert [each for each in now if each in public] == public, name
+        for added in (now[each] for each in now if each not in [*released, "self"]):
+            assert added.default is not added.empty, name
+            assert added.kind == added.KEYWORD_ONLY or added.name not in list(now)[: len(released)]
+
+
+def test_a_tables_model_predicts_as_it_did(release):
+    model, flats = (
+        disco.load_model(release / "flats.disco"),
+        pd.read_csv(release / "flats.csv")[:20],
+    )
+    flats, expected = flats.drop(columns=["rent", "bills"]), np.load(release / "expected.npz")
+    found = {
+        "flats_mean": model.predict(flats),
+        "flats_quantiles": model.predict_quantiles(flats, [0.05, 0.5, 0.95]),
+        "flats_samples": model.sample(flats, 10, random_state=0),
+    }
+    for name, values in found.items():
+        np.testing.assert_allclose(values, expected[name], rtol=1e-4)
+
+
+@pytest.mark.parametrize("row", ["disco_gamma0.5", "disco_modern"])
+def test_a_hand_model_samples_as_it_did(release, lab, disco_data, row):
+    depth = disco.hands.read_depth(disco_data / "nyu-sample/dataset/test/depth_1_0000001.png")
+    model = disco.load_model(lab / f"results/smoke/hand/models/{row}.disco")
+    samples = model.sample(depth, 10, centre_uvd=(205.5, 288.03, 784.21), random_state=0)
+    (expected,) = [each for name, each in np.load(release / "expected.npz").items() if row in name]
+    np.testing.assert_allclose(samples, expected, atol=0.01)
+
+
+def test_a_projects_settings_load_and_its_results_keep_their_digest(
+    release, lab, disco_command, monkeypatch
+):
+    monkeypatch.chdir(lab)
+    assert {"hand", "tabular"} <= set(load_tasks())
+    assert "is intact" in disco_command("audit", "--expect", DIGESTS[release.name])
+
+
+def test_every_stored_file_opens(lab):
+    store = Store(lab / ".disco")
+    trials = [store.trial(each) for sweep in store.sweeps() for each in sweep.names]
+    assert {trial.identity.id for trial in trials} == {p.name for p in lab.glob(".disco/trials/*")}
+    assert all(store.ended(trial.id) for trial in trials if trial.status == "finished")
+    readers = {"h5": read_split, "pt": load_state, "parquet": Examples.read}
+    readers |= {"disco": disco.load_model}
+    opened = {
+        suffix: [read(path) for path in lab.rglob(f"?*.{suffix}") if path.is_file()]
+        for suffix, read in readers.items()
+    }
+    assert all(opened.values())
+    assert all(Runs.read(path).sweep for path in lab.glob("results/smoke/runs/*.json"))
+
+
+def test_a_forged_cell_of_released_results_is_still_damage(lab, disco_command, tmp_path):
+    results = Results(shutil.copytree(lab / "results", tmp_path / "results") / "smoke/tags")
+    path, mean = results.root / "tables/tags.csv", results.shown("unary").cells()["tag_error"].mean
+    path.write_text(path.read_text().replace(str(mean), "1.5"))
+    results.summary.files |= results.hash_files([path])
+    results.summary.write(results.summary_path)
+    assert "the mean of unary, tag_error is 1.5" in disco_command("audit", results.root, status=1)
+
+
+@pytest.mark.parametrize("name", ["words", "tags", "segmentation", "tabular"])
+def test_kept_trials_train_nothing_and_give_their_tables(lab, tmp_path, monkeypatch, name):
+    """The structured models' weights were stored divided by their gains."""
+    monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
+    project, store = Project(Path.cwd()), Store(Path(".disco"))
+    trials, table = project.trials(), project.table(name)
+    set_params(Path("params.yaml"), {"resources.keep_trials": True})
+    planner = Planner(task := load_tasks(only=name)[name], store)
+    drain(planner)
+    planner.add_refit()
+    planner.finish()
+    copy_out(planner.sweep, store, Results(task.results))
+    evaluate.run(task)
+    tables.run(task)
+    assert project.trials() == trials
+    assert set(planner.sweep.kept) == set(planner.sweep.names)
+    for key, cell in project.table(name).items():
+        assert cell["trial"] == table[key]["trial"]
+        if key[1] == "prob_loss":
+            assert float(cell["mean"]) == pytest.approx(float(table[key]["mean"]), rel=1e-4)
+
+
+def test_an_experiment_takes_its_fields_by_their_released_names():
+    parts = {
+        name: getattr(toy.EXPERIMENT, name) for name in ("settings", "prepare", "rows", "score")
+    }
+    made = api.Experiment(**parts, rehearse=min, examine=max)
+    assert (made.stand_in, made.rehearse, made.extras, made.examine) == (min, min, max, max)
+    assert replace(made, rehearse=sum) == api.Experiment(**parts, stand_in=sum, extras=max)
+
+
+@pytest.mark.slow
+def test_a_projects_own_dvc_yaml_and_params_run(lab, tmp_path):
+    project = Project(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
+    before = {name: project.table(name[:-4]) for name in project.tables() if name.endswith("csv")}
+    assert "finished trial(s) will be trained again" in project.run("dvc", "repro", "tables_toy")
+    project.set({"resources.keep_trials": True})
+    assert "will be trained again" not in project.run("dvc", "repro")
+    assert "The evidence of smoke is intact" in project.run("disco", "audit")
+    for name in before.keys() - {"hand_search.csv"}:  # Its rows follow the losses of this CPU.
+        assert project.table(name[:-4]).keys() == before[name].keys()

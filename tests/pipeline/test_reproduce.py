@@ -1,0 +1,46 @@
+"""One experiment through the real DVC, Ray and MLflow. `slow/` runs the whole profile."""
+
+import socket
+import sys
+
+import pytest
+
+from disco_pipelines.tracking.client import MlflowClient
+from support.project import Project, require, stages_run
+
+
+def reproduce(project, *variables):
+    """With this interpreter's environment, so that nothing is installed."""
+    return project.run(require("make"), "--old-file=.venv/.installed", "reproduce", *variables)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("my project")).create()
+    (project.folder / ".venv").symlink_to(sys.prefix)
+    project.output = reproduce(project, "PROFILE=smoke", "ONLY=toy")
+    return project
+
+
+def test_only_that_experiment_runs_and_gets_its_table_and_report(project):
+    stages = ("fetch", "prepare", "search", "evaluate", "tables", "track")
+    assert stages_run(project.output) == ["fingerprint", *(f"{stage}@toy" for stage in stages)]
+    assert sorted(project.tables()) == ["toy.csv", "toy.md", "toy.tex"]
+    assert project.tables()["toy.md"].decode() in project.output
+    assert project.output.splitlines()[-1] == f"The report is {project.results / 'report.html'}"
+
+
+def test_mlflow_has_a_finished_run_for_each_trial(project):
+    client = MlflowClient(f"sqlite:///{project.folder / 'mlflow.db'}")
+    runs = client.search_runs([client.get_experiment_by_name("toy-smoke").experiment_id])
+    assert {run.data.tags.get("trial") for run in runs} == {None, *project.trials()}
+    assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+def test_an_mlflow_server_that_is_down_is_named(project):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        down = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        down |= {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "no_proxy": "127.0.0.1"}
+        output = project.run("disco", "track", env=project.environment() | down, status=2)
+    assert output.startswith("Error: MLflow does not answer; check MLFLOW_TRACKING_URI")
