@@ -14,6 +14,7 @@ LABELS = 11
 
 def dense_crf(scale: int, backward: bool) -> Pair:
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # As the peer has.
     width, height = round(480 * scale**0.5), round(360 * scale**0.5)
     colours = np.array(Image.fromarray(load_sample_image("china.jpg")).resize((width, height)))
     coarse = 2 * torch.randn(1, LABELS, height // 8, width // 8)
@@ -39,4 +40,4 @@ def dense_crf(scale: int, backward: bool) -> Pair:
     def check(found: np.ndarray, wanted: np.ndarray) -> None:
         np.testing.assert_array_less(0.999, np.mean(found.argmax(0) == wanted.argmax(0)))
 
-    return Pair("pydensecrf2, forward", 1 / (3.5 if backward else 1.5), ours, peer, check)
+    return Pair("pydensecrf2, forward", 0.5 if backward else 1.5, ours, peer, check)

@@ -57,6 +57,17 @@ def compare(title: str, pair: Pair) -> float:
     return times[0]
 
 
+def grow(usual: Callable[[], Any], larger: Callable[[], Any]) -> None:
+    """Prints how much more the second takes. Each is timed on its own, after a first call."""
+    times = [statistics.median([seconds(work) for _ in range(8)][1:]) for work in (usual, larger)]
+    small, large = megabytes(usual), megabytes(larger)
+    print(
+        f"  ten times the size: {times[1] / times[0]:.1f} times the time; "
+        f"{large:.0f} MB, against {small:.1f}",
+        flush=True,
+    )
+
+
 def seconds(work: Callable[[], Any]) -> float:
     _wait()
     began = time.perf_counter()

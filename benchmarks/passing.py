@@ -18,14 +18,14 @@ SWEEPS, SETTLED = 10, 300
 
 
 def words(scale: int, order: int) -> Pair:
-    return _pair(structured.RegionGraph.chain(5, 26, order=order), 100 * scale, 1.0, target=3)
+    return _pair(structured.RegionGraph.chain(5, 26, order=order), 100 * scale, 1.0)
 
 
 def tags(scale: int) -> Pair:
-    return _pair(structured.RegionGraph.complete(38, 2), 100 * scale, 0.1, target=2)
+    return _pair(structured.RegionGraph.complete(38, 2), 100 * scale, 0.1)
 
 
-def _pair(graph: structured.RegionGraph, batch: int, strength: float, target: float) -> Pair:
+def _pair(graph: structured.RegionGraph, batch: int, strength: float) -> Pair:
     """Their schedules differ, so the check is that both settle on the same beliefs."""
     torch.manual_seed(0)
     count, labels = len(graph.cardinalities), graph.cardinalities[0]
@@ -40,10 +40,10 @@ def _pair(graph: structured.RegionGraph, batch: int, strength: float, target: fl
         factors.add_factors(fgroup.PairwiseFactorGroup(ends, tables[name][0].numpy()))
     propagation, evidence = infer.build_inferer(factors.bp_state, backend="bp"), unary.numpy()
 
-    def compiled(sweeps: int) -> Callable[[], np.ndarray]:
+    def compiled(sweeps: int, damping: float) -> Callable[[], np.ndarray]:
         def one(scores: jax.Array) -> jax.Array:
             start = propagation.init(evidence_updates={variables: scores})
-            ended = propagation.run(start, num_iters=sweeps, damping=0.5, temperature=1.0)
+            ended = propagation.run(start, num_iters=sweeps, damping=damping, temperature=1.0)
             return infer.get_marginals(propagation.get_beliefs(ended))[variables]
 
         run = jax.jit(jax.vmap(one))
@@ -55,6 +55,7 @@ def _pair(graph: structured.RegionGraph, batch: int, strength: float, target: fl
 
     def check(found: structured.Inference, _: object) -> None:
         assert found.sweeps.max() == SWEEPS
-        np.testing.assert_allclose(ours(SETTLED).beliefs["unary"], compiled(SETTLED)(), atol=1e-4)
+        settled = compiled(SETTLED, damping=0.5)()
+        np.testing.assert_allclose(ours(SETTLED).beliefs["unary"], settled, atol=1e-4)
 
-    return Pair("PGMax, compiled", target, ours, compiled(SWEEPS), check, repeats=31)
+    return Pair("PGMax, compiled", 10, ours, compiled(SWEEPS, damping=0.0), check, repeats=31)

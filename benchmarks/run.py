@@ -1,8 +1,8 @@
 """`make bench`: each piece of work beside its peer, in a process of its own."""
 
 import argparse
+import os
 import pkgutil
-import statistics
 import subprocess
 import sys
 
@@ -12,6 +12,12 @@ WORK = {
     "words_order1": ("passing:words", {"order": 1}),
     "words_order2": ("passing:words", {"order": 2}),
     "tags": ("passing:tags", {}),
+    "likelihood": ("chains:chain", {"peer": "pytorch-crf", "viterbi": False}),
+    "likelihood_struct": ("chains:chain", {"peer": "torch-struct", "viterbi": False}),
+    "viterbi": ("chains:chain", {"peer": "pytorch-crf", "viterbi": True}),
+    "viterbi_struct": ("chains:chain", {"peer": "torch-struct", "viterbi": True}),
+    "tagger": ("tagger:tagger", {"algorithm": "l2sgd"}),
+    "tagger_perceptron": ("tagger:tagger", {"algorithm": "ap"}),
     "crf": ("crf:dense_crf", {"backward": False}),
     "crf_backward": ("crf:dense_crf", {"backward": True}),
     "cubes": ("cubes:cubes", {}),
@@ -19,16 +25,29 @@ WORK = {
 }
 
 
+NO_GROWTH = {"likelihood_struct", "viterbi_struct", "tagger", "tagger_perceptron", "sweep"}
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+"""Both sides then reuse their memory, as the pipeline's workers do, and pay for no page faults."""
+
+
 def measure(name: str, *, growth: bool) -> None:
-    from harness import compare, seconds
+    from harness import compare, grow
 
     where, options = WORK[name]
     make = pkgutil.resolve_name(where)
-    usual = compare(name, make(1, **options))
-    if growth and name != "sweep":  # benchmarks/sweep.py measures its growth.
-        work = make(10, **options).ours
-        larger = statistics.median([seconds(work) for _ in range(4)][1:])
-        print(f"  ten times the size takes {larger / usual:.1f} times as long", flush=True)
+    if growth:
+        grow(*(make(scale, **options).ours for scale in (1, 10)))
+    else:
+        compare(name, make(1, **options))
+
+
+def run(name: str, *, growth: bool) -> bool:
+    """Whether it failed. Growth is measured with the default allocator."""
+    command = [sys.executable, __file__, "--here", name]
+    failed = subprocess.call(command, env=os.environ | KEEP_MEMORY)
+    if growth and name not in NO_GROWTH:
+        failed |= subprocess.call([*command, "--growth"])
+    return bool(failed)
 
 
 if __name__ == "__main__":
@@ -45,6 +64,5 @@ if __name__ == "__main__":
         from harness import HEADING
 
         print(f"{HEADING}\n(A ! marks a missed target.)", flush=True)
-        command = [sys.executable, __file__, "--here", *["--growth"] * given.growth]
-        codes = [subprocess.call([*command, name]) for name in given.names or WORK]
-        sys.exit(any(codes))
+        usual = [name for name in WORK if "tagger" not in name or "DISCO_DATA" in os.environ]
+        sys.exit(sum(run(name, growth=given.growth) for name in given.names or usual))

@@ -29,11 +29,13 @@ class Ours(nn.Module):
 
 
 class Plain(nn.Module):
+    """At its fastest: channels last, and pooling before the ReLU."""
+
     def __init__(self) -> None:
         super().__init__()
         self.encoder = nn.Sequential(
-            *(nn.Conv2d(1, 8, 5), nn.ReLU(), nn.MaxPool2d(3, ceil_mode=True)),
-            *(nn.Conv2d(8, 8, 5), nn.ReLU(), nn.MaxPool2d(3, ceil_mode=True)),
+            *(nn.Conv2d(1, 8, 5), nn.MaxPool2d(3, ceil_mode=True), nn.ReLU()),
+            *(nn.Conv2d(8, 8, 5), nn.MaxPool2d(3, ceil_mode=True), nn.ReLU()),
             *(nn.Conv2d(8, 8, 5), nn.ReLU(), nn.Flatten()),
         )
         self.head = nn.Sequential(
@@ -54,7 +56,7 @@ def steps(scale: int, device: str = "cpu", count: int = 4, **changes: object) ->
     recipe = replace(Recipe(epochs=1, batch_size=256 * scale), **changes)
     size = count * recipe.batch_size
     data = {"depth": torch.rand(size, 128, 128).half(), "pose": torch.randn(size, 42) / 5}
-    ours, plain = Ours().to(device), Plain().to(device)
+    ours, plain = Ours().to(device), Plain().to(device, memory_format=torch.channels_last)
     first = [each.detach().clone() for each in ours.parameters()]
     near = {name: values.to(device) for name, values in data.items()}
     order = torch.randperm(
@@ -91,5 +93,5 @@ def steps(scale: int, device: str = "cpu", count: int = 4, **changes: object) ->
         torch.testing.assert_close(found[:4], wanted[:4], rtol=tolerance, atol=0)
 
     return Pair(
-        "plain PyTorch", 3 if device == "cpu" else 5, fast, slow, check, repeats=3, items=size
+        "plain PyTorch", 1 if device == "cpu" else 5, fast, slow, check, repeats=3, items=size
     )

@@ -13,7 +13,6 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
     ("page", "shape"),
     [
         ("library", (64, 2)),
-        ("structured", (256, 12)),
         ("segmentation", (4, 32, 32)),
         ("tables", (2,)),
     ],
@@ -24,6 +23,15 @@ def test_the_examples_run(page, shape, tmp_path, monkeypatch):
     for code in blocks(page, "python"):
         exec(code, names)
     assert names["prediction"].shape == shape
+
+
+def test_the_structured_guide_runs_and_its_tagger_is_accurate(disco_data, monkeypatch):
+    monkeypatch.chdir(disco_data / "ud-ewt")
+    names = {}
+    for code in blocks("structured", "python"):
+        exec(code, names)
+    assert names["accuracy"] > 0.94
+    assert names["prediction"].shape == (256, 12)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -21,7 +21,7 @@ class DiscoNet(nn.Module):
         head: Maps (N, F + noise_size) to outputs (N, D).
         noise_size: The length of z. Zero gives a deterministic network, the paper's BASE.
 
-    Example:
+    Examples:
         >>> net = DiscoNet(nn.Linear(3, 8), nn.Linear(8 + 4, 2), noise_size=4)
         >>> net.sample(torch.zeros(5, 3), 10).shape
         torch.Size([5, 10, 2])

@@ -61,7 +61,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
         target_names_: The column names of `y`, or else `y` or `y0`, `y1`, ….
         trained_on_: A description of the data, if `disco fit` or the pipeline made the model.
 
-    Example:
+    Examples:
         >>> x = np.linspace(0, 1, 200)[:, None]
         >>> model = DiscoRegressor(max_steps=50, random_state=0).fit(x, np.sin(x[:, 0]))
         >>> model.sample(x[:3], 10).shape, model.predict_interval(x[:3])[0].shape

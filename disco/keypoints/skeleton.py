@@ -11,7 +11,7 @@ _SIDES = {"left": -1, "l": -1, "right": 1, "r": 1}
 class Skeleton:
     """The keypoints' names, and the pairs of them, by index, that a picture joins with a line.
 
-    Example:
+    Examples:
         >>> Skeleton(["nose", "LeftEar", "right ear"]).mirrored
         [0, 2, 1]
     """

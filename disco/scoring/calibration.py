@@ -29,7 +29,7 @@ def coverage(
     Returns:
         The shares, with shape (...), or (..., L) for L levels.
 
-    Example:
+    Examples:
         >>> coverage(torch.arange(7.0)[:, None].expand(7, 2), torch.tensor([3.0, 5.5]), 0.5)
         tensor(0.5000)
     """
@@ -47,7 +47,7 @@ def coverage(
 def quantiles(samples: Tensor, levels: Sequence[float]) -> Tensor:
     """Each dimension's quantiles, by the rule of `coverage`: (..., K, D) to (..., L, D).
 
-    Example:
+    Examples:
         >>> quantiles(torch.arange(7.0)[:, None], [0.25, 0.5])
         tensor([[1.],
                 [3.]])
@@ -72,7 +72,7 @@ def rank_histogram(samples: Tensor, target: Tensor, *, mask: Tensor | None = Non
     For a calibrated model its mean over examples is flat. Samples that equal the target spread its
     share evenly over the ranks that it could have. `mask` is as for `coverage`.
 
-    Example:
+    Examples:
         >>> rank_histogram(torch.tensor([[0.0], [1.0], [2.0]]), torch.tensor([2.0]))
         tensor([0.0000, 0.0000, 0.5000, 0.5000])
     """

@@ -35,7 +35,7 @@ def dissimilarity(
     Returns:
         The scores, with shape (...).
 
-    Example:
+    Examples:
         >>> manhattan = lambda a, b: (a - b).abs().sum(-1)
         >>> samples = torch.tensor([[0.0, 0.0], [2.0, 2.0]])
         >>> dissimilarity(samples, torch.zeros(2), manhattan, gamma=0.25)
@@ -95,7 +95,7 @@ def energy_score(
     Returns:
         The scores, with shape (...).
 
-    Example:
+    Examples:
         >>> energy_score(torch.tensor([[0.0], [2.0]]), torch.tensor([1.0]))
         tensor(0.)
     """

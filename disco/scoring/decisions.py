@@ -23,7 +23,7 @@ def meu(samples: Tensor, loss: Loss = euclidean) -> Tensor:
     Returns:
         The chosen samples, with shape (..., D).
 
-    Example:
+    Examples:
         >>> meu(torch.tensor([[0.0], [1.0], [10.0]]))
         tensor([1.])
     """

@@ -23,7 +23,7 @@ def mean_and_sem(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[f
     The standard error takes the values as independent, so it is too small for frames of a video.
     With weights, such as each word's number of letters, it is that of a ratio estimator.
 
-    Example:
+    Examples:
         >>> mean_and_sem([1.0, 3.0])
         (2.0, 1.0)
     """

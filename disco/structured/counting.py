@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from disco.errors import InputError
+from disco.structured.links import Links
 from disco.structured.problem import Problem
 
 Counting = Literal["convex", "bethe"] | Mapping[str, float | Tensor]
@@ -32,8 +35,26 @@ class Counts:
     total: Tensor
     as_outer: Tensor
 
+    @cached_property
+    def by_example(self) -> Tensor:
+        """(B or 1, 3 × regions): `present`, `own` and `total`."""
+        return torch.cat([self.present, self.own, self.total]).T.contiguous()
+
+
+_UNMASKED: WeakKeyDictionary[Links, dict[tuple[str, torch.dtype], Counts]] = WeakKeyDictionary()
+
 
 def count(problem: Problem, counting: Counting) -> Counts:
+    """Those of a whole graph under a named rule are worked out once."""
+    if not isinstance(counting, str) or len(problem.mask) != 1 or problem.padded:
+        return _count(problem, counting)
+    known, key = _UNMASKED.setdefault(problem.links, {}), (counting, problem.dtype)
+    if key not in known:
+        known[key] = _count(problem, counting)
+    return known[key]
+
+
+def _count(problem: Problem, counting: Counting) -> Counts:
     links = problem.links
     present = torch.cat([problem.present(key) for key in links.groups], dim=1).T
     ones = present.to(problem.dtype)

@@ -1,11 +1,13 @@
 """A fully connected CRF over an image's pixels, as a layer."""
 
 import math
+import warnings
 
 import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError, NotFiniteError
+from disco.structured import compiled
 from disco.structured.lattice import Lattice
 
 
@@ -37,7 +39,7 @@ class DenseCRF(nn.Module):
             is Potts's model: positive entries attract.
         log_widths: (3,), in the order of the arguments. Training is faster with these frozen.
 
-    Example:
+    Examples:
         >>> crf = DenseCRF(2)
         >>> logits = torch.tensor([1.0, 0.0]).view(1, 2, 1, 1).repeat(1, 1, 9, 9)
         >>> logits[0, 1, 4, 4] = 2  # One pixel of a plain image disagrees.
@@ -68,6 +70,12 @@ class DenseCRF(nn.Module):
             raise InputError(f"the widths must be positive and finite, not {widths}")
         if not all(map(math.isfinite, weights)):
             raise InputError(f"the weights must be finite, not {weights}")
+        if num_labels == 1:
+            warnings.warn(
+                "With one label, every marginal is 1. For a binary mask use DenseCRF(2), and pass "
+                "a logit (B, 1, H, W) as torch.cat([torch.zeros_like(logit), logit], dim=1).",
+                stacklevel=2,
+            )
         self.num_labels, self.iterations = num_labels, iterations
         self.weights = nn.Parameter(torch.tensor(weights))
         self.compatibility = nn.Parameter(torch.eye(num_labels).repeat(2, 1, 1))
@@ -88,30 +96,38 @@ class DenseCRF(nn.Module):
         mask = torch.ones_like(unary[..., 0], dtype=torch.bool) if mask is None else mask
         if mask.any():
             with torch.autocast(logits.device.type, enabled=False):
-                lattices = self._lattices(image.to(dtype), mask)
-                pixels, rows = mask.flatten().nonzero()[:, 0], unary.flatten(0, 2)
-                scores = self._mean_field(rows.index_select(0, pixels), lattices)
-                unary = rows.index_copy(0, pixels, scores).view(unary.shape)
+                rows, features = unary.flatten(0, 2), self._features(image.to(dtype), mask)
+                if mask.all():
+                    unary = self._mean_field(rows, *features).unflatten(0, mask.shape)
+                else:
+                    pixels = mask.flatten().nonzero()[:, 0]
+                    scores = self._mean_field(rows.index_select(0, pixels), *features)
+                    unary = rows.index_copy(0, pixels, scores).view(unary.shape)
         else:  # Workers that share a batch must all give each parameter a gradient.
             unary = unary + 0 * sum(parameter.sum() for parameter in self.parameters())
-        return unary.log_softmax(-1).movedim(-1, 1).contiguous()  # As `nll_loss` needs it.
+        return unary.movedim(-1, 1).contiguous().log_softmax(1)
 
-    def _lattices(self, image: Tensor, mask: Tensor) -> tuple[Lattice, Lattice]:
+    def _features(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each pixel's example, and its features for the two kernels, in units of their widths."""
         example, row, column = mask.nonzero().T
-        position = torch.stack([column, row], dim=1).to(image)
+        position = torch.stack([column.to(image), row.to(image)], dim=1)
         colour = image[example, :, row, column]
         if not colour.isfinite().all():
             raise InputError("image must be finite")
         spatial, bilateral, colour_width = self.log_widths.to(image).exp()
         both = torch.cat([position / bilateral, colour / colour_width], dim=1)
-        return Lattice(position / spatial, example), Lattice(both, example)
+        return example, position / spatial, both
 
-    def _mean_field(self, unary: Tensor, lattices: tuple[Lattice, Lattice]) -> Tensor:
+    def _mean_field(self, unary: Tensor, example: Tensor, *features: Tensor) -> Tensor:
         if not unary.amax(1).isfinite().all():  # One such pixel would spread NaN to all.
             raise NotFiniteError("a pixel's logits hold NaN or +inf, or forbid every label")
         symmetric = (self.compatibility + self.compatibility.mT) / 2
         couplings = (self.weights[:, None, None] * symmetric).to(unary)
-        scores = unary
+        if compiled.serves(unary.device):
+            from disco.structured.compiled.mean_field import MeanField
+
+            return MeanField.apply(unary, couplings, self.iterations, example, *features)
+        scores, lattices = unary, [Lattice(each, example) for each in features]
         for _ in range(self.iterations):
             marginals, scores = scores.softmax(1), unary
             for lattice, coupling in zip(lattices, couplings, strict=True):

@@ -18,7 +18,7 @@ class RegionGraph:
         groups: By name, R regions as (R, arity) variable indices. The regions of a group share one
             tensor of potentials, so their variables' cardinalities must be alike.
 
-    Example:
+    Examples:
         >>> graph = RegionGraph([2, 3, 3], {"first": [[0]], "pair": [[0, 1], [0, 2]]})
         >>> graph.shapes["pair"]
         (2, 3)

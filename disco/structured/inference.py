@@ -1,6 +1,7 @@
 """Beliefs, the log-partition and labels, by message passing."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,11 +10,12 @@ import torch
 from torch import Tensor
 
 from disco.errors import InputError, NotFiniteError
-from disco.structured.counting import Counting, count
+from disco.structured import compiled
+from disco.structured.allowed import Rules
+from disco.structured.counting import Counting, Counts, count
 from disco.structured.graph import RegionGraph
-from disco.structured.links import Key
-from disco.structured.passing import Passing
-from disco.structured.problem import Problem
+from disco.structured.passing import Passed, Stopping, pass_messages
+from disco.structured.problem import Problem, check_possible
 
 MAX_SWEEPS = 1000
 
@@ -39,18 +41,33 @@ class Inference:
     converged: Tensor
     sweeps: Tensor
     _decode: Callable[[], Tensor] = field(repr=False)
+    _rules: Rules | None = field(default=None, repr=False)
 
     @cached_property
     def labels(self) -> Tensor:
         """Labels (B, n): at ε = 0 the MAP labels, and else each variable's likeliest.
 
-        Padding has the label −1.
+        Padding has the label −1. Together they may be forbidden: see `allowed`.
         """
         with torch.inference_mode(self.residual.is_inference()):
             return self._decode()
 
+    @cached_property
+    def allowed(self) -> Tensor:
+        """(B,), whether `labels` avoid every combination that has a potential of −inf."""
+        return self._rules.obeyed(self.labels) if self._rules else torch.ones_like(self.converged)
+
+    @cached_property
+    def allowed_labels(self) -> Tensor:
+        """`labels` where those are allowed, and else allowed ones that a search finds near them.
+
+        An example for which it finds none has −1 throughout.
+        """
+        return self._rules.mended(self.labels) if self._rules else self.labels
+
     def __getstate__(self) -> dict[str, object]:
-        return {"labels": self.labels} | vars(self) | {"_decode": None}
+        lazy = {name: getattr(self, name) for name in ("labels", "allowed", "allowed_labels")}
+        return lazy | vars(self) | {"_decode": None, "_rules": None}
 
 
 def infer(
@@ -84,7 +101,7 @@ def infer(
         messages: Those of an earlier result, as a warm start.
         mask: Booleans (B, n), false for padding. Regions that touch padding are left out.
 
-    Example:
+    Examples:
         >>> graph = RegionGraph.chain(3, 2)
         >>> unary = torch.tensor([[[0.0, 3.0], [0.5, 0.0], [0.0, 0.0]]])
         >>> agree = 2 * torch.eye(2)[None, None]
@@ -105,45 +122,39 @@ def solve(
 ) -> Inference:
     check_not_negative(epsilon=epsilon, max_sweeps=max_sweeps, tolerance=tolerance or 0)
     _check_magnitudes(problem)
-    with torch.autocast(problem.links.device.type, enabled=False):
-        passing = Passing(problem, count(problem, counting), epsilon)
-        if messages is not None or passing.forbids:
-            start = _checked(messages, passing.messages)
-            passing.start_from(start + _ruled_out(problem) if passing.forbids else start)
-        residual, converged, sweeps = _sweep(passing, int(max_sweeps), epsilon, tolerance)
-        value, beliefs = passing.dual()
-    return read_off(
-        problem,
-        value,
-        beliefs,
-        passing.messages.T.nan_to_num(neginf=0),
-        residual,
-        converged,
-        sweeps,
-        None if epsilon else passing.decode,
-    )
+    counts, epsilon = count(problem, counting), float(epsilon)
+    max_sweeps = min(int(max_sweeps), sys.maxsize)
+    start = None if messages is None else _checked(messages, problem)
+    if problem.forbids:
+        start = _ruled_out(problem) + (0 if start is None else start)
+    precision = torch.finfo(problem.dtype).eps
+    stopping = Stopping(max_sweeps, epsilon * math.sqrt(precision), 100 * precision)
+    if tolerance is not None:
+        stopping = Stopping(max_sweeps, float(tolerance), 0.0)
+    return read_off(problem, _pass(problem, counts, epsilon, start, stopping), epsilon)
 
 
-def read_off(
-    problem: Problem,
-    value: Tensor,
-    beliefs: Mapping[Key, Tensor],
-    messages: Tensor,
-    residual: Tensor,
-    converged: Tensor,
-    sweeps: Tensor,
-    decode: Callable[[], Tensor] | None = None,
-) -> Inference:
-    for example in (~value.isfinite()).nonzero()[:1, 0].tolist():
-        raise InputError(f"the potentials forbid every labelling of example {example}")
+def read_off(problem: Problem, passed: Passed, epsilon: float) -> Inference:
+    beliefs, rules = passed.beliefs, Rules(problem, passed.beliefs) if problem.forbids else None
+
+    def decode() -> Tensor:
+        labels = problem.by_variable(beliefs).argmax(2) if epsilon else passed.decode()
+        labels = labels.where(problem.mask, -1)
+        if rules and not epsilon:  # On a loop, the last labels may be left with no allowed choice.
+            mended = rules.mended(labels)
+            return mended.where(mended >= 0, labels)
+        return labels
+
     return Inference(
         {key: each for key, each in beliefs.items() if isinstance(key, str)} | problem.empty,
-        problem.with_gradient(value, beliefs),
-        messages,
-        residual,
-        converged,
-        sweeps,
-        lambda: torch.where(problem.mask, decode() if decode else problem.likeliest(beliefs), -1),
+        problem.with_gradient(check_possible(passed.value), beliefs),
+        # Decoding at ε = 0 still needs its own.
+        passed.messages.nan_to_num(neginf=0) if rules or not epsilon else passed.messages,
+        passed.residual,
+        passed.converged,
+        passed.sweeps,
+        decode,
+        rules,
     )
 
 
@@ -153,56 +164,40 @@ def check_not_negative(**arguments: float) -> None:
             raise InputError(f"{name} must be finite and not negative, not {value}")
 
 
+def _pass(
+    problem: Problem, counts: Counts, epsilon: float, start: Tensor | None, stopping: Stopping
+) -> Passed:
+    if compiled.serves(problem.links.device):
+        from disco.structured.compiled import passing, wiring
+
+        if pairwise := wiring.wiring_of(problem.links):
+            return passing.pass_messages(pairwise, problem, counts, epsilon, start, stopping)
+    return pass_messages(problem, counts, epsilon, start, stopping)
+
+
 def _check_magnitudes(problem: Problem) -> None:
     """Messages cancel against the potentials, so a huge one would drown the others in rounding."""
     limit = 0.1 / torch.finfo(problem.dtype).eps
-    for key, table in problem.tables.items():
-        if table.numel() and (size := table.detach().nan_to_num(neginf=0).abs_().amax()) > limit:
+    for key, (lowest, highest) in problem.ranges.items():
+        if lowest == -math.inf:
+            lowest = problem.tables[key].detach().nan_to_num(neginf=0).min().item()
+        if (size := max(-lowest, highest)) > limit:
             raise NotFiniteError(
                 f"the potentials of {key!r} reach ±{size:.2g}, and {problem.dtype} allows "
                 f"±{limit:.2g}: forbid a label with -inf, or use float64"
             )
 
 
-def _sweep(
-    passing: Passing, max_sweeps: int, epsilon: float, tolerance: float | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """An example stops when it has converged, and so does not depend on the rest of its batch."""
-    sweeper = passing.sweeps()
-    messages = sweeper.state
-    residual = messages.new_full(messages.shape[1:], math.inf if len(messages) else 0)
-    sweeps = torch.zeros_like(residual, dtype=torch.long)
-    moving, precision, damps = residual > 0, torch.finfo(messages.dtype).eps, passing.damped.any()
-    for _ in range(max_sweeps):
-        if not moving.any():
-            break
-        before = sweeper.sweep()
-        if damps:
-            torch.where(passing.damped, (messages + before) / 2, messages, out=messages)
-        if not moving.all():
-            torch.where(moving, messages, before, out=messages)
-        residual, sweeps = torch.where(moving, sweeper.change(before), residual), sweeps + moving
-        if tolerance is None:
-            moving = residual > epsilon * math.sqrt(precision) + 100 * precision * sweeper.size()
-        else:
-            moving = residual > tolerance
-    sweeper.finish()
-    return residual, ~moving, sweeps
-
-
 def _ruled_out(problem: Problem) -> Tensor:
     """Messages that are −inf for the labels which forbidden ones rule out in turn, and else 0."""
     allowed = {key: (table > -torch.inf).to(table).log() for key, table in problem.tables.items()}
-    passing = Passing(replace(problem, tables=allowed), count(problem, "convex"), epsilon=0)
-    _sweep(passing, max_sweeps=len(passing.messages), epsilon=0, tolerance=0)
-    return passing.messages
+    stopping = Stopping(problem.links.message_size, 0.0, 0.0)
+    rules = replace(problem, tables=allowed)
+    return _pass(rules, count(problem, "convex"), 0, None, stopping).messages
 
 
-def _checked(given: Tensor | None, zeros: Tensor) -> Tensor:
-    if given is None:
-        return zeros
-    if not isinstance(given, Tensor) or given.shape != zeros.T.shape or not given.isfinite().all():
-        raise InputError(
-            f"messages must be finite with shape {tuple(zeros.T.shape)}, as an earlier result's are"
-        )
-    return given.detach().T.to(zeros)
+def _checked(given: Tensor, problem: Problem) -> Tensor:
+    shape = problem.batch_size, problem.links.message_size
+    if not isinstance(given, Tensor) or given.shape != shape or not given.isfinite().all():
+        raise InputError(f"messages must be finite with shape {shape}, as an earlier result's are")
+    return given.detach().to(problem.links.device, problem.dtype)

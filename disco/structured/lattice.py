@@ -7,6 +7,7 @@ path through a unit cube, one axis at a time.
 """
 
 import math
+import operator
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from disco.errors import InputError
+from disco.structured.problem import refuse_second_derivatives
 
 
 class Lattice:
@@ -28,7 +30,7 @@ class Lattice:
     """
 
     def __init__(self, features: Tensor, groups: Tensor) -> None:
-        position = features @ _basis(features.shape[1]).to(features)
+        position = features @ basis(features.shape[1]).to(features)
         cube = position.detach().floor()
         origin, strides = _numbering(cube, groups)
         inside, axes = (position - cube).sort(dim=1, descending=True, stable=True)
@@ -93,8 +95,7 @@ class _Filter(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():  # `once_differentiable` would let `autograd.grad` pass.
-            raise InputError("the lattice has no second derivatives: leave out create_graph")
+        refuse_second_derivatives("the lattice")
         values, matrix, shares, by_corner, table = (each.detach() for each in context.saved_tensors)
         corners = context.corners
         with torch.autocast(gradient.device.type, enabled=False):
@@ -109,20 +110,28 @@ class _Filter(torch.autograd.Function):
         return reads[0].detach(), of_matrix, of_shares, None, None
 
 
-def _basis(size: int) -> Tensor:
+def basis(size: int) -> Tensor:
     """Features to lattice coordinates, at the scale where the three steps have unit variance."""
     axis, corner = torch.arange(1, size + 1).double()[:, None], torch.arange(size + 1)
     plane = ((corner < axis).double() - axis * (corner == axis)) / (axis * (axis + 1)).sqrt()
     return math.sqrt(2 / 3) * (plane[:, :-1] - plane[:, -1:])
 
 
+def key_strides(lowest: list[float], highest: list[float], groups: int) -> list[int]:
+    """What a step along each axis adds to a corner's key, and last what its group does."""
+    # The far corner and both neighbours fit too.
+    extents = [high - low + 4 for low, high in zip(lowest, highest, strict=True)]
+    if not math.prod(extents) * groups < 2**62:
+        raise InputError("a kernel is too narrow for the range of its features, or is not finite")
+    return list(accumulate(map(int, extents), operator.mul, initial=1))
+
+
 def _numbering(cube: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
     """One integer for each cube's first corner, and what a step along each axis adds to it."""
-    lowest = cube.amin(0)
-    extents = (cube.amax(0) - lowest + 4).tolist()  # The far corner and both neighbours fit too.
-    if not math.prod(extents) * (int(groups.max()) + 1) < 2**62:
-        raise InputError("a kernel is too narrow for the range of its features, or is not finite")
-    strides = groups.new_tensor([1, *map(int, extents)]).cumprod(0)
+    lowest, highest = cube.amin(0), cube.amax(0)
+    strides = groups.new_tensor(
+        key_strides(lowest.tolist(), highest.tolist(), int(groups.max()) + 1)
+    )
     return ((cube - lowest + 1).long() * strides[:-1]).sum(1) + groups * strides[-1], strides[:-1]
 
 

@@ -42,8 +42,12 @@ def structured_loss(
 
     The loss is ε ln Σ_ŷ exp((F(ŷ) + margin Δ(ŷ, y)) / ε) − F(y).
 
-    Δ counts the wrong labels. The defaults give the log loss, and `epsilon=0, margin=1` the hinge
-    loss. The other arguments are those of `infer`.
+    Δ counts the wrong labels, and `epsilon=0, margin=1` gives the hinge loss. The other arguments
+    are those of `infer`.
+
+    This is not the exact log loss, which is `-Distribution.log_prob`. The defaults give an upper
+    bound on that, even on a chain. With `counting="bethe"` it is exact on trees, but on loops it is
+    no bound, and can be negative.
 
     Inference that runs to convergence is Algorithm 1 of Chen, Schwing, Yuille and Urtasun (2015).
     For their blended Algorithm 2, keep each example's messages and pass `max_sweeps=1`.

@@ -1,22 +1,54 @@
-"""Block coordinate steps on the dual. `docs/structured.md` has the equations.
+"""Block coordinate steps on the dual, in plain torch. `docs/structured.md` has the equations.
 
 Tensors here have the batch as their last axis, so that sums over a few labels are vectorised.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from disco.structured.counting import Counts
 from disco.structured.links import Bundle, Key, Slot, Step
-from disco.structured.pairs import BinarySweeps, PairSweeps, Wiring
 from disco.structured.problem import Problem
 
-_LARGEST_EXPONENT = 60
-"""Within this range of f / (ε c), sums of plain exponentials cannot underflow in float32."""
+
+class Stopping(NamedTuple):
+    """An example stops once its residual is at most `absolute` + `relative` × its largest message.
+
+    So its result does not depend on the rest of its batch.
+    """
+
+    max_sweeps: int
+    absolute: float
+    relative: float
+
+
+class Passed(NamedTuple):
+    """The parts of an `Inference`. The messages are −inf at forbidden labels."""
+
+    value: Tensor
+    beliefs: dict[Key, Tensor]
+    messages: Tensor
+    residual: Tensor
+    converged: Tensor
+    sweeps: Tensor
+    decode: Callable[[], Tensor]
+
+
+def pass_messages(
+    problem: Problem, counts: Counts, epsilon: float, start: Tensor | None, stopping: Stopping
+) -> Passed:
+    with torch.autocast(problem.links.device.type, enabled=False):
+        passing = _Passing(problem, counts, epsilon)
+        if start is not None:
+            passing.start_from(start.T)
+        report = passing.converge(stopping)
+        return Passed(*passing.dual(), passing.messages.T, *report, passing.decode)
 
 
 @dataclass(frozen=True)
@@ -38,7 +70,7 @@ class _Channel:
         return values if self.active is None else torch.where(self.active, values, 0)
 
 
-class Passing:
+class _Passing:
     """A problem's messages λ, as (M, B). Each has the maximum 0, and −inf at forbidden labels."""
 
     def __init__(self, problem: Problem, counts: Counts, epsilon: float) -> None:
@@ -48,18 +80,11 @@ class Passing:
             key: table.detach().movedim(0, -1).clone(memory_format=torch.contiguous_format)
             for key, table in problem.tables.items()
         }
-        self.forbids = any(bool(table.isneginf().any()) for table in self._tables.values())
         self.messages = counts.own.new_zeros(self._links.message_size, problem.batch_size)
-        self.state = self.messages
         self._slots = {
             slot: self.messages[span].view(*shape, problem.batch_size)
             for slot, (span, shape) in self._links.slots.items()
         }
-        # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.
-        self.damped = torch.zeros_like(counts.present[0])
-        for key in (key for key, shape in self._links.shapes.items() if len(shape) > 1):
-            self.damped |= (counts.own[self._links.spans[key]] < 0).any(0)
-        self._kernels = {key: self._kernel(key) for key in self._tables}
         self._whole = {key: self._channels(step) for key, step in self._links.whole.items()}
 
     def start_from(self, messages: Tensor) -> None:
@@ -67,48 +92,29 @@ class Passing:
             span, shape = self._links.slots[channel.bundle.slot]
             self._send(channel, messages[span].unflatten(0, shape)[channel.bundle.parents])
 
-    def sweeps(self) -> "Passing | PairSweeps":
-        """What updates the messages fastest: itself, but for plain pairs on a CPU."""
-        links, counts = self._links, self._counts
-        plain = self._epsilon and not self.forbids and self.messages.numel()
-        if not (plain and counts.present.all() and (wiring := Wiring.of(links))):
-            return self
-        weights = counts.own[wiring.parents, 0]
-        products = all(self._kernels[slot.group] is not None for slot in links.slots)
-        if not (products and weights[0] > 0 and (weights == weights[0]).all()):
-            return self
-        shares, temperature = (
-            weights / counts.total[wiring.children, 0],
-            self._epsilon * weights[0].item(),
-        )
-        return (BinarySweeps if wiring.labels == 2 else PairSweeps)(
-            wiring, links, self.messages, self._tables, self._kernels, shares, temperature
-        )
-
-    def change(self, before: Tensor) -> Tensor:
-        """How far each example's messages are from an earlier `state`, which it uses up."""
-        return before.sub_(self.messages).abs_().nan_to_num_(0).amax(0)
-
-    def size(self) -> Tensor:
-        """Each example's largest finite message."""
-        return -self.messages.nan_to_num(neginf=0).amin(0)
-
-    def finish(self) -> None:
-        """Its state is the messages already."""
-
-    @cached_property
-    def _sweep(self) -> list[tuple[Step, list[_Channel]]]:
-        return [(step, self._channels(step)) for step in self._links.sweep]
-
-    def sweep(self) -> Tensor:
-        """Update every message, and return the `state` as it was."""
-        before = self.messages.clone()
-        for step, channels in self._sweep:
-            total, received = self._gather(step, channels)
-            for channel, incoming in zip(channels, received, strict=True):
-                sent = total.index_select(0, channel.bundle.children).mul_(channel.share) - incoming
-                self._send(channel, _as_forbidden(sent) if self.forbids else sent)
-        return before
+    def converge(self, stopping: Stopping) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns each example's last residual, whether it has converged, and its sweeps."""
+        messages, links = self.messages, self._links
+        steps = [(step, self._channels(step)) for step in links.sweep]
+        residual = messages.new_full(messages.shape[1:], math.inf if len(messages) else 0)
+        sweeps, moving = torch.zeros_like(residual, dtype=torch.long), residual > 0
+        # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.
+        damped = torch.zeros_like(moving)
+        for key in (key for key, shape in links.shapes.items() if len(shape) > 1):
+            damped |= (self._counts.own[links.spans[key]] < 0).any(0)
+        for _ in range(stopping.max_sweeps):
+            if not moving.any():
+                break
+            before = messages.clone()
+            for step, channels in steps:
+                self._update(step, channels)
+            torch.where(damped, (messages + before) / 2, messages, out=messages)
+            torch.where(moving, messages, before, out=messages)
+            change = before.sub_(messages).abs_().nan_to_num_(0).amax(0)
+            residual, sweeps = torch.where(moving, change, residual), sweeps + moving
+            size = -messages.nan_to_num(neginf=0).amin(0)
+            moving = residual > stopping.absolute + stopping.relative * size
+        return residual, ~moving, sweeps
 
     def dual(self) -> tuple[Tensor, dict[Key, Tensor]]:
         """Σ_r ε c_r ln Σ exp(f̂_r / (ε c_r)) as (B,), and the beliefs (B, R, …)."""
@@ -143,16 +149,15 @@ class Passing:
                 self._send(channel, decided[channel.bundle.children])
         return labels.T
 
+    def _update(self, step: Step, channels: Sequence[_Channel]) -> None:
+        total, received = self._gather(step, channels)
+        for channel, incoming in zip(channels, received, strict=True):
+            sent = total.index_select(0, channel.bundle.children).mul_(channel.share) - incoming
+            self._send(channel, _as_forbidden(sent))
+
     def _term(self, step: Step, channels: list[_Channel], own: Tensor) -> tuple[Tensor, Tensor]:
         """Each region's part in the dual, and its gradient."""
         key, temperature = step.group, self._epsilon * own.abs()
-        if (kernel := self._kernels[key]) is not None and not channels and own.all():
-            slots = sorted(self._slots_of(key), key=lambda slot: slot.axes)
-            first, second = ((self._slots[slot] / temperature).exp_() for slot in slots)
-            weights = (first[:, :, None] * second[:, None]).mul_(kernel[..., None]).flatten(1, 2)
-            sums = weights.sum(1, keepdim=True)
-            top = _top(self._tables[key], [1, 2])[..., 0]
-            return top + temperature * sums.log(), weights.div_(sums)
         scores = self._joined(key, step.regions)
         for bundle in (channel.bundle for channel in channels):
             sent = self._slots[bundle.slot].index_select(0, bundle.parents)
@@ -196,48 +201,23 @@ class Passing:
             if active.any():
                 shape = len(parents), *[1] * len(bundle.slot.axes), -1
                 weight = counts.as_outer[parents, None]
-                receive = self._receiver(bundle, self._epsilon * weight.view(shape))
+                receive = partial(self._receive, bundle, self._epsilon * weight.view(shape))
                 share = (weight / totals[bundle.children]).view(shape)
                 channels.append(
                     _Channel(bundle, receive, share, None if active.all() else active.view(shape))
                 )
         return channels
 
-    def _receiver(self, bundle: Bundle, temperature: Tensor) -> Callable[[], Tensor]:
+    def _receive(self, bundle: Bundle, temperature: Tensor) -> Tensor:
         slot, parents = bundle.slot, bundle.parents
-        if (kernel := self._kernels[slot.group]) is not None:
-            (other,) = (self._slots[each] for each in self._slots_of(slot.group, slot))
-            matrices = (kernel.mT if slot.axes == (1,) else kernel).index_select(0, parents)
-
-            def by_products() -> Tensor:
-                weights = other.index_select(0, parents).div_(temperature).exp_()
-                return torch.bmm(matrices, weights).log_().mul_(temperature)
-
-            return by_products
-
-        def in_logarithms() -> Tensor:
-            joined = self._joined(slot.group, parents, slot).movedim(_places(slot), _first(slot))
-            # The axes that the child lacks become one, which is there even if it lacks none.
-            joined = joined.unsqueeze(-2).flatten(1 + len(slot.axes), -2)
-            if not self._epsilon:
-                return joined.amax(-2)
-            top = _top(joined, [-2])
-            sums = (joined - top).div_(temperature[..., None]).exp_().sum(-2)
-            return sums.log_().mul_(temperature).add_(top.squeeze(-2))
-
-        return in_logarithms
-
-    def _kernel(self, group: Key) -> Tensor | None:
-        """exp(f / (ε c)) as (R, K, L), for pairs whose tables the batch shares, if that is safe."""
-        table = self._tables[group]
-        plain_pairs = sorted(slot.axes for slot in self._slots_of(group)) == [(0,), (1,)]
-        shared_on_cpu = table.shape[3:] == (1,) and table.is_cpu
-        # The mean of two messages may have its maximum far below 0.
-        if self.damped.any() or not (self._epsilon and plain_pairs and shared_on_cpu):
-            return None
-        temperature = self._epsilon * self._counts.as_outer[self._links.spans[group], None, None]
-        exponents = (table - _top(table, [1, 2]))[..., 0] / temperature
-        return exponents.exp() if exponents.amin() > -_LARGEST_EXPONENT else None
+        joined = self._joined(slot.group, parents, slot).movedim(_places(slot), _first(slot))
+        # The axes that the child lacks become one, which is there even if it lacks none.
+        joined = joined.unsqueeze(-2).flatten(1 + len(slot.axes), -2)
+        if not self._epsilon:
+            return joined.amax(-2)
+        top = _top(joined, [-2])
+        sums = (joined - top).div_(temperature[..., None]).exp_().sum(-2)
+        return sums.log_().mul_(temperature).add_(top.squeeze(-2))
 
 
 def _soften(scores: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:

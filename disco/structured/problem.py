@@ -1,6 +1,8 @@
 """A graph with a batch of checked potentials."""
 
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -22,12 +24,16 @@ class Problem:
     Attributes:
         tables: The potentials (B or 1, R or 1, …) of every group that has regions.
         mask: Which variables each example has, as (B or 1, n).
+        padded: Whether any is lacking.
+        ranges: Each table's lowest and highest score, as it was given.
         empty: The beliefs of the groups without regions.
     """
 
     links: Links
     tables: dict[Key, Tensor]
     mask: Tensor
+    padded: bool
+    ranges: dict[Key, tuple[float, float]]
     batch_size: int
     dtype: torch.dtype
     empty: dict[str, Tensor]
@@ -46,7 +52,8 @@ class Problem:
         if len(devices) > 1:
             raise InputError(f"the potentials lie on several devices: {sorted(map(str, devices))}")
         links = links_of(graph, *devices)
-        mask = _mask(mask, links)
+        padded, mask = mask is not None, check_mask(mask, len(links.cardinalities), links.device)
+        padded = padded and not mask.all()
         batches = {name: len(table) for name, table in given.items()} | {"the mask": len(mask)}
         if len(sizes := set(batches.values()) - {1}) > 1:
             raise InputError(f"the batch sizes must be equal or 1, not {batches}")
@@ -54,51 +61,43 @@ class Problem:
         dtype = reduce(torch.promote_types, (each.dtype for each in given.values()), torch.float32)
 
         tables: dict[Key, Tensor] = {}
+        ranges: dict[Key, tuple[float, float]] = {}
         for key, regions in links.groups.items():
             if isinstance(key, int):
                 tables[key] = mask.new_zeros(1, 1, key, dtype=dtype)
                 continue
             tables[key] = given[key].to(dtype)
-            if len(tables[key]) == size and not mask.all():  # Padding may hold anything.
+            if len(tables[key]) == size and padded:  # Padding may hold anything.
                 tables[key] = keep(tables[key], mask[:, regions].all(-1))
-            if not (tables[key] < torch.inf).all():
+            if tables[key].numel():
+                lowest, highest = tables[key].detach().aminmax()
+                ranges[key] = lowest.item(), highest.item()
+            if key in ranges and not ranges[key][1] < math.inf:
                 raise NotFiniteError(f"the potentials of {key!r} hold NaN or +inf")
         empty = {
             name: mask.new_zeros(size, 0, *table.shape[2:], dtype=dtype)
             for name, table in given.items()
             if name not in tables
         }
-        return cls(links, tables, mask, size, dtype, empty)
+        return cls(links, tables, mask, padded, ranges, size, dtype, empty)
+
+    @property
+    def forbids(self) -> bool:
+        return any(lowest == -math.inf for lowest, _ in self.ranges.values())
 
     def present(self, group: Key) -> Tensor:
         """Whether each region of a group is free of padding, as (B or 1, R)."""
         return self.mask[:, self.links.groups[group]].all(-1)
 
-    def with_labels(self, labels: Tensor) -> tuple["Problem", Tensor]:
-        """Itself for as many examples as there are labels (B, n), and these with 0 as padding."""
-        labels = torch.as_tensor(labels, device=self.links.device)
-        count = len(self.links.cardinalities)
-        if labels.ndim != 2 or labels.shape[1] != count or self.batch_size not in (1, len(labels)):
-            raise InputError(
-                f"labels must have shape ({self.batch_size}, {count}), not {tuple(labels.shape)}"
-            )
-        if labels.is_floating_point():
-            raise InputError(f"labels must be integers, not {labels.dtype}")
-        labels, sizes = (
-            keep(labels.long(), self.mask),
-            labels.new_tensor(self.links.cardinalities, dtype=torch.long),
-        )
-        for example, variable in ((labels < 0) | (labels >= sizes)).nonzero()[:1].tolist():
-            raise InputError(
-                f"example {example} has the label {labels[example, variable]} for variable "
-                f"{variable}, which is out of the range 0 to {sizes[variable] - 1}"
-            )
+    def with_labels(self, labels: Tensor, *, partial: bool = False) -> tuple["Problem", Tensor]:
+        """Itself for as many examples as there are labels (B, n), and these once checked."""
+        labels = check_labels(labels, self.batch_size, self.links.cardinalities, self.mask, partial)
         return replace(self, batch_size=len(labels)), labels
 
-    def score(self, labels: Tensor) -> Tensor:
-        """F(y) for checked labels."""
+    def score(self, labels: Tensor, tables: Mapping[Key, Tensor] | None = None) -> Tensor:
+        """F(y) for checked labels, or their sum over other tables."""
         total = labels.new_zeros(len(labels), dtype=self.dtype)
-        for key, table in self.tables.items():
+        for key, table in (tables or self.tables).items():
             examples, regions = (torch.arange(n, device=table.device) for n in table.shape[:2])
             values = table[
                 examples[:, None], regions, *labels[:, self.links.groups[key]].unbind(-1)
@@ -107,30 +106,78 @@ class Problem:
         return total
 
     def with_margin(self, labels: Tensor, margin: float) -> "Problem":
-        """The same problem, with `margin` added for each variable that differs from its label."""
+        """The same problem, with `margin` added for each variable that differs from its label.
+
+        A label of −1 differs from nothing.
+        """
         tables = dict(self.tables)
         singles = labels.new_tensor(self.links.singles)
         for key, regions in self.links.groups.items():
             if regions.shape[1] == 1:
                 variables, span = regions[:, 0], self.links.spans[key]
                 first = singles[variables] == torch.arange(span.start, span.stop).to(singles)
-                wrong = 1 - functional.one_hot(labels[:, variables], *self.links.shapes[key])
-                tables[key] = tables[key] + margin * (wrong * first[:, None]).to(self.dtype)
+                wrong = differs(labels[:, variables], *self.links.shapes[key]) & first[:, None]
+                tables[key] = tables[key] + wrong.to(self.dtype).masked_fill(wrong, margin)
         return replace(self, tables=tables)
 
     def with_gradient(self, value: Tensor, beliefs: Mapping[Key, Tensor]) -> Tensor:
         """A log-partition (B,) whose gradient is the beliefs, however many sweeps found them."""
+        if not any(table.requires_grad for table in self.tables.values()):
+            return value
         return _Expectation.apply(value, [beliefs[k] for k in self.tables], *self.tables.values())
 
-    def likeliest(self, beliefs: Mapping[Key, Tensor]) -> Tensor:
-        """Each variable's label with the highest belief, as (B, n)."""
-        by_region = [
-            beliefs[key].argmax(-1)
-            if regions.shape[1] == 1
-            else regions.new_zeros(self.batch_size, len(regions))
-            for key, regions in self.links.groups.items()
-        ]
-        return torch.cat(by_region, dim=1)[:, self.links.singles]
+    def by_variable(self, beliefs: Mapping[Key, Tensor]) -> Tensor:
+        """Each variable's beliefs, as (B, n, K), with zeros beyond its own labels."""
+        links = self.links
+        singles = {key: beliefs[key] for key, shape in links.shapes.items() if len(shape) == 1}
+        most = max(links.cardinalities)
+        padded = [functional.pad(each, (0, most - each.shape[2])) for each in singles.values()]
+        spans = (range(links.spans[key].start, links.spans[key].stop) for key in singles)
+        places = {region: at for at, region in enumerate(itertools.chain(*spans))}
+        return torch.cat(padded, dim=1)[:, [places[region] for region in links.singles]]
+
+
+def check_labels(
+    labels: Tensor, batch_size: int, cardinalities: Sequence[int], mask: Tensor, partial: bool
+) -> Tensor:
+    """Labels (B, n) with 0 as padding. If they may be `partial`, −1 stands for an unknown one."""
+    labels, count = torch.as_tensor(labels, device=mask.device), len(cardinalities)
+    if labels.ndim != 2 or labels.shape[1] != count or batch_size not in (1, len(labels)):
+        raise InputError(
+            f"labels must have shape ({batch_size}, {count}), not {tuple(labels.shape)}"
+        )
+    if labels.is_floating_point():
+        raise InputError(f"labels must be integers, not {labels.dtype}")
+    labels = keep(labels.long(), mask)
+    sizes = labels.new_tensor(cardinalities)
+    for example, variable in ((labels < -partial) | (labels >= sizes)).nonzero()[:1].tolist():
+        raise InputError(
+            f"example {example} has the label {labels[example, variable]} for variable "
+            f"{variable}, which is out of the range 0 to {sizes[variable] - 1}"
+            + ", and is not -1 for an unknown one"
+            * partial
+        )
+    return labels
+
+
+def differs(labels: Tensor, num_labels: int) -> Tensor:
+    """(…, K): the labels other than each given one. None differs from −1."""
+    others = torch.arange(num_labels, device=labels.device) != labels[..., None]
+    return others & (labels >= 0)[..., None]
+
+
+def check_possible(log_partition: Tensor) -> Tensor:
+    for example in (
+        at for at, each in enumerate(log_partition.tolist()) if not math.isfinite(each)
+    ):
+        raise InputError(f"the potentials forbid every labelling of example {example}")
+    return log_partition
+
+
+def refuse_second_derivatives(what: str) -> None:
+    """For a `backward`. `once_differentiable` would let `autograd.grad` pass, with wrong values."""
+    if torch.is_grad_enabled():
+        raise InputError(f"{what} has no second derivatives: leave out create_graph")
 
 
 def keep(values: Tensor, kept: Tensor) -> Tensor:
@@ -171,11 +218,10 @@ def _table(graph: RegionGraph, name: str, given: Tensor) -> Tensor:
     return table
 
 
-def _mask(given: Tensor | None, links: Links) -> Tensor:
-    count = len(links.cardinalities)
+def check_mask(given: Tensor | None, count: int, device: torch.device) -> Tensor:
     if given is None:
-        return torch.ones(1, count, dtype=torch.bool, device=links.device)
-    mask = torch.as_tensor(given, device=links.device)
+        return torch.ones(1, count, dtype=torch.bool, device=device)
+    mask = torch.as_tensor(given, device=device)
     if mask.dtype != torch.bool or mask.ndim != 2 or mask.shape[1] != count:
         raise InputError(
             f"the mask must be boolean with shape (B, {count}), not {mask.dtype} with shape "

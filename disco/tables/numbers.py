@@ -22,7 +22,7 @@ def parse_numbers(texts: Collection[str], mark: Mark = ".") -> NDArray[np.float6
 
     Thousands may be grouped by spaces, apostrophes or the other mark.
 
-    Example:
+    Examples:
         >>> parse_numbers(["1.234,5", " −2e3", "1.5", "nan"], ",").tolist()
         [1234.5, -2000.0, nan, nan]
     """

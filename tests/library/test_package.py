@@ -38,8 +38,10 @@ def test_help_does_not_wait_for_torch():
 
 def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
     absent = ["PIL", "matplotlib", "pydantic", "pyarrow", "ray", "mlflow", "dvc", "tqdm", "timm"]
-    absent += ["pandas", "sklearn"]
-    wanted = [name for name in MODULES if not re.search(r"\.(plots|regressor|tables\.)", name)]
+    absent += ["pandas", "sklearn", "numba"]
+    wanted = [
+        name for name in MODULES if not re.search(r"\.(plots|regressor|tables\.|compiled\.)", name)
+    ]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {', '.join(wanted)}"
     assert python(f"{code}; print('imported')") == "imported"
 

@@ -11,7 +11,8 @@ from support.project import Project, require, stages_run
 
 def reproduce(project, *variables):
     """With this interpreter's environment, so that nothing is installed."""
-    return project.run(require("make"), "--old-file=.venv/.installed", "reproduce", *variables)
+    options = "--old-file=.venv/.installed", "--no-print-directory"
+    return project.run(require("make"), *options, "reproduce", *variables)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from support.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.slow
 
-CAP = 1200 * 2**20
+CAP = 1500 * 2**20  # The libraries alone reserve 1.2 GB.
 ROW_VALUES = 2**18
 
 EXPERIMENT = f"""

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from disco.datasets.camvid import open_camvid
 from disco.datasets.textured_shapes import textured_shapes
 from disco.datasets.voc import open_voc
-from disco.structured import DenseCRF
+from disco.structured import DenseCRF, compiled
 from disco.structured.lattice import Lattice
 from support.dense import coarse_logits, exact_marginals
 
@@ -188,7 +188,9 @@ def test_a_training_step_leaves_no_tensor_behind():
     assert tensors_after_a_step() <= first
 
 
-def test_ten_times_the_pixels_make_about_ten_times_the_numbers():
+def test_ten_times_the_pixels_make_about_ten_times_the_numbers(monkeypatch):
+    monkeypatch.setattr(compiled, "ENABLED", False)
+
     class Count(TorchDispatchMode):
         total = 0
 
@@ -248,6 +250,11 @@ def test_bad_input_is_named(change, message):
 def test_bad_settings_are_refused(options):
     with pytest.raises(ValueError, match="must be"):
         DenseCRF(5, **options)
+
+
+def test_one_label_gets_advice():
+    with pytest.warns(UserWarning, match=r"binary mask use DenseCRF\(2\)"):
+        DenseCRF(1)
 
 
 def test_torchs_own_loss_can_train_it_on_one_image():

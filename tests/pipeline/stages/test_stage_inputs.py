@@ -42,9 +42,10 @@ class Spy:
 def uncovered(function, task, fingerprint):
     """The project's modules whose code runs, and the keys that are read, beyond the fingerprint."""
     ran, spy = set(), Spy(task.settings)
+    task = replace(task, settings=spy)
     sys.settrace(lambda frame, *_: ran.add(frame.f_globals.get("__name__")))
     try:
-        function(replace(task, settings=spy))
+        function(task)
     finally:
         sys.settrace(None)
     own = {name for name in ran if str(name).partition(".")[0] in ("disco", "disco_pipelines")}

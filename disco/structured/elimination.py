@@ -1,0 +1,170 @@
+"""Sums or maximises out one variable after the other, and walks back to labels or marginals."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from disco.structured.links import Key
+from disco.structured.ordering import elimination_order
+from disco.structured.problem import Problem, keep
+
+_ENTRIES_AT_ONCE = 2**25
+
+
+class _Factor(NamedTuple):
+    variables: list[int]
+    table: Tensor
+
+
+class Elimination:
+    """Exact inference for a few examples, in float64, since its sums are long.
+
+    Each variable has a bucket: the sum of the tables that still hold it when its turn comes. Up to
+    a constant, that scores the variable's labels given those of the variables that come later.
+
+    Attributes:
+        value: (B,), the log-partition of F / ε, or at ε = 0 the highest score.
+    """
+
+    def __init__(self, problem: Problem, epsilon: float) -> None:
+        self._problem, links = problem, problem.links
+        order = elimination_order(links).variables
+        self._turn = {variable: index for index, variable in enumerate(order)}
+        # Finite, so that gradients are; and small enough that no sum of them overflows.
+        self._forbidden = torch.finfo(torch.float64).min / (4 * len(links.variables))
+        tables: list[Tensor] = []
+        for key, table in problem.tables.items():
+            present = problem.present(key)
+            if table.ndim == 3:  # Padding gets the label 0, so that it adds no labellings.
+                table = table.where(present[..., None], _only_first(table))
+            else:
+                table = keep(table, present)
+            table = table.double().div(epsilon or 1).clamp(min=self._forbidden)
+            tables += table.expand(problem.batch_size, *table.shape[1:]).unbind(1)
+        waiting: list[list[_Factor]] = [[] for _ in range(len(order) + 1)]
+        for factor in map(_Factor, links.variables, tables):
+            waiting[self._first(factor.variables)].append(factor)
+        self._buckets: list[_Factor] = []
+        for turn in range(len(order)):
+            factors, waiting[turn] = waiting[turn], []
+            scope = sorted(
+                {v for each in factors for v in each.variables}, key=self._turn.__getitem__
+            )
+            parts = sorted((_aligned(each, scope) for each in factors), key=Tensor.numel)
+            joined = reduce(torch.add, parts)
+            self._buckets.append(_Factor(scope, joined))
+            left = joined.logsumexp(1) if epsilon else joined.amax(1)
+            waiting[self._first(scope[1:])].append(_Factor(scope[1:], left))
+        self._total = reduce(torch.add, (each.table for each in waiting[-1]))
+        self.value = self._finite(self._total)
+
+    def marginals(self) -> dict[Key, Tensor]:
+        """Each group's (B, R, …), for ε above zero."""
+        links, found = self._problem.links, dict[int, Tensor]()
+        inside: list[list[int]] = [[] for _ in self._buckets]
+        for region, variables in enumerate(links.variables):
+            inside[self._first(variables)].append(region)
+        earlier: list[list[int]] = [[] for _ in range(len(self._buckets) + 1)]
+        for turn, (scope, _) in enumerate(self._buckets):
+            earlier[self._first(scope[1:])].append(turn)
+        given = dict.fromkeys(earlier[-1], torch.ones_like(self.value))
+        for turn, (scope, joined) in reversed(list(enumerate(self._buckets))):
+            joint = _Factor(scope, joined.softmax(1) * given.pop(turn)[:, None])
+            given |= {
+                each: _onto(joint, self._buckets[each].variables[1:]) for each in earlier[turn]
+            }
+            found |= {region: _onto(joint, links.variables[region]) for region in inside[turn]}
+        return {
+            key: keep(
+                torch.stack([found[region] for region in range(span.start, span.stop)], dim=1),
+                self._problem.present(key),
+            )
+            for key, span in links.spans.items()
+        }
+
+    def sample(self, uniform: Tensor) -> Tensor:
+        """Labels (B, k, n), from as many uniform numbers. For ε above zero."""
+        labels = torch.zeros_like(uniform, dtype=torch.long)
+        for bucket in reversed(self._buckets):
+            variable, shares = bucket.variables[0], _given(bucket, labels).softmax(2).cumsum(2)
+            labels[..., variable] = (shares <= uniform[..., [variable]] * shares[..., -1:]).sum(2)
+        return labels.where(self._problem.mask[:, None], -1)
+
+    def best(self, count: int) -> tuple[Tensor, Tensor]:
+        """At ε = 0, the best labels (B, k, n) and their scores; −1 and −inf once none are left.
+
+        It is a beam search, which is exact since the buckets know the best way to go on.
+        """
+        scores = self._total.new_full((len(self._total), count), -torch.inf)
+        scores[:, 0] = self._total
+        labels = scores.new_zeros(*scores.shape, len(self._buckets), dtype=torch.long)
+        for bucket in reversed(self._buckets):
+            options = _given(bucket, labels)
+            totals = (scores[..., None] + (options - options.amax(2, keepdim=True))).flatten(1)
+            scores, chosen = (each[:, :count] for each in totals.sort(stable=True, descending=True))
+            if count > 1:
+                labels = labels.take_along_dim(chosen[..., None] // options.shape[2], dim=1)
+            labels[..., bucket.variables[0]] = chosen % options.shape[2]
+        scores = self._finite(scores)
+        return labels.where(self._problem.mask[:, None] & scores.isfinite()[..., None], -1), scores
+
+    def _first(self, variables: Sequence[int]) -> int:
+        return min(map(self._turn.__getitem__, variables), default=-1)
+
+    def _finite(self, scores: Tensor) -> Tensor:
+        return scores.where(scores > self._forbidden / 2, -torch.inf)
+
+
+def _in_parts(problem: Problem) -> Iterator[tuple[slice, Problem]]:
+    """As many examples at a time as fit into bounded memory."""
+    size = max(1, _ENTRIES_AT_ONCE // int(elimination_order(problem.links).entries))
+    for start in range(0, max(1, problem.batch_size), size):
+        rows = slice(start, min(start + size, problem.batch_size))
+        tables = {
+            key: each if len(each) == 1 else each[rows] for key, each in problem.tables.items()
+        }
+        mask = problem.mask if len(problem.mask) == 1 else problem.mask[rows]
+        yield rows, replace(problem, tables=tables, mask=mask, batch_size=rows.stop - start)
+
+
+def solve_each(
+    problem: Problem, epsilon: float, read: Callable[[Elimination, slice], Sequence[Tensor]]
+) -> list[Tensor]:
+    """Joins what `read` makes of each part of the batch, which it gets with its rows."""
+    parts = [read(Elimination(part, epsilon), rows) for rows, part in _in_parts(problem)]
+    return [torch.cat(each) for each in zip(*parts, strict=True)]
+
+
+def marginals_of(problem: Problem, epsilon: float) -> tuple[Tensor, dict[Key, Tensor]]:
+    """The log-partition of F / ε, and each group's marginals."""
+    value, *groups = solve_each(problem, epsilon, lambda e, _: (e.value, *e.marginals().values()))
+    return value, dict(zip(problem.tables, groups, strict=True))
+
+
+def _only_first(table: Tensor) -> Tensor:
+    return (torch.arange(table.shape[2], device=table.device) == 0).to(table).log()
+
+
+def _aligned(factor: _Factor, scope: list[int]) -> Tensor:
+    table = factor.table[(..., *[None] * (len(scope) - len(factor.variables)))]
+    places = tuple(1 + scope.index(variable) for variable in factor.variables)
+    return table.movedim(tuple(range(1, 1 + len(places))), places)
+
+
+def _onto(joint: _Factor, variables: Sequence[int]) -> Tensor:
+    """Sums over the other variables."""
+    others = [1 + axis for axis, each in enumerate(joint.variables) if each not in variables]
+    left = [each for each in joint.variables if each in variables]
+    table = joint.table.sum(others) if others else joint.table
+    return table.permute(0, *(1 + left.index(each) for each in variables))
+
+
+def _given(bucket: _Factor, labels: Tensor) -> Tensor:
+    """The scores (B, k, K) of its variable's labels, given the later ones in labels (B, k, n)."""
+    examples = torch.arange(len(labels), device=labels.device)[:, None].expand(labels.shape[:2])
+    later = (labels[..., variable] for variable in bucket.variables[1:])
+    return bucket.table.movedim(1, -1)[examples, *later]

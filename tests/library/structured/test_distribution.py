@@ -1,0 +1,243 @@
+"""Every method of `Distribution`, from a graph and from `ChainCRF`, against enumeration."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import entr, logsumexp, softmax
+from scipy.stats import binomtest
+from torch.autograd.functional import hessian
+
+from disco.errors import InputError
+from disco.structured import ChainCRF, Distribution, RegionGraph, elimination
+from support import graphs
+
+few = settings(max_examples=20)
+
+
+@dataclass
+class Case:
+    """`tables` has each example's labellings with −1 as padding, and their scores."""
+
+    make: object
+    inputs: list
+    groups: dict
+    tables: list
+
+
+def roughen(table, rng, *, ties, forbids):
+    """The labelling of all zeros stays allowed."""
+    table = table.round() if ties else table
+    forbidden = torch.from_numpy(rng.random(table.shape) < 0.3 * forbids)
+    forbidden.flatten(2)[..., 0] = False
+    return table.masked_fill(forbidden, -math.inf)
+
+
+def labellings(cardinalities, present):
+    options = (range(k) if here else [-1] for k, here in zip(cardinalities, present, strict=True))
+    return np.array(list(itertools.product(*options)))
+
+
+@st.composite
+def on_graphs(draw):
+    graph, potentials = draw(graphs.models("loopy") | graphs.models("tree"))
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    kind = {"ties": draw(st.booleans()), "forbids": draw(st.booleans())}
+    potentials = {name: roughen(table, rng, **kind) for name, table in potentials.items()}
+    mask = rng.random((2, len(graph.cardinalities))) < draw(st.sampled_from([0.7, 1]))
+    tables = []
+    for example in range(2):
+        labels = labellings(graph.cardinalities, mask[example])
+        scores = np.zeros(len(labels))
+        for _, _, region, table in graphs.factors(graph, potentials, example):
+            scores += table[tuple(labels[:, region].T)] if mask[example, region].all() else 0
+        tables.append((labels, scores))
+
+    def make(*given):
+        return Distribution(
+            graph, dict(zip(potentials, given, strict=True)), mask=torch.tensor(mask)
+        )
+
+    return Case(make, list(potentials.values()), graph.groups, tables)
+
+
+@st.composite
+def on_chains(draw):
+    rng, length = np.random.default_rng(draw(st.integers(0, 2**32))), draw(st.integers(1, 5))
+    kind = {"ties": draw(st.booleans()), "forbids": draw(st.booleans())}
+    shapes = [(2, length, 3), (1, 1, 3, 3), (1, 1, 3), (1, 1, 3)]
+    scores, *others = (roughen(torch.tensor(rng.normal(size=s)), rng, **kind) for s in shapes)
+    transitions, start, end = others = [each[0, 0] for each in others]
+    rules = dict(zip(("allowed", "allowed_start", "allowed_end"), others, strict=True))
+    crf = ChainCRF(3, **{name: each.isfinite() for name, each in rules.items()})
+    mask, tables = np.zeros((2, length), bool), []
+    for example, (first, stop) in enumerate(
+        [(0, length), sorted(rng.integers(length + 1, size=2))]
+    ):
+        mask[example, first:stop] = True
+        labels, totals = labellings([3] * length, mask[example]), []
+        for tags in labels[:, first:stop].tolist():
+            total = sum(scores[example, first + at, tag] for at, tag in enumerate(tags))
+            total += sum(transitions[pair] for pair in itertools.pairwise(tags))
+            totals.append(float(total + start[tags[0]] + end[tags[-1]]) if tags else 0.0)
+        tables.append((labels, np.array(totals)))
+    scores[~mask] = math.nan
+
+    def make(scores, *given):
+        weights = dict(zip(("transitions", "start", "end"), given, strict=True))
+        return torch.func.functional_call(crf, weights, (scores, torch.tensor(mask)))
+
+    inputs = [scores, *(each.nan_to_num(neginf=5) for each in others)]
+    return Case(make, inputs, RegionGraph.chain(length, 3).groups, tables)
+
+
+cases = on_graphs() | on_chains()
+
+
+def score_of(table, labels):
+    (at,) = np.flatnonzero((table[0] == np.asarray(labels)).all(1))
+    return table[1][at]
+
+
+@given(cases)
+def test_the_log_partition_entropy_marginals_and_mode(case):
+    found = case.make(*case.inputs)
+    for example, (labels, scores) in enumerate(case.tables):
+        assert found.log_partition[example].item() == pytest.approx(logsumexp(scores))
+        assert found.entropy()[example].item() == pytest.approx(
+            entr(softmax(scores)).sum(), abs=1e-9
+        )
+        assert score_of((labels, scores), found.mode[example]) == pytest.approx(scores.max())
+        for name, regions in case.groups.items():
+            for region, marginal in zip(
+                regions.tolist(), found.marginals[name][example], strict=True
+            ):
+                expected = np.zeros(marginal.shape)
+                if (labels[:, region] >= 0).all():
+                    np.add.at(expected, tuple(labels[:, region].T), softmax(scores))
+                np.testing.assert_allclose(marginal, expected, atol=1e-9)
+
+
+@given(cases, st.integers(0, 2**32), st.sampled_from([0, 0.5, 1]))
+def test_log_prob_sums_over_unknown_labels(case, seed, unknown):
+    rng = np.random.default_rng(seed)
+    chosen = np.stack([rng.choice(labels) for labels, _ in case.tables])
+    given = np.where(rng.random(chosen.shape) < unknown, -1, chosen)
+    found = case.make(*case.inputs).log_prob(torch.tensor(np.where(chosen < 0, 99, given)))
+    for example, (labels, scores) in enumerate(case.tables):
+        agree = ((labels == given[example]) | (given[example] < 0)).all(1)
+        expected = logsumexp(scores[agree]) - logsumexp(scores)
+        assert found[example].item() == pytest.approx(expected, abs=1e-9)
+    assert (found <= 0).all()
+
+
+@given(cases, st.sampled_from([1, 3, 40]))
+def test_top_k_gives_distinct_labellings_with_the_highest_scores(case, k):
+    labels, scores = case.make(*case.inputs).top_k(k)
+    for example, table in enumerate(case.tables):
+        best = np.append(np.sort(table[1])[::-1], [-np.inf] * k)[:k]
+        np.testing.assert_allclose(scores[example], best, atol=1e-9)
+        found = labels[example, np.isfinite(best)].tolist()
+        assert len(set(map(tuple, found))) == len(found)
+        assert [score_of(table, each) for each in found] == pytest.approx(best[: len(found)])
+        assert (labels[example, len(found) :] == -1).all()
+
+
+@given(cases)
+@few
+def test_samples_come_as_often_as_they_are_likely(case):
+    found, count = case.make(*case.inputs), 4000
+    samples, again = (found.sample(count, generator=torch.manual_seed(0)) for _ in range(2))
+    assert torch.equal(samples, again)
+    for drawn, (labels, scores) in zip(samples.numpy(), case.tables, strict=True):
+        counts, shares = (drawn[:, None] == labels).all(2).sum(0), softmax(scores)
+        assert counts[shares > 0].sum() == count
+        for at in np.argsort(-np.abs(counts - count * shares))[:3]:
+            assert binomtest(counts[at], count, shares[at]).pvalue > 1e-6
+
+
+@given(cases)
+@few
+def test_gradients_equal_finite_differences(case):
+    mode = case.make(*case.inputs).mode
+    partial = mode.where(torch.arange(mode.shape[1]) % 2 == 0, -1)
+
+    def values(*inputs):
+        found = case.make(*inputs)
+        parts = [found.log_partition, found.entropy(), *map(found.log_prob, (mode, partial))]
+        parts += [*found.marginals.values()]
+        return torch.cat([each.flatten() for each in parts])
+
+    inputs = [each.clone().requires_grad_() for each in case.inputs]
+    assert torch.autograd.gradcheck(values, inputs, fast_mode=True)
+
+
+@given(cases)
+@few
+def test_examples_that_are_worked_on_apart_give_the_same(case):
+    def results():
+        found = case.make(*case.inputs)
+        return found.entropy(), found.top_k(2), found.sample(3, generator=torch.manual_seed(0))
+
+    together = results()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(elimination, "_ENTRIES_AT_ONCE", 1)
+        torch.testing.assert_close(results(), together)
+
+
+def test_a_near_certain_long_sequence_keeps_its_small_loss():
+    labels = torch.arange(2000)[None] % 3
+    scores = 1000 + 10 * torch.nn.functional.one_hot(labels).float()
+    expected = -2000 * math.log1p(2 * math.exp(-10))
+    assert ChainCRF(3)(scores).log_prob(labels).item() == pytest.approx(expected, abs=0.1)
+
+
+def test_one_example_scores_many_labellings_and_an_empty_batch_none():
+    crf = ChainCRF(2)
+    assert crf(torch.zeros(1, 2, 2)).log_prob([[0, 0], [0, -1]]).exp().tolist() == pytest.approx(
+        [0.25, 0.5]
+    )
+    empty = crf(torch.zeros(0, 2, 2))
+    assert (empty.mode.shape, empty.log_partition.shape) == ((0, 2), (0,))
+    assert empty.sample(3).shape == (0, 3, 2)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("on_chain", [False, True])
+def test_a_first_look_without_gradients_does_not_lose_them(mode, on_chain):
+    scores = torch.zeros(1, 2, 2, requires_grad=True)
+    potentials = {"unary": scores, "distance1": torch.zeros(1, 1, 2, 2)}
+    found = ChainCRF(2)(scores) if on_chain else Distribution(RegionGraph.chain(2, 2), potentials)
+    with mode():
+        assert found.log_partition.item() == pytest.approx(found.entropy().item())
+        assert not found.marginals["unary"].requires_grad
+    assert found.marginals["unary"].requires_grad
+    found.log_prob([[0, -1]]).backward()
+    assert scores.grad.flatten().tolist() == pytest.approx([0.5, -0.5, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda crf, x: crf(x[..., :2]), r"scores must have shape \(B, N, 3\)"),
+        (lambda crf, x: crf(x, torch.ones(2, 4)), "mask must be boolean"),
+        (lambda crf, x: crf(x, torch.tensor([[1, 1, 1, 1], [1, 0, 1, 1]]) > 0), "1 has a gap"),
+        (lambda crf, x: crf(x / 0), "scores hold NaN"),
+        (lambda crf, x: crf(x.log()).mode, "forbid every labelling of example 0"),
+        (lambda crf, x: crf(x.log()).log_partition, "forbid every labelling"),
+        (lambda crf, x: crf(x.log()).sample(1), "forbid every labelling"),
+        (lambda crf, x: crf(x).log_prob(torch.full((2, 4), -100)), "label -100.*not -1"),
+        (lambda crf, x: crf(x - 1e9), "Mark padding with `mask`"),
+        (lambda crf, x: hessian(lambda x: crf(x).log_partition.sum(), x), "no second derivatives"),
+        (lambda crf, x: crf(x).top_k(0), "k must be a positive integer"),
+        (lambda crf, x: ChainCRF(3, allowed=[(0, 1), (1, 2)]), "allowed must be boolean"),
+    ],
+)
+def test_bad_input_is_named(use, message):
+    with pytest.raises(InputError, match=message):
+        use(ChainCRF(3), torch.zeros(2, 4, 3))
