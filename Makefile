@@ -1,12 +1,12 @@
 PYTHON ?= python3
 PORT ?= 5000
 PYTEST = .venv/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
-TRAINING_TESTS = tests/cluster/test_job.py tests/cluster/test_groups.py
+TRAINING_TESTS = tests/cluster/test_job.py
 export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install plan reproduce ui test test-slow test-cluster cluster-training cluster-faults lint
-.PHONY: docs bench bench-install bench-gpu
+.PHONY: install plan reproduce ui test test-device test-slow test-cluster
+.PHONY: cluster-training cluster-faults lint docs bench bench-install bench-gpu
 
 install: .venv/.installed
 
@@ -29,6 +29,9 @@ ui: install
 
 test: install
 	$(PYTEST)
+
+test-device: install
+	$(PYTEST) -m device
 
 test-slow: install
 	$(PYTEST) -m slow
@@ -64,7 +67,7 @@ bench: bench-install
 	.venv/peers/bin/python benchmarks/run.py $(if $(GROWTH),--growth) $(ONLY)
 
 bench-gpu: install
-	.venv/bin/python benchmarks/gpu.py
+	.venv/bin/python benchmarks/gpu.py; timed=$$?; $(MAKE) test-device && exit $$timed
 
 docs: install
 	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict

@@ -11,17 +11,18 @@ experiments:
   tabular: disco_pipelines.experiments.tabular:EXPERIMENT
   pose: disco_pipelines.experiments.pose:EXPERIMENT
 
-# Changing these retrains nothing.
+# Changing these retrains nothing. With null, a run fits itself to the machines that it finds.
 resources:
   workers: 1
   cpus_per_worker: 1
-  gpus_per_worker: 0
-  refit_workers: 2
+  gpus_per_worker: null
+  refit_workers: null
   checkpoint_seconds: 60
   retries: 3
   wait_seconds: 900
   data_memory_gb: null
   keep_trials: false
+  experiments: {}  # Any of the above for one alone, as in {tags: {gpus_per_worker: 1}}.
 
 # The losses are the paper's. It does not give the rest.
 toy:
@@ -475,5 +476,4 @@ profiles:
       training: {epochs: 6}
       grid: {C: [0.3], seed: [0]}
 
-  paper:
-    resources: {gpus_per_worker: 1}
+  paper: {}

@@ -1,141 +1,145 @@
-"""Check each model family on a GPU against the CPU, then time training: `make bench-gpu`.
+"""Checks and times every CUDA path, and prints the tables for `docs/performance.md`.
 
 It needs torch, NumPy, SciPy and h5py alone: `PYTHONPATH=. python benchmarks/gpu.py`.
 """
 
 import argparse
+import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from harness import HEADING, compare
-from torch import Tensor, nn
+from gpu_cases import Case, cases
+from harness import megabytes, seconds
+from torch import Tensor, distributed
 from training import steps
 
-import disco
-from disco import structured
-from disco.generative.cgan import Critic, adversarial_loss
-from disco.generative.crossfit import TableFit
-from disco.hands.network import Architecture, hand_network
-from disco.hands.residual import ResidualArchitecture, residual_network
+Rows = Iterator[tuple[str, Callable[[], list[str]]]]
+"""Each row's title, and what measures its other cells."""
 
-Case = tuple[nn.Module, list[Tensor], Callable[..., Tensor]]
 SETTINGS: dict[str, dict[str, Any]] = {
-    "float32": {},
-    "bfloat16": {"precision": "bfloat16"},
-    "graph": {"cuda_graph": True},
-    "graph, bfloat16": {"cuda_graph": True, "precision": "bfloat16"},
+    "Batches from the host": {"resident": False},
+    "`data_on_device`": {},
+    "… and `bfloat16`": {"precision": "bfloat16"},
+    "`cuda_graph`": {"cuda_graph": True},
+    "`cuda_graph` and `bfloat16`": {"cuda_graph": True, "precision": "bfloat16"},
 }
-TARGET_FRAMES = 250_000
+TOLERANCE = 0.01
+"""Of the error's norm, as a share of that of the CPU's result."""
 
 
-def hands(net: disco.DiscoNet) -> Case:
-    inputs = [torch.rand(8, 1, 128, 128), torch.rand(8, 4, net.noise_size), torch.rand(8, 42)]
-    return net, inputs, lambda net, x, noise, y: disco.energy_score(net(x, noise), y)
+def against_the_cpu(case: Case, device: str) -> list[str]:
+    def on(where: str) -> Callable[[], list[Tensor]]:
+        model, inputs = deepcopy(case.model).to(where), [each.to(where) for each in case.inputs]
+
+        def run() -> list[Tensor]:
+            values = case.compute(model, *inputs)
+            if not values.requires_grad:
+                return [values]
+            learnt = list(model.parameters())
+            gradients = torch.autograd.grad(values.mean(), learnt, materialize_grads=True)
+            return [values.detach(), torch.cat([each.flatten() for each in gradients])]
+
+        return run
+
+    there, here = on(device), on("cpu")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        pairs = zip(there(), here(), strict=True)
+        error = max(float((found.cpu() - wanted).norm() / wanted.norm()) for found, wanted in pairs)
+    assert error < TOLERANCE, f"it differs from the CPU by {error:.1%}"
+    fast, slow = statistics.median(seconds(there) for _ in range(3)), seconds(here)
+    times = [f"{1000 * each:,.1f}" for each in (slow, fast)]
+    return [f"{error:.0e}", *times, f"{slow / fast:.1f}", f"{megabytes(there):,.0f}"]
 
 
-def cgan() -> Case:
-    inputs = [torch.randn(8, 16), torch.randn(8, 2, 42), torch.randn(8, 42)]
-    return Critic(16, 42, 32), inputs, partial(adversarial_loss, penalty=1.0)
+def training_rate(device: str, count: int, size: int, changes: dict[str, Any]) -> list[str]:
+    pair = steps(1, device, count, batch_size=size, **changes)
+    pair.check(pair.ours(), pair.peer())
+    return [f"{pair.items / seconds(work):,.0f}" for work in (pair.ours, pair.peer)]
 
 
-def graphical(graph: structured.RegionGraph) -> Case:
-    count, labels = len(graph.cardinalities), graph.cardinalities[0]
-    shapes = {
-        name: (1, len(each), *[labels] * each.shape[1]) for name, each in graph.groups.items()
-    }
-    tables = nn.ParameterDict({name: torch.randn(shape) / 3 for name, shape in shapes.items()})
-
-    def loss(tables: nn.ParameterDict, unary: Tensor, truth: Tensor) -> Tensor:
-        potentials = {**tables, "unary": tables["unary"] + unary}
-        return structured.structured_loss(graph, potentials, truth, max_sweeps=10, tolerance=0)[0]
-
-    return tables, [torch.randn(8, count, labels), torch.randint(labels, (8, count))], loss
-
-
-def dense_crf() -> Case:
-    inputs = [torch.randn(2, 5, 24, 32), 60 * torch.rand(2, 3, 24, 32)]
-    return structured.DenseCRF(5), inputs, lambda crf, logits, image: crf(logits, image)[:, 0]
-
-
-def check(case: Case, device: str) -> None:
-    model, inputs, loss = case
-
-    def run(where: str) -> list[Tensor]:
-        moved = deepcopy(model).to(where)
-        values = loss(moved, *(each.to(where) for each in inputs))
-        gradients = torch.autograd.grad(values.mean(), list(moved.parameters()))
-        return [each.cpu() for each in (values, *gradients)]
-
-    torch.testing.assert_close(run(device), run("cpu"), rtol=1e-2, atol=1e-4)
-
-
-def check_table(device: str) -> None:
-    data = {"numbers": torch.randn(99, 3).double(), "categories": torch.randint(3, (99, 1)).short()}
-    data["target"], how = data["numbers"][:, :2].square(), TableFit(max_steps=1)
-    losses = [
-        how.train(how.untrained(data, 0).to(at), data, seed=0).losses for at in (device, "cpu")
-    ]
-    torch.testing.assert_close(*losses, rtol=1e-2, atol=0)
-
-
-def shared_epoch(
-    device: str, count: int, changes: dict[str, Any], barrier: Any
-) -> tuple[float, float, int]:
-    """When the timed epoch began and ended, and its frames."""
+def timed_epoch(
+    rank: int, device: str, count: int, size: int, barrier: Any, group: tuple[str, int] | None
+) -> tuple[float, float]:
+    """When it began and ended. A `group` shares its batches, and has a GPU for each worker."""
     torch.set_num_threads(1)
-    pair = steps(1, device, count, **changes)
-    pair.ours()
+    if group:
+        if device == "cuda":
+            torch.cuda.set_device(rank)
+        backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
+        distributed.init_process_group(backend, group[0], rank=rank, world_size=group[1])
+    pair = steps(1, device, count, batch_size=size)
+    pair.check(pair.ours(), pair.peer())
     barrier.wait(timeout=600)
     began = time.time()
     pair.ours()
-    return began, time.time(), pair.items
+    return began, time.time()
 
 
-def share(device: str, count: int, trials: int) -> float:
-    """The frames a second of several trials together, each in its own process."""
+def together(device: str, count: int, size: int, processes: int, *, group: bool) -> list[str]:
     context = torch.multiprocessing.get_context("spawn")
-    with context.Manager() as manager, context.Pool(trials) as pool:
-        arguments = (device, count, SETTINGS["graph, bfloat16"], manager.Barrier(trials))
-        epochs = pool.starmap(shared_epoch, [arguments] * trials, chunksize=1)
-    starts, ends, frames = zip(*epochs, strict=True)
-    return sum(frames) / (max(ends) - min(starts))
+    with context.Manager() as manager, context.Pool(processes) as pool:
+        meeting = Path(tempfile.mkdtemp(), "meeting").as_uri(), processes
+        rest = device, count, size, manager.Barrier(processes), meeting if group else None
+        epochs = pool.starmap(timed_epoch, [(rank, *rest) for rank in range(processes)], 1)
+    starts, ends = zip(*epochs, strict=True)
+    frames = count * size * (1 if group else processes)
+    return [f"{frames / (max(ends) - min(starts)):,.0f}", ""]
 
 
-def main(device: str, count: int, most_trials: int) -> None:
-    torch.manual_seed(0)
-    cases = {
-        "the paper's network": hands(hand_network(Architecture(initial_std=None))),
-        "the residual network": hands(
-            residual_network(ResidualArchitecture((8, 16), 1, 32, 8), 128)
-        ),
-        "the cGAN's critic": cgan(),
-        "words": graphical(structured.RegionGraph.chain(5, 26, order=2)),
-        "tags": graphical(structured.RegionGraph.complete(38, 2)),
-        "the dense CRF": dense_crf(),
-    }
-    checks = {name: partial(check, case) for name, case in cases.items()} | {"tables": check_table}
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        for name, run in checks.items():
-            run(device)
-            print(f"{name}: {device} agrees with the CPU", flush=True)
-    print(f"Ours has its data on the device, and any capture is in its time.\n{HEADING}")
-    for name, changes in SETTINGS.items():
-        compare(name, steps(1, device, count, **changes))
-    for trials in (each for each in (1, 2, 4, 8) if each <= most_trials):
-        rate = share(device, count, trials)
-        print(f"{trials} trial(s) at once: {rate:,.0f} frames/s, of a target of {TARGET_FRAMES:,}")
+def training_rows(device: str, small: bool, most_trials: int) -> Rows:
+    count, size = (2, 4) if small else (100, 256)
+    for title, changes in SETTINGS.items():
+        yield title, partial(training_rate, device, count, size, changes)
+    spread = partial(together, device, count, size)
+    for trials in (each for each in (2, 4, 8) if each <= most_trials):
+        yield f"{trials} trials that share it, in all", partial(spread, trials, group=False)
+    if most_trials:
+        gpus = min(4, torch.cuda.device_count()) if device == "cuda" else 2
+        yield f"One trial in a group of {gpus}", partial(spread, gpus, group=True)
+
+
+def print_table(heading: list[str], rows: Rows) -> int:
+    """Returns how many rows failed. One failure hides no other."""
+    print(f"\n| {' | '.join(heading)} |\n|---|{'--:|' * (len(heading) - 1)}")
+    failures = 0
+    for title, measure in rows:
+        try:
+            cells = measure()
+        except Exception:
+            traceback.print_exc()
+            cells, failures = ["FAILED"], failures + 1
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    return failures
+
+
+def main(device: str, small: bool, most_trials: int) -> int:
+    torch.set_num_threads(1)
+    name = torch.cuda.get_device_name() if device == "cuda" else device
+    print(f"On {name}, with torch {torch.__version__}. What learns is timed with its gradients.")
+    failures = print_table(
+        ["Work", "Error", "One core (ms)", "GPU (ms)", "Speed-up", "GPU memory (MB)"],
+        ((title, partial(against_the_cpu, case, device)) for title, case in cases(small)),
+    )
+    return failures + print_table(
+        ["Training the paper's network", "Frames a second", "Plain PyTorch"],
+        training_rows(device, small, most_trials),
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu tries out this script itself")
-    parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--trials", type=int, default=8, help="the most that share the device")
+    parser.add_argument("--small", action="store_true", help="sizes that check, but time nothing")
+    parser.add_argument("--trials", type=int, default=4, help="the most that share the device")
     given = parser.parse_args()
     if given.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
-    main(given.device, given.steps, given.trials)
+    sys.exit(main(given.device, given.small, given.trials) > 0)

@@ -31,7 +31,7 @@ def sweep(_: int) -> Pair:
     create_project(folder)
     os.chdir(folder)
     params = Path("params.yaml")
-    params.write_text(params.read_text().replace("refit_workers: 2", "refit_workers: 1"))
+    params.write_text(params.read_text().replace("refit_workers: null", "refit_workers: 1"))
     prepare(load_task("hand"))
 
     def run(*command: str, **variables: str) -> dict[str, str | None]:
@@ -51,7 +51,7 @@ def sweep(_: int) -> Pair:
     stage = "from disco_pipelines.cli import main; main()"
     return Pair(
         "a bare pool of two",
-        1 / 1.15,
+        1 / 1.10,
         lambda: run("-c", stage, "stage", "search", "hand"),
         lambda: run(__file__, **KEEP_MEMORY),
         check,

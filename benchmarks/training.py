@@ -50,7 +50,9 @@ class Plain(nn.Module):
         return error - 0.5 * (samples[:, 0] - samples[:, 1]).norm(dim=-1).mean()
 
 
-def steps(scale: int, device: str = "cpu", count: int = 4, **changes: object) -> Pair:
+def steps(
+    scale: int, device: str = "cpu", count: int = 4, resident: bool = True, **changes: object
+) -> Pair:
     """One epoch of `count` batches, from the same weights, frames and noise."""
     torch.manual_seed(0)
     recipe = replace(Recipe(epochs=1, batch_size=256 * scale), **changes)
@@ -58,7 +60,7 @@ def steps(scale: int, device: str = "cpu", count: int = 4, **changes: object) ->
     data = {"depth": torch.rand(size, 128, 128).half(), "pose": torch.randn(size, 42) / 5}
     ours, plain = Ours().to(device), Plain().to(device, memory_format=torch.channels_last)
     first = [each.detach().clone() for each in ours.parameters()]
-    near = {name: values.to(device) for name, values in data.items()}
+    near = {name: values.to(device) if resident else values for name, values in data.items()}
     order = torch.randperm(
         size, generator=torch.Generator().manual_seed(derive_seed(0, "order", 0))
     )

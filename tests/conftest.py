@@ -1,4 +1,5 @@
 import os
+import warnings
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,19 @@ _DISCO_DATA = os.environ.get("DISCO_DATA") and Path(os.environ["DISCO_DATA"]).re
 torch.set_num_threads(1)  # Two processes run the tests, one a core.
 
 
+def pytest_configure(config):
+    if config.getoption("markexpr") != "device":  # The others expect the CPU's results.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a run, or a file, go to one process. The longest groups start first."""
     for item in items:
+        if "device" in item.fixturenames:
+            item.add_marker(pytest.mark.device)
         group = "clone" if "clone" in item.fixturenames else item.path.stem
+        group = item.name if "device" in item.fixturenames else group
         item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: "clone" not in item.fixturenames and item.path.stem not in _LONG)
 
@@ -46,3 +55,30 @@ def disco_data():
     if not _DISCO_DATA:
         pytest.skip("needs real data: set DISCO_DATA, as docs/data.md describes")
     return _DISCO_DATA
+
+
+@pytest.fixture(scope="session")
+def device():
+    """CUDA, or else the stand-in. A test that takes this belongs to `make test-device`."""
+    if torch.cuda.is_available():
+        torch.backends.cudnn.allow_tf32 = False
+        return torch.device("cuda", 0)
+    from support.stand_in import DEVICE  # It changes torch for the rest of the process.
+
+    return DEVICE
+
+
+@pytest.fixture
+def waits(device):
+    """A list that grows whenever the host waits for the device."""
+    if device.type != "cuda":
+        from support.stand_in import WAITS
+
+        yield WAITS
+        return
+    with warnings.catch_warnings(record=True) as found:
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", "called a synchronizing")
+        torch.cuda.set_sync_debug_mode("warn")
+        yield found
+        torch.cuda.set_sync_debug_mode("default")

@@ -1,7 +1,6 @@
 """From depth frames, recorded or rendered, to the crops that networks train on."""
 
 import multiprocessing
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.datasets.parallel import map_chunks
+from disco.datasets.parallel import count_cores, map_chunks
 from disco.errors import InputError
 from disco.hands.camera import uvd_to_xyz, xyz_to_uvd
 from disco.hands.cube import Centre, crop_cube, find_centre
@@ -46,8 +45,7 @@ class Cropper:
 
     def __init__(self, *, size: int, centre: Centre) -> None:
         self._size, self._centre = size, centre
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._workers = cores or 1
+        self._workers = count_cores()
         self._pool = ProcessPoolExecutor(self._workers, multiprocessing.get_context("spawn"))
 
     def __enter__(self) -> "Cropper":

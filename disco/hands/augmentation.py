@@ -61,7 +61,10 @@ class Augmentation:
 def _rotation(vectors: Tensor) -> Tensor:
     """Rotation vectors (B, 3) as matrices (B, 3, 3)."""
     axes = torch.eye(3, device=vectors.device)[None]
-    return torch.matrix_exp(torch.linalg.cross(vectors[:, None], axes))
+    cross = torch.linalg.cross(vectors[:, None], axes)
+    # Rodrigues's formula. `matrix_exp` would wait for a GPU.
+    half_turns = vectors.norm(dim=1)[:, None, None] / math.pi
+    return axes + half_turns.sinc() * cross + (half_turns / 2).sinc().square() / 2 * cross @ cross
 
 
 def _places(size: int, device: torch.device) -> Tensor:
@@ -84,12 +87,20 @@ def _resample(crop: Tensor, to_source: Tensor, shift: Tensor, scale: Tensor) -> 
 def _reproject(crop: Tensor, rotation: Tensor) -> Tensor:
     """Rotate the visible points, and keep the nearest in each pixel."""
     size, depths = crop.shape[-1], crop.flatten(1)
-    image, pixel = (depths < 1).nonzero(as_tuple=True)
+    # A GPU takes the background too, since the host would have to wait to know how much is left.
+    image, pixel = (depths < 1).nonzero(as_tuple=True) if crop.is_cpu else _all_of(depths)
     points = torch.cat([_places(size, crop.device)[pixel], depths[image, pixel, None]], dim=1)
     right, up, depth = (points[:, :, None] * rotation[image]).sum(1).unbind(1)
     # Points that leave the crop land on a border, which is then cut off.
     row, column = (((1 + x) * size / 2).round().long().clamp(-1, size) + 1 for x in (-up, right))
     canvas = crop.new_ones(len(crop), size + 2, size + 2)
     place = (image * (size + 2) + row) * (size + 2) + column
-    canvas.view(-1).scatter_reduce_(0, place, depth.clamp(min=-1), "amin")
+    depth = depth.clamp(min=-1).where(points[:, 2] < 1, 1)
+    canvas.view(-1).scatter_reduce_(0, place, depth, "amin")
     return canvas[:, 1:-1, 1:-1]
+
+
+def _all_of(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The row and the column of every entry."""
+    places = torch.arange(matrix.numel(), device=matrix.device)
+    return places // matrix.shape[1], places % matrix.shape[1]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from disco.devices import to_device
 from disco.errors import InputError
 from disco.scoring.blocks import block_shape, flatten_examples, observed_part
 from disco.scoring.losses import Loss, apply_loss, at_least_float32, euclidean
@@ -145,7 +146,7 @@ def _diversity_by_products(samples: Tensor, scale: Tensor | None, beta: float) -
 
 def _root_of_weights(weights: Tensor | Sequence[float], samples: Tensor) -> Tensor:
     dtype = torch.promote_types(samples.dtype, torch.float32)
-    weights = torch.as_tensor(weights, dtype=dtype, device=samples.device)
+    weights = torch.as_tensor(weights, dtype=dtype)
     if weights.shape != samples.shape[-1:]:
         raise InputError(
             f"weights must have shape (D,) = {tuple(samples.shape[-1:])}, "
@@ -153,7 +154,7 @@ def _root_of_weights(weights: Tensor | Sequence[float], samples: Tensor) -> Tens
         )
     if not (weights.isfinite() & (weights >= 0)).all():
         raise InputError("weights must be finite and not negative")
-    return weights.sqrt()
+    return to_device(weights.sqrt(), samples.device)
 
 
 def _diversity(samples: Tensor, loss: Loss, shifts_at_once: int, recompute: bool) -> Tensor:

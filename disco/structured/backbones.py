@@ -9,6 +9,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
+from disco.devices import to_device
 from disco.errors import InputError
 from disco.training.noise import Noise
 
@@ -69,7 +70,7 @@ class _Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         statistics = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
-        mean, std = 255 * torch.tensor(statistics, device=images.device)[..., None, None]
+        mean, std = 255 * to_device(torch.tensor(statistics), images.device)[..., None, None]
         return (images - mean) / std
 
 

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from disco.devices import to_device
 from disco.errors import InputError
 from disco.structured.links import Links
 from disco.structured.problem import Problem
@@ -27,6 +28,7 @@ class Counts:
         own: c_r.
         total: c_r plus that of each outer region around r.
         as_outer: c_r wherever r is outer, as (regions,).
+        positive: Whether every c_r is known to be above zero.
     """
 
     present: Tensor
@@ -34,6 +36,7 @@ class Counts:
     own: Tensor
     total: Tensor
     as_outer: Tensor
+    positive: bool
 
     @cached_property
     def by_example(self) -> Tensor:
@@ -64,25 +67,27 @@ def _count(problem: Problem, counting: Counting) -> Counts:
 
     outer = present & (above(ones) == 0)
     if counting == "bethe":  # Each region is counted once in all: Möbius inversion.
-        own, as_outer = ones, ones.new_ones(len(ones))
-        while not torch.equal(own, settled := ones * (1 - above(own))):
-            own = settled
+        own, as_outer, positive = ones, ones.new_ones(len(ones)), False
+        for _ in range(links.depth):
+            own = ones * (1 - above(own))
     else:
         given = _given(problem, counting)
+        positive, given = bool((given > 0).all()), to_device(given, links.device)
         # A variable's unnamed region adds no entropy, unless nothing else covers the variable.
         own = ones * torch.where(given.isnan()[:, None], outer, given[:, None])
         as_outer = torch.where(given > 0, given, 1)
     total = own + above(own * outer)
-    for region in (present & (total <= 0)).any(1).nonzero()[:1, 0].tolist():
+    faulty = (present & (total <= 0)).any(1)
+    for region in faulty.nonzero()[:1, 0].tolist() if problem.validated else ():
         raise InputError(
             f"the counting number of the region {links.variables[region]}, added to those of the "
             f"largest regions around it, must be positive"
         )
-    return Counts(present, outer, own, torch.where(present, total, 1), as_outer)
+    return Counts(present, outer, own, torch.where(present, total, 1), as_outer, positive)
 
 
 def _given(problem: Problem, counting: Counting) -> Tensor:
-    """NaN for the regions that have no name."""
+    """On the host, with NaN for the regions that have no name."""
     links = problem.links
     names = [key for key in links.groups if isinstance(key, str)] + list(problem.empty)
     numbers = dict.fromkeys(names, 1.0) if counting == "convex" else counting
@@ -90,7 +95,7 @@ def _given(problem: Problem, counting: Counting) -> Tensor:
         raise InputError(
             f"counting must be 'convex', 'bethe', or a number for each of {names}, not {counting!r}"
         )
-    given = problem.mask.new_full((len(links.variables),), torch.nan, dtype=problem.dtype)
+    given = torch.full((len(links.variables),), torch.nan, dtype=problem.dtype)
     for name in (name for name in names if name in links.spans):
         values, size = torch.as_tensor(numbers[name], dtype=given.dtype), len(links.groups[name])
         if values.shape not in ((), (1,), (size,)) or not values.isfinite().all():

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import get_args
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from disco.structured import compiled
 from disco.structured.allowed import Rules
 from disco.structured.counting import Counting, Counts, count
 from disco.structured.graph import RegionGraph
-from disco.structured.passing import Passed, Stopping, pass_messages
+from disco.structured.passing import Passed, Schedule, Stopping, pass_messages
 from disco.structured.problem import Problem, check_possible
 
 MAX_SWEEPS = 1000
@@ -80,6 +81,8 @@ def infer(
     tolerance: float | None = None,
     messages: Tensor | None = None,
     mask: Tensor | None = None,
+    schedule: Schedule = "sequential",
+    validate: bool = True,
 ) -> Inference:
     """Runs message passing on p(y) ∝ exp(F(y) / ε), until each example has converged.
 
@@ -100,6 +103,12 @@ def infer(
         tolerance: Of the residual. The default follows ε, the dtype and the messages' size.
         messages: Those of an earlier result, as a warm start.
         mask: Booleans (B, n), false for padding. Regions that touch padding are left out.
+        schedule: `"sequential"` updates regions in turns, as the paper does. `"parallel"` updates
+            all messages at once, by a part of their step. It needs more sweeps, but each has far
+            fewer operations for a GPU to launch.
+        validate: False skips the checks that make the host wait for a GPU. The potentials must
+            then be finite, so none may be −inf, and any labels must be in range. On a CPU the
+            checks are always made.
 
     Examples:
         >>> graph = RegionGraph.chain(3, 2)
@@ -108,8 +117,8 @@ def infer(
         >>> infer(graph, {"unary": unary, "distance1": agree}, epsilon=0).labels
         tensor([[1, 1, 1]])
     """
-    problem = Problem.check(graph, potentials, mask)
-    return solve(problem, epsilon, counting, max_sweeps, tolerance, messages)
+    problem = Problem.check(graph, potentials, mask, validate)
+    return solve(problem, epsilon, counting, max_sweeps, tolerance, messages, schedule)
 
 
 def solve(
@@ -119,7 +128,10 @@ def solve(
     max_sweeps: int,
     tolerance: float | None,
     messages: Tensor | None,
+    schedule: Schedule,
 ) -> Inference:
+    if schedule not in get_args(Schedule):
+        raise InputError(f"schedule must be 'sequential' or 'parallel', not {schedule!r}")
     check_not_negative(epsilon=epsilon, max_sweeps=max_sweeps, tolerance=tolerance or 0)
     _check_magnitudes(problem)
     counts, epsilon = count(problem, counting), float(epsilon)
@@ -131,7 +143,7 @@ def solve(
     stopping = Stopping(max_sweeps, epsilon * math.sqrt(precision), 100 * precision)
     if tolerance is not None:
         stopping = Stopping(max_sweeps, float(tolerance), 0.0)
-    return read_off(problem, _pass(problem, counts, epsilon, start, stopping), epsilon)
+    return read_off(problem, _pass(problem, counts, epsilon, start, stopping, schedule), epsilon)
 
 
 def read_off(problem: Problem, passed: Passed, epsilon: float) -> Inference:
@@ -145,9 +157,10 @@ def read_off(problem: Problem, passed: Passed, epsilon: float) -> Inference:
             return mended.where(mended >= 0, labels)
         return labels
 
+    value = check_possible(passed.value) if problem.validated else passed.value
     return Inference(
         {key: each for key, each in beliefs.items() if isinstance(key, str)} | problem.empty,
-        problem.with_gradient(check_possible(passed.value), beliefs),
+        problem.with_gradient(value, beliefs),
         # Decoding at ε = 0 still needs its own.
         passed.messages.nan_to_num(neginf=0) if rules or not epsilon else passed.messages,
         passed.residual,
@@ -165,14 +178,19 @@ def check_not_negative(**arguments: float) -> None:
 
 
 def _pass(
-    problem: Problem, counts: Counts, epsilon: float, start: Tensor | None, stopping: Stopping
+    problem: Problem,
+    counts: Counts,
+    epsilon: float,
+    start: Tensor | None,
+    stopping: Stopping,
+    schedule: Schedule,
 ) -> Passed:
-    if compiled.serves(problem.links.device):
+    if schedule == "sequential" and compiled.serves(problem.links.device):
         from disco.structured.compiled import passing, wiring
 
         if pairwise := wiring.wiring_of(problem.links):
             return passing.pass_messages(pairwise, problem, counts, epsilon, start, stopping)
-    return pass_messages(problem, counts, epsilon, start, stopping)
+    return pass_messages(problem, counts, epsilon, start, stopping, schedule)
 
 
 def _check_magnitudes(problem: Problem) -> None:
@@ -193,11 +211,12 @@ def _ruled_out(problem: Problem) -> Tensor:
     allowed = {key: (table > -torch.inf).to(table).log() for key, table in problem.tables.items()}
     stopping = Stopping(problem.links.message_size, 0.0, 0.0)
     rules = replace(problem, tables=allowed)
-    return _pass(rules, count(problem, "convex"), 0, None, stopping).messages
+    return _pass(rules, count(problem, "convex"), 0, None, stopping, "sequential").messages
 
 
 def _checked(given: Tensor, problem: Problem) -> Tensor:
     shape = problem.batch_size, problem.links.message_size
-    if not isinstance(given, Tensor) or given.shape != shape or not given.isfinite().all():
+    fits = isinstance(given, Tensor) and given.shape == shape
+    if not fits or (problem.validated and not given.isfinite().all()):
         raise InputError(f"messages must be finite with shape {shape}, as an earlier result's are")
     return given.detach().to(problem.links.device, problem.dtype)

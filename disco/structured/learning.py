@@ -10,6 +10,7 @@ from disco.errors import InputError
 from disco.structured.counting import Counting
 from disco.structured.graph import RegionGraph
 from disco.structured.inference import MAX_SWEEPS, Inference, check_not_negative, solve
+from disco.structured.passing import Schedule
 from disco.structured.problem import Problem
 
 
@@ -37,6 +38,8 @@ def structured_loss(
     tolerance: float | None = None,
     messages: Tensor | None = None,
     mask: Tensor | None = None,
+    schedule: Schedule = "sequential",
+    validate: bool = True,
 ) -> tuple[Tensor, Inference]:
     """Returns each example's training loss, and the `Inference` that it was computed from.
 
@@ -53,9 +56,9 @@ def structured_loss(
     For their blended Algorithm 2, keep each example's messages and pass `max_sweeps=1`.
     """
     check_not_negative(margin=margin)
-    problem, labels = Problem.check(graph, potentials, mask).with_labels(labels)
+    problem, labels = Problem.check(graph, potentials, mask, validate).with_labels(labels)
     harder = problem.with_margin(labels, margin) if margin else problem
-    found = solve(harder, epsilon, counting, max_sweeps, tolerance, messages)
+    found = solve(harder, epsilon, counting, max_sweeps, tolerance, messages, schedule)
     return found.log_partition - problem.score(labels), found
 
 

@@ -25,11 +25,16 @@ class Slot:
 
 @dataclass(frozen=True)
 class Bundle:
-    """Messages in one slot: to these `parents` in their group, from these `children` of a step."""
+    """Messages in one slot: to these `parents` in their group, from these `children` of a step.
+
+    Attributes:
+        outer: How many of the parents have no parent themselves.
+    """
 
     slot: Slot
     parents: Tensor
     children: Tensor
+    outer: int
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,18 @@ class Links:
                 latest[region] = turn
         return self._steps(wave)
 
+    @cached_property
+    def depth(self) -> int:
+        """The most steps from a region up through parents."""
+        depths: dict[int, int] = {}
+        for region in sorted(self._all(), key=lambda region: -len(self.variables[region])):
+            depths[region] = max((depths[each] + 1 for each in self._parents[region]), default=0)
+        return max(depths.values())
+
+    @cached_property
+    def most_children(self) -> int:
+        return max(Counter(itertools.chain(*self._parents)).values(), default=1)
+
     def _all(self) -> range:
         return range(len(self.variables))
 
@@ -144,7 +161,11 @@ class Links:
         for position, region in enumerate(regions):
             for parent, slot in self._parents[region].items():
                 ends[slot].append((self._places[parent][1], position))
-        bundles = [Bundle(slot, *self._tensor(each).T.contiguous()) for slot, each in ends.items()]
+        bundles = []
+        for slot, each in ends.items():
+            outer = sum(not self._parents[self.spans[slot.group].start + at] for at, _ in each)
+            parents, children = self._tensor(each).T.contiguous()
+            bundles.append(Bundle(slot, parents, children, outer))
         return Step(group, self._tensor([self._places[region][1] for region in regions]), bundles)
 
     def _tensor(self, values: Sequence[object]) -> Tensor:

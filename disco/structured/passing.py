@@ -7,14 +7,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from disco.devices import Flag
 from disco.structured.counting import Counts
 from disco.structured.links import Bundle, Key, Slot, Step
 from disco.structured.problem import Problem
+
+Schedule = Literal["sequential", "parallel"]
 
 
 class Stopping(NamedTuple):
@@ -41,13 +44,18 @@ class Passed(NamedTuple):
 
 
 def pass_messages(
-    problem: Problem, counts: Counts, epsilon: float, start: Tensor | None, stopping: Stopping
+    problem: Problem,
+    counts: Counts,
+    epsilon: float,
+    start: Tensor | None,
+    stopping: Stopping,
+    schedule: Schedule = "sequential",
 ) -> Passed:
     with torch.autocast(problem.links.device.type, enabled=False):
         passing = _Passing(problem, counts, epsilon)
         if start is not None:
             passing.start_from(start.T)
-        report = passing.converge(stopping)
+        report = passing.converge(stopping, schedule == "parallel")
         return Passed(*passing.dual(), passing.messages.T, *report, passing.decode)
 
 
@@ -92,28 +100,39 @@ class _Passing:
             span, shape = self._links.slots[channel.bundle.slot]
             self._send(channel, messages[span].unflatten(0, shape)[channel.bundle.parents])
 
-    def converge(self, stopping: Stopping) -> tuple[Tensor, Tensor, Tensor]:
+    def converge(self, stopping: Stopping, parallel: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Returns each example's last residual, whether it has converged, and its sweeps."""
         messages, links = self.messages, self._links
-        steps = [(step, self._channels(step)) for step in links.sweep]
+        if parallel:
+            turns = [
+                [(step, self._whole[key]) for key, step in links.whole.items() if step.bundles]
+            ]
+        else:
+            turns = [[(step, self._channels(step))] for step in links.sweep]
         residual = messages.new_full(messages.shape[1:], math.inf if len(messages) else 0)
         sweeps, moving = torch.zeros_like(residual, dtype=torch.long), residual > 0
         # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.
         damped = torch.zeros_like(moving)
         for key in (key for key, shape in links.shapes.items() if len(shape) > 1):
             damped |= (self._counts.own[links.spans[key]] < 0).any(0)
+        # A GPU may be given a few sweeps too many, which change nothing.
+        any_moving = Flag(messages.numel() > 0, links.device)
         for _ in range(stopping.max_sweeps):
-            if not moving.any():
+            if not any_moving:
                 break
             before = messages.clone()
-            for step, channels in steps:
-                self._update(step, channels)
+            for steps in turns:
+                self._update(steps)
+            if parallel and (count := links.most_children) > 1:
+                # Each of a region's children takes its share of a step, so the dual cannot rise.
+                messages.add_(before, alpha=count - 1).div_(count)
             torch.where(damped, (messages + before) / 2, messages, out=messages)
             torch.where(moving, messages, before, out=messages)
             change = before.sub_(messages).abs_().nan_to_num_(0).amax(0)
             residual, sweeps = torch.where(moving, change, residual), sweeps + moving
             size = -messages.nan_to_num(neginf=0).amin(0)
             moving = residual > stopping.absolute + stopping.relative * size
+            any_moving.set(moving.any())
         return residual, ~moving, sweeps
 
     def dual(self) -> tuple[Tensor, dict[Key, Tensor]]:
@@ -124,11 +143,11 @@ class _Passing:
             own, present = self._counts.own[span, None], self._counts.present[span, None]
             top, belief = self._term(step, channels, own)
             value += torch.where(present, top, 0).sum((0, 1))
-            if (present & (own <= 0)).any():
+            if channels and not self._counts.positive:
                 total = self._gather(step, channels)[0].flatten(1, -2)
                 heard = _soften(total, self._epsilon * self._counts.total[span, None])[1]
                 belief = torch.where(own > 0, belief, heard)
-            belief = belief if present.all() else torch.where(present, belief, 0)
+            belief = torch.where(present, belief, 0) if self._problem.padded else belief
             beliefs[key] = belief.unflatten(1, self._links.shapes[key]).movedim(-1, 0)
         return value, beliefs
 
@@ -149,11 +168,13 @@ class _Passing:
                 self._send(channel, decided[channel.bundle.children])
         return labels.T
 
-    def _update(self, step: Step, channels: Sequence[_Channel]) -> None:
-        total, received = self._gather(step, channels)
-        for channel, incoming in zip(channels, received, strict=True):
-            sent = total.index_select(0, channel.bundle.children).mul_(channel.share) - incoming
-            self._send(channel, _as_forbidden(sent))
+    def _update(self, steps: Sequence[tuple[Step, Sequence[_Channel]]]) -> None:
+        """All steps read the messages before any of them writes."""
+        gathered = [self._gather(*each) for each in steps]
+        for (_, channels), (total, received) in zip(steps, gathered, strict=True):
+            for channel, incoming in zip(channels, received, strict=True):
+                sent = total.index_select(0, channel.bundle.children).mul_(channel.share) - incoming
+                self._send(channel, _as_forbidden(sent))
 
     def _term(self, step: Step, channels: list[_Channel], own: Tensor) -> tuple[Tensor, Tensor]:
         """Each region's part in the dual, and its gradient."""
@@ -195,17 +216,16 @@ class _Passing:
     def _channels(self, step: Step) -> list[_Channel]:
         counts, spans, channels = self._counts, self._links.spans, []
         totals = counts.total[spans[step.group]][step.regions]
-        for bundle in step.bundles:
+        padded = self._problem.padded  # Which can make any region an outer one.
+        for bundle in (bundle for bundle in step.bundles if bundle.outer or padded):
             parents = bundle.parents + spans[bundle.slot.group].start
-            active = counts.outer[parents]
-            if active.any():
-                shape = len(parents), *[1] * len(bundle.slot.axes), -1
-                weight = counts.as_outer[parents, None]
-                receive = partial(self._receive, bundle, self._epsilon * weight.view(shape))
-                share = (weight / totals[bundle.children]).view(shape)
-                channels.append(
-                    _Channel(bundle, receive, share, None if active.all() else active.view(shape))
-                )
+            shape = len(parents), *[1] * len(bundle.slot.axes), -1
+            weight = counts.as_outer[parents, None]
+            receive = partial(self._receive, bundle, self._epsilon * weight.view(shape))
+            share = (weight / totals[bundle.children]).view(shape)
+            everywhere = bundle.outer == len(parents) and not padded
+            active = None if everywhere else counts.outer[parents].view(shape)
+            channels.append(_Channel(bundle, receive, share, active))
         return channels
 
     def _receive(self, bundle: Bundle, temperature: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
+from disco.devices import to_device
 from disco.errors import InputError, NotFiniteError
 from disco.structured.graph import RegionGraph, links_of
 from disco.structured.links import Key, Links
@@ -24,8 +25,9 @@ class Problem:
     Attributes:
         tables: The potentials (B or 1, R or 1, …) of every group that has regions.
         mask: Which variables each example has, as (B or 1, n).
-        padded: Whether any is lacking.
-        ranges: Each table's lowest and highest score, as it was given.
+        padded: Whether any may be lacking.
+        validated: Whether values are read, to check them. Otherwise the host never waits.
+        ranges: Each table's lowest and highest score as it was given, if they were read.
         empty: The beliefs of the groups without regions.
     """
 
@@ -33,6 +35,7 @@ class Problem:
     tables: dict[Key, Tensor]
     mask: Tensor
     padded: bool
+    validated: bool
     ranges: dict[Key, tuple[float, float]]
     batch_size: int
     dtype: torch.dtype
@@ -40,7 +43,11 @@ class Problem:
 
     @classmethod
     def check(
-        cls, graph: RegionGraph, potentials: Mapping[str, Tensor], mask: Tensor | None
+        cls,
+        graph: RegionGraph,
+        potentials: Mapping[str, Tensor],
+        mask: Tensor | None,
+        validate: bool = True,
     ) -> "Problem":
         if set(potentials) != set(graph.groups):
             raise InputError(
@@ -53,7 +60,8 @@ class Problem:
             raise InputError(f"the potentials lie on several devices: {sorted(map(str, devices))}")
         links = links_of(graph, *devices)
         padded, mask = mask is not None, check_mask(mask, len(links.cardinalities), links.device)
-        padded = padded and not mask.all()
+        validate = validate or mask.is_cpu
+        padded = padded and not (validate and mask.all())
         batches = {name: len(table) for name, table in given.items()} | {"the mask": len(mask)}
         if len(sizes := set(batches.values()) - {1}) > 1:
             raise InputError(f"the batch sizes must be equal or 1, not {batches}")
@@ -69,7 +77,7 @@ class Problem:
             tables[key] = given[key].to(dtype)
             if len(tables[key]) == size and padded:  # Padding may hold anything.
                 tables[key] = keep(tables[key], mask[:, regions].all(-1))
-            if tables[key].numel():
+            if validate and tables[key].numel():
                 lowest, highest = tables[key].detach().aminmax()
                 ranges[key] = lowest.item(), highest.item()
             if key in ranges and not ranges[key][1] < math.inf:
@@ -79,7 +87,7 @@ class Problem:
             for name, table in given.items()
             if name not in tables
         }
-        return cls(links, tables, mask, padded, ranges, size, dtype, empty)
+        return cls(links, tables, mask, padded, validate, ranges, size, dtype, empty)
 
     @property
     def forbids(self) -> bool:
@@ -91,7 +99,8 @@ class Problem:
 
     def with_labels(self, labels: Tensor, *, partial: bool = False) -> tuple["Problem", Tensor]:
         """Itself for as many examples as there are labels (B, n), and these once checked."""
-        labels = check_labels(labels, self.batch_size, self.links.cardinalities, self.mask, partial)
+        sizes = self.links.cardinalities
+        labels = check_labels(labels, self.batch_size, sizes, self.mask, partial, self.validated)
         return replace(self, batch_size=len(labels)), labels
 
     def score(self, labels: Tensor, tables: Mapping[Key, Tensor] | None = None) -> Tensor:
@@ -111,11 +120,13 @@ class Problem:
         A label of −1 differs from nothing.
         """
         tables = dict(self.tables)
-        singles = labels.new_tensor(self.links.singles)
+        singles = to_device(torch.tensor(self.links.singles), labels.device)
         for key, regions in self.links.groups.items():
             if regions.shape[1] == 1:
                 variables, span = regions[:, 0], self.links.spans[key]
-                first = singles[variables] == torch.arange(span.start, span.stop).to(singles)
+                first = singles[variables] == torch.arange(
+                    span.start, span.stop, device=labels.device
+                )
                 wrong = differs(labels[:, variables], *self.links.shapes[key]) & first[:, None]
                 tables[key] = tables[key] + wrong.to(self.dtype).masked_fill(wrong, margin)
         return replace(self, tables=tables)
@@ -138,7 +149,12 @@ class Problem:
 
 
 def check_labels(
-    labels: Tensor, batch_size: int, cardinalities: Sequence[int], mask: Tensor, partial: bool
+    labels: Tensor,
+    batch_size: int,
+    cardinalities: Sequence[int],
+    mask: Tensor,
+    partial: bool,
+    validate: bool = True,
 ) -> Tensor:
     """Labels (B, n) with 0 as padding. If they may be `partial`, −1 stands for an unknown one."""
     labels, count = torch.as_tensor(labels, device=mask.device), len(cardinalities)
@@ -149,6 +165,8 @@ def check_labels(
     if labels.is_floating_point():
         raise InputError(f"labels must be integers, not {labels.dtype}")
     labels = keep(labels.long(), mask)
+    if not validate:
+        return labels
     sizes = labels.new_tensor(cardinalities)
     for example, variable in ((labels < -partial) | (labels >= sizes)).nonzero()[:1].tolist():
         raise InputError(

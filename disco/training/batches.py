@@ -1,7 +1,8 @@
 """Takes batches from memory or, when the data are too large for that, from disk."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from disco.devices import pinned, to_device
 from disco.training.split_files import open_split
 
 Batch = Mapping[str, Tensor]
@@ -54,12 +56,47 @@ def load_splits(paths: Sequence[Path], memory_bytes: float = math.inf) -> Data:
 
 
 def take_batch(data: Data, rows: Tensor, device: torch.device) -> dict[str, Tensor]:
-    return {name: values[rows].to(device) for name, values in data.items()}
+    return {name: to_device(_rows(values, rows), device) for name, values in data.items()}
+
+
+def batches_of(
+    data: Data, batches: Sequence[Tensor], device: torch.device
+) -> Iterator[tuple[Tensor, dict[str, Tensor]]]:
+    """Yields the rows and the values of each batch, on the device.
+
+    While a GPU works on one batch, a thread gathers the next.
+    """
+    resident = {name: v for name, v in data.items() if isinstance(v, Tensor) and not v.is_cpu}
+    hosted = {name: values for name, values in data.items() if name not in resident}
+
+    def gather(rows: Tensor) -> Batch:
+        return {name: pinned(_rows(values, rows), device) for name, values in hosted.items()}
+
+    ahead = _one_ahead if hosted and device.type != "cpu" else map
+    for rows, gathered in zip(batches, ahead(gather, batches), strict=True):
+        there = to_device(rows, device)
+        batch = {name: to_device(values, device) for name, values in gathered.items()}
+        yield there, batch | take_batch(resident, there, device)
 
 
 def moved_to(data: Data, device: torch.device) -> Data:
     """Moves the arrays that are in memory. The others stay on disk."""
     return {name: v.to(device) if isinstance(v, Tensor) else v for name, v in data.items()}
+
+
+def _rows(values: Tensor | OnDisk, rows: Tensor) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.index_select(0, to_device(rows, values.device))
+    return values[rows]
+
+
+def _one_ahead(gather: Callable[[Tensor], Batch], batches: Sequence[Tensor]) -> Iterator[Batch]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = [thread.submit(gather, rows) for rows in batches[:1]]
+        for rows in batches[1:]:
+            coming.append(thread.submit(gather, rows))
+            yield coming.pop(0).result()
+        yield from (each.result() for each in coming)
 
 
 def _in_memory(paths: Sequence[Path], name: str) -> Tensor:

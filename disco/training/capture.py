@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from disco.devices import to_device
 from disco.training.noise import Noise, derive_seed
 
 _MOST_DRAWS, _WARM_UPS = 16, 3
@@ -23,7 +24,7 @@ class StoredNoise(Noise):
     def restart(self, *key: int | str) -> None:
         """From now on it draws what a `Noise` with this key would."""
         seeds = [derive_seed(*key, call + 1) for call in range(_MOST_DRAWS)]
-        self._seeds.copy_(torch.tensor(seeds))
+        self._seeds.copy_(to_device(torch.tensor(seeds), self._seeds.device))
         self._calls = 0
 
     def _seed(self) -> int | Tensor:
@@ -54,4 +55,4 @@ class Captured:
         self._graph.replay()
         for parameter, gradient in self._gradients:  # A plain step in between has replaced them.
             parameter.grad = gradient
-        return self._loss
+        return self._loss.clone()  # The next replay writes over it.

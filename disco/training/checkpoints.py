@@ -5,6 +5,7 @@ import logging
 import threading
 import zipfile
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +19,17 @@ FORMAT = 1
 
 def encode_state(state: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
-    torch.save({"format": FORMAT, **state}, buffer)
+    torch.save({"format": FORMAT, **_on_the_cpu(state)}, buffer)
     return buffer.getvalue()
+
+
+def _on_the_cpu(value: Any) -> Any:
+    """So that a plain `torch.load` opens it on any machine."""
+    if isinstance(value, dict):
+        moved = copy(value)  # A state dict has attributes too.
+        moved.update({key: _on_the_cpu(each) for key, each in value.items()})
+        return moved
+    return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
 def save_state(path: AnyPath, state: dict[str, Any]) -> None:

@@ -3,7 +3,8 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
+from disco.devices import to_device
 from disco.errors import DivergedError, PreemptedError
-from disco.training.batches import Data, OnDisk, moved_to, take_batch
+from disco.training.batches import Batch, Data, OnDisk, batches_of, moved_to, take_batch
 from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
 from disco.training.noise import Noise, derive_seed
@@ -21,6 +23,8 @@ from disco.training.workers import from_first, in_group, rank_and_count
 
 RUNAWAY_FACTOR = 100
 MEMORY = "memory"
+_STEPS_AHEAD = 8
+"""The steps that a GPU is given before the host waits to read their losses."""
 
 
 @dataclass
@@ -51,6 +55,9 @@ def train(
     In a torch process group the workers share each batch. They compute the same steps as a single
     worker, up to rounding, and all call `after_epoch`. The first reads and writes checkpoints.
 
+    On a GPU the losses are read after every eighth step, so divergence, pre-emption and a due
+    checkpoint are noticed up to seven steps late.
+
     Args:
         model: `model(batch, noise)` returns one loss an example, not negative on average.
             Randomness from that `Noise` is the same for any number of workers. Randomness from
@@ -77,65 +84,77 @@ def train(
         model.parameters(), weight_decay, speeds=getattr(model, "speeds", None)
     )
     history, count = History(), len(next(iter(data.values())))
-    memory = torch.zeros(count, getattr(model, "memory_size", 0))
+    memory = torch.zeros(count, getattr(model, "memory_size", 0), device=device)
     if checkpoints and (state := from_first(checkpoints.latest)):
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
         history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
-        memory = state[MEMORY]
+        memory = state[MEMORY].to(device)
         _restore_generators(state.get("generators", {}), device)
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
 
     on_disk = any(isinstance(values, OnDisk) for values in data.values())
     capturable = getattr(model, "capturable", False) and not memory.numel() and not on_disk
     capture = recipe.cuda_graph and capturable and device.type == "cuda" and not shared
-    inputs: Data = {**data, MEMORY: memory}
-    inputs, graph = moved_to(inputs, device) if capture else inputs, None
+    data, graph = moved_to(data, device) if capture else data, None
 
-    def passes(batch: Tensor, mine: Tensor, noise: Noise) -> Tensor:
+    def passes(batch: Tensor, taken: Batch, noise: Noise) -> Tensor:
         optimiser.zero_grad()
-        taken = take_batch(inputs, mine, device)
+        rows = to_device(batch, device) if memory.numel() else batch
+        own = rows[rank::workers]
+        recalled = memory.index_select(0, own) if memory.numel() else memory[: len(own)]
         with recipe.autocast(device):
-            losses = replica(taken, noise)
+            losses = replica({**taken, MEMORY: recalled}, noise)
             share = losses.sum() / len(batch)
-        if not losses.ndim and len(mine) > 1:
+        if not losses.ndim and len(own) > 1:
             warnings.warn(
                 "The model should return one loss for each example. Its single number is taken "
                 "as their sum, so a mean gives steps that are too small.",
                 stacklevel=1,
             )
         if memory.numel():
-            memory[batch] = _from_all_workers(taken[MEMORY], len(batch), rank, workers)
+            memory.index_copy_(0, rows, _from_all_workers(recalled, len(batch), rank, workers))
         (share * workers).backward()  # The workers' gradients are averaged, not summed.
         return share.detach()
+
+    def gathering_passes(rows: Tensor, noise: Noise) -> Tensor:
+        return passes(rows, take_batch(data, rows, device), noise)
 
     def save(to: Checkpoints) -> None:
         to.save(len(history.losses), _state(model, optimiser, history) | {MEMORY: memory})
 
     steps_per_epoch = math.ceil(count / recipe.batch_size)
     total_steps = recipe.epochs * steps_per_epoch
-    saved_at = time.monotonic()
+    unread: list[Tensor]
+    saved_at, read_every = time.monotonic(), 1 if device.type == "cpu" else _STEPS_AHEAD
     for epoch in range(len(history.epochs), recipe.epochs):
         order = torch.Generator().manual_seed(derive_seed(seed, "order", epoch))
         batches = torch.randperm(count, generator=order).split(recipe.batch_size)
+        left = batches[len(history.losses) - epoch * steps_per_epoch :]
+        mine = batches_of({} if capture else data, [each[rank::workers] for each in left], device)
         model.train()
-        for step in range(len(history.losses), (epoch + 1) * steps_per_epoch):
-            began, batch = time.monotonic(), batches[step % steps_per_epoch]
-            mine = batch[rank::workers]
+        began, unread = time.monotonic(), []
+        for step, (batch, (rows, taken)) in enumerate(
+            zip(left, mine, strict=True), len(history.losses)
+        ):
             key = seed, "train", step
-            if capture and len(batch) == recipe.batch_size:
-                graph = graph or Captured(model, partial(passes, batch), mine.to(device))
-                share = graph.replay(mine, *key)
-            else:
-                share = passes(batch, mine, Noise(mine.to(device), *key))
+            with _unless_diverged(history.losses, unread):
+                if not capture:
+                    unread.append(passes(batch, taken, Noise(rows, *key)))
+                elif len(batch) < recipe.batch_size:
+                    unread.append(gathering_passes(rows, Noise(rows, *key)))
+                else:
+                    graph = graph or Captured(model, gathering_passes, rows)
+                    unread.append(graph.replay(rows, *key))
             for group in optimiser.param_groups:
                 group["lr"] = recipe.rate_at(step, total_steps) * group.get(RATE_FACTOR, 1)
             optimiser.step()
+            if len(unread) < read_every and batch is not batches[-1]:
+                continue
 
-            loss, leaving = _summed(share, bool(checkpoints and checkpoints.preempted.is_set()))
-            history.losses.append(loss)
+            read, leaving = _summed(unread, bool(checkpoints and checkpoints.preempted.is_set()))
             history.seconds += time.monotonic() - began
-            _check_progress(history.losses)
+            _record(history.losses, read)
             if batch is batches[-1]:
                 losses = zip(history.losses[-steps_per_epoch:], batches, strict=True)
                 mean = sum(value * len(rows) for value, rows in losses) / count
@@ -148,6 +167,7 @@ def train(
             if checkpoints and rank == 0 and time.monotonic() - saved_at >= checkpoints.interval:
                 save(checkpoints)
                 saved_at = time.monotonic()
+            began, unread = time.monotonic(), []
     return _checked(model, history)
 
 
@@ -155,14 +175,30 @@ def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
-def _summed(share: Tensor, leaving: bool) -> tuple[float, bool]:
-    """The batch's loss, and whether any worker must leave."""
+def _summed(shares: list[Tensor], leaving: bool) -> tuple[list[float], bool]:
+    """Each batch's loss, and whether any worker must leave."""
     if not in_group():
-        return share.item(), leaving
-    both = torch.stack([share.detach(), share.new_tensor(leaving)])
+        return torch.stack(shares).tolist(), leaving
+    both = torch.stack([*shares, torch.full_like(shares[0], leaving)])
     distributed.all_reduce(both)
-    loss, count = both.tolist()
-    return loss, count > 0
+    *losses, count = both.tolist()
+    return losses, count > 0
+
+
+@contextmanager
+def _unless_diverged(losses: list[float], unread: list[Tensor]) -> Iterator[None]:
+    """A step may fail just because an earlier one, whose loss is still unread, has diverged."""
+    try:
+        yield
+    except Exception:
+        _record(losses, [rank_and_count()[1] * share.item() for share in unread])
+        raise
+
+
+def _record(losses: list[float], new: list[float]) -> None:
+    for loss in new:
+        losses.append(loss)
+        _check_progress(losses)
 
 
 def _from_all_workers(mine: Tensor, count: int, rank: int, workers: int) -> Tensor:
@@ -170,7 +206,7 @@ def _from_all_workers(mine: Tensor, count: int, rank: int, workers: int) -> Tens
     rows[rank::workers] = mine.detach()
     if workers > 1:
         distributed.all_reduce(rows)
-    return rows.cpu()
+    return rows
 
 
 def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> dict[str, Any]:
@@ -197,7 +233,7 @@ def _restore_generators(states: Mapping[str, Tensor], device: torch.device) -> N
 
 
 def _checked(model: nn.Module, history: History) -> History:
-    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+    if not torch.stack([each.isfinite().all() for each in model.parameters()]).all():
         raise DivergedError("the last step left weights that are not finite")
     return history
 

@@ -1,12 +1,13 @@
 """Running a trained model over a data set."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError
-from disco.training.batches import Batch, Data, take_batch
+from disco.training.batches import Batch, Data, batches_of
 from disco.training.loop import device_of
 from disco.training.noise import Noise
 from disco.training.workers import from_each, rank_and_count
@@ -32,10 +33,11 @@ def predict(
     count = len(next(iter(data.values())))
     (rank, workers), batches = rank_and_count(), torch.arange(count).split(batch_size)
     gathered: dict[str, Tensor] = {}
+    own = batches_of(data, batches[rank::workers], device)
     for first in range(0, len(batches), workers):
         turn, mine = batches[first : first + workers], {}
-        for rows in turn[rank : rank + 1]:
-            found = outputs(take_batch(data, rows, device), Noise(rows.to(device), key))
+        for rows, batch in itertools.islice(own, 1):
+            found = outputs(batch, Noise(rows, key))
             mine = {name: values.cpu() for name, values in found.items()}
             for name in (name for name, values in mine.items() if values.shape[:1] != rows.shape):
                 raise InputError(

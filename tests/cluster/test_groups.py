@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.results import Results
 from disco_pipelines.records.storage import S3Path
 from disco_pipelines.stages.prepare import run as prepare
 from support import families
@@ -38,14 +39,14 @@ def project(cluster):
     with chdir(project.folder):
         for name in ("hand", "words", "segmentation"):
             prepare(load_task(name))
-    variables = {"RAY_ADDRESS": RAY_ADDRESS, "DISCO_STORE": "s3://store/families"}
+    variables = {"RAY_ADDRESS": RAY_ADDRESS, "DISCO_STORE": "s3://disco/families"}
     project.run(sys.executable, "-P", families.__file__, env=cluster.variables | variables)
     return project
 
 
 @pytest.mark.parametrize(("experiment", "row"), families.IN_TUNE + families.ALONE)
 def test_two_nodes_give_the_losses_and_scores_of_one_worker(cluster, project, experiment, row):
-    two, one = families.Watched(S3Path("store/families")), families.Watched(project.folder / "one")
+    two, one = families.Watched(S3Path("disco/families")), families.Watched(project.folder / "one")
     with chdir(project.folder):
         job, shared = (families.first_runner(experiment, row, store) for store in (one, two))
     job.run(torch.device("cpu"))
@@ -55,3 +56,18 @@ def test_two_nodes_give_the_losses_and_scores_of_one_worker(cluster, project, ex
     assert two.losses(job) == pytest.approx(one.losses(job), abs=1e-5, rel=1e-6)
     (scoring,) = job.scorings
     assert shared.means(scoring) == pytest.approx(job.means(scoring), rel=1e-4)
+
+
+def test_default_resources_fit_two_nodes_of_four_gpus(cluster, project):
+    project.set({"resources.workers": 1, "profiles.smoke.segmentation.refit": True})
+    env = cluster.variables | {"RAY_ADDRESS": RAY_ADDRESS}
+    output = project.run("disco", "stage", "search", "segmentation", env=env)
+    assert "A trial has 1 worker(s) of 1 CPU and 1 GPU; 2 fit at once." in output
+    assert "Ray offers a GPU that torch cannot use" in output
+    project.run("disco", "stage", "evaluate", "segmentation", env=env)
+    results = Results(project.results / "segmentation")
+    assert sorted(results.trial(results.sweep.row("refit").selected).hosts) == [
+        "head",
+        cluster.node,
+    ]
+    assert results.shown("refit").cells()["prob_loss"].n == 2

@@ -1,4 +1,4 @@
-"""The documented `ray job submit`, from a fresh clone, and `disco pull` back into it."""
+"""The commands of `docs/cluster.md`: a job that has a broken source, and then the same mended."""
 
 import csv
 import re
@@ -14,23 +14,25 @@ from disco_pipelines.stages.evaluate import run as evaluate
 from disco_pipelines.stages.prepare import run as prepare
 from disco_pipelines.stages.tables import run as publish
 from disco_pipelines.tracking.client import MlflowClient
-from support.cluster import DASHBOARD
+from support.cluster import SUBMIT
 from support.jobs import search_here
 from support.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.cluster
 
-STORE = "s3://store/job"
 EXPERIMENTS = ["hand", "ocr", "pose", "segmentation", "tabular", "tags", "toy", "words"]
 TOLERANCE = 1e-6
 # There two workers refit, and here one. Their weights round differently, so MEU's picks may differ.
 REFIT_TOLERANCE = 2e-3
 
 
-def submit_command():
-    page = (REPOSITORY / "docs/cluster.md").read_text()
-    (command,) = re.findall(r"^ray job submit.*?[^\\]$", page, re.MULTILINE | re.DOTALL)
-    return command.replace("--profile paper", "--profile smoke")
+SUBMIT_SMOKE = SUBMIT.replace("--profile paper", "--profile smoke")
+MISSING_TABLE = {"tabular.data.path": "missing.csv", "tabular.data.targets": ["y"]}
+
+
+@pytest.fixture(scope="module")
+def ray_options():
+    return ""
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +40,14 @@ def laptop(cluster):
     origin = Project(cluster.disk / "origin").create()
     origin.run("git", "clone", ".", cluster.disk / "laptop")
     laptop = Project(cluster.disk / "laptop")
-    laptop.variables = cluster.variables | {
-        "RAY_API_SERVER_ADDRESS": DASHBOARD,
-        "DISCO_STORE": STORE,
-    }
-    laptop.output = laptop.run("sh", "-c", submit_command(), env=laptop.variables)
-    laptop.pulled = laptop.run("disco", "pull", env=laptop.variables)
+    laptop.set(MISSING_TABLE)
+    laptop.broken = laptop.run("sh", "-c", SUBMIT_SMOKE, env=cluster.bare)
+    laptop.first_tables, laptop.first_report = (
+        laptop.tables(),
+        (laptop.results / "report.html").exists(),
+    )
+    laptop.run("git", "checkout", "params.yaml")
+    laptop.output = laptop.run("sh", "-ec", SUBMIT_SMOKE, env=cluster.bare)
     return laptop
 
 
@@ -76,22 +80,36 @@ def test_the_tables_match_those_of_one_process(laptop, tmp_path):
     assert compared > 400
 
 
-def test_both_nodes_trained_alone_and_together(cluster, trials):
-    hosts = {tuple(sorted(trial.hosts)) for each in trials.values() for trial in each}
-    assert hosts == {("head",), (cluster.node,), ("head", cluster.node)}
+def test_a_broken_source_costs_only_its_own_tables_and_the_job_says_how_to_go_on(laptop):
+    others = {name: text for name, text in laptop.tables().items() if "tabular" not in name}
+    assert (laptop.first_tables, laptop.first_report) == (others, True)
+    ending = laptop.broken.partition("To fetch them: disco pull")[2]
+    assert re.search(
+        r"FAILED: fetch@tabular.*\n  Error: .*missing.csv is not a file\nTo go on", ending
+    )
+    assert re.findall(r"^Running stage 'search@(\w+)", laptop.output, re.MULTILINE) == ["tabular"]
+
+
+def test_a_head_with_no_cpus_trains_and_scores_nothing(cluster, laptop, trials):
+    hosts = {tuple(trial.hosts) for each in trials.values() for trial in each}
+    assert hosts == {(cluster.node,), (cluster.node, cluster.node)}
+    for name in EXPERIMENTS:
+        assert Results(laptop.results / name).evaluation.hosts == [cluster.node]
+    assert list(S3Path("disco/store/outbox").glob("*")) == []
 
 
 def test_the_submitted_commit_is_recorded(laptop, trials):
     commit = laptop.run("git", "rev-parse", "HEAD").strip()
-    recorded = {(t.revision.commit, t.revision.dirty) for each in trials.values() for t in each}
-    assert recorded == {(commit, False)}
-    assert f"of commit {commit}." in laptop.pulled
+    for name, each in trials.items():
+        recorded = {(trial.revision.commit, trial.revision.dirty) for trial in each}
+        assert recorded <= {(commit, name != "tabular")}
+    assert f"of commit {commit}." in laptop.output
 
 
 def test_a_node_holds_prepared_data_and_nothing_raw(cluster, laptop):
     sweeps = [Results(laptop.results / name).sweep for name in EXPERIMENTS]
     prepared = {each for sweep in sweeps if sweep.names for each in sweep.data.values()}
-    assert {path.name for path in S3Path("store/job/data").glob("*")} == prepared
+    assert {path.name for path in S3Path("disco/store/data").glob("*")} > prepared
     cache = cluster.root / cluster.node / ".cache/disco-nets"
     assert [path.name for path in cache.iterdir()] == ["data"]
     assert prepared & {path.name for path in (cache / "data").iterdir()}
@@ -128,8 +146,7 @@ def test_no_secret_is_in_a_log_or_a_result(cluster, laptop):
         assert [path for path in files if secret.encode() in path.read_bytes()] == [], name
 
 
-def test_a_submission_with_a_wrong_token_is_refused(laptop):
-    wrong = laptop.variables | {"RAY_AUTH_TOKEN": "0" * 32}
-    assert "Invalid authentication token" in laptop.run(
-        "sh", "-c", submit_command(), env=wrong, status=1
-    )
+def test_a_submission_with_a_wrong_token_is_refused(cluster, laptop):
+    wrong = SUBMIT_SMOKE.replace("ray job", f"RAY_AUTH_TOKEN={'0' * 32} ray job")
+    env = cluster.bare | {"RAY_API_SERVER_ADDRESS": "http://127.0.0.1:8265"}
+    assert "Invalid authentication token" in laptop.run("sh", "-ec", wrong, env=env, status=1)

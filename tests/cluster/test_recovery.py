@@ -27,7 +27,7 @@ def unbroken(cluster):
 @pytest.fixture
 def lab(cluster):
     cluster.step_log.write_text("")
-    lab = Lab(cluster, f"s3://store/{uuid.uuid4().hex}")
+    lab = Lab(cluster, f"s3://disco/{uuid.uuid4().hex}")
     yield lab
     lab.driver.kill()
     lab.driver.wait()
@@ -145,13 +145,15 @@ def test_two_sweeps_at_once_share_a_store(cluster, lab, unbroken):
 
 
 def test_a_cluster_that_is_too_small_gets_a_message_after_the_wait(lab):
-    lab.set(gpus_per_worker=0.5, wait_seconds=2)
+    lab.set(workers=3, gpus_per_worker=0.5, wait_seconds=2)
     first, last = lab.start().wait(status=2).splitlines()[-2:]
-    shortage = "need 1 CPU and 0.5 GPU each, but the cluster has 2 CPUs and 0 GPUs on 2 node(s)"
+    shortage = "need 1 CPU and 0.5 GPU each, but the cluster has 2 CPUs and 8 GPUs on 2 node(s)"
     assert shortage in first
     assert first.endswith("Waiting up to 2 s for nodes.")
     assert shortage in last
     assert "resources.wait_seconds" in last
+    assert shortage in lab.start("disco", "stage", "fetch", "counted").wait(status=2)
+    assert shortage in lab.start("disco", "plan").wait(status=2)
 
 
 def test_a_wrong_token_is_refused(lab):

@@ -38,7 +38,7 @@ def test_help_does_not_wait_for_torch():
 
 def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
     absent = ["PIL", "matplotlib", "pydantic", "pyarrow", "ray", "mlflow", "dvc", "tqdm", "timm"]
-    absent += ["pandas", "sklearn", "numba"]
+    absent += ["pandas", "sklearn", "numba", "joblib", "resource"]
     wanted = [
         name for name in MODULES if not re.search(r"\.(plots|regressor|tables\.|compiled\.)", name)
     ]

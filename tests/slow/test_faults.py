@@ -76,7 +76,7 @@ def test_more_workers_than_the_cluster_has_is_refused_before_any_trial(finished)
     trials = finished.trials()
     finished.set({"resources.refit_workers": 4096, "hand.grid.gamma": [0.1]})
     output = finished.run("disco", "stage", "search", "hand", status=2)
-    assert "4096 worker(s) need 1 CPU each, but the cluster has" in output
+    assert "4096 worker(s) need 1 CPU each, but this machine has" in output
     assert "resources.refit_workers" in output
     assert "Traceback" not in output
     assert finished.trials() == trials

@@ -45,7 +45,9 @@ def archive(tmp_path):
 
 
 def with_data(project, archive):
-    return project.environment() | {"DISCO_DATA": str(archive.parents[1])}
+    """Ray is told of one GPU, so that the default resources are scheduled as on such a machine."""
+    variables = {"DISCO_DATA": str(archive.parents[1]), "RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+    return project.environment() | variables
 
 
 def repeat_frames(tree, archive, count):
@@ -67,7 +69,6 @@ def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, a
     (archive.parents[1] / "nyu-published").symlink_to(disco_data / "nyu-published")
     epochs = ("hand.training", "hand.modern.training", "hand.modern.equal_time")
     new.set(FROM_THE_ZIP | {"hand.data.published": True} | {f"{key}.epochs": 1 for key in epochs})
-    new.set({"profiles.paper.resources.gpus_per_worker": 0})
     new.profile = "paper"
     new.run("dvc", "repro", "tables@hand", env=with_data(new, archive))
 
@@ -95,7 +96,6 @@ def test_the_structured_experiments_run_from_their_archives_shortened(new, archi
     new.set({f"{name}.grid.seed": 0 for name in rows} | {"tags.grid.C": 0.1})
     new.set({"words.data.words": {"train": 20, "validation": 4, "test": 4}, "ocr.refit": False})
     new.set({"words.variants.longer_epochs": 2, "tags.refit": False, "profile": "paper"})
-    new.set({"profiles.paper.resources.gpus_per_worker": 0})
     new.profile = "paper"
     new.run("dvc", "repro", *(f"tables@{name}" for name in rows), env=with_data(new, archive))
 
@@ -114,9 +114,10 @@ def test_segmentation_runs_from_vocs_tar_with_vgg_shortened(new, archive):
     changes = {"training.epochs": 1, "second_stage.epochs": 1, "grid": {"C": 0.1, "seed": 0}}
     changes |= {"data.height": 50, "data.width": 50, "data.images.validation": 2}
     new.set({f"segmentation.{key}": value for key, value in changes.items()})
-    new.set({"profiles.paper.resources.gpus_per_worker": 0, "profile": "paper"})
+    new.set({"profile": "paper"})
     new.profile = "paper"
-    new.run("dvc", "repro", "tables@segmentation", env=with_data(new, archive))
+    output = new.run("dvc", "repro", "tables@segmentation", env=with_data(new, archive))
+    assert "1 worker(s) of 1 CPU and 1 GPU; 1 fit at once" in output
 
     cells = [each for each in new.table("segmentation").values() if each["metric"] == "prob_loss"]
     assert [(each["n"], each["data"]) for each in cells] == 5 * [("2", "substitute")]

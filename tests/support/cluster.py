@@ -1,24 +1,28 @@
 """A head and a second node on a private network, with MLflow over PostgreSQL and S3.
 
 This process's namespace is the head's. The other node has its own network, processes, host name
-and disk, and sees of the head only the installed environment and the folder `mounted`.
+and disk, and sees of the head only the installed environment and the folder `mounted`. As on a
+stock Debian, each host's name resolves to loopback. The store and Ray are started by the commands
+in `docs/cluster.md`.
 """
 
 import itertools
-import json
 import os
+import re
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from support.guides import blocks
 from support.project import require
 
 HEAD = "10.77.0.1"
-RAY_ADDRESS, DASHBOARD = f"{HEAD}:6379", "http://127.0.0.1:8265"
-MLFLOW, S3 = "http://127.0.0.1:5000", f"http://{HEAD}:8333"
+RAY_ADDRESS, MLFLOW = f"{HEAD}:6379", "http://127.0.0.1:5000"
+_, MAKE_SECRETS, START_STORE, START_HEAD, START_WORKER, SUBMIT = blocks("cluster", "sh")
 
 
 def wait_for(condition, seconds=300, *, watching=None):
@@ -61,12 +65,15 @@ class Contained:
 
 
 class Cluster:
-    def __init__(self, root):
+    """`options` are added to each node's `ray start`."""
+
+    def __init__(self, root, options=""):
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "run `make test-cluster`"
         self.root, self.disk, self.mounted = root, root / "disk", root / "mounted"
         self.logs, self.step_log = root / "logs", self.mounted / "steps"
         self.small = self.mounted / "small"
-        self.secrets = {name: secrets.token_hex(16) for name in ("ray", "s3", "database", "mlflow")}
+        self.secrets = {name: secrets.token_hex(16) for name in ("database", "mlflow")}
+        self._options = options
         self._numbers, self._started = itertools.count(2), {}
         for folder in (self.disk, self.mounted, self.small, self.logs):
             folder.mkdir()
@@ -75,33 +82,33 @@ class Cluster:
             "LANG": "C.UTF-8",
             "HOME": str(self.disk),
             "TMPDIR": str(self.disk),
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": self.secrets["ray"],
-            "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
             "RAY_health_check_period_ms": "500",
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_MODEL_CATALOG_URI": "",
             "MLFLOW_TRACKING_URI": MLFLOW.replace("//", f"//user:{self.secrets['mlflow']}@"),
-            "AWS_ACCESS_KEY_ID": "disco",
-            "AWS_SECRET_ACCESS_KEY": self.secrets["s3"],
-            "AWS_ENDPOINT_URL": S3,
-            "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "GLOO_SOCKET_IFNAME": "lan",
         }
+        self.bare = dict(self.variables)
+        subprocess.run(["sh", "-ec", MAKE_SECRETS], env=self.bare | {"HEAD": HEAD}, check=True)
+        self.variables |= dict(re.findall(r"(\w+)=(\S+)", (self.disk / "disco.env").read_text()))
+        self.secrets["ray"] = self.variables["RAY_AUTH_TOKEN"]
+        self.secrets["s3"] = self.variables["AWS_SECRET_ACCESS_KEY"]
 
     def start(self):
-        shell(
-            f"ip link add name lan type bridge; ip addr add {HEAD}/24 dev lan; ip link set lan up"
-        )
-        shell(f"mount -t tmpfs -o size=1m small {self.small}")
+        names = " ".join(["head", *(f"node{number}" for number in range(2, 10))])
+        (self.root / "hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {names}\n")
+        shell(f"""
+            ip link add name lan type bridge; ip addr add {HEAD}/24 dev lan; ip link set lan up
+            mount -t tmpfs -o size=1m small {self.small}; mount --bind {self.root}/hosts /etc/hosts
+        """)
         socket.sethostname("head")
         # With this file in its home, Ray does not ask the clouds' metadata services where it is.
         (self.disk / "ray_bootstrap_config.yaml").write_text("{}")
         self._start_postgres()
         self._start_s3()
-        self._start_ray("head", HEAD, "--head", "--port=6379", f"--temp-dir={self.disk / 'ray'}")
+        self._start_ray("head", START_HEAD)
         self.start_mlflow()
         wait_for(lambda: listening(8265))
         self.add_node()
@@ -111,7 +118,9 @@ class Cluster:
     def stop(self):
         for name in list(self._started):
             self.kill(name)
-        shell(f"umount {self.small}")
+        shell(f"umount {self.small} /etc/hosts")
+        for _, name in socket.if_nameindex()[1:]:  # A node's link may go by itself meanwhile.
+            subprocess.run(["ip", "link", "delete", name], check=False)
 
     def wait_until_idle(self):
         """A dead driver's workers may take a few more steps."""
@@ -131,12 +140,13 @@ class Cluster:
         number = next(self._numbers)
         self.node, address = f"node{number}", f"10.77.0.{number}"
         (disk := self.root / self.node).mkdir()
+        shutil.copy(self.disk / "disco.env", disk)
         setup = f"""
             mount --bind {disk} {self.disk}; cd /; hostname {self.node}; touch {disk}/apart
             until ip link set peer{number} name lan 2>/dev/null; do sleep 0.1; done
-            ip link set lo up; ip addr add {address}/24 dev lan; ip link set lan up; "$@"
+            ip link set lo up; ip addr add {address}/24 dev lan; ip link set lan up
         """
-        node = self._start_ray(self.node, address, f"--address={RAY_ADDRESS}", setup=setup)
+        node = self._start_ray(self.node, setup + START_WORKER, "--net", "--uts")
         wait_for((disk / "apart").exists)
         shell(f"""
             ip link add name link{number} type veth peer name peer{number} netns {node.first}
@@ -148,21 +158,18 @@ class Cluster:
         database = f"postgresql://disco:{self.secrets['database']}@127.0.0.1/postgres"
         command = ["mlflow", "server", "--workers=1", "--artifacts-destination=s3://mlflow"]
         lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        self._start("mlflow", command, MLFLOW_BACKEND_STORE_URI=database, **lean)
+        self._start("mlflow", command, **self.variables, MLFLOW_BACKEND_STORE_URI=database, **lean)
 
     def _start(self, name, command, *namespaces, **variables):
         with (self.logs / name).open("a") as log:
             options = {"cwd": self.root, "stdout": log, "stderr": log}
-            env = self.variables | {"PYTHONUNBUFFERED": "1", **variables}
+            env = self.bare | {"PYTHONUNBUFFERED": "1", **variables}
             self._started[name] = Contained(command, *namespaces, env=env, **options)
         return self._started[name]
 
-    def _start_ray(self, name, address, *options, setup=None):
-        command = ["ray", "start", "--block", "--num-cpus=1", f"--node-ip-address={address}"]
-        command += ["--object-store-memory=100000000", *options]
-        apart = ["--net", "--uts"] if setup else []
-        command = ["sh", "-ec", setup or '"$@"; exit', "sh", *command]
-        return self._start(name, command, *apart, STEP_LOG=str(self.step_log))
+    def _start_ray(self, name, script, *namespaces):
+        command = ["sh", "-ec", f"{script.rstrip()} {self._options}\nsleep infinity; exit"]
+        return self._start(name, command, *namespaces, STEP_LOG=str(self.step_log))
 
     def _start_postgres(self):
         (password := self.root / "password").write_text(self.secrets["database"])
@@ -176,20 +183,15 @@ class Cluster:
         wait_for(lambda: listening(5432))
 
     def _start_s3(self):
-        key = {"accessKey": "disco", "secretKey": self.secrets["s3"]}
-        identity = {"name": "disco", "credentials": [key], "actions": ["Admin"]}
-        (folder := self.root / "s3").mkdir()
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         # It keeps sockets under fixed names in /tmp, where another such cluster would meet them.
-        script = f"""
-            exec 3<{require("weed")}; mount --bind {folder} /tmp
-            /proc/self/fd/3 server -dir=/tmp -ip={HEAD} -s3 -s3.config=/tmp/s3.json \
-                -volume.max=100 -master.volumeSizeLimitMB=64 -master.telemetry=false
-        """
-        self._start("s3", ["sh", "-ec", script], TMPDIR="/tmp")
+        (folder := self.root / "s3").mkdir()
+        shutil.copy(self.disk / "disco.env", folder)
+        shutil.copy(require("weed"), folder)
+        script = f"mount --bind {folder} /tmp; cd /tmp; PATH=/tmp:$PATH\n{START_STORE}\nwait"
+        self._start("s3", ["sh", "-ec", script], HOME="/tmp", TMPDIR="/tmp")
 
     def _make_buckets(self):
+        wait_for(lambda: "created bucket disco" in (self.logs / "s3").read_text())
         wait_for(lambda: listening(8333, HEAD))
-        script = "import boto3; [boto3.client('s3').create_bucket(Bucket=b) for b in BUCKETS]"
-        script = script.replace("BUCKETS", repr(["mlflow", "store"]))
+        script = "import boto3; boto3.client('s3').create_bucket(Bucket='mlflow')"
         subprocess.run([sys.executable, "-c", script], env=self.variables, check=True)

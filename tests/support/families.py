@@ -11,6 +11,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.node_data import share
+from disco_pipelines.search.placement import Workers
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.search.queue import Queue
 
@@ -44,7 +45,8 @@ if __name__ == "__main__":
     store = Watched(store_root())
     tuned, alone = ([first_runner(*each, store) for each in rows] for rows in (IN_TUNE, ALONE))
     faults = Faults({runner.id: runner.id for runner in tuned + alone})
+    workers = Workers(count=2, cpus=1, gpus=0)
     with connected(["disco", "disco_pipelines"]) as scratch:
-        run_queue(Queue([iter([tuned])]), tuned[0].resources, scratch, faults, print)
+        run_queue(Queue([iter([tuned])]), workers, tuned[0].resources, scratch, faults, print)
         for runner in alone:
-            run_alone(runner, "workers", scratch, faults)
+            run_alone(runner, lambda: workers, scratch, faults)

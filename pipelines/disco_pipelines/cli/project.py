@@ -33,10 +33,16 @@ def plan(
     only: Annotated[str | None, typer.Option(help="One experiment alone.")] = None,
 ) -> None:
     """List a run's trials, downloads, disk space and time. It changes and downloads nothing."""
+    from disco_pipelines.cluster.requests import check_fit, due_before_fetching, find_nodes
     from disco_pipelines.definition.tasks import load_tasks
     from disco_pipelines.search.estimate import print_plan
 
-    print_plan(list(load_tasks(profile, only).values()))
+    tasks, nodes = list(load_tasks(profile, only).values()), find_nodes()
+    if any(node.get("CPU") for node in nodes):
+        check_fit(due_before_fetching(tasks), nodes)
+    else:
+        print("The cluster has no workers now, so this is the plan for one core.\n")
+    print_plan(tasks, nodes)
 
 
 def show() -> None:

@@ -45,6 +45,10 @@ def _add(name: str, summary: str) -> None:
             from disco_pipelines.definition.tasks import load_task
 
             task = load_task(experiment)
+            if name == "fetch":
+                from disco_pipelines.cluster.requests import check_requests, due_before_fetching
+
+                check_requests(due_before_fetching([task]))
         import_module(f"disco_pipelines.stages.{name}").run(task)
 
 

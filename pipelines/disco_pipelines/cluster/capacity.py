@@ -3,40 +3,42 @@
 import math
 import sys
 import time
-from collections.abc import Iterable, Mapping
 
 import ray
+import torch
 
 from disco.errors import InputError
+from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.resources import Resources, cluster_address
+from disco_pipelines.search.placement import Nodes, Workers, place
 
-_LOOK_SECONDS = 1
-
-
-def demand(resources: Resources) -> dict[str, float]:
-    """The resources that one worker needs, under Ray's names for them."""
-    needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
-    return {kind: amount for kind, amount in needs.items() if amount}
+_LOOK_SECONDS, _PROBE_SECONDS = 1, 60
 
 
-def count_slots(needs: Mapping[str, float], nodes: Iterable[Mapping[str, float]]) -> int:
-    """Counts the workers that fit, given that none can span two nodes or two GPUs."""
+def live_nodes() -> Nodes:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
-    def fitting(kind: str, present: float) -> int:
-        return int(present * int(1 / needs[kind]) if kind == "GPU" else present / needs[kind])
 
-    return sum(min(fitting(kind, node.get(kind, 0)) for kind in needs) for node in nodes)
+def place_here(task: Task) -> Workers:
+    """Fits a trial to the cluster. One that scales from nothing shows its GPUs only once asked."""
+    Capacity(place(task, []).alone(), task.resources).require()
+    workers = place(task, live_nodes())
+    Capacity(workers, task.resources).require()
+    if workers.gpus and not _torch_finds_the_gpu(workers):
+        print(
+            "Warning: Ray offers a GPU that torch cannot use, so its workers compute on the CPU. "
+            "Check `torch.cuda.is_available()` on the nodes.",
+            file=sys.stderr,
+            flush=True,
+        )
+    return workers
 
 
 class Capacity:
-    """Watches whether a trial's workers fit. Nodes may come and go.
+    """Watches whether a trial's workers fit. Nodes may come and go."""
 
-    Args:
-        key: The key of `resources` that gives the number of workers.
-    """
-
-    def __init__(self, resources: Resources, key: str) -> None:
-        self._needs, self._key, self._workers = demand(resources), key, getattr(resources, key)
+    def __init__(self, workers: Workers, resources: Resources) -> None:
+        self._workers = workers
         self._patience = resources.wait_seconds if cluster_address() else 0
         self._looked, self._short_since, self._trials = -math.inf, math.inf, 0
 
@@ -44,39 +46,36 @@ class Capacity:
         """How many fit at once. It raises once none has for `wait_seconds`."""
         if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
             return self._trials
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        slots = count_slots(self._needs, nodes)
-        self._looked, self._trials = now, slots // self._workers
+        nodes = live_nodes()
+        self._looked, self._trials = now, self._workers.count_trials(nodes)
         self._short_since = math.inf if self._trials else min(self._short_since, now)
         if now - self._short_since >= self._patience:
-            raise InputError(f"{self._shortage(slots, nodes)} {self._advice(slots)}")
+            more = f", add nodes, or raise resources.wait_seconds from {self._patience:g}"
+            advice = self._workers.advice(nodes) + more * bool(cluster_address())
+            raise InputError(f"{self._workers.shortage(nodes)} {advice}.")
         if now == self._short_since:
             waiting = f"Waiting up to {self._patience:g} s for nodes."
-            print(self._shortage(slots, nodes), waiting, file=sys.stderr, flush=True)
+            print(self._workers.shortage(nodes), waiting, file=sys.stderr, flush=True)
         return self._trials
+
+    def require(self) -> None:
+        """Returns once the cluster is large enough, however busy it is."""
+        if not self.count_trials():
+            self.wait()
 
     def wait(self) -> None:
         """Blocks until the workers' resources are free, which shows an autoscaler the demand."""
-        request = ray.util.placement_group([self._needs] * self._workers)
+        request = ray.util.placement_group([self._workers.demand] * self._workers.count)
         try:
             while not request.wait(_LOOK_SECONDS):
                 self.count_trials()
         finally:
             ray.util.remove_placement_group(request)
 
-    def _shortage(self, slots: int, nodes: list[dict[str, float]]) -> str:
-        need = " and ".join(f"{amount:g} {kind}" for kind, amount in self._needs.items())
-        have = " and ".join(
-            f"{sum(node.get(kind, 0) for node in nodes):g} {kind}s" for kind in self._needs
-        )
-        return (
-            f"{self._workers} worker(s) need {need} each, but the cluster has {have} "
-            f"on {len(nodes)} node(s), where {slots} fit."
-        )
 
-    def _advice(self, slots: int) -> str:
-        keys = [f"{kind.lower()}s_per_worker" for kind in self._needs] + [self._key] * bool(slots)
-        advice = f"Lower {' or '.join(f'resources.{key}' for key in keys)} in params.yaml"
-        if cluster_address():
-            advice += f", add nodes, or raise resources.wait_seconds from {self._patience:g}"
-        return f"{advice}."
+def _torch_finds_the_gpu(workers: Workers) -> bool:
+    """Asks one worker. A cluster that is too busy to answer gets the benefit of the doubt."""
+    probe = ray.remote(lambda: torch.cuda.is_available())
+    asked = probe.options(num_cpus=0, num_gpus=workers.gpus).remote()
+    answered, _ = ray.wait([asked], timeout=_PROBE_SECONDS)
+    return all(ray.get(answered))

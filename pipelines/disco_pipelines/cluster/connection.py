@@ -17,7 +17,10 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from disco.errors import InputError
+from disco_pipelines.definition.imports import reach
+from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.resources import cluster_address
+from disco_pipelines.search.placement import local_nodes
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 # Otherwise glibc hands memory back after each step, and steps take half as long again.
@@ -40,10 +43,18 @@ def connected(packages: Iterable[str] = ()) -> Iterator[Path]:
                     variables = {"RAY_ADDRESS": address, **KEEP_MEMORY}
                     join(address, runtime_env={"py_modules": code, "env_vars": variables})
                 else:
-                    ray.init(address="local", include_dashboard=False, **_QUIET)
+                    (node,) = local_nodes()
+                    counts: Any = {"num_cpus": int(node["CPU"]), "num_gpus": int(node["GPU"])}
+                    ray.init(address="local", include_dashboard=False, **counts, **_QUIET)
                 yield Path(scratch)
             finally:
                 ray.shutdown()
+
+
+def packages_of(task: Task) -> list[str]:
+    """The packages that a cluster's nodes need: this project's, and the user's own."""
+    parts: list[Any] = [*filter(callable, vars(task.experiment).values()), task.definition]
+    return sorted({name.partition(".")[0] for name in reach(connected, *parts).modules})
 
 
 def join(address: str, runtime_env: dict[str, Any] | None = None) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 
 from disco.errors import InputError
 from disco_pipelines.records.messages import explain
-from disco_pipelines.search.runner import Runner
+from disco_pipelines.search.queue import Work
 
 _preempted = threading.Event()
 
@@ -28,7 +28,7 @@ class Faults:
         self._names = names
         self._counts: Counter[tuple[str, str]] = Counter()
 
-    def excuse(self, runner: Runner, error: BaseException) -> None:
+    def excuse(self, runner: Work, error: BaseException) -> None:
         """Returns if the trial should go on from its last checkpoint, and raises otherwise."""
         cause = getattr(error, "cause", None) or error  # Ray wraps what a worker raises.
         if isinstance(cause, InputError):

@@ -1,9 +1,14 @@
 """Runs one trial on several workers, with Ray Train."""
 
+import os
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import psutil
+import ray
+import torch
 from ray import train
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
@@ -12,14 +17,20 @@ from ray.train.v2.api.config import FailureConfig, RunConfig
 from torch import distributed
 
 from disco.errors import InputError, PreemptedError
-from disco_pipelines.cluster.capacity import Capacity, demand
+from disco_pipelines.cluster.capacity import Capacity
 from disco_pipelines.cluster.faults import Faults, catch_sigterm, preempted
 from disco_pipelines.records.resources import cluster_address
-from disco_pipelines.search.runner import Runner
+from disco_pipelines.search.placement import Workers
+from disco_pipelines.search.queue import Work
 
 
 class _OverTheNetwork(TorchConfig):
     class backend_cls(TorchConfig().backend_cls):  # type: ignore[misc]
+        def on_start(self, worker_group: Any, backend_config: Any) -> None:
+            worker_group.execute(_talk_on_rays_interface)
+            usable = all(worker_group.execute(lambda: torch.cuda.is_available()))
+            super().on_start(worker_group, backend_config if usable else TorchConfig("gloo"))
+
         def on_training_start(self, worker_group: Any, backend_config: Any) -> None:
             worker_group.execute(catch_sigterm)
 
@@ -37,22 +48,22 @@ class _InAFile(TorchConfig):
             worker_group.execute(catch_sigterm)
 
 
-def run_alone(runner: Runner, key: str, scratch: Path, faults: Faults) -> None:
-    """Trains a trial outside Tune, with retries. `key` names the number of workers."""
+def run_alone(runner: Work, place: Callable[[], Workers], scratch: Path, faults: Faults) -> None:
+    """Trains a trial outside Tune, with retries. Each is placed anew, as a node may be gone."""
     while not runner.is_done():
         try:
-            run_in_group(runner, key, scratch)
+            run_in_group(runner, place(), scratch)
         except Exception as error:
             faults.excuse(runner, error)
 
 
-def run_in_group(runner: Runner, key: str, scratch: Path) -> None:
+def run_in_group(runner: Work, workers: Workers, scratch: Path) -> None:
     """Makes one attempt. Ray Train's own retries would wait for ever for a lost node."""
-    capacity = Capacity(runner.resources, key)
+    capacity = Capacity(workers, runner.resources)
     while True:
         capacity.wait()
         try:
-            _trainer(runner, getattr(runner.resources, key), scratch).fit()
+            _trainer(runner, workers, scratch).fit()
         except train.WorkerGroupError as error:
             raise _first_cause(error) from None
         except train.ControllerError as error:
@@ -62,16 +73,20 @@ def run_in_group(runner: Runner, key: str, scratch: Path) -> None:
         return
 
 
-def _trainer(runner: Runner, workers: int, scratch: Path) -> TorchTrainer:
+def _trainer(runner: Work, workers: Workers, scratch: Path) -> TorchTrainer:
     name, private = f"{runner.id}-{uuid.uuid4().hex[:8]}", not cluster_address()
-    gpus = runner.resources.gpus_per_worker
-    backend = "cpu:gloo,cuda:nccl" if gpus == 1 else "gloo"  # NCCL's workers cannot share a GPU.
+    backend = "cpu:gloo,cuda:nccl" if workers.gpus == 1 else "gloo"  # NCCL cannot share a GPU.
 
     def work() -> None:
+        on_gpu = workers.device().type == "cuda"
         if private:
-            rank, meeting = train.get_context().get_world_rank(), scratch / f"{name}.meeting"
-            distributed.init_process_group(backend, meeting.as_uri(), rank=rank, world_size=workers)
-        runner.run(get_device(), preempted())
+            distributed.init_process_group(
+                backend if on_gpu else "gloo",
+                (scratch / f"{name}.meeting").as_uri(),
+                rank=train.get_context().get_world_rank(),
+                world_size=workers.count,
+            )
+        workers.run(runner, get_device() if on_gpu else torch.device("cpu"), preempted())
         if private:
             distributed.destroy_process_group()
 
@@ -79,7 +94,7 @@ def _trainer(runner: Runner, workers: int, scratch: Path) -> TorchTrainer:
         work,
         torch_config=_InAFile() if private else _OverTheNetwork(backend),
         scaling_config=train.ScalingConfig(
-            num_workers=workers, use_gpu=gpus > 0, resources_per_worker=demand(runner.resources)
+            num_workers=workers.count, use_gpu=workers.gpus > 0, resources_per_worker=workers.demand
         ),
         run_config=RunConfig(  # type: ignore[arg-type]
             name=name,
@@ -87,6 +102,13 @@ def _trainer(runner: Runner, workers: int, scratch: Path) -> TorchTrainer:
             failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
         ),
     )
+
+
+def _talk_on_rays_interface() -> None:
+    """Gloo would go by the host's name, which Debian and Ubuntu resolve to loopback."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == ray.util.get_node_ip_address() for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
 def _first_cause(error: train.WorkerGroupError) -> Exception:

@@ -7,19 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
 
 from disco.errors import InputError
-from disco_pipelines.cluster.capacity import Capacity, demand
+from disco_pipelines.cluster.capacity import Capacity
 from disco_pipelines.cluster.faults import Faults, catch_sigterm, preempted
 from disco_pipelines.cluster.ray_train import run_in_group
 from disco_pipelines.records.resources import Resources
+from disco_pipelines.search.placement import Workers
 from disco_pipelines.search.queue import Queue
-from disco_pipelines.search.runner import Runner
 
 _ON_THE_HEAD = {"node:__internal_head__": 0.001}
 _MOST_WAITING = 1000
@@ -29,14 +28,12 @@ class TrialWorker(tune.Trainable):
     """Runs one trial at a time. It is a class, since a function could not catch signals."""
 
     def step(self) -> dict[str, Any]:
-        runner: Runner = self.config["runner"]
-        if runner.resources.workers > 1:
-            run_in_group(runner, "workers", self.config["scratch"])
+        runner, workers = self.config["runner"], self.config["workers"]
+        if workers.count > 1:
+            run_in_group(runner, workers, self.config["scratch"])
         else:
             catch_sigterm()
-            runner.run(
-                torch.device("cuda" if runner.resources.gpus_per_worker else "cpu"), preempted()
-            )
+            workers.run(runner, workers.device(), preempted())
         return {"done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -46,15 +43,15 @@ class TrialWorker(tune.Trainable):
 class _Feed(Searcher):
     """Gives Tune the queue's trials. It has no state to save: the trial store has it all."""
 
-    def __init__(self, queue: Queue, capacity: Capacity, scratch: Path) -> None:
+    def __init__(self, queue: Queue, capacity: Capacity, **shared: object) -> None:
         super().__init__()
-        self._queue, self._capacity, self._scratch = queue, capacity, scratch
+        self._queue, self._capacity, self._shared = queue, capacity, shared
 
     def suggest(self, trial_id: str) -> Any:
         # As many wait as run, so that no worker idles, and an autoscaler sees the demand.
         room = len(self._queue.running) < max(1, 2 * self._capacity.count_trials())
         if room and (runner := self._queue.take()):
-            return {"runner": runner, "scratch": self._scratch}
+            return {"runner": runner, **self._shared}
         return Searcher.FINISHED if self._queue.finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -70,7 +67,7 @@ class _Feed(Searcher):
 class _Ends(TrialProgressCallback):
     """Tells the queue when a trial ends. It replaces Tune's own callback, which always prints."""
 
-    def __init__(self, queue: Queue, faults: Faults, on_end: Callable[[Runner], None]) -> None:
+    def __init__(self, queue: Queue, faults: Faults, on_end: Callable[[Any], None]) -> None:
         super().__init__()
         self._queue, self._faults, self._on_end = queue, faults, on_end
         self._ended: list[Trial] = []
@@ -107,10 +104,11 @@ def _error_of(trial: Trial) -> Exception:
 
 def run_queue(
     queue: Queue,
+    workers: Workers,
     resources: Resources,
     scratch: Path,
     faults: Faults,
-    on_end: Callable[[Runner], None],
+    on_end: Callable[[Any], None],
 ) -> None:
     """Runs the queue to its end.
 
@@ -120,11 +118,11 @@ def run_queue(
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(_MOST_WAITING)
     logging.getLogger("ray.tune.tune").setLevel(logging.CRITICAL)  # It lists mended faults.
     # What only starts a group of workers takes none of their share, and stays where nodes last.
-    needs = demand(resources) if resources.workers == 1 else _ON_THE_HEAD
+    needs = workers.demand if workers.count == 1 else _ON_THE_HEAD
     tune.Tuner(
         tune.with_resources(TrialWorker, needs),
         tune_config=tune.TuneConfig(
-            search_alg=_Feed(queue, Capacity(resources, "workers"), scratch),
+            search_alg=_Feed(queue, Capacity(workers, resources), workers=workers, scratch=scratch),
             num_samples=-1,
             reuse_actors=True,
         ),
@@ -137,4 +135,4 @@ def run_queue(
         ),
     ).fit()
     if not queue.finished:  # On SIGUSR1, as a scheduler may send, Tune returns as if it were done.
-        raise InputError("The search was interrupted. Run it again, and it will go on.")
+        raise InputError("The run was interrupted. Run it again, and it will go on.")

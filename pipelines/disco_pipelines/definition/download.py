@@ -18,6 +18,10 @@ class HopelessError(Exception):
     """A failure that another try would only repeat."""
 
 
+class NoRoomError(HopelessError):
+    """Nor would another host help."""
+
+
 class _Version(Document):
     """What the partial file is a part of."""
 
@@ -43,6 +47,7 @@ class Resumable:
             reply.raise_for_status()
             if reply.headers.get("Content-Type", "").startswith("text/html"):
                 raise HopelessError("the host answered with a web page instead of the file")
+            self._check_room(reply)
             if reply.status_code != HTTPStatus.PARTIAL_CONTENT:
                 start = 0
                 self.partial.unlink(missing_ok=True)
@@ -52,13 +57,16 @@ class Resumable:
         self.partial.replace(output)
         version.unlink()
 
-    def _receive(self, reply: requests.Response, start: int) -> None:
+    def _check_room(self, reply: requests.Response) -> None:
         coming = int(reply.headers.get("Content-Length", 0))
         if coming > (free := shutil.disk_usage(self.partial.parent).free):
-            raise HopelessError(
+            raise NoRoomError(
                 f"it needs {coming / 1e9:,.1f} GB more, and {self.partial.parent} has "
                 f"{free / 1e9:,.1f} GB free"
             )
+
+    def _receive(self, reply: requests.Response, start: int) -> None:
+        coming = int(reply.headers.get("Content-Length", 0))
         progress = tqdm(initial=start, total=start + coming, unit="B", unit_scale=True)
         with self.partial.open("ab") as file, progress:
             file.truncate(start)

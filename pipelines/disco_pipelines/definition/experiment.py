@@ -49,6 +49,10 @@ class Experiment:
         scored_at_once: The size of the batches that `score` is given.
         export: `export(settings, data, models)` returns, for some rows, a model that
             `disco.load_model` can open. These are saved with the results, and logged to MLflow.
+        gpu_share: How much of a GPU a trial takes where there are any, unless `params.yaml` says.
+            With 0.25 four trials share one, and with 0 they use CPUs.
+        preparing: `preparing(data)` returns a function that does the work of preparing a single
+            made-up example. `disco plan` times it.
     """
 
     settings: type[Settings]
@@ -61,10 +65,14 @@ class Experiment:
     reporting: str = "disco_pipelines.definition.reporting:PLAIN"
     scored_at_once: int = 64
     export: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Any]] = _nothing
+    gpu_share: float = 1.0
+    preparing: Callable[[Any], Callable[[], object]] | None = None
 
     def __post_init__(self) -> None:
         for name in (name for name in ("prepare", "score") if getattr(self, name) is _nothing):
             raise ValueError(f"an Experiment needs `{name}`")
+        if not 0 <= self.gpu_share <= 1:
+            raise ValueError(f"gpu_share must be from 0 to 1, not {self.gpu_share}")
         if self.rows is grid_rows and not issubclass(self.settings, Grid):
             raise ValueError("an Experiment needs `rows`, unless its settings are a Grid")
 

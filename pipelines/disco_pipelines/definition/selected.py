@@ -6,6 +6,7 @@ from torch import nn
 from disco.errors import InputError
 from disco_pipelines.definition.scoring import load_model
 from disco_pipelines.definition.tasks import Task, load_task
+from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.trials import REFIT
 
@@ -20,14 +21,12 @@ def load_selected(experiment: str, row: str, *, profile: str | None = None) -> n
     selected = {each.name: each.selected for each in results.sweep.rows if each.selected}
     if row not in selected:
         raise InputError(f"{experiment} has models for {', '.join(selected)}, but none for {row}")
-    return load_trial(task, results, row, selected[row], torch.device("cpu"))
+    settings = trial_settings(task, results, row, selected[row])
+    return load_model(settings, results.weights_path(selected[row]), torch.device("cpu"))
 
 
-def load_trial(
-    task: Task, results: Results, row: str, trial_id: str, device: torch.device
-) -> nn.Module:
+def trial_settings(task: Task, results: Results, row: str, trial_id: str) -> TrialSettings:
     name = results.sweep.refit_of if row == REFIT else row
     for planned in (each for each in task.experiment.rows(task.settings) if each.name == name):
-        settings = planned.candidates[0].changed(results.trial(trial_id).identity.settings)
-        return load_model(settings, results.weights_path(trial_id), device)
+        return planned.candidates[0].changed(results.trial(trial_id).identity.settings)
     raise InputError(f"params.yaml no longer has the row {name}")

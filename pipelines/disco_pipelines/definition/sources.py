@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from disco.errors import InputError
 from disco_pipelines.definition import hub
-from disco_pipelines.definition.download import HopelessError, Resumable
+from disco_pipelines.definition.download import HopelessError, NoRoomError, Resumable
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.folders import cache_folder, home
 from disco_pipelines.records.hashes import digest, hash_file
@@ -22,10 +22,16 @@ _RETRIES = 3
 
 @dataclass(frozen=True)
 class Download:
-    """A file to fetch. `checksum` is its SHA-256, or `md5:…`, or None if none is published."""
+    """A file to fetch.
+
+    Attributes:
+        checksum: Its SHA-256, or `md5:…`, or None if none is published.
+        mirrors: Other addresses of the same file, which are tried in turn if `url` fails.
+    """
 
     url: str
     checksum: str | None
+    mirrors: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -88,23 +94,10 @@ def fetch(source: Source) -> Path:
         ((name, download),) = source.downloads.items()
         return hub.fetch(repository, name, download.checksum, _advice(source, name))
     folder = _download_folder(source)
-    downloads = pooch.Pooch(
-        folder,
-        base_url="",
-        registry={name: download.checksum for name, download in source.downloads.items()},
-        urls={name: download.url for name, download in source.downloads.items()},
-        retry_if_failed=_RETRIES,
-    )
-    for name, download in source.downloads.items():
-        try:
-            with FileLock(folder.with_name(f"{source.name}.lock")):  # Jobs share their downloads.
-                downloads.fetch(name, downloader=Resumable(_partial(folder / name)))
-        except (OSError, ValueError, HopelessError) as error:
-            tries = "" if isinstance(error, HopelessError) else f" in {_RETRIES + 1} tries"
-            cause = "its checksum is not the pinned one" if type(error) is ValueError else error
-            raise InputError(
-                f"Cannot download {download.url}{tries}: {cause}.\n{_advice(source, name)}"
-            ) from error
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f"{source.name}.lock")):  # Jobs share their downloads.
+        for name in source.downloads:
+            _download(source, name, folder)
     return folder
 
 
@@ -136,6 +129,23 @@ def hash_content(source: Source, folder: Path) -> str:
         if pinned and ":" not in pinned and found.get(name, pinned) != pinned:
             print(f"Warning: {folder / name} differs from the published file.", file=sys.stderr)
     return digest(found)
+
+
+def _download(source: Source, name: str, folder: Path) -> None:
+    download, failures = source.downloads[name], []
+    for url in (download.url, *download.mirrors):
+        registry, urls = {name: download.checksum}, {name: url}
+        host = pooch.Pooch(folder, "", registry, urls, retry_if_failed=_RETRIES)
+        try:
+            host.fetch(name, downloader=Resumable(_partial(folder / name)))
+            return
+        except (OSError, ValueError, HopelessError) as error:
+            tries = "" if isinstance(error, HopelessError) else f" in {_RETRIES + 1} tries"
+            cause = "its checksum is not the pinned one" if type(error) is ValueError else error
+            failures.append(f"Cannot download {url}{tries}: {cause}.")
+            if isinstance(error, NoRoomError):
+                break
+    raise InputError("\n".join([*failures, _advice(source, name)]))
 
 
 def _advice(source: Source, name: str) -> str:

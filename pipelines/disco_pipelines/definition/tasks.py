@@ -60,8 +60,14 @@ def load_tasks(
         name: dict(validate_profile(schema, own(outline.model_extra), path, name, own(changes)))
         for name, changes in outline.profiles.items()
     }[profile]
+    resources = resolved["resources"]
+    for name in resources.experiments.keys() - outline.experiments.keys():
+        known = ", ".join(outline.experiments)
+        raise InputError(f"{path}: resources.experiments.{name}: the experiments are {known}")
     return {
-        name: Task(name, profile, where, experiments[name], resolved[name], resolved["resources"])
+        name: Task(
+            name, profile, where, experiments[name], resolved[name], resources.for_experiment(name)
+        )
         for name, where in paths.items()
     }
 

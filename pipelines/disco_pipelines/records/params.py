@@ -104,12 +104,13 @@ def _read(path: Path) -> str:
     return read_text(path)
 
 
-def _merge(base: Any, changes: Any, depth: int = 0) -> Any:
+def _merge(base: Any, changes: Any, path: tuple[str, ...] = ()) -> Any:
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
-    merged = {key: _merge(base.get(key), value, depth + 1) for key, value in changes.items()}
+    merged = {key: _merge(base.get(key), value, (*path, key)) for key, value in changes.items()}
     # A part of an experiment that is switched off stays so, whatever a profile would change in it.
-    off = [key for key in base if depth == 1 and base[key] is None]
+    in_experiment = len(path) == 1 and path != ("resources",)
+    off = [key for key in base if in_experiment and base[key] is None]
     return {**base, **merged, **dict.fromkeys(off)}
 
 

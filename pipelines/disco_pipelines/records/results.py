@@ -21,12 +21,14 @@ class Evaluation(Document):
 
     Attributes:
         data: The hash of each split.
+        hosts: The cluster's nodes that scored. `machine` is one of them.
         files: The SHA-256 of each file of the search, each per-example file and each saved model.
     """
 
     data: dict[str, str]
     revision: Revision
     machine: Machine
+    hosts: list[str] = []
     files: dict[str, str]
 
 

@@ -2,12 +2,14 @@
 
 import itertools
 import math
-import os
 import shutil
-import time
+import timeit
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
+import joblib
 import torch
 from torch import nn
 
@@ -17,8 +19,17 @@ from disco_pipelines.definition.sources import to_download
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import Descent, TrialSettings, fit
 from disco_pipelines.records.folders import home
-from disco_pipelines.records.settings import flatten
-from disco_pipelines.search.machine import device_here
+from disco_pipelines.records.resources import cluster_address
+from disco_pipelines.records.settings import Settings, flatten
+from disco_pipelines.search.placement import (
+    Nodes,
+    Workers,
+    count_slots,
+    device_here,
+    place,
+    place_refit,
+    total,
+)
 
 _STEPS = 4
 _SLOW_SECONDS = 2
@@ -27,69 +38,102 @@ _SLOW_SECONDS = 2
 
 @dataclass(frozen=True)
 class _Cost:
-    """The time and disk space of one trial."""
+    """The seconds to train one trial and to test it, and its disk space."""
 
-    seconds: float
+    training: float
+    testing: float
     weight_bytes: int
 
 
-def print_plan(tasks: list[Task]) -> None:
-    resources = tasks[0].resources
-    device = device_here(resources)
-    torch.set_num_threads(max(1, int(resources.cpus_per_worker)))
-    seconds, disk = (sum(part) for part in zip(*map(_plan_task, tasks), strict=True))
-    if device.type == "cuda":
-        at_once = torch.cuda.device_count()  # Trials that share a GPU share its time.
-        hardware = f"{at_once} × {torch.cuda.get_device_name()}"
-    else:
-        at_once = max(1, int((os.cpu_count() or 1) // resources.cpus_per_worker))
-        hardware = f"this machine's CPU, {at_once} trial(s) at once"
+def print_plan(tasks: list[Task], nodes: Nodes) -> None:
+    seconds: Counter[str] = Counter()
+    disk = sum(_plan_task(task, nodes, seconds) for task in tasks)
     free = shutil.disk_usage(home()).free
     print(
         f"Disk: about {_size(disk)}, {'BUT ONLY' if disk > free else 'and'} {_size(free)} is free."
     )
-    print(f"Time to train and validate: about {_duration(seconds / at_once)} on {hardware}.")
-    if resources.gpus_per_worker and device.type != "cuda":
-        print("This profile asks for a GPU, and there is none here. Plan on that machine instead.")
+    where = f"the cluster's {len(nodes)} node(s)" if cluster_address() else "this machine"
     print(
-        "The time comes from a few measured steps of each model. It counts in full the trials "
-        "that are in the store already, and those that will be stopped early."
+        f"Time in all: about {_duration(seconds.total())} on {where}, "
+        f"with {total('CPU', nodes):g} CPU(s) and {total('GPU', nodes):g} GPU(s)."
+    )
+    timed = {device_here(task).type for task in tasks if place(task, nodes).gpus}
+    if "cpu" in timed:
+        print("Work for the GPUs was timed on a CPU, and will be faster. Plan on a GPU's machine.")
+    elif timed:
+        print(f"Work for the GPUs was timed on {torch.cuda.get_device_name()}.")
+    print(f"  {_stages(seconds)}")
+    print(
+        "The times come from a few measured steps of each model, and leave out downloads. They "
+        "count in full the trials that are in the store already, and those that will stop early."
     )
 
 
-def _plan_task(task: Task) -> tuple[float, int]:
-    """Prints its part. Returns the seconds on one worker, and the bytes."""
+def _plan_task(task: Task, nodes: Nodes, seconds: Counter[str]) -> int:
+    """Prints its part, adds its time to each stage's `seconds`, and returns its bytes."""
     if not task.experiment.stand_in:
         trials = sum(row.size for row in task.experiment.rows(task.settings))
         print(f"{task.name} ({task.profile}): {trials} trials, not timed: it has no `stand_in`")
-        return 0, _plan_downloads(task)
+        return _plan_downloads(task)
+    torch.set_num_threads(max(1, int(task.resources.cpus_per_worker)))
     examples, counts = task.experiment.stand_in(task.settings.data)
     sizes = " / ".join(f"{count:,}" for count in counts.values())
     print(f"{task.name} ({task.profile}): {sizes} examples for {' / '.join(counts)}")
     seen: set[str] = set()
-    seconds, trials, disk = 0.0, 0, 0
+    training, testing, trials, disk = 0.0, 0.0, 0, 0
     refit: _Cost | None = None
     for row in task.experiment.rows(task.settings):
         keys = {f"{row.starts_from}{each!r}" for each in row.candidates}
         new = row.size if row.adaptive else len(keys - seen)
+        seen |= set() if row.adaptive else keys
+        seeds = len(row.adaptive.seed if row.adaptive else {each.seed for each in row.candidates})
+        cost = _measure(task, row, examples, counts)
+        testing += (seeds + 1) * cost.testing  # One more pass stands for the figures' samples.
         if not new:
             print(f"  {row.name:<18} the same trials, scored anew")
             continue
-        seen |= set() if row.adaptive else keys
-        cost = _measure(task, row, examples, counts)
-        print(f"  {row.name:<18}{new:>4} × {_duration(cost.seconds):>9}  {_axes(row)}", flush=True)
-        seeds = len(row.adaptive.seed if row.adaptive else {each.seed for each in row.candidates})
+        each = _duration(cost.training)
+        print(f"  {row.name:<18}{new:>4} × {each:>9}  {_axes(row)}", flush=True)
         # The selected seeds' weights are also in the results, and in DVC's cache.
         disk += cost.weight_bytes * (new + 2 * seeds)
-        seconds, trials = seconds + new * cost.seconds, trials + new
+        training, trials = training + new * cost.training, trials + new
         refit = cost if row.refit else refit
+    workers = place(task, nodes)
+    training /= _speed_up(workers, nodes, trials * workers.count)
     if refit:
-        more = refit.seconds * (1 + counts["validation"] / counts["train"])
+        more = refit.training * (1 + counts["validation"] / counts["train"])
         print(f"  {'refit':<18}{1:>4} × {_duration(more):>9}  the winner, on both splits")
-        seconds, trials, disk = seconds + more, trials + 1, disk + 3 * refit.weight_bytes
+        training += more / _speed_up(workers, nodes, place_refit(task, workers, nodes).count)
+        testing, trials, disk = testing + refit.testing, trials + 1, disk + 3 * refit.weight_bytes
+    own = {
+        "prepare": _preparing_time(task) * sum(counts.values()) / joblib.cpu_count(),
+        "train and validate": training,
+        "evaluate": testing / (_speed_up(workers, nodes, trials) if cluster_address() else 1),
+    }
+    seconds.update(own)
     data = sum(counts.values()) * sum(values[0].nbytes for values in examples.values())
     print(f"  {trials} trials, {_size(disk)} of weights; 2 × {_size(data)} of prepared data")
-    return seconds, disk + 2 * data + _plan_downloads(task)
+    if trials:
+        print(f"  With {workers} a worker: {_stages(own)}")
+    return disk + 2 * data + _plan_downloads(task)
+
+
+def _speed_up(workers: Workers, nodes: Nodes, busy: int) -> float:
+    """With work for `busy` workers. Those that share a GPU share its time."""
+    at_once = min(busy, count_slots(workers.demand, nodes))
+    return max(1, min(at_once, total("GPU", nodes)) if workers.gpus else at_once)
+
+
+def _stages(seconds: Mapping[str, float]) -> str:
+    return ", ".join(f"{_duration(each)} to {stage}" for stage, each in seconds.items() if each)
+
+
+def _preparing_time(task: Task) -> float:
+    """For one example, on one core."""
+    if not task.experiment.preparing:
+        return 0
+    torch.set_num_threads(1)
+    return min(timeit.repeat(task.experiment.preparing(task.settings.data), repeat=3, number=1))
 
 
 def _plan_downloads(task: Task) -> int:
@@ -115,9 +159,13 @@ def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -
     else:
         settings, epochs = settings.first_epoch(size := counts["train"])
         model, step = _step_time(task, settings, _repeated(examples, size), steps=1)
-    scoring = _scoring_time(task, row, model, _repeated(examples, scored)) / scored
-    epoch = step * counts["train"] / size + scoring * counts["validation"]
-    return _Cost(epochs * epoch, sum(each.nbytes for each in model.state_dict().values()))
+    batch = _repeated(examples, scored)
+    validating = testing = _scoring_time(task, row.validation, model, batch) / scored
+    if row.test != row.validation:
+        testing = _scoring_time(task, row.test, model, batch) / scored
+    epoch = step * counts["train"] / size + validating * counts["validation"]
+    weights = sum(each.nbytes for each in model.state_dict().values())
+    return _Cost(epochs * epoch, testing * counts["test"], weights)
 
 
 def _step_time(
@@ -131,19 +179,15 @@ def _step_time(
     model, _ = fit(
         settings,
         batch,
-        device=device_here(task.resources),
+        device=device_here(task),
         after_epoch=lambda _, history: marks.append(history.seconds),
     )
     return model, min(later - earlier for earlier, later in itertools.pairwise(marks))
 
 
-def _scoring_time(task: Task, row: Row, model: nn.Module, batch: Batch) -> float:
-    times = []
-    for _ in range(2):
-        began = time.monotonic()
-        task.experiment.scorer.values(model, batch, row.validation, "validation")
-        times.append(time.monotonic() - began)
-    return min(times)
+def _scoring_time(task: Task, scoring: Settings, model: nn.Module, batch: Batch) -> float:
+    score = partial(task.experiment.scorer.values, model, batch, scoring, "validation")
+    return min(timeit.repeat(score, repeat=2, number=1))
 
 
 def _repeated(examples: Batch, count: int) -> Batch:

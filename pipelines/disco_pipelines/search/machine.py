@@ -12,14 +12,7 @@ from pathlib import Path
 import torch
 
 from disco_pipelines.definition.imports import reach
-from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.trials import Machine
-
-
-def device_here(resources: Resources) -> torch.device:
-    """The device for work outside Ray, on a machine that may lack the workers' GPU."""
-    wanted = resources.gpus_per_worker and torch.cuda.is_available()
-    return torch.device("cuda" if wanted else "cpu")
 
 
 def describe_machine(device: torch.device, *code: Callable[..., object]) -> Machine:

@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from disco.errors import InputError
 from disco.training.split_files import hash_split
+from disco_pipelines.evidence.splits import SPLITS
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.storage import Place, copy, upload_once
 from disco_pipelines.records.store import Store
@@ -25,12 +26,19 @@ def prepared(folder: Path, name: str) -> Path:
 
 
 def hash_prepared(path: Path, name: str) -> str:
-    return hash_file(path) if name == PRETRAINED else hash_split(path)
+    return hash_split(path) if name in SPLITS else hash_file(path)
 
 
 def share(folder: Path, hashes: Mapping[str, str], store: Store) -> None:
     for name, sha256 in hashes.items():
         upload_once(prepared(folder, name), _in_store(store, sha256))
+
+
+def share_file(path: Path, store: Store) -> tuple[str, str]:
+    """Uploads any file. Returns the name and the hash with which `fetch_once` finds it."""
+    name = path.name.removesuffix(".h5")
+    upload_once(path, _in_store(store, sha256 := hash_prepared(path, name)))
+    return name, sha256
 
 
 def fetch_once(store: Store, name: str, sha256: str) -> Path:

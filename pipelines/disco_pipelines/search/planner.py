@@ -83,6 +83,11 @@ class Planner:
         rows = (row for row in self.rows if row.name not in self._decided)
         return sum(row.size - len(self._entries[row.name].trials) for row in rows)
 
+    @property
+    def decided(self) -> bool:
+        """Whether every row has made its selection."""
+        return len(self._decided) == len(self.rows)
+
     def add_refit(self) -> Runner | None:
         """The best selected trial of the rows that allow it, now on both splits."""
         best = self._best_of(row.name for row in self.rows if row.refit)

@@ -2,18 +2,39 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from threading import Event
+from typing import Protocol
 
-from disco_pipelines.search.runner import Runner
+import torch
 
-Stream = Iterator[Sequence[Runner]]
+from disco_pipelines.records.resources import Resources
+
+
+class Work(Protocol):
+    """What a worker is given: a trial, or a part of an evaluation. It reports to the store."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def resources(self) -> Resources: ...
+
+    def is_done(self) -> bool: ...
+
+    def last_checkpoint(self) -> str: ...
+
+    def run(self, device: torch.device, preempted: Event | None = None) -> None: ...
+
+
+Stream = Iterator[Sequence[Work]]
 """Yields waves of trials, each once the last is done. An empty wave waits for earlier streams."""
 
 
 @dataclass
 class _Lane:
     stream: Stream
-    wave: Sequence[Runner] = ()
-    left: list[Runner] = field(default_factory=list)
+    wave: Sequence[Work] = ()
+    left: list[Work] = field(default_factory=list)
 
 
 class Queue:
@@ -28,7 +49,7 @@ class Queue:
     def finished(self) -> bool:
         return not self._lanes
 
-    def take(self) -> Runner | None:
+    def take(self) -> Work | None:
         runner = next(filter(None, map(self._next_in, self._lanes)), None)
         if runner:
             self.running.add(runner.id)
@@ -47,7 +68,7 @@ class Queue:
                 if not wave:
                     break
 
-    def _next_in(self, lane: _Lane) -> Runner | None:
+    def _next_in(self, lane: _Lane) -> Work | None:
         while runner := next(
             (runner for runner in lane.left if runner.id not in self.running), None
         ):

@@ -19,8 +19,8 @@ from disco_pipelines.records.revision import current_revision
 from disco_pipelines.records.storage import copy
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import REFIT, SweepRow, Trial
-from disco_pipelines.search.machine import device_here
 from disco_pipelines.search.node_data import hash_prepared, prepared
+from disco_pipelines.search.placement import device_here
 from disco_pipelines.search.runner import Runner
 
 TOLERANCES = {"cpu": (1e-3, 0.05), "cuda": (1e-2, 0.10)}
@@ -95,7 +95,7 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
             copy(
                 results.weights_path(start.trial), runner.store.weights(start.trial, start.weights)
             )
-        device = device_here(task.resources)
+        device = device_here(task)
         runner.run(device)
         again = runner.store.trial(runner.id)
         assert again is not None

@@ -6,14 +6,13 @@ import sys
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from disco_pipelines.cluster.capacity import Capacity
-from disco_pipelines.cluster.connection import connected
+from disco_pipelines.cluster.capacity import live_nodes, place_here
+from disco_pipelines.cluster.connection import connected, packages_of
 from disco_pipelines.cluster.faults import Faults
 from disco_pipelines.cluster.ray_train import run_alone
 from disco_pipelines.cluster.ray_tune import run_queue
-from disco_pipelines.definition.imports import reach
+from disco_pipelines.cluster.requests import check_requests
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.resources import cluster_address
@@ -22,8 +21,9 @@ from disco_pipelines.records.storage import copy
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Sweep
 from disco_pipelines.search.node_data import share
+from disco_pipelines.search.placement import Workers, place_refit
 from disco_pipelines.search.planner import Planner
-from disco_pipelines.search.queue import Queue
+from disco_pipelines.search.queue import Queue, Stream
 from disco_pipelines.search.runner import Runner
 from disco_pipelines.tracking.live import Mirror
 
@@ -31,55 +31,65 @@ from disco_pipelines.tracking.live import Mirror
 def run(task: Task) -> None:
     store = Store(store_root())
     planner = Planner(task, store)
-    queue, sweep = Queue(planner.streams()), planner.sweep
-    count, known, faults = itertools.count(1), len(sweep.names), Faults(sweep.names)
-    _announce(planner, store)
+    sweep, faults = planner.sweep, Faults(planner.sweep.names)
+    count, recorded = itertools.count(1), 0
 
     with ExitStack() as stack:
 
         @cache
-        def cluster() -> Path:
+        def cluster() -> tuple[Path, Workers]:
             if cluster_address():
                 share(task.data, sweep.data, store)
-            scratch = stack.enter_context(connected(_packages(task)))
-            if not cluster_address() and any(row.refit for row in planner.rows):
-                # A refit that cannot fit is refused now, not after all trials.
-                Capacity(task.resources, "refit_workers").count_trials()
-            return scratch
+            else:  # A refit that cannot fit is refused now, not after all trials.
+                check_requests([task])
+            scratch, workers = stack.enter_context(connected(packages_of(task))), place_here(task)
+            at_once = workers.count_trials(live_nodes())
+            print(f"A trial has {workers.count} worker(s) of {workers}; {at_once} fit at once.")
+            return scratch, workers
+
+        refit = cache(planner.add_refit)
+
+        def refit_workers() -> Workers:
+            usual = cluster()[1]
+            return place_refit(task, usual, live_nodes())
+
+        def refit_among_the_trials() -> Stream:
+            """With workers like theirs, it need not wait for new processes."""
+            while not planner.decided:
+                yield ()
+            if (last := refit()) and not last.is_done() and refit_workers() == cluster()[1]:
+                yield [last]
 
         def record() -> None:
+            nonlocal recorded
+            recorded = len(sweep.names)
             store.save_sweep(sweep)
             mirror.update(sweep)
             for line in planner.earlier.announcements():
                 print(line, flush=True)
 
         def on_end(runner: Runner) -> None:
-            nonlocal known
             print(f"[{next(count)}] {_outcome(runner, sweep)}", flush=True)
             mirror.note_end(runner.id)
-            if len(sweep.names) > known:
-                known = len(sweep.names)
+            if len(sweep.names) > recorded:
                 record()
 
+        queue = Queue([*planner.streams(), refit_among_the_trials()])
+        _announce(planner, store)
         mirror = stack.enter_context(Mirror(sweep, store, queue.running))
         record()
         if not queue.finished:
-            run_queue(queue, task.resources, cluster(), faults, on_end)
-        if (refit := planner.add_refit()) and not refit.is_done():
+            scratch, workers = cluster()
+            run_queue(queue, workers, task.resources, scratch, faults, on_end)
+        if (last := refit()) and not last.is_done():
             record()
-            queue.running.add(refit.id)
-            print(f"Refitting on {task.resources.refit_workers} worker(s)", flush=True)
-            run_alone(refit, "refit_workers", cluster(), faults)
-            print(f"Done with the {_outcome(refit, sweep)}", flush=True)
+            queue.running.add(last.id)
+            print(f"Refitting on {refit_workers().count} worker(s)", flush=True)
+            run_alone(last, refit_workers, cluster()[0], faults)
+            print(f"Done with the {_outcome(last, sweep)}", flush=True)
         planner.finish()
         record()
     copy_out(sweep, store, Results(task.results))
-
-
-def _packages(task: Task) -> list[str]:
-    """The packages that a cluster's nodes need: this project's, and the user's own."""
-    parts: list[Any] = [*filter(callable, vars(task.experiment).values()), task.definition]
-    return sorted({name.partition(".")[0] for name in reach(run, *parts).modules})
 
 
 def _announce(planner: Planner, store: Store) -> None:

@@ -232,9 +232,8 @@ def test_a_damaged_newer_or_pickled_file_is_refused(model, tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_gpu_learns_what_the_cpu_does():
-    cpu, gpu = (brief(device=device).fit(X, Y).predict(NEW_X) for device in ("cpu", "cuda"))
+def test_a_gpu_learns_what_the_cpu_does(device):
+    cpu, gpu = (brief(device=at).fit(X, Y).predict(NEW_X) for at in ("cpu", str(device)))
     np.testing.assert_allclose(gpu[:, 1], cpu[:, 1], atol=0.05)
 
 

@@ -168,14 +168,13 @@ def test_second_derivatives_are_refused():
         torch.autograd.grad(loss, logits, create_graph=True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_agrees_with_the_cpu():
+def test_a_gpu_agrees_with_the_cpu(device):
     def on(device):
         crf = learnt(0).to(device, torch.float64)
         found = crf(*(each.to(device, torch.float64) for each in batch([0, 1])))
         return found, torch.autograd.grad(found[:, 0].sum(), list(crf.parameters()))
 
-    torch.testing.assert_close(on("cuda"), on("cpu"), check_device=False)
+    torch.testing.assert_close(on(device), on("cpu"), check_device=False)
 
 
 def test_a_training_step_leaves_no_tensor_behind():

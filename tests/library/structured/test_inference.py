@@ -1,10 +1,11 @@
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy.special import entr
 
@@ -222,10 +223,9 @@ def test_a_long_second_order_chain_is_solved_exactly_in_inference_mode():
     assert found.log_partition.item() == pytest.approx(300 * math.log(5) + 300 + 299 + 298)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @given(models("loopy"), st.sampled_from([infer, infer_exact]), st.sampled_from([0, 1]))
 @few
-def test_cuda_agrees_with_the_cpu(model, solver, epsilon):
+def test_a_gpu_agrees_with_the_cpu(device, model, solver, epsilon):
     graph, potentials = forbid_some(*model)
     mask = torch.arange(len(graph.cardinalities)) >= torch.tensor([[0], [1]])
 
@@ -235,4 +235,45 @@ def test_cuda_agrees_with_the_cpu(model, solver, epsilon):
         gradients = torch.autograd.grad(found.log_partition.sum(), list(tables.values()))
         return found.log_partition, found.labels == -1, gradients if epsilon else ()
 
-    torch.testing.assert_close(on("cuda"), on("cpu"), check_device=False, atol=1e-5, rtol=0)
+    torch.testing.assert_close(on(device), on("cpu"), check_device=False, atol=1e-5, rtol=0)
+
+
+@given(models("loopy"), st.sampled_from([0.3, 1]), st.booleans())
+@few
+def test_parallel_updates_never_raise_the_dual_and_end_where_sequential_ones_do(
+    model, epsilon, forbids
+):
+    model = forbid_some(*model) if forbids else model
+    solve = partial(infer, *model, epsilon=epsilon, schedule="parallel")
+    duals = torch.stack([solve(max_sweeps=n).log_partition for n in range(6)])
+    assert (duals.diff(dim=0) <= 1e-9).all()
+    found, wanted = solve(tolerance=1e-5), infer(*model, epsilon=epsilon)
+    torch.testing.assert_close(found.log_partition, wanted.log_partition, atol=1e-4, rtol=0)
+    torch.testing.assert_close(found.beliefs, wanted.beliefs, atol=1e-2, rtol=0)
+
+
+@given(models("tree"))
+@few
+def test_parallel_updates_with_bethes_numbers_are_exact_on_trees(model):
+    assert_exact(bethe(*model, schedule="parallel", tolerance=1e-9), *model)
+
+
+def test_an_unknown_schedule_is_refused():
+    with pytest.raises(ValueError, match="schedule must be 'sequential' or 'parallel'"):
+        infer(RegionGraph.chain(2, 2, order=0), {"unary": torch.zeros(1, 2, 2)}, schedule="all")
+
+
+@pytest.mark.parametrize("schedule", ["sequential", "parallel"])
+@given(model=models("loopy"), counting=st.sampled_from(["convex", "bethe"]), pads=st.booleans())
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_without_validation_the_host_never_waits(device, waits, schedule, model, counting, pads):
+    graph, potentials = model
+    mask = torch.arange(len(graph.cardinalities)) >= torch.tensor([[0], [pads]])
+    solve = partial(infer, graph, counting=counting, max_sweeps=3, schedule=schedule)
+    tables, there = {name: each.to(device) for name, each in potentials.items()}, mask.to(device)
+    solve(tables, mask=there)
+    waits.clear()
+    found = solve(tables, mask=there, validate=False)
+    assert waits == []
+    wanted = solve(potentials, mask=mask)
+    torch.testing.assert_close(found.beliefs, wanted.beliefs, check_device=False)

@@ -105,8 +105,8 @@ def test_stored_seeds_draw_what_a_key_does():
             assert torch.equal(stored.uniform(5), plain.uniform(5))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_graph_takes_the_plain_steps_also_around_a_short_batch():
-    assert losses(Model().cuda(), cuda_graph=True) == pytest.approx(
-        losses(Model().cuda()), rel=1e-4
-    )
+def test_a_graph_takes_the_plain_steps_also_around_a_short_batch(device):
+    if device.type != "cuda":
+        pytest.skip("only CUDA has graphs")
+    plain = losses(Model().to(device))
+    assert losses(Model().to(device), cuda_graph=True) == pytest.approx(plain, rel=1e-4)

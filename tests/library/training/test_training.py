@@ -14,8 +14,6 @@ from disco.training.predict import predict
 from disco.training.recipe import Recipe
 from disco.training.split_files import write_split
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
 # 33 examples in batches of 8: the last batch leaves the second of two workers with nothing.
 INPUTS = torch.randn(33, 3, generator=torch.Generator().manual_seed(0))
 DATA = {"x": INPUTS, "y": INPUTS[:, :2].sin()}
@@ -158,10 +156,26 @@ def test_two_workers_take_the_steps_of_one_and_score_each_example_once(tmp_path)
         torch.testing.assert_close(each["samples"], sampled([])["samples"])
 
 
-@needs_cuda
-def test_cuda_takes_the_steps_of_the_cpu():
-    expected = train(Model(), DATA, RECIPE, seed=0).losses
-    assert train(Model().cuda(), DATA, RECIPE, seed=0).losses == pytest.approx(expected, abs=1e-4)
+def test_a_gpu_takes_the_steps_of_the_cpu(device):
+    expected, found = (train(Model().to(at), DATA, RECIPE, seed=0) for at in ("cpu", device))
+    assert found.losses == pytest.approx(expected.losses, abs=1e-4)
+
+
+class Strict(Model):
+    def forward(self, batch, noise):
+        if self.net.head[0].weight.abs().max() > 1e12:
+            raise ValueError("as torch.distributions would")
+        return super().forward(batch, noise)
+
+
+@pytest.mark.parametrize("kind", [Model, Strict])
+def test_a_gpu_names_the_step_that_diverged_though_it_reads_it_later(device, kind):
+    messages = []
+    for at in ("cpu", device):
+        with pytest.raises(DivergedError) as caught:
+            train(kind().to(at), DATA, Recipe(batch_size=2, learning_rate=1e4), seed=0)
+        messages.append(str(caught.value).partition(" at step ")[2])
+    assert messages[0] == messages[1]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`disco fit`, `disco predict` and `disco init`."""
 
 import re
+import subprocess
+import sys
 from importlib.metadata import version
 
 import numpy as np
@@ -113,3 +115,17 @@ def test_the_version_is_the_one_that_is_cited(command):
     cited = YAML(typ="safe").load(REPOSITORY / "CITATION.cff")["version"]
     assert command("--version") == f"disco-nets {cited}\n"
     assert version("disco-nets") == cited
+
+
+def test_fit_and_predict_need_nothing_that_windows_lacks(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{n},{n % 7}\n" for n in range(40)))
+    code = """
+import os, sys
+sys.modules["resource"] = None
+del os.sysconf, os.sched_getaffinity
+from disco_pipelines.cli import app
+app("fit t.csv --target y --max-steps 1 --out t.disco".split(), standalone_mode=False)
+app("predict t.disco t.csv --out p.csv".split(), standalone_mode=False)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert len((tmp_path / "p.csv").read_text().splitlines()) == 41

@@ -270,3 +270,31 @@ def test_a_copy_of_such_a_file_is_used_where_it_lies(hub, served, tmp_path, fold
     path.write_bytes(CONTENT)
     assert hub(DISCO_DATA="mine").split() == ["0", str(path), "0"]
     assert served.offsets == []
+
+
+def with_mirrors(source):
+    download = source.downloads["in/file"]
+    mirrors = f"{download.url}?second", f"{download.url}?third"
+    return replace(source, downloads={"in/file": replace(download, mirrors=mirrors)})
+
+
+def test_mirrors_are_tried_in_turn_and_held_to_the_checksum(source, replies, served):
+    replies += ["web page", *4 * ["other file"]]
+    assert (fetch(with_mirrors(source)) / "in/file").read_bytes() == CONTENT
+    assert len(served.offsets) == 6
+
+
+def test_if_all_mirrors_fail_each_is_named_with_its_cause(source, replies):
+    replies += ["web page", *4 * ["busy"], "web page"]
+    with pytest.raises(
+        InputError, match=r"file: .*web page.*\n.*second in 4.*503.*\n.*third: .*\nTo"
+    ):
+        fetch(with_mirrors(source))
+
+
+def test_a_full_disk_tries_no_mirror_and_keeps_what_has_come(source, replies, served):
+    replies += ["cut off", "huge"]
+    with pytest.raises(InputError, match="GB free"):
+        fetch(with_mirrors(source))
+    assert (fetch(with_mirrors(source)) / "in/file").read_bytes() == CONTENT
+    assert [offset > 0 for offset in served.offsets] == [False, True, True]

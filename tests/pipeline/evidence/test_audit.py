@@ -206,7 +206,7 @@ def test_a_test_example_in_the_training_split_is_named_with_or_without_the_data(
     leak(task := load_task("hand"))
     named = "1 test example(s) are in the train split, such as kinematic/test/5"
     assert named in problems()
-    seal(task, hand)
+    seal(task, hand, hand.evaluation.machine)
     shutil.rmtree(task.data)
     assert named in problems()
 

@@ -9,7 +9,6 @@ import torch
 
 from disco.errors import InputError
 from disco.training.checkpoints import load_state
-from disco_pipelines.cluster.capacity import count_slots
 from disco_pipelines.cluster.delivery import deliver
 from disco_pipelines.cluster.faults import Faults
 from disco_pipelines.definition.tasks import load_task
@@ -18,6 +17,7 @@ from disco_pipelines.records.revision import parse_revision
 from disco_pipelines.records.storage import S3Path, locate
 from disco_pipelines.records.trials import Revision
 from disco_pipelines.search import node_data
+from disco_pipelines.search.placement import count_slots
 from support.project import TABLE_2_ONLY
 
 CPU, COMMIT = torch.device("cpu"), "c0ffee00" * 5

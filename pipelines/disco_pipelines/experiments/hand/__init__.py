@@ -1,7 +1,7 @@
 """Hand pose from a depth image: Tables 2 to 4 and Figures 2 to 5 of the DISCO Nets paper."""
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.hand.data import prepare, stand_in
+from disco_pipelines.experiments.hand.data import prepare, preparing, stand_in
 from disco_pipelines.experiments.hand.export import export
 from disco_pipelines.experiments.hand.extras import extras
 from disco_pipelines.experiments.hand.grid import rows
@@ -16,9 +16,11 @@ EXPERIMENT = Experiment(
     sources=sources,
     prepare=prepare,
     stand_in=stand_in,
+    preparing=preparing,
     rows=rows,
     score=score,
     extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
     export=export,
+    gpu_share=0.25,
 )

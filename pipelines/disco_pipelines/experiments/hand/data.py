@@ -69,6 +69,12 @@ def stand_in(data: DataSettings) -> tuple[Batch, dict[str, int]]:
     return {name: torch.from_numpy(values) for name, values in crops.items()}, counts
 
 
+def preparing(data: DataSettings) -> Callable[[], object]:
+    """Rendering a frame stands in for decoding one."""
+    frame = _generated_split(data, 0, "stand-in", 1).frame(0)
+    return lambda: crop_frames([frame], data.size, data.centre)
+
+
 def _recorded(data: DataSettings, folders: Mapping[str, Path]) -> _Splits:
     nyu = Nyu(folders[origins.NYU.name])
     joints = {part: uvd_to_xyz(nyu.joints(part)) for part in NUM_FRAMES}

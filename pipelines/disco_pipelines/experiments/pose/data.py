@@ -1,8 +1,7 @@
 """The prepared splits: what the frozen backbone makes of each view."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from tqdm import tqdm
 
 from disco.datasets import lspet
 from disco.datasets.keypoints import Picture
-from disco.datasets.parallel import map_chunks
+from disco.datasets.parallel import on_all_cores
 from disco.datasets.stick_figures import stick_figure
 from disco.keypoints.dinov2 import Dinov2
 from disco.keypoints.skeleton import Skeleton
@@ -84,6 +83,12 @@ def stand_in(data: PoseData) -> tuple[Batch, dict[str, int]]:
     return batch | {"features": blank, "whole_features": blank}, counts
 
 
+def preparing(data: PoseData) -> Callable[[], object]:
+    """Nearly all of the time is the backbone's."""
+    backbone, side = data.backbone.build().requires_grad_(False), data.backbone.image_size
+    return lambda: backbone(torch.zeros(1, side, side, 3, dtype=torch.uint8))
+
+
 def _remark(data: PoseData, origin: Origin) -> None:
     if origin.kind != "synthetic" and data.backbone.name == "pixels":
         print(
@@ -108,13 +113,7 @@ def _described(examples: Iterable[Example], backbone: nn.Module) -> Iterator[Exa
             chunk[name] = backbone(torch.from_numpy(chunk[name])).half().numpy()
         return chunk
 
-    # A chunk for each core is faster than all cores on one chunk, and photographs load meanwhile.
-    cores = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            yield from map_chunks(pool, describe, examples, size=_AT_ONCE, ahead=2 * cores)
-    finally:
-        torch.set_num_threads(cores)
+    return on_all_cores(describe, examples, size=_AT_ONCE)
 
 
 def _pictures(pictures: Sequence[Picture], data: PoseData) -> Iterator[Example]:

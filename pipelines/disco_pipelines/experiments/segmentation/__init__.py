@@ -1,7 +1,7 @@
 """Semantic segmentation: a network under a fully connected CRF."""
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.segmentation.data import prepare, sources, stand_in
+from disco_pipelines.experiments.segmentation.data import prepare, preparing, sources, stand_in
 from disco_pipelines.experiments.segmentation.grid import SegmentationSettings, rows
 from disco_pipelines.experiments.segmentation.scoring import extras, score
 
@@ -12,6 +12,7 @@ EXPERIMENT = Experiment(
     sources=sources,
     prepare=prepare,
     stand_in=stand_in,
+    preparing=preparing,
     rows=rows,
     score=score,
     extras=extras,

@@ -14,6 +14,7 @@ from pydantic import Field, model_validator
 from tqdm import tqdm
 
 from disco.datasets import camvid, textured_shapes, voc
+from disco.datasets.parallel import on_all_cores
 from disco.datasets.segments import IGNORED, Segmented
 from disco.errors import InputError
 from disco.scoring.uncertainty import BLOCK
@@ -91,6 +92,12 @@ def stand_in(data: SegmentationData) -> tuple[Batch, dict[str, int]]:
     return {name: torch.tensor(values) for name, values in example.items()}, counts
 
 
+def preparing(data: SegmentationData) -> Callable[[], object]:
+    """Drawing shapes stands in for decoding a photograph."""
+    (draw,) = _shapes(data.seed, "train", 1).values()
+    return partial(draw, data.height, data.width)
+
+
 @contextmanager
 def _splits(data: SegmentationData, folders: Mapping[str, Path]) -> Iterator[dict[str, _Readers]]:
     if data.source == "shapes":
@@ -133,10 +140,10 @@ def _examples(
     videos = itertools.groupby(readers, lambda name: name.rpartition("_")[0])
     blocks = np.cumsum([at % data.block == 0 for _, run in videos for at, _ in enumerate(run)])
     labelled = False
-    for read, block in zip(
-        tqdm(readers.values(), split, disable=None, delay=1), blocks, strict=True
-    ):
-        example = read(data.height, data.width) | {BLOCK: block}
+    counted = tqdm(readers.values(), split, disable=None, delay=1)
+    read = on_all_cores(lambda one: one[0](data.height, data.width), counted, size=1)
+    for example, block in zip(read, blocks, strict=True):
+        example[BLOCK] = block
         labelled |= (example["labels"] != IGNORED).any()
         yield {name: values[None] for name, values in example.items()}
     if not labelled:

@@ -1,5 +1,6 @@
 """A network's scores for each variable, learnt pair scores, and their loss."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -9,11 +10,13 @@ from torch import Tensor, nn
 from disco.structured.graph import RegionGraph
 from disco.structured.inference import Inference
 from disco.structured.learning import structured_loss
+from disco.structured.passing import Schedule
 from disco.structured.potentials import PairMlp, Table
-from disco.training.batches import Batch
+from disco.structured.problem import check_labels
+from disco.training.batches import Batch, Data, take_batch
 from disco.training.loop import MEMORY
 from disco.training.noise import Noise
-from disco_pipelines.api import Settings
+from disco_pipelines.api import Checkpoints, History, Settings
 from disco_pipelines.experiments.structured.speeds import GroupedTrial
 
 
@@ -28,11 +31,14 @@ class Pairs(Settings):
     Attributes:
         counting: A number is that of every pair, with 1 for the variables.
         hidden_size: Of the MLP, or None for a table.
+        schedule: Of the messages' updates; see `infer`.
     """
 
     counting: Literal["convex", "bethe"] | PositiveFloat
     gain: PositiveFloat
     hidden_size: int | None = Field(ge=1)
+    # Left out where it is the default, so that stored trials' settings still match.
+    schedule: Schedule = Field(default="sequential", exclude_if=lambda given: given == "sequential")
 
 
 class StructuredTrial(GroupedTrial):
@@ -48,6 +54,19 @@ class StructuredTrial(GroupedTrial):
     piecewise: bool = False
     loss: Literal["log", "hinge"] = "log"
     algorithm1: Stopping | None = None
+
+    def train(
+        self,
+        model: Any,
+        data: Data,
+        checkpoints: Checkpoints | None,
+        after_epoch: Callable[[History], None],
+    ) -> History:
+        labelled = {name: data[name] for name in data.keys() & {"labels", "mask"}}
+        whole = take_batch(labelled, torch.arange(len(data["labels"])), torch.device("cpu"))
+        mask = whole.get("mask", torch.ones_like(whole["labels"], dtype=torch.bool))
+        check_labels(whole["labels"], 1, model.graph.cardinalities, mask, partial=False)
+        return super().train(model, data, checkpoints, after_epoch)
 
     def speed(self, name: str) -> float:
         if not self.pairs or not name.startswith("pairs."):
@@ -82,12 +101,11 @@ class StructuredModel(nn.Module):
         self.register_buffer("neighbours", neighbours + neighbours.T, persistent=False)
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
-        margin = float(self.trial.loss == "hinge")
+        # The labels have been checked. Potentials that are not finite show in the loss.
+        options = {"margin": float(self.trial.loss == "hinge"), "validate": False}
         if stopping := self.trial.algorithm1:
-            return self.solve(batch, noise, margin=margin, **stopping.model_dump())[0]
-        losses, found = self.solve(
-            batch, noise, margin=margin, max_sweeps=1, messages=batch[MEMORY]
-        )
+            return self.solve(batch, noise, **options, **stopping.model_dump())[0]
+        losses, found = self.solve(batch, noise, **options, max_sweeps=1, messages=batch[MEMORY])
         batch[MEMORY].copy_(found.messages)
         return losses
 
@@ -103,6 +121,8 @@ class StructuredModel(nn.Module):
             unary = unary * (1 + epsilon * number * present.float() @ self.neighbours)[..., None]
         elif pairs:
             options["counting"] = "bethe"
+        if pairs:
+            options["schedule"] = pairs.schedule
         potentials = {"unary": unary} | {name: table() for name, table in self.pairs.items()}
         return structured_loss(
             self.graph, potentials, labels, epsilon=epsilon, mask=mask, **options

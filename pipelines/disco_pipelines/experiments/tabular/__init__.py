@@ -18,4 +18,5 @@ EXPERIMENT = Experiment(
     reporting=f"{__name__}.reporting:REPORTING",
     scored_at_once=256,
     export=export,
+    gpu_share=0,  # Its steps are too small to keep a GPU busy.
 )

@@ -1,7 +1,7 @@
 """Image tagging: 38 binary tags on a complete graph."""
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.tags.data import prepare, sources, stand_in
+from disco_pipelines.experiments.tags.data import prepare, preparing, sources, stand_in
 from disco_pipelines.experiments.tags.grid import TagSettings, rows
 from disco_pipelines.experiments.tags.scoring import extras, score
 
@@ -12,8 +12,10 @@ EXPERIMENT = Experiment(
     sources=sources,
     prepare=prepare,
     stand_in=stand_in,
+    preparing=preparing,
     rows=rows,
     score=score,
     extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
+    gpu_share=0.5,
 )

@@ -1,8 +1,9 @@
 """The prepared splits: images, or what the backbone's frozen stages make of them."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -13,6 +14,7 @@ from pydantic import Field, model_validator
 from tqdm import tqdm
 
 from disco.datasets.mirflickr import NUM_IMAGES, Mirflickr, open_mirflickr
+from disco.datasets.parallel import on_all_cores
 from disco.datasets.tagged_scenes import MIN_SIZE, TaggedScenes
 from disco.errors import InputError
 from disco.structured.backbones import NUM_STAGES, Backbone, Stages, backbone
@@ -90,10 +92,8 @@ def prepare(data: TagData, folders: Mapping[str, Path], out: Path) -> Dataset:
                     f"{folders[MIRFLICKR.name]} has {len(numbers)} of the images {span[0]} to "
                     f"{span[-1]}, which images.{split} calls for"
                 )
-            starts = tqdm(range(0, len(numbers), _AT_ONCE), split, disable=None)
-            chunks = (
-                _chunk(reader, numbers[at : at + _AT_ONCE], data.size, frozen) for at in starts
-            )
+            work = partial(_chunk, reader, size=data.size, frozen=frozen)
+            chunks = on_all_cores(work, tqdm(numbers, split, disable=None), size=_AT_ONCE)
             write_split(out / f"{split}.h5", [f"im{number}" for number in numbers], chunks)
             counts.append(len(numbers))
         shown = numbers[:_SHOWN]
@@ -113,6 +113,12 @@ def stand_in(data: TagData) -> tuple[Batch, dict[str, int]]:
     chunk = _chunk(TaggedScenes(0), range(8), data.size, frozen)
     counts = {split: len(span) for split, span in data.images.ranges().items()}
     return {name: torch.from_numpy(values) for name, values in chunk.items()}, counts
+
+
+def preparing(data: TagData) -> Callable[[], object]:
+    """Drawing a scene stands in for decoding a photograph."""
+    frozen = backbone(data.backbone, part=slice(data.frozen_stages))
+    return partial(_chunk, TaggedScenes(0), [0], data.size, frozen)
 
 
 @torch.no_grad()

@@ -15,4 +15,5 @@ EXPERIMENT = Experiment(
     score=score,
     extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
+    gpu_share=0,  # Its steps are too small to keep a GPU busy.
 )

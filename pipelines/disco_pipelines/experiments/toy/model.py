@@ -55,7 +55,7 @@ class ToyTrial(TrialSettings):
         after_epoch: Callable[[History], None],
     ) -> History:
         """Every candidate meets the same noise, so that luck favours none."""
-        began, points = time.monotonic(), data["point"]
+        began, points = time.monotonic(), data["point"].cpu()  # Too little work for a GPU.
         noise = Noise(torch.arange(len(points)), self.seed, "train").normal(self.samples, 2)
         means, stds = (
             torch.cartesian_prod(*[each.values()] * 2) for each in (self.means, self.stds)

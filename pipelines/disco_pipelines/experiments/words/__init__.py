@@ -14,10 +14,12 @@ EXPERIMENT = Experiment(
     sources=composed.sources,
     prepare=composed.prepare,
     stand_in=composed.stand_in,
+    preparing=composed.preparing,
     rows=rows,
     score=score,
     extras=extras,
     reporting=f"{__name__}.reporting:REPORTING",
+    gpu_share=0,  # Its steps are too small to keep a GPU busy.
 )
 OCR = replace(
     EXPERIMENT,
@@ -25,4 +27,5 @@ OCR = replace(
     sources=handwritten.sources,
     prepare=handwritten.prepare,
     stand_in=handwritten.stand_in,
+    preparing=None,
 )

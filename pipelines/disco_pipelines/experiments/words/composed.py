@@ -1,6 +1,6 @@
 """The prepared splits of the 50 words. No glyph is in two of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -15,12 +15,14 @@ from disco_pipelines.api import Dataset, Download, Settings, Source
 
 Count = Annotated[int, Field(ge=2, le=10**6)]
 
+_PATH = f"CVSSP/demos/chars74k/{glyphs.CHARS74K_ARCHIVE}"
 CHARS74K = Source(
     "chars74k",
     {
         glyphs.CHARS74K_ARCHIVE: Download(
-            f"http://www.ee.surrey.ac.uk/CVSSP/demos/chars74k/{glyphs.CHARS74K_ARCHIVE}",
+            f"https://info-ee.surrey.ac.uk/{_PATH}",
             "md5:85d157e0c58f998e1cda8def62bcda0d",
+            mirrors=(f"http://www.ee.surrey.ac.uk/{_PATH}",),
         )
     },
     size=134 * 10**6,
@@ -66,3 +68,8 @@ def prepare(data: ComposedData, folders: Mapping[str, Path], out: Path) -> Datas
 def stand_in(data: ComposedData) -> tuple[Batch, dict[str, int]]:
     (chunk,) = words.compose(glyphs.from_fonts(), 64, np.random.default_rng(0))
     return {name: torch.from_numpy(each) for name, each in chunk.items()}, data.words.model_dump()
+
+
+def preparing(_: ComposedData) -> Callable[[], object]:
+    letters, rng = glyphs.from_fonts(), np.random.default_rng(0)
+    return lambda: list(words.compose(letters, 1, rng))

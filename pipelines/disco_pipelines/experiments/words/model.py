@@ -2,7 +2,6 @@
 
 import itertools
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -35,7 +34,11 @@ class _Letters(nn.Module):
         self.layers = nn.Sequential(*itertools.chain(*hidden), nn.Linear(sizes[-1], NUM_LETTERS))
 
     def forward(self, batch: Batch, _: Noise) -> Tensor:
-        images = batch["images"].flatten(2)
-        mask = batch.get("mask", torch.ones_like(batch["labels"], dtype=torch.bool))
-        scores = self.layers(functional.layer_norm(images[mask].float(), images.shape[-1:]))
+        images, mask = batch["images"].flatten(2), batch.get("mask")
+        if mask is None or not mask.is_cpu:  # To skip the padding, a GPU's host would have to wait.
+            return self._scores(images)
+        scores = self._scores(images[mask])
         return scores.new_zeros(*mask.shape, NUM_LETTERS).index_put((mask,), scores)
+
+    def _scores(self, images: Tensor) -> Tensor:
+        return self.layers(functional.layer_norm(images.float(), images.shape[-1:]))
