@@ -36,7 +36,7 @@ toy:
   means: {first: -2, last: 2, count: 13}
   stds: {first: 0.5, last: 4, count: 11}
   samples: {train: 4, test: 100}
-  seed: 0
+  seed: [0, 1, 2]
 
 # The paper's settings, down to `grid`. A profile below may override any key.
 hand:
@@ -114,12 +114,13 @@ words:
   hidden_sizes: [[512], [512, 256]]
   orders: [1, 2]
   regimes: [piecewise, joint, joint_pretrained]
+  equal_steps: true
   variants:
     mlp_hidden_size: 256
     linear: true
     hinge_gain: 20
     algorithm1: {max_sweeps: 100, tolerance: 0.01}
-    longer_epochs: 30
+    longer_epochs: 45
   pairs: {counting: convex, gain: 100, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
   training:
@@ -144,6 +145,7 @@ ocr:
   hidden_sizes: [[512, 256]]
   orders: [1, 2]
   regimes: [piecewise, joint, joint_pretrained]
+  equal_steps: true
   variants: null
   pairs: {counting: convex, gain: 30, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
@@ -282,6 +284,7 @@ profiles:
         points: {train: 100, validation: 50, test: 200}
       means: {count: 5}
       stds: {count: 4}
+      seed: 0
     hand:
       data:
         source: kinematic
@@ -304,7 +307,7 @@ profiles:
         source: fonts
         words: {train: 100, validation: 20, test: 20}
       hidden_sizes: [[16], [16, 8]]
-      variants: {longer_epochs: 3}
+      variants: {longer_epochs: 4}
       inference: {max_sweeps: 5}
       training: {epochs: 2, batch_size: 32}
       second_stage: {epochs: 1, batch_size: 32}
@@ -374,7 +377,7 @@ profiles:
         source: fonts
         words: {train: 3000, validation: 250, test: 1000}
       hidden_sizes: [[128], [128, 128]]
-      variants: {longer_epochs: 9}
+      variants: {longer_epochs: 15}
       training: {epochs: 6, learning_rate: 0.003}
       second_stage: {epochs: 4, learning_rate: 0.002}
       grid: {C: [0.3], seed: [0]}
@@ -436,9 +439,10 @@ profiles:
         equal_time: {epochs: 26, C: [0.001]}
     words:
       hidden_sizes: [[256], [256, 256]]
-      variants: {longer_epochs: 12}
+      variants: {longer_epochs: 24}
+      pairs: {counting: bethe}
       training: {epochs: 8}
-      second_stage: {epochs: 4}
+      second_stage: {epochs: 8}
       grid: {C: [3], seed: [0, 1]}
     ocr:
       grid: {C: [0.1], seed: [0, 1]}

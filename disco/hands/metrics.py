@@ -5,6 +5,7 @@ from torch import Tensor
 
 from disco.scoring.coefficients import energy_score
 from disco.scoring.decisions import take, total_losses
+from disco.scoring.minimisers import best_decision
 
 WITHIN_MM = 80
 DISTANCES_MM = tuple(range(0, WITHIN_MM + 1, 5))
@@ -37,11 +38,21 @@ def meu_poses(samples: Tensor) -> dict[str, Tensor]:
     return {metric: take(samples, total.argmin(-1)) for metric, total in totals.items()}
 
 
+def best_poses(samples: Tensor) -> dict[str, Tensor]:
+    """As `meu_poses`, among all poses. FF's loss has no slope, so it takes MaJEE's pose."""
+    by_joint = samples.unflatten(-1, (-1, 3)).transpose(1, 2)
+    worst = best_decision(samples, lambda a, b: joint_errors(a, b).amax(-1))
+    return {"mejee": best_decision(by_joint).flatten(1), "majee": worst, "ff80": worst}
+
+
 def sample_metrics(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
     """ProbLoss and the point metrics, and as `pose_<metric>` the pose that each one scored."""
-    poses = meu_poses(samples)
+    return {"prob_loss": energy_score(samples, truth), **pose_metrics(meu_poses(samples), truth)}
+
+
+def pose_metrics(poses: dict[str, Tensor], truth: Tensor) -> dict[str, Tensor]:
+    """Each point metric of the pose that was chosen for it, and those poses."""
     return {
-        "prob_loss": energy_score(samples, truth),
         **{metric: point_metrics(pose, truth)[metric] for metric, pose in poses.items()},
         **{f"pose_{metric}": pose for metric, pose in poses.items()},
     }

@@ -7,23 +7,27 @@ if TYPE_CHECKING:
     from disco.scoring.calibration import coverage, quantiles, rank_histogram
     from disco.scoring.coefficients import dissimilarity, energy_score
     from disco.scoring.decisions import meu, random_sample, sample_mean
-    from disco.scoring.losses import euclidean
+    from disco.scoring.losses import euclidean, manhattan, squared_euclidean
+    from disco.scoring.minimisers import best_decision
     from disco.scoring.uncertainty import mean_and_sem
 
 __all__ = [
+    "best_decision",
     "coverage",
     "dissimilarity",
     "energy_score",
     "euclidean",
+    "manhattan",
     "mean_and_sem",
     "meu",
     "quantiles",
     "random_sample",
     "rank_histogram",
     "sample_mean",
+    "squared_euclidean",
 ]
 
-_MODULES = ("uncertainty", "calibration", "coefficients", "decisions", "losses")
+_MODULES = ("uncertainty", "calibration", "coefficients", "decisions", "losses", "minimisers")
 
 
 def __getattr__(name: str) -> Any:

@@ -21,6 +21,16 @@ def euclidean(a: Tensor, b: Tensor, *, beta: float = 1.0) -> Tensor:
     return distance.masked_fill(coincide, 1).pow(beta).masked_fill(coincide, 0)
 
 
+def squared_euclidean(a: Tensor, b: Tensor) -> Tensor:
+    """‖a − b‖² over the last axis."""
+    return (a - b).square().sum(-1)
+
+
+def manhattan(a: Tensor, b: Tensor) -> Tensor:
+    """Σ |a − b| over the last axis."""
+    return (a - b).abs().sum(-1)
+
+
 def at_least_float32(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 

@@ -6,6 +6,7 @@ from disco.training.loop import History
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco.training.split_files import read_split, write_split
+from disco_pipelines.definition.budgets import Budget, budget_of
 from disco_pipelines.definition.claims import (
     Claim,
     Finding,
@@ -29,7 +30,7 @@ from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.search_report import plot_search, search_table
 from disco_pipelines.definition.selected import load_selected
 from disco_pipelines.definition.sources import Download, Source, hub_file, own_file, own_folder
-from disco_pipelines.definition.space import Adaptive
+from disco_pipelines.definition.space import Adaptive, Search, Searchable
 from disco_pipelines.definition.trial import Descent, TrialSettings
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Cell, Examples
@@ -54,6 +55,7 @@ __all__ = [
     "Axis",
     "Batch",
     "Block",
+    "Budget",
     "Cell",
     "Checkpoints",
     "Claim",
@@ -80,6 +82,8 @@ __all__ = [
     "Reporting",
     "Results",
     "Row",
+    "Search",
+    "Searchable",
     "Settings",
     "Source",
     "Sweep",
@@ -88,6 +92,7 @@ __all__ = [
     "Trial",
     "TrialSettings",
     "Within",
+    "budget_of",
     "describe_gap",
     "hub_file",
     "load_selected",

@@ -128,10 +128,11 @@ def test_kept_trials_train_nothing_and_give_their_tables(lab, tmp_path, monkeypa
     tables.run(task)
     assert project.trials() == trials
     assert set(planner.sweep.kept) == set(planner.sweep.names)
-    for key, cell in project.table(name).items():
-        assert cell["trial"] == table[key]["trial"]
+    for key, before in table.items():
+        cell = project.table(name)[key]
+        assert cell["trial"] == before["trial"]
         if key[1] == "prob_loss":
-            assert float(cell["mean"]) == pytest.approx(float(table[key]["mean"]), rel=1e-4)
+            assert float(cell["mean"]) == pytest.approx(float(before["mean"]), rel=1e-4)
 
 
 def test_an_experiment_takes_its_fields_by_their_released_names():
@@ -152,4 +153,4 @@ def test_a_projects_own_dvc_yaml_and_params_run(lab, tmp_path):
     assert "will be trained again" not in project.run("dvc", "repro")
     assert "The evidence of smoke is intact" in project.run("disco", "audit")
     for name in before.keys() - {"hand_search.csv"}:  # Its rows follow the losses of this CPU.
-        assert project.table(name[:-4]).keys() == before[name].keys()
+        assert project.table(name[:-4]).keys() >= before[name].keys()

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Protocol
 
-from disco_pipelines.definition.lines import paired_difference
+from disco_pipelines.definition.budgets import Budget, budget_of
+from disco_pipelines.definition.lines import difference_over_seeds, paired_difference
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results, Verdict
 from disco_pipelines.records.tables import Block, Line, Metric, Table
@@ -14,7 +15,10 @@ from disco_pipelines.records.trials import DataKind
 
 NOT_RUN = "not run"
 _ON_ORIGINAL = {True: "reproduced", False: "not reproduced", None: "inconclusive"}
-_ON_STAND_IN = {True: "holds on stand-in data", False: "fails on stand-in data"}
+_ON_STAND_IN: dict[bool | None, str] = {
+    True: "holds on stand-in data",
+    False: "fails on stand-in data",
+}
 VERDICTS = (*_ON_ORIGINAL.values(), *_ON_STAND_IN.values(), NOT_RUN)
 
 
@@ -29,6 +33,7 @@ class Finding:
     holds: bool | None
     text: str
     data: DataKind | None = None
+    unequal: Sequence[str] = ()
 
 
 class Rule(Protocol):
@@ -58,12 +63,11 @@ class Claim:
             found = self.rule.apply(results, tables)
         except NotRunError as reason:
             return self.unjudged(str(reason))
-        if (found.data or results.sweep.dataset.kind) == "original":
-            verdict = _ON_ORIGINAL[found.holds]
-        else:
-            verdict = _ON_STAND_IN[bool(found.holds)]
-        doubt = "Too close to tell. " if found.holds is None else ""
-        return replace(self.unjudged(doubt + found.text), verdict=verdict)
+        original = (found.data or results.sweep.dataset.kind) == "original"
+        verdicts = _ON_ORIGINAL if original else _ON_ORIGINAL | _ON_STAND_IN
+        return replace(
+            self.unjudged(found.text), verdict=verdicts[found.holds], unequal=list(found.unequal)
+        )
 
     def unjudged(self, reason: str) -> Verdict:
         return Verdict(self.name, self.source, self.statement, self.rule.text, NOT_RUN, reason)
@@ -84,37 +88,80 @@ class Measured:
 class Gap:
     """A rule on paired differences. By default, the first row of each pair must be the lower.
 
+    Two rows that were trained apart are compared by their means over two seeds or more. No verdict
+    goes against a row that had a smaller budget, or that more steps might have saved.
+
     Attributes:
         pairs: Names of rows, or of extra results.
         below: The 95% interval of first minus second must lie below this share of the second.
         above: And above this share. So `below=0.05, above=-0.05` says that the two are alike.
+        higher_is_better: Whether the metric is such as an accuracy. The first row of a pair is then
+            the one that is claimed to be worse.
     """
 
     metric: str
     pairs: Sequence[tuple[str, str]]
     below: float = 0.0
     above: float = -math.inf
+    higher_is_better: bool = False
 
     @property
     def text(self) -> str:
         bounds = f"below {self.below:.0%} of the second" if self.below else "below zero"
         if self.above > -math.inf:
             bounds = f"within {self.above:+.0%} and {self.below:+.0%} of the second"
-        return f"The 95% interval of each paired difference in {self.metric} lies {bounds}."
+        return (
+            f"The 95% interval of each paired difference in {self.metric}, over examples and any "
+            f"seeds, lies {bounds}."
+        )
 
     def apply(self, results: Results, _: Sequence[Table]) -> Finding:
-        outcomes, texts = [], []
-        for first, second in self.pairs:
-            gap = paired_difference(results, first, second, self.metric)
-            if not gap or not gap.interval or not (other := results.shown(second)):
-                raise NotRunError(f"{first} and {second} have no results on the same examples.")
-            size, (low, high) = abs(other.cells()[self.metric].mean) or 1, gap.interval
-            inside = self.above < low / size and high / size < self.below
-            outside = high / size <= self.above or self.below <= low / size
-            outcomes.append(inside or (False if outside else None))
-            texts.append(f"{first} − {second}: {gap.mean:+.3g} ({low:+.3g} to {high:+.3g})")
-        holds = False if False in outcomes else None if None in outcomes else True
-        return Finding(holds, f"{'; '.join(texts)}.")
+        found = [self._compare(results, *pair) for pair in self.pairs]
+        outcomes = [each.holds for each in found]
+        return Finding(
+            False if False in outcomes else None if None in outcomes else True,
+            f"{'; '.join(each.text for each in found)}.",
+            unequal=[text for each in found for text in each.unequal],
+        )
+
+    def _compare(self, results: Results, first: str, second: str) -> Finding:
+        gap = paired_difference(results, first, second, self.metric)
+        if not gap or not gap.interval or not (other := results.shown(second)):
+            raise NotRunError(f"{first} and {second} have no results on the same examples.")
+        one, two = map(results.sweep.row, (first, second))
+        apart = one and two and one.selected != two.selected
+        seeded = one and two and min(len(one.seeds), len(two.seeds)) > 1
+        if one and two and apart and seeded:
+            gap = difference_over_seeds(results, one, two, self.metric)
+        assert gap.interval
+        size, (low, high) = abs(other.cells()[self.metric].mean) or 1, gap.interval
+        inside = self.above < low / size and high / size < self.below
+        outside = high / size <= self.above or self.below <= low / size
+        doubt, unequal = "" if inside or outside else "too close to tell", []
+        if apart and (mine := budget_of(results, one)) and (theirs := budget_of(results, two)):
+            unequal = [f"{first} has {mine}, and {second} {theirs}"] * (not mine.matches(theirs))
+            # A claim that fails goes against the row that should have won, however far behind.
+            lead = abs(gap.mean) / size if inside else 0
+            worse = (gap.mean > 0) != self.higher_is_better
+            loser, own, rival = (first, mine, theirs) if worse else (second, theirs, mine)
+            alike = inside and self.below > 0
+            doubt = doubt or ("" if seeded else "but one seed cannot show the spread over seeds")
+            doubt = doubt or ("" if alike else _handicap(loser, own, rival, lead))
+        text = f"{first} − {second}: {gap.mean:+.3g} ({low:+.3g} to {high:+.3g})"
+        return Finding(
+            None if doubt else inside, f"{text}, {doubt}" if doubt else text, None, unequal
+        )
+
+
+def _handicap(name: str, own: Budget, rival: Budget, lead: float) -> str:
+    """Why the row that is behind, by the share `lead`, might not be on fair terms."""
+    if own.gain is not None and not own.converged and own.gain >= lead:
+        return f"but {name} was still improving: twice the steps gain {own.gain:.1%}"
+    if own.trials < rival.trials:
+        return f"but {name} had fewer trials"
+    if own.has_fewer_steps(rival) and not own.converged:
+        return f"but {name} had fewer steps"
+    return ""
 
 
 @dataclass(frozen=True)

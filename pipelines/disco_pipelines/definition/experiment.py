@@ -8,7 +8,7 @@ from typing import Any
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.definition.grid import Grid, grid_rows
-from disco_pipelines.definition.rows import Row
+from disco_pipelines.definition.rows import Row, with_search
 from disco_pipelines.definition.scoring import Scorer
 from disco_pipelines.definition.sources import Source
 from disco_pipelines.records.examples import Examples
@@ -75,6 +75,10 @@ class Experiment:
             raise ValueError(f"gpu_share must be from 0 to 1, not {self.gpu_share}")
         if self.rows is grid_rows and not issubclass(self.settings, Grid):
             raise ValueError("an Experiment needs `rows`, unless its settings are a Grid")
+
+    def planned_rows(self, settings: Settings) -> list[Row]:
+        """Its `rows`, under any key `search` of the settings."""
+        return with_search(self.rows(settings), settings)
 
     @property
     def scorer(self) -> Scorer:

@@ -3,19 +3,20 @@
 import itertools
 import math
 import re
+from collections.abc import Collection
 from typing import Generic, Self, TypeVar
 
 from pydantic import Field, JsonValue, ValidationError, model_validator
 
 from disco_pipelines.definition.rows import Row
-from disco_pipelines.definition.space import Adaptive, Choices
+from disco_pipelines.definition.space import Adaptive, Choices, Searchable
 from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.settings import MAX_CANDIDATES, Settings, describe, flatten
 
 T = TypeVar("T", bound=TrialSettings)
 
 
-class Grid(Settings, Generic[T]):
+class Grid(Searchable, Generic[T]):
     """The settings of a simple experiment. Write `Grid[YourTrial]`, and it supplies the rows too.
 
     Attributes:
@@ -35,6 +36,9 @@ class Grid(Settings, Generic[T]):
     adaptive: Adaptive | None = None
     criterion: str = "prob_loss"
     refit: bool = False
+
+    def row_keys(self) -> Collection[str]:
+        return self.rows
 
     @model_validator(mode="after")
     def _check_axes(self) -> Self:

@@ -1,7 +1,14 @@
 """Builds the lines of a table, and paired differences, from an experiment's results."""
 
-from disco.scoring.bootstrap import interval, value_and_error
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from disco.scoring.bootstrap import LEVEL, interval, value_and_error
 from disco.scoring.uncertainty import WEIGHT, mean_and_sem, resample
+from disco_pipelines.definition.budgets import budget_of
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import describe
@@ -12,6 +19,8 @@ from disco_pipelines.records.trials import SweepRow
 def selected_line(results: Results, row: SweepRow, label: str, subscript: str = "") -> Line:
     """Returns a row's line: the test metrics of its selected trial, or why it has none."""
     failures = [trial.error for trial in map(results.trial, row.trials) if trial.error]
+    if not row.trials and row.screening and row.screening.trials:
+        return replace(selected_line(results, row.screening, label, subscript), name=row.name)
     if not row.trials:
         return Line(row.name, label, subscript, note="the trials that it starts from failed")
     if row.selected is None:
@@ -31,6 +40,7 @@ def selected_line(results: Results, row: SweepRow, label: str, subscript: str = 
         trial=row.selected,
         setting=", ".join(describe(settings, [*row.varied, "seed"])),
         trials=row.seeds,
+        budget=str(budget_of(results, row)),
         over_seeds={
             name: Cell(*mean_and_sem([each[name].mean for each in by_seed.values()]), len(by_seed))
             for name in cells
@@ -41,18 +51,43 @@ def selected_line(results: Results, row: SweepRow, label: str, subscript: str = 
 def paired_difference(results: Results, first: str, second: str, metric: str) -> Cell | None:
     """Returns one row's metric minus another's, example by example, with its 95% interval.
 
-    It is None unless both rows have results on the same examples.
+    It is None unless both rows have that metric on the same examples.
     """
     one, other = results.shown(first), results.shown(second)
     if not one or not other or (one.ids, one.data) != (other.ids, other.data):
         return None
     blocks = one.blocks()
-    gaps = resample(one.columns, blocks)[metric] - resample(other.columns, blocks)[metric]
+    resampled = [resample(each.columns, blocks).get(metric) for each in (one, other)]
+    if resampled[0] is None or resampled[1] is None:
+        return None
+    gaps = resampled[0] - resampled[1]
     mean, sem = value_and_error(gaps)
     if metric in one.columns:
         differences = one.columns[metric] - other.columns[metric]
         mean, sem = mean_and_sem(differences, one.columns.get(WEIGHT + metric))
     return Cell(mean, sem, len(blocks), interval(gaps, blocks))
+
+
+def difference_over_seeds(results: Results, first: SweepRow, second: SweepRow, metric: str) -> Cell:
+    """As `paired_difference`, for the rows' means over their seeds, of which each needs two.
+
+    Its interval adds the variance over seeds to that over examples, as Welch's test does.
+    """
+    blocks = results.examples(first.name, first.selected).blocks()
+    one, other = (
+        np.stack(
+            [resample(results.examples(row.name, t).columns, blocks)[metric] for t in row.seeds]
+        )
+        for row in (first, second)
+    )
+    mean, error = value_and_error(one.mean(0) - other.mean(0))
+    parts = [(each[:, 0].var(ddof=1) / len(each), len(each) - 1) for each in (one, other)]
+    if (count := len(np.unique(blocks))) < 2 or error is None:
+        return Cell(mean)
+    parts.append((error**2 * count / (count - 1), count - 1))
+    variance, doubt = sum(v for v, _ in parts), sum(v**2 / freedom for v, freedom in parts)
+    reach = stdtrit(variance**2 / doubt, (1 + LEVEL) / 2) * math.sqrt(variance) if doubt else 0
+    return Cell(mean, math.sqrt(variance), len(blocks), (mean - reach, mean + reach))
 
 
 def describe_gap(gap: Cell, decimals: int = 2) -> str:

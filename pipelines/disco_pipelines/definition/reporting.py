@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from disco.errors import InputError
 from disco_pipelines.definition.claims import Claim, Published
 from disco_pipelines.definition.lines import selected_line
-from disco_pipelines.definition.search_report import plot_search, search_table
+from disco_pipelines.definition.search_report import plot_curves, plot_search, search_table
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.tables import Block, Metric, Table
+from disco_pipelines.records.trials import SweepRow
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,15 +37,47 @@ def plain_tables(results: Results) -> list[Table]:
     name, caption = sweep.experiment, f"{sweep.experiment}: test metrics ± SEM over examples"
     first = next(iter(metrics), None)
     tables = [Table(name, caption, metrics, [block], over_seeds=first, headline=True)]
-    for row in (row for row in sweep.rows if row.configurations and metrics):
+    for row in _added_searches(results) if metrics else ():
         tables.append(search_table(f"{name}_{row.name}", results, row, metrics))
     return tables
 
 
 def plain_figures(results: Results) -> Drawn:
     """A figure for each adaptive search."""
-    for row in (row for row in results.sweep.rows if row.configurations):
+    for row in _added_searches(results):
         yield row.name, plot_search(results, row, Metric(row.criterion, row.criterion))
+
+
+def search_tables(results: Results) -> list[Table]:
+    """A table for each row whose settings `search.space` left to Optuna."""
+    name, metrics = results.sweep.experiment, _metrics(results)
+    return [
+        search_table(f"{name}_search_{row.name}", results, part, metrics[:1])
+        for row, part in _searched(results)
+    ]
+
+
+def search_figures(results: Results) -> Drawn:
+    """The figures that every experiment gets: its learning curves, and those of `search_tables`."""
+    if curves := plot_curves(results):
+        yield "learning_curves", curves
+    for row, part in _searched(results):
+        yield f"search_{row.name}", plot_search(results, part, Metric(row.criterion, row.criterion))
+
+
+def _added_searches(results: Results) -> list[SweepRow]:
+    """The adaptive rows that `search_tables` does not cover."""
+    covered = {row.name for row, _ in _searched(results)}
+    return [row for row in results.sweep.rows if row.configurations and row.name not in covered]
+
+
+def _searched(results: Results) -> list[tuple[SweepRow, SweepRow]]:
+    search = results.sweep.settings.get("search")
+    ranged = isinstance(search, dict) and any((search.get("space") or {}).values())
+    parts = ((row, row.screening or row) for row in results.sweep.rows)
+    return [
+        (row, part) for row, part in parts if part.configurations and (ranged or part is not row)
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An adaptive search, as a table and a figure."""
+"""What a search did: an adaptive one's table and figure, and all rows' learning curves."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from disco.scoring.uncertainty import mean_and_sem
+from disco_pipelines.definition.budgets import steps_before
 from disco_pipelines.definition.lines import selected_line
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
@@ -41,8 +42,17 @@ def search_table(
             "Configurations are numbered in the order of their proposal. Only the best one meets "
             "the test split, and its best seed on validation is shown.",
             "A configuration that was stopped shows its first seed at that epoch.",
+            *_what_mattered(row),
         ),
     )
+
+
+def _what_mattered(row: SweepRow | None) -> list[str]:
+    if not row or len(row.importance) < 2:
+        return []
+    shares = ", ".join(f"{_SYMBOLS.get(k, k)} {share:.0%}" for k, share in row.importance.items())
+    whole = sum(not each.stopped_at and each.loss is not None for each in row.configurations)
+    return [f"Which settings mattered, by functional ANOVA of {whole} configurations: {shares}."]
 
 
 def _line(results: Results, row: SweepRow, number: int, tried: Configuration, metric: str) -> Line:
@@ -57,7 +67,7 @@ def _line(results: Results, row: SweepRow, number: int, tried: Configuration, me
         return replace(line, subscript=subscript, cells={metric: Cell(tried.loss, None, 1)})
     losses = [row.validation[trial][row.criterion] for trial in tried.trials]
     cells = {metric: Cell(*mean_and_sem(losses), len(losses))}  # type: ignore[arg-type]
-    if row.selected in tried.trials:
+    if row.selected in tried.trials and results.sweep.row(row.name):  # Screening meets no test.
         best = selected_line(results, row, line.label, line.subscript)
         return replace(best, name=line.name, cells=cells | dict(best.cells), note="")
     return replace(line, cells=cells)
@@ -82,7 +92,8 @@ def plot_search(results: Results, row: SweepRow, criterion: Metric) -> "Figure":
             x = [str(each.values[key]) if choices else each.values[key] for each in group]
             y = [each.loss or 0 for each in group]
             axes.plot(x, y, marker, markersize=14 if marker == "*" else 6, label=label)
-        axes.set_xlabel(_SYMBOLS.get(key, key))
+        share = f" (importance {row.importance[key]:.0%})" if len(row.importance) > 1 else ""
+        axes.set_xlabel(_SYMBOLS.get(key, key) + share)
         if scored and not choices and space[key]["log"]:
             axes.set_xscale("log")
             axes.update_datalim([(space[key][end], scored[0].loss) for end in ("low", "high")])
@@ -90,5 +101,32 @@ def plot_search(results: Results, row: SweepRow, criterion: Metric) -> "Figure":
     panels[0].set_ylabel(f"validation {criterion.title}")
     figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, frameon=False)
     failed = len(row.configurations) - len(scored)
-    figure.suptitle(f"Adaptive search; {failed} failed (data: {results.sweep.dataset.kind})")
+    figure.suptitle(f"Search of {row.name}; {failed} failed (data: {results.sweep.dataset.kind})")
+    return figure
+
+
+def plot_curves(results: Results) -> "Figure | None":
+    """Each row's selected trial on validation, against its steps with any pre-training."""
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    rows = [row for row in results.sweep.rows if row.loss is not None]
+    if all(len(results.trial(str(row.selected)).epochs) < 2 for row in rows):
+        return None
+    figure = Figure(figsize=(9, max(4, 0.22 * len(rows))), layout="constrained")
+    axes, palette = figure.subplots(), colormaps["tab10" if len(rows) <= 10 else "tab20"]
+    for at, row in enumerate(rows):
+        for part, style in ((row, ".-"), (row.control, ":")):
+            if part and part.selected:
+                trial = results.trial(part.selected)
+                before, each = steps_before(results, trial), trial.steps / len(trial.epochs) or 1
+                steps = [before + each * epoch["epoch"] for epoch in trial.epochs]
+                values = [epoch.get("validation", {}).get(row.criterion) for epoch in trial.epochs]
+                label = row.name if part is row else None
+                axes.plot(steps, values, style, color=palette(at % palette.N), label=label)
+    criteria = " or ".join(dict.fromkeys(row.criterion for row in rows))
+    axes.set(xlabel="steps, with any pre-training", ylabel=f"validation {criteria}", xlim=0)
+    controls = "; dotted: trained for another length" * any(row.control for row in rows)
+    axes.set_title(f"Learning curves{controls} (data: {results.sweep.dataset.kind})", fontsize=11)
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return figure

@@ -27,6 +27,8 @@ def load_selected(experiment: str, row: str, *, profile: str | None = None) -> n
 
 def trial_settings(task: Task, results: Results, row: str, trial_id: str) -> TrialSettings:
     name = results.sweep.refit_of if row == REFIT else row
-    for planned in (each for each in task.experiment.rows(task.settings) if each.name == name):
+    for planned in (
+        each for each in task.experiment.planned_rows(task.settings) if each.name == name
+    ):
         return planned.candidates[0].changed(results.trial(trial_id).identity.settings)
     raise InputError(f"params.yaml no longer has the row {name}")

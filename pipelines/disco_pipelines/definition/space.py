@@ -1,7 +1,7 @@
-"""The settings of an adaptive search."""
+"""How a search spends its trials: ranges for Optuna, screening, and a test of convergence."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
 
@@ -66,17 +66,52 @@ class Adaptive(Settings):
         ends = (dimension.low, dimension.high)
         return [int(end) if whole and end.is_integer() else end for end in ends]
 
-    def check(self, template: Settings, fixed: Collection[str] = ()) -> None:
+    def check(
+        self, template: Settings, fixed: Collection[str] = (), block: str = "adaptive"
+    ) -> None:
         """Refuse a space that varies a `fixed` key, or holds what such trials do not take."""
         known = [key for key in flatten(template.model_dump()) if key not in {"seed", *fixed}]
         if not self.dimensions:
-            raise ValueError("adaptive.space has no setting to search")
+            raise ValueError(f"{block}.space has no setting to search")
         for key in self.dimensions:
             if key not in known:
-                raise ValueError(f"adaptive.space.{key} is not one of {', '.join(known)}")
+                raise ValueError(f"{block}.space.{key} is not one of {', '.join(known)}")
             for value in self.extremes(key, template):
                 try:
                     template.changed({key: value})
                 except ValidationError as error:
                     problem = error.errors()[0]["msg"].removeprefix("Value error, ")
-                    raise ValueError(f"adaptive.space.{key} reaches {value!r}: {problem}") from None
+                    raise ValueError(f"{block}.space.{key} reaches {value!r}: {problem}") from None
+
+
+class Search(Settings):
+    """The key `search` of an experiment. It applies to all rows alike, so that they compare fairly.
+
+    Attributes:
+        space: Ranges or choices for some dotted keys of a trial, which Optuna then searches in
+            place of each row's grid. That and the next five are as in `Adaptive`.
+        screening: The share of its training for which each setting is tried, with one seed. Only
+            a row's best setting is then trained in full, with all seeds.
+        convergence: Trains each row's choice once more, for half or double the steps, to learn on
+            validation what doubling them gains.
+    """
+
+    space: dict[str, Dimension | None] = {}
+    configurations: int = Field(default=12, ge=1, le=MAX_CONFIGURATIONS)
+    batch: int = Field(default=2, ge=1)
+    random_first: int = Field(default=4, ge=0)
+    sampler_seed: int = Field(default=0, ge=0, lt=2**32)
+    stop_from_epoch: int | None = Field(default=None, ge=1)
+    screening: float | None = Field(default=None, gt=0, lt=1)
+    convergence: Literal["half", "double"] | None = None
+
+
+class Searchable(Settings):
+    """Settings that take the key `search`. Subclass it for an experiment's block."""
+
+    # Left out where it is the default, so that the settings of stored results still match.
+    search: Search = Field(default=Search(), exclude_if=lambda given: given == Search())
+
+    def row_keys(self) -> Collection[str]:
+        """The settings of a trial that tell rows apart, which no search may vary."""
+        return ()

@@ -41,6 +41,10 @@ class TrialSettings(Settings):
         """Converts stored weights, in case an earlier version of the model saved them."""
         return weights
 
+    def scaled(self, factor: float) -> dict[str, Any]:
+        """The changes, by dotted key, that make it train `factor` times as long, if any do."""
+        return {}
+
     def first_epoch(self, examples: int) -> tuple[Self, int]:
         """Returns a one-epoch version of this trial for `disco plan` to time, and its epochs."""
         return self, 1
@@ -70,6 +74,10 @@ class Descent(TrialSettings):
 
     training: Recipe
     C: float = Field(ge=0)
+
+    def scaled(self, factor: float) -> dict[str, Any]:
+        epochs = max(1, round(factor * self.training.epochs))
+        return {"training.epochs": epochs} if epochs != self.training.epochs else {}
 
     def train(
         self,

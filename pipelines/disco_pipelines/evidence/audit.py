@@ -177,6 +177,10 @@ def _about_the_run(case: Case) -> Iterator[str]:
         yield f"{failed} of {len(trials)} trials failed"
     if dirty := sum(bool(trial.revision.dirty) for trial in trials):
         yield f"{dirty} of {len(trials)} trials ran with uncommitted changes"
+    unequal = {each: None for verdict in case.findings.verdicts for each in verdict.unequal}
+    yield from (
+        f"a claim compares unequal budgets: {each}" for each in list(unequal)[:_MOST_REMARKS]
+    )
     if sweep.kept:
         yield (
             f"{len(sweep.kept)} of {len(trials)} trials were kept by resources.keep_trials, "
@@ -194,7 +198,7 @@ def _about_the_code(case: Case, found: list[str]) -> Iterator[str]:
     if more := found[_MOST_REMARKS:]:
         yield f"the installed code finds {len(more)} more such differences"
     with suppress(*UNFIT):  # The check of the plan has then said so.
-        rows = case.experiment.rows(recorded_settings(case.results, case.experiment))
+        rows = case.experiment.planned_rows(recorded_settings(case.results, case.experiment))
         installed = {training_code(kind).sha256 for kind in {type(r.candidates[0]) for r in rows}}
         if {
             case.results.trial(each).identity.code for each in case.results.sweep.names

@@ -21,7 +21,7 @@ _SINGLE_PRECISION = 1e-4
 
 def _plan(case: Case) -> Iterator[str]:
     assert case.experiment
-    rows = case.experiment.rows(recorded_settings(case.results, case.experiment))
+    rows = case.experiment.planned_rows(recorded_settings(case.results, case.experiment))
     yield from check_plan(case.results, [record_row(row) for row in rows])
 
 

@@ -61,7 +61,7 @@ def _evidence(case: Case, line: Line) -> Iterator[str]:
         yield f"  {name}: sha256 {sha256}"
     runs = Runs.find(results.runs_path)
     runs = runs if runs and runs.summary == hash_file(results.summary_path) else None
-    for row in rows:
+    for row in (part for each in rows for part in each.parts):
         yield f"\nThe trials of {row.name}, by validation {row.criterion}"
         for trial in map(results.trial, row.trials):
             loss = row.validation.get(trial.id, {}).get(row.criterion)

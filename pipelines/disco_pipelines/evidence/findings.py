@@ -9,7 +9,7 @@ from pathlib import Path
 from disco.scoring.uncertainty import summarise
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.imports import hash_modules
-from disco_pipelines.definition.reporting import Reporting, plain_tables
+from disco_pipelines.definition.reporting import Reporting, plain_tables, search_tables
 from disco_pipelines.definition.rows import record_row
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.results import Findings, Results
@@ -22,6 +22,7 @@ def find(results: Results, reporting: Reporting) -> Findings:
     tables = list(reporting.tabulate(results))
     if all(table.name != results.folder.name for table in tables):  # `dvc.yaml` expects this one.
         tables.append(replace(plain_tables(results)[0], headline=False))
+    tables += search_tables(results)
     return Findings(
         tables=list(_with_plain_sources(results, tables)),
         published=dict(_published(reporting, tables)),
@@ -49,7 +50,7 @@ def with_plans(results: Results, experiment: Experiment) -> Results:
     """The same results, with each row's kind and plan, which the first release did not record."""
     results = Results(results.folder)
     if lacking := [row for row in results.sweep.rows if not row.plan and not row.kind]:
-        rows = experiment.rows(recorded_settings(results, experiment))
+        rows = experiment.planned_rows(recorded_settings(results, experiment))
         planned = {row.name: record_row(row) for row in rows}
         for row in lacking:
             known = planned.get(row.name)

@@ -67,6 +67,7 @@ def to_csv(table: Table) -> str:
                         "trial": line.trial,
                         "note": line.note,
                         **block.conditions,
+                        "budget": line.budget,
                     }
                 )
     return write_csv(records, ("row", "metric", "mean", "sem", "n", "data"))
@@ -140,7 +141,8 @@ def to_html(table: Table) -> str:
     for block in table.blocks:
         parts.append(f'<tr><th colspan="{len(titles)}"><div>{text(_title(block))}</div>')
         for line in block.lines:
-            setting = f"<br><small>{text(line.setting)}</small>" if line.setting else ""
+            about = filter(None, (line.setting, line.budget))
+            setting = "".join(f"<br><small>{text(each)}</small>" for each in about)
             parts.append(f'<tr><th scope="row">{_label(line, _AS_HTML)}{setting}')
             parts += (cell(line, metric) for metric in table.metrics)
     notes = "".join(f"<li>{note}" for note in _notes(table, _AS_HTML))
@@ -200,7 +202,7 @@ def _title(block: Block) -> str:
 
 
 def _headings(table: Table, markup: _Markup) -> list[str]:
-    over_seeds = ["95% interval", "Over seeds", "Selected"] if table.over_seeds else []
+    over_seeds = ["95% interval", "Over seeds", "Selected", "Budget"] if table.over_seeds else []
     return [*map(markup.text, ["Model", *(metric.title for metric in table.metrics), *over_seeds])]
 
 
@@ -215,7 +217,8 @@ def _rows(table: Table, block: Block, markup: _Markup) -> list[list[str]]:
         row = [_label(line, markup), *(_cell(line, m, markup) for m in table.metrics)]
         if metric := table.over_seeds:
             row += map(
-                markup.text, [_interval(line, metric), _over_seeds(line, metric), line.setting]
+                markup.text,
+                [_interval(line, metric), _over_seeds(line, metric), line.setting, line.budget],
             )
         rows.append(row)
     return rows

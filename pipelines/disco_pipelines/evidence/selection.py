@@ -15,17 +15,24 @@ from disco_pipelines.records.trials import REFIT, SweepRow, Trial
 def check_plan(results: Results, planned: Sequence[SweepRow]) -> Iterator[str]:
     """Only the names and plans of `planned` are read. They may be the sweep's own rows."""
     sweep = results.sweep
-    plans = {row.name: row.plan for row in planned if row.plan}
+    parts = (part for row in planned for part in (row.screening, row) if part)
+    plans = {part.name: part.plan for part in parts if part.plan}
+    entries = {part.name: part for part in sweep.parts()}
     if not sweep.finished:
         yield "the search did not finish"
     for name, plan in plans.items():
-        if not (entry := sweep.row(name)):
+        if not (entry := entries.get(name)):
             yield f"the row {name} is missing"
             continue
         sources = [each for each in sweep.rows if each.name in plan.starts_from]
         if sources and not any(each.selected for each in sources):
             continue
         candidates = plan.candidates
+        if brief := entry.screening:
+            if not brief.selected:
+                continue
+            chosen = flatten(_settings(results, brief.selected))
+            candidates = [each | {key: chosen[key] for key in brief.varied} for each in candidates]
         if plan.configurations:
             if len(entry.configurations) != plan.configurations:
                 yield f"{name} has {len(entry.configurations)} of its configurations"
@@ -45,7 +52,7 @@ def check_plan(results: Results, planned: Sequence[SweepRow]) -> Iterator[str]:
 
 
 def check_selection(results: Results) -> Iterator[str]:
-    for row in (row for row in results.sweep.rows if row.name != REFIT):
+    for row in (row for row in results.sweep.parts() if row.name != REFIT):
         stopped = {each.trials[0] for each in row.configurations if each.stopped_at}
         for trial in map(results.trial, row.trials):
             if trial.status == "finished" and trial.id not in stopped | row.validation.keys():

@@ -34,7 +34,7 @@ class Evaluation(Document):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a run says of one claim."""
+    """What a run says of one claim. `unequal` describes its pairs of rows whose budgets differ."""
 
     claim: str
     source: str
@@ -42,6 +42,7 @@ class Verdict:
     rule: str
     verdict: str
     finding: str
+    unequal: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class Line:
         trials: The trial of each seed of that setting.
         over_seeds: Each metric's mean over those seeds, with its standard error.
         bold: The metrics in which it is the best of its block. The `Table` fills this in.
+        budget: Its row's trials and steps, in words.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Line:
     trials: Sequence[str] = ()
     over_seeds: Mapping[str, Cell] = field(default_factory=dict)
     bold: Sequence[str] = ()
+    budget: str = ""
 
     @property
     def title(self) -> str:

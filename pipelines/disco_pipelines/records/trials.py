@@ -96,6 +96,7 @@ class Trial(Document):
         status: One that an adaptive search `stopped` has no weights.
         epochs: For each epoch its number, mean training loss and validation metrics, and the
             seconds that all steps so far took.
+        steps: Those of its optimiser, once it has finished. Early results have 0.
         seconds: The time since the trial last started, be it from a checkpoint.
         weights: The SHA-256 of the finished model's file.
         hosts: Where each worker ran, since the trial last started.
@@ -107,6 +108,7 @@ class Trial(Document):
     status: Literal["running", "finished", "failed", "stopped"] = "running"
     error: str | None = None
     epochs: list[dict[str, Any]] = []
+    steps: int = 0
     weights: str | None = None
     revision: Revision
     machine: Machine
@@ -172,6 +174,9 @@ class SweepRow(BaseModel):
         validation: The mean metrics of each trial that did not fail.
         selected: The best of those.
         seeds: Those that differ from it in the seed at most. They alone meet the test split.
+        importance: In an adaptive search, each setting's share in the criterion's variance.
+        screening: The brief trials that chose its setting. `trials` then has that setting's seeds.
+        control: The selected trial at another length, which tests whether it had converged.
     """
 
     name: str
@@ -185,6 +190,19 @@ class SweepRow(BaseModel):
     validation: dict[str, dict[str, float | None]] = {}
     selected: str | None = None
     seeds: list[str] = []
+    importance: dict[str, float] = {}
+    screening: "SweepRow | None" = None
+    control: "SweepRow | None" = None
+
+    @property
+    def parts(self) -> list["SweepRow"]:
+        """Itself, with any screening before it and any control after it."""
+        return [each for each in (self.screening, self, self.control) if each]
+
+    @property
+    def loss(self) -> float | None:
+        """The selected trial's criterion on validation."""
+        return self.validation.get(str(self.selected), {}).get(self.criterion)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -218,6 +236,9 @@ class Sweep(Document):
     code: dict[str, dict[str, str]] = {}
     kept: dict[str, str] = {}
     finished: bool = False
+
+    def parts(self) -> list[SweepRow]:
+        return [part for row in self.rows for part in row.parts]
 
     def of_kind(self, *kinds: str) -> list[SweepRow]:
         """The rows that have one of these kinds, in their order."""

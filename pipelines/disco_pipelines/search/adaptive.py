@@ -13,6 +13,8 @@ from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.trials import Configuration, SweepRow
 from disco_pipelines.search.runner import Runner
 
+_FEWEST_TO_EXPLAIN = 4
+
 
 def explore(
     row: Row, adaptive: Adaptive, entry: SweepRow, add: Callable[..., Runner]
@@ -60,6 +62,18 @@ def explore(
             entry.configurations.append(outcome)
             # A stopped or failed configuration must not pass for a good one.
             study.tell(trial, math.inf if stop or outcome.loss is None else outcome.loss)
+    entry.importance = _importance(study)
+
+
+def _importance(study: optuna.Study) -> dict[str, float]:
+    """By functional ANOVA (Hutter, Hoos and Leyton-Brown, 2014) of the complete configurations."""
+    whole = [trial for trial in study.trials if math.isfinite(trial.value or 0)]
+    if len({trial.value for trial in whole}) < _FEWEST_TO_EXPLAIN:
+        return {}
+    (complete := optuna.create_study()).add_trials(whole)
+    evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
+    shares = optuna.importance.get_param_importances(complete, evaluator=evaluator)
+    return {key: round(float(share), 3) for key, share in shares.items()}
 
 
 def _distribution(adaptive: Adaptive, key: str, template: TrialSettings) -> Any:

@@ -88,7 +88,10 @@ class EarlierTrials:
     @cached_property
     def _by_settings(self) -> dict[tuple[str, str], list[Trial]]:
         found: dict[tuple[str, str], list[Trial]] = {}
-        rows, read = (row for sweep in self._sweeps for row in sweep.rows), cache(self._store.trial)
+        rows, read = (
+            (row for sweep in self._sweeps for row in sweep.parts()),
+            cache(self._store.trial),
+        )
         for name, trial_id in dict.fromkeys(
             (row.name, each) for row in rows for each in row.trials
         ):

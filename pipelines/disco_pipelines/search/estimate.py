@@ -71,8 +71,9 @@ def print_plan(tasks: list[Task], nodes: Nodes) -> None:
 
 def _plan_task(task: Task, nodes: Nodes, seconds: Counter[str]) -> int:
     """Prints its part, adds its time to each stage's `seconds`, and returns its bytes."""
+    rows = task.experiment.planned_rows(task.settings)
     if not task.experiment.stand_in:
-        trials = sum(row.size for row in task.experiment.rows(task.settings))
+        trials = sum(part.size for row in rows for part in row.parts())
         print(f"{task.name} ({task.profile}): {trials} trials, not timed: it has no `stand_in`")
         return _plan_downloads(task)
     torch.set_num_threads(max(1, int(task.resources.cpus_per_worker)))
@@ -82,18 +83,19 @@ def _plan_task(task: Task, nodes: Nodes, seconds: Counter[str]) -> int:
     seen: set[str] = set()
     training, testing, trials, disk = 0.0, 0.0, 0, 0
     refit: _Cost | None = None
-    for row in task.experiment.rows(task.settings):
+    tested = {row.name for row in rows}
+    for row in (part for each in rows for part in each.parts()):
         keys = {f"{row.starts_from}{each!r}" for each in row.candidates}
         new = row.size if row.adaptive else len(keys - seen)
         seen |= set() if row.adaptive else keys
-        seeds = len(row.adaptive.seed if row.adaptive else {each.seed for each in row.candidates})
+        seeds = len(row.seeds) * (row.name in tested)
         cost = _measure(task, row, examples, counts)
-        testing += (seeds + 1) * cost.testing  # One more pass stands for the figures' samples.
+        testing += (seeds + bool(seeds)) * cost.testing  # One more pass is for the figures.
         if not new:
             print(f"  {row.name:<18} the same trials, scored anew")
             continue
-        each = _duration(cost.training)
-        print(f"  {row.name:<18}{new:>4} × {each:>9}  {_axes(row)}", flush=True)
+        time = _duration(cost.training)
+        print(f"  {row.name:<18}{new:>4} × {time:>9}  {_axes(row)}", flush=True)
         # The selected seeds' weights are also in the results, and in DVC's cache.
         disk += cost.weight_bytes * (new + 2 * seeds)
         training, trials = training + new * cost.training, trials + new

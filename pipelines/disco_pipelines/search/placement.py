@@ -114,7 +114,7 @@ def place_refit(task: Task, usual: Workers, nodes: Nodes) -> Workers:
 
 def requests_of(task: Task, nodes: Nodes) -> list[Workers]:
     """All that an experiment will ask for."""
-    rows = task.experiment.rows(task.settings)
+    rows = task.experiment.planned_rows(task.settings)
     usual, refits = place(task, nodes), any(row.refit for row in rows)
     return [usual] * bool(rows) + [place_refit(task, usual, nodes)] * refits
 

@@ -44,12 +44,13 @@ class Planner:
 
     def __init__(self, task: Task, store: Store) -> None:
         self._task, self._store = task, store
-        self.rows = task.experiment.rows(task.settings)
+        self.rows = task.experiment.planned_rows(task.settings)
         kinds = {type(row.candidates[0]) for row in self.rows}
         self._training_code = {kind: training_code(kind) for kind in kinds}
         scorings = dict.fromkeys(type(row.validation) for row in self.rows)
         self._scoring_code = hash_computation(Scorer, task.experiment.score, *scorings).sha256
-        self._entries = {row.name: record_row(row) for row in self.rows}
+        entries = [record_row(row) for row in self.rows]
+        self._entries = {part.name: part for entry in entries for part in entry.parts}
         self._decided: set[str] = set()
         self.runners: dict[str, Runner] = {}
         seen = [*_SEEN_SPLITS, *[PRETRAINED] * (task.data / PRETRAINED).exists()]
@@ -62,14 +63,15 @@ class Planner:
             dataset=Dataset.read(task.data / "dataset.json"),
             data={name: hash_prepared(prepared(task.data, name), name) for name in seen},
             revision=current_revision(),
-            rows=list(self._entries.values()),
+            rows=entries,
             code=dict(sorted((each.sha256, each.parts) for each in self._training_code.values())),
         )
         self.earlier = EarlierTrials(sweep, store)
         code = [*sweep.code, self._scoring_code, str(torch.__version__), task.resources.keep_trials]
         sweep.id = digest(task.name, task.profile, sweep.settings, sweep.data, code)[:ID_LENGTH]
         # Before any trial runs, so that a trial which rows share knows all of their scorings.
-        for row in (row for row in self.rows if not row.starts_from and not row.adaptive):
+        firsts = (row.screened() or row for row in self.rows)
+        for row in (row for row in firsts if not row.starts_from and not row.adaptive):
             for settings in row.candidates:
                 self._add(row, None, settings)
 
@@ -80,8 +82,9 @@ class Planner:
 
     def count_unknown(self) -> int:
         """The most trials that the streams may still add."""
-        rows = (row for row in self.rows if row.name not in self._decided)
-        return sum(row.size - len(self._entries[row.name].trials) for row in rows)
+        parts = (part for row in self.rows if row.name not in self._decided for part in row.parts())
+        added = {name: len(entry.trials) for name, entry in self._entries.items()}
+        return sum(part.size - added.get(part.name, 0) for part in parts)
 
     @property
     def decided(self) -> bool:
@@ -125,14 +128,25 @@ class Planner:
         start, source = None, self._best_of(row.starts_from)
         if source and source.selected and (trial := self._store.trial(source.selected)):
             start = Start(trial=trial.id, weights=str(trial.weights))
-        if start or not row.starts_from:
-            add = partial(self._add, row, start)
-            if row.adaptive:
-                yield from explore(row, row.adaptive, self._entries[row.name], add)
-            else:
-                yield [add(settings) for settings in row.candidates]
-            self._select(row)
+        entry, ready = self._entries[row.name], bool(start) or not row.starts_from
+        if ready and (brief := row.screened()):
+            yield from self._contest(brief, start)
+            if ready := bool(chosen := self._entries[brief.name].selected):
+                row = row.in_full(self.runners[str(chosen)].identity.settings)
+        if ready:
+            yield from self._contest(row, start)
         self._decided.add(row.name)
+        if entry.selected and (control := row.control_of(self.runners[entry.selected].settings)):
+            entry.control = self._entries[control.name] = record_row(control)
+            yield from self._contest(control, start)
+
+    def _contest(self, row: Row, start: Start | None) -> Stream:
+        add = partial(self._add, row, start)
+        if row.adaptive:
+            yield from explore(row, row.adaptive, self._entries[row.name], add)
+        else:
+            yield [add(settings) for settings in row.candidates]
+        self._select(row)
 
     def _select(self, row: Row) -> None:
         """As the paper does, take the single best trial, over settings and seeds alike.
@@ -156,7 +170,7 @@ class Planner:
 
     def _best_of(self, names: Iterable[str]) -> SweepRow | None:
         entries = [entry for name in names if (entry := self._entries[name]).selected]
-        return min(entries, key=lambda entry: _losses(entry)[str(entry.selected)], default=None)
+        return min(entries, key=lambda entry: entry.loss or 0, default=None)
 
     def _add(
         self,

@@ -70,9 +70,14 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
             raise InputError(
                 f"{path} is missing, or not what the trial saw: run `dvc repro prepare@{task.name}`"
             )
-    rows = {row.name: row for row in task.experiment.rows(task.settings)}
+    rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
     rows |= {REFIT: rows[sweep.refit_of]} if sweep.refit_of else {}
-    entries = [(each, rows[each.name]) for each in sweep.rows if trial_id in each.trials]
+    entries = [
+        (part, rows[each.name])
+        for each in sweep.rows
+        for part in each.parts
+        if trial_id in part.trials
+    ]
     row = entries[0][1]
     settings = row.candidates[0].changed(trial.identity.settings)
     with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
@@ -125,7 +130,7 @@ def _scores(
     met = {}
     if trial_id in entry.validation:
         met["validation"] = row.validation, entry.validation[trial_id][row.criterion]
-    if trial_id in entry.seeds:
+    if trial_id in entry.seeds and Results(task.results).sweep.row(entry.name):
         cells = Results(task.results).examples(entry.name, trial_id).cells()
         met["test"] = row.test, cells[row.criterion].mean
     for split, (scoring, recorded) in met.items():

@@ -197,6 +197,7 @@ class Runner:
             trial.status, trial.error = "failed", f"diverged: {error}"
         else:
             trial.status, trial.epochs = "finished", history.epochs
+            trial.steps = len(history.losses)
             weights = encode_state({"model": model.state_dict()})
         trial.seconds = round(time.time() - trial.started, 3)
         trial.peak_bytes = max(from_each(peak_bytes(device)), key=lambda peaks: peaks["host"])

@@ -123,7 +123,7 @@ class _Extras:
 
 def _test_parts(task: Task, results: Results) -> _Parts:
     sweep, parts = results.sweep, _Parts()
-    scorings = {row.name: row.test for row in task.experiment.rows(task.settings)}
+    scorings = {row.name: row.test for row in task.experiment.planned_rows(task.settings)}
     if sweep.refit_of:
         scorings[REFIT] = scorings[sweep.refit_of]
     for row in sweep.rows:

@@ -43,7 +43,7 @@ def run(tasks: Collection[Task]) -> None:
         settings = task.settings.model_dump(mode="json")
         searched = settings | {"resources.keep_trials": task.resources.keep_trials}
         read = {"prepare": {"data": settings["data"]}, "search": searched, "evaluate": settings}
-        rows = task.experiment.rows(task.settings)
+        rows = task.experiment.planned_rows(task.settings)
         sources = {
             each.name: _hash_or_fault(each) for each in task.experiment.sources(task.settings.data)
         }

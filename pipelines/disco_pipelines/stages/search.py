@@ -97,7 +97,7 @@ def _announce(planner: Planner, store: Store) -> None:
         print(f"Warning: {row.warning}", file=sys.stderr)
     stopped = {
         each.trials[0]
-        for row in planner.sweep.rows
+        for row in planner.sweep.parts()
         for each in row.configurations
         if each.stopped_at
     }

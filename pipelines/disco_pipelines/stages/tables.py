@@ -1,11 +1,12 @@
 """The stage `tables`: makes the tables, figures and verdicts from the per-example results."""
 
+import itertools
 import shutil
 from contextlib import suppress
 
 from disco.errors import InputError
 from disco.files import write_whole
-from disco_pipelines.definition.reporting import load_reporting
+from disco_pipelines.definition.reporting import load_reporting, search_figures
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.findings import find, findings_code, with_plans
 from disco_pipelines.evidence.render import renderer_code, table_files, to_markdown
@@ -28,7 +29,7 @@ def run(task: Task) -> None:
         write_whole(path, text.encode())
     for table in (table for table in findings.tables if table.headline):
         print(to_markdown(table))
-    for name, figure in reporting.draw(results):
+    for name, figure in itertools.chain(search_figures(results), reporting.draw(results)):
         figure.savefig(figures / f"{name}.png", dpi=_DPI)
         figure.set_layout_engine("none")  # It is laid out, which is half of the work.
         figure.savefig(figures / f"{name}.pdf", dpi=_DPI, metadata={"CreationDate": None})

@@ -43,12 +43,12 @@ class Tracker:
             {}, _tags(sweep, sweep.revision) | {"data_description": sweep.dataset.description}
         )
         for trial in trials:
-            rows = [row for row in sweep.rows if trial.id in row.trials]
+            rows = [row for row in sweep.parts() if trial.id in row.trials]
             run = self._run(trial.id, "trial", sweep.names[trial.id], trial.started)
             tags = _tags(sweep, trial.revision) | {
                 "mlflow.parentRunId": parent.id,
                 "row": ",".join(row.name for row in rows),
-                "selected": str(any(row.selected == trial.id for row in rows)).lower(),
+                "selected": str(any(row.selected == trial.id for row in sweep.rows)).lower(),
                 "code_hash": trial.identity.code,
                 "workers": str(trial.workers),
                 **({"error": trial.error} if trial.error else {}),

@@ -37,9 +37,9 @@ def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
     [
         (
             "words",
-            ["10,000 / 2,000 / 2,000 examples", "172 trials", "chars74k: 134 MB to download"],
+            ["10,000 / 2,000 / 2,000 examples", "181 trials", "chars74k: 134 MB to download"],
         ),
-        ("ocr", ["64 trials", "ocr-letters: 2 MB to download"]),
+        ("ocr", ["73 trials", "ocr-letters: 2 MB to download"]),
         (
             "tags",
             ["10,000 / 5,000 / 10,000 examples", "37 trials", "mirflickr: 3.1 GB to download"],

@@ -2,23 +2,55 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_ind
 
 from disco_pipelines.definition.claims import Claim, Gap, Published, Within
+from disco_pipelines.definition.lines import difference_over_seeds
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.tables import Block, Line, Table
+from disco_pipelines.records.trials import SweepRow
 
 RNG = np.random.default_rng(0)
 ERRORS, NOISE = 100 + 30 * RNG.normal(size=400), np.tile([1.0, -1.0], 200)
 
 
-def results(kind, **errors):
+def results(kind, rows=(), trials=None, **errors):
+    """`errors` has each example's error, by the name of an extra result or a trial's id."""
     files = {
         name: Examples(list(map(str, range(len(each)))), {"error": each}, kind)
         for name, each in errors.items()
     }
+    rows = {row.name: row for row in rows}
     return SimpleNamespace(
-        shown=files.get, sweep=SimpleNamespace(dataset=SimpleNamespace(kind=kind))
+        shown=lambda name: files.get(rows[name].selected if name in rows else name),
+        examples=lambda _, trial_id: files[trial_id],
+        trial=(trials or {}).get,
+        sweep=SimpleNamespace(dataset=SimpleNamespace(kind=kind), row=rows.get),
     )
+
+
+def trained(base=ERRORS, **rows):
+    """Rows, each with a shift for every seed. Half its steps give a loss that is `gain` higher."""
+    entries, trials, errors = [], {}, {}
+
+    def trial(name, steps, start=None):
+        trials[name] = SimpleNamespace(steps=steps, identity=SimpleNamespace(start=start))
+        return name
+
+    def entry(name, ids, loss, others=0):
+        validation, all_ids = {ids[0]: {"loss": loss}}, ids + others * ["other"]
+        chosen = {"selected": ids[0], "seeds": ids, "trials": all_ids, "validation": validation}
+        return SweepRow(name=name, scoring={}, criterion="loss", **chosen)
+
+    for name, given in rows.items():
+        start = SimpleNamespace(trial=trial(f"{name} before", given.get("before", 0)))
+        shifts = {f"{name}{seed}": shift for seed, shift in enumerate(given["shifts"])}
+        errors |= {each: base + shift for each, shift in shifts.items()}
+        ids = [trial(each, given.get("steps", 100), start) for each in shifts]
+        entries.append(entry(name, ids, 1 - given.get("gain", 0), given.get("others", 0)))
+        if "gain" in given:
+            entries[-1].control = entry("control", [trial(f"{name} half", 1)], 1)
+    return results("original", entries, trials, **errors)
 
 
 @pytest.mark.parametrize(
@@ -34,9 +66,9 @@ def results(kind, **errors):
 )
 def test_a_gap_is_judged_by_its_paired_interval(bounds, shift, on_original):
     claim = Claim("name", "source", "statement", Gap("error", [("a", "b")], *bounds))
-    stand_in = "holds" if on_original == "reproduced" else "fails"
+    stand_in = {"reproduced": "holds on stand-in data", "not reproduced": "fails on stand-in data"}
     expected = {"original": on_original}
-    expected |= dict.fromkeys(("substitute", "synthetic"), f"{stand_in} on stand-in data")
+    expected |= dict.fromkeys(("substitute", "synthetic"), stand_in.get(on_original, on_original))
     for kind, verdict in expected.items():
         assert claim.judge(results(kind, a=ERRORS + shift + NOISE, b=ERRORS), []).verdict == verdict
 
@@ -77,3 +109,43 @@ def test_a_printed_number_needs_its_own_data_and_tolerance(within, cell, data, q
         "", "", [], [Block("", data, [Line("a", "A", cells={"error": cell}, quoted=quoted)])]
     )
     assert claim.judge(results("synthetic"), [table]).verdict == verdict
+
+
+AHEAD, BEHIND = {"shifts": [-10.1, -10, -9.9]}, {"shifts": [-0.1, 0, 0.1]}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "verdict", "reason"),
+    [
+        (AHEAD, BEHIND, "reproduced", ""),
+        (BEHIND, AHEAD, "not reproduced", ""),
+        ({"shifts": [-10, 8, -9]}, BEHIND, "inconclusive", "too close"),
+        ({"shifts": [-10]}, {"shifts": [0]}, "inconclusive", "one seed"),
+        (BEHIND | {"gain": 0.03}, AHEAD, "inconclusive", "a was still improving"),
+        (BEHIND | {"gain": 0.01}, AHEAD | {"gain": 0.5}, "not reproduced", ""),
+        (AHEAD, BEHIND | {"gain": 0.15}, "inconclusive", "b was still improving"),
+        (AHEAD, BEHIND | {"gain": 0.03}, "reproduced", ""),
+        (AHEAD | {"others": 1}, BEHIND, "inconclusive", "b had fewer trials"),
+        (AHEAD, BEHIND | {"others": 1}, "reproduced", ""),
+        (AHEAD | {"before": 50}, BEHIND, "inconclusive", "b had fewer steps"),
+        (AHEAD | {"before": 50}, BEHIND | {"gain": 0.01}, "reproduced", ""),
+        (AHEAD | {"before": 50, "steps": 50}, BEHIND, "reproduced", ""),
+    ],
+)
+@pytest.mark.parametrize("higher_is_better", [False, True])
+def test_no_verdict_goes_against_a_row_on_unfair_terms(a, b, verdict, reason, higher_is_better):
+    pair = ("b", "a") if higher_is_better else ("a", "b")
+    if higher_is_better:
+        a, b = (each | {"shifts": [-shift for shift in each["shifts"]]} for each in (a, b))
+    rule = Gap("error", [pair], higher_is_better=higher_is_better)
+    found = Claim("", "", "", rule).judge(trained(a=a, b=b), [])
+    assert (found.verdict, reason in found.finding) == (verdict, True)
+    steps = a.get("before", 0) + a.get("steps", 100)
+    assert bool(found.unequal) == ("others" in a | b or steps != 100)
+
+
+def test_where_only_seeds_differ_the_interval_is_welchs():
+    a, b = [1.0, 2.5, 4.0], [0.2, 0.1, 0.7, 0.4]
+    found = trained(a={"shifts": a}, b={"shifts": b})
+    gap = difference_over_seeds(found, *map(found.sweep.row, "ab"), "error")
+    assert gap.interval == pytest.approx(ttest_ind(a, b, equal_var=False).confidence_interval())

@@ -98,7 +98,14 @@ def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, a
         "tags": "intact",
     }
     verdicts = {v["verdict"] for each in found["experiments"].values() for v in each["verdicts"]}
-    assert verdicts == {"holds on stand-in data", "fails on stand-in data", "not run"}
+    assert verdicts == {
+        "holds on stand-in data",
+        "fails on stand-in data",
+        "inconclusive",
+        "not run",
+    }
+    unequal = "unequal budgets: cgan_init_fixed has 2 trials, 40 steps, and cgan 2 trials, 20 steps"
+    assert any(unequal in each for each in found["experiments"]["hand"]["remarks"])
     shutil.move("results", tmp_path / "moved")
     for place in (tmp_path / "moved/smoke", tmp_path / "moved"):
         assert audit(place, "--expect", found["digest"])["intact"]
@@ -186,7 +193,7 @@ def test_a_deleted_seed_is_named_even_if_the_sweep_forgets_it(hand, problems):
     del row.validation[gone], sweep.names[gone]
     sweep.write(hand.sweep_path)
     reseal(hand)
-    assert problems() == f"{ROW} lacks its planned trial with {', '.join(words[1:])}"
+    assert problems().startswith(f"{ROW} lacks its planned trial with {', '.join(words[1:])}\n")
 
 
 def test_a_selection_that_is_not_the_best_on_validation_is_named(hand, problems):
@@ -304,7 +311,7 @@ def test_names_stay_text_in_the_report_latex_and_csv(hand, disco_command):
     assert "<script" not in page
     assert page.count("=1+1 &lt;script&gt;alert(1)&lt;/script&gt; \\input{x} &amp; 50%") == 3
     assert r"\textbackslash{}input\{x\} \& 50\%" in (ROOT / "tables/tags.tex").read_text()
-    assert f",'{AWKWARD}\n" in (ROOT / "tables/tags.csv").read_text()
+    assert f",'{AWKWARD}," in (ROOT / "tables/tags.csv").read_text()
 
 
 @pytest.mark.parametrize(

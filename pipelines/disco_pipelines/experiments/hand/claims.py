@@ -8,14 +8,24 @@ from statistics import fmean
 import numpy as np
 
 from disco.hands.skeleton import SCORED
-from disco_pipelines.api import REFIT, Claim, Finding, Gap, Measured, NotRunError, Results, SweepRow
+from disco_pipelines.api import (
+    REFIT,
+    Claim,
+    Finding,
+    Gap,
+    Measured,
+    NotRunError,
+    Results,
+    SweepRow,
+    budget_of,
+)
 from disco_pipelines.experiments.hand.extras import POINTWISE
 from disco_pipelines.experiments.hand.grid import CGAN, CGAN_FIXED, DISCO, GAMMA_ZERO
 
 _BASES = ("base_sigma1", "base_sigma5", "base_sigma10")
 _DISCOS = (GAMMA_ZERO, "disco_gamma0.25", DISCO)
 _CS, _BEST_C = {0.0001, 0.001, 0.01}, 0.001
-_ALIKE, _COMPARABLE, _CONVERGED = 0.05, 0.10, 0.03
+_ALIKE, _COMPARABLE = 0.05, 0.10
 
 
 def _row(results: Results, name: str) -> SweepRow:
@@ -27,6 +37,10 @@ def _row(results: Results, name: str) -> SweepRow:
 def _loss_by_c(results: Results, name: str) -> dict[float, float]:
     """The mean over seeds on validation, since only one C meets the test split."""
     row, losses = _row(results, name), defaultdict(list)
+    if row.screening:
+        raise NotRunError(
+            "Only one value of C was trained in full, since the others were screened."
+        )
     for trial in map(results.trial, row.trials):
         loss = row.validation.get(trial.id, {}).get("prob_loss")
         losses[trial.identity.settings["C"]].append(math.inf if loss is None else loss)
@@ -58,13 +72,10 @@ def _best_c(results: Results) -> Finding:
 
 
 def _convergence(results: Results) -> Finding:
-    epochs = results.trial(str(_row(results, _BASES[0]).selected)).epochs
-    if len(epochs) < 2:
-        raise NotRunError("BASE trained for a single epoch.")
-    span = math.ceil(len(epochs) / 10)
-    before, after = (epochs[at]["validation"]["prob_loss"] or math.inf for at in (-1 - span, -1))
-    change = after / before - 1
-    return Finding(abs(change) < _CONVERGED, f"{change:+.1%} in the last {span} of {len(epochs)}.")
+    budget = budget_of(results, _row(results, _BASES[0]))
+    if not budget or budget.gain is None:
+        raise NotRunError("It needs a control: set hand.search.convergence.")
+    return Finding(budget.converged, f"They gain {budget.gain:z.1%}.")
 
 
 def _correlations(results: Results) -> Finding:
@@ -150,10 +161,7 @@ CLAIMS = (
         "base_converges",
         _SETUP,
         "BASE has converged by its last epoch.",
-        Measured(
-            f"In the last tenth of training, validation ProbLoss moves by under {_CONVERGED:.0%}.",
-            _convergence,
-        ),
+        Measured("Twice the steps lower its validation ProbLoss by under 2%.", _convergence),
     ),
     Claim(
         "correlations",

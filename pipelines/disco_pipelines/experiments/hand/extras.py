@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 
 from disco.datasets.nyu import FIRST_SUBJECT_FRAMES
-from disco.hands.metrics import fraction_curve, joint_correlations, point_metrics, sample_metrics
+from disco.hands.metrics import (
+    best_poses,
+    fraction_curve,
+    joint_correlations,
+    point_metrics,
+    pose_metrics,
+    sample_metrics,
+)
 from disco.scoring.decisions import sample_mean
 from disco.training.batches import Batch
 from disco.training.noise import Noise
@@ -22,6 +29,7 @@ from disco_pipelines.experiments.hand.references import load, to_examples
 from disco_pipelines.experiments.hand.settings import HandSettings
 
 SUBJECTS, POINTWISE = "subjects", "base_pointwise"
+BEST = "best"
 DRAWN = (GAMMA_ZERO, DISCO, REFIT, MODERN)
 RULES = {"mean": "MEAN", "random": "RANDOM", "zero_noise": "All-zero noise"}
 UNCERTAINTIES = {"Low": 0.05, "Middle": 0.5, "High": 0.95}
@@ -40,6 +48,8 @@ def extras(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dic
         values[f"figures_{row}"] = _for_figures(models[row], test, count)
     if DISCO in models:
         values |= {f"{DISCO}_{rule}": _decide(models[DISCO], test, rule, count) for rule in RULES}
+    for row in models.keys() & {DISCO, MODERN}:
+        values[f"{row}_{BEST}"] = _decide_best(models[row], test, count)
     for base in [row.name for row in rows(settings) if row.kind == BASE and row.name in models][:1]:
         values[POINTWISE] = _decide(models[base], test, "mean", 1)
     found = {
@@ -75,6 +85,14 @@ def _decide(model: Any, test: Batch, rule: str, count: int) -> Batch:
         # The samples are independent, so the first is a random one.
         pose = sample_mean(model.sample(batch, count if rule == "mean" else 1, noise=noise))
         return {**point_metrics(pose, batch["pose"]), "pose": pose, "truth": batch["pose"]}
+
+    return predict(model, test, outputs, key="test")
+
+
+def _decide_best(model: Any, test: Batch, count: int) -> Batch:
+    def outputs(batch: Batch, noise: Noise) -> Batch:
+        poses = best_poses(model.sample(batch, count, noise=noise))
+        return {**pose_metrics(poses, batch["pose"]), "truth": batch["pose"]}
 
     return predict(model, test, outputs, key="test")
 

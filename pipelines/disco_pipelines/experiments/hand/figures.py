@@ -32,7 +32,7 @@ def draw(results: Results) -> Drawn:
     for name, title, figure in _figures(results):
         figure.suptitle(f"{title} ({about})")
         yield name, figure
-    if adaptive := results.sweep.row(grid.ADAPTIVE):
+    if (adaptive := results.sweep.row(grid.ADAPTIVE)) and not adaptive.screening:
         yield "search", plot_search(results, adaptive, PROB_LOSS)
 
 

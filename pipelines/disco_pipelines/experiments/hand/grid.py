@@ -22,6 +22,7 @@ MODERN, EQUAL_TIME = "disco_modern", "disco_equal_time"
 def rows(settings: HandSettings) -> list[Row]:
     paper = list(_paper_rows(settings))
     disco = [row.name for row in paper if row.kind == GAMMA]
+    disco = [DISCO] if DISCO in disco else disco  # The paper's cGAN starts from this one.
     return [*_modern_rows(settings), *paper, *_other_rows(settings), *_cgan_rows(settings, disco)]
 
 

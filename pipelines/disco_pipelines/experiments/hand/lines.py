@@ -36,7 +36,7 @@ def lines(results: Results, names: Iterable[str]) -> list[Line]:
         if row.name in _LABELS:
             label, subscript = _LABELS[row.name]
         else:
-            settings = results.trial(row.trials[0]).identity.settings
+            settings = row.settings or results.trial(row.trials[0]).identity.settings
             label = "Refit DISCO" if row.name == REFIT else "DISCO"
             subscript = f"β={number(settings['beta'])}, γ={number(settings['gamma'])}"
             if row.kind == grid.BASE:

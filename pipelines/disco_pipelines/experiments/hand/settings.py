@@ -8,7 +8,7 @@ from disco.hands.augmentation import Augmentation
 from disco.hands.network import Architecture
 from disco.hands.residual import ResidualArchitecture
 from disco.training.recipe import Recipe
-from disco_pipelines.api import Adaptive, Axes, Axis, Settings
+from disco_pipelines.api import Adaptive, Axes, Axis, Searchable, Settings
 from disco_pipelines.experiments.hand.data_settings import DataSettings
 from disco_pipelines.experiments.hand.fingers import FingerWeights
 from disco_pipelines.experiments.hand.model import MAX_SAMPLES, HandTrial
@@ -63,7 +63,7 @@ class Modern(Settings):
     equal_time: EqualTime | None
 
 
-class HandSettings(Settings):
+class HandSettings(Searchable):
     data: DataSettings
     network: Architecture
     training: Recipe
@@ -73,6 +73,9 @@ class HandSettings(Settings):
     cgan: CganGrid | None
     adaptive: Adaptive | None
     modern: Modern | None
+
+    def row_keys(self) -> tuple[str, ...]:
+        return ("gamma", "beta", "image_size", "weights")
 
     @model_validator(mode="after")
     def _check_parts_together(self) -> Self:

@@ -14,7 +14,7 @@ from disco_pipelines.api import (
     search_table,
 )
 from disco_pipelines.experiments.hand import grid
-from disco_pipelines.experiments.hand.extras import POINTWISE, RULES, SUBJECTS, real_frame_of
+from disco_pipelines.experiments.hand.extras import BEST, POINTWISE, RULES, SUBJECTS, real_frame_of
 from disco_pipelines.experiments.hand.lines import (
     POINT_METRICS,
     PROB_LOSS,
@@ -39,7 +39,9 @@ def tabulate(results: Results) -> list[Table]:
     tables = (_hand, _cgan, _reference, _decisions, _subjects, _calibration, _task)
     return [
         *(table(results) for table in tables),
-        search_table("hand_search", results, adaptive, _METRICS),
+        search_table(
+            "hand_search", results, adaptive and (adaptive.screening or adaptive), _METRICS
+        ),
     ]
 
 
@@ -92,7 +94,7 @@ def _cgan(results: Results) -> Table:
         (*_METRICS, SPREAD),
         [block(results, cgans + lines(results, [grid.DISCO] if cgans else []))],
         notes=(
-            "In init, fixed, both players keep the convolutions of the best DISCO trial.",
+            "In init, fixed, both players keep the convolutions of a DISCO trial: γ=0.5 if any.",
             "The spread is the mean distance between two samples of a frame.",
         ),
         over_seeds=PROB_LOSS,
@@ -140,20 +142,29 @@ def _decisions(results: Results) -> Table:
     def variant(line: Line, name: str, label: str) -> Line:
         return Line(name, label, cells=results.examples(name).cells(), trial=line.trial)
 
+    def with_best(line: Line) -> list[Line]:
+        name, meu = f"{line.name}_{BEST}", replace(line, label="MEU of DISCO")
+        return [meu, variant(line, name, "Best decision")] if results.shown(name) else [meu]
+
     shown = []
     trained = [line for line in lines(results, paper_rows(results)) if line.cells]
     for line in (line for line in trained if line.name == grid.DISCO):
-        shown.append(replace(line, label="MEU of DISCO"))
+        shown += with_best(line)
         shown += [variant(line, f"{line.name}_{rule}", label) for rule, label in RULES.items()]
     bases = [row.name for row in results.sweep.of_kind(grid.BASE)]
     for line in [line for line in trained if line.name in bases][:1]:
         shown += [replace(line, label="MEU of BASE"), variant(line, POINTWISE, "Pointwise")]
+    for line in (line for line in lines(results, [grid.MODERN]) if line.cells):
+        shown += with_best(line)
     return Table(
         "hand_decisions",
         "One pose from many samples: test metrics ± SEM over frames",
         POINT_METRICS,
         [block(results, shown)],
-        notes=("Each row that follows an MEU row is the same trial under another rule.",),
+        notes=(
+            "Each row that follows an MEU row is the same trial under another rule.",
+            "MEU picks the sample with the least expected loss, and the best decision any pose.",
+        ),
     )
 
 

@@ -9,7 +9,7 @@ from disco.keypoints.metrics import keypoint_metrics
 from disco.keypoints.network import Architecture, Kind
 from disco.scoring.uncertainty import BLOCK
 from disco.training.batches import Batch
-from disco_pipelines.api import Axes, Axis, Noise, Recipe, Row, Settings, number
+from disco_pipelines.api import Axes, Axis, Noise, Recipe, Row, Searchable, Settings, number
 from disco_pipelines.experiments.pose.data_settings import PoseData
 from disco_pipelines.experiments.pose.model import PoseLearner, PoseTrial
 
@@ -34,7 +34,7 @@ class SampleCounts(Settings):
     test: SampleCount
 
 
-class PoseSettings(Settings):
+class PoseSettings(Searchable):
     data: PoseData
     network: Architecture
     dropout: float = Field(ge=0, lt=1)
@@ -42,6 +42,9 @@ class PoseSettings(Settings):
     training: Recipe
     samples: SampleCounts
     grid: Grid
+
+    def row_keys(self) -> tuple[str, ...]:
+        return ("kind", "gamma")
 
 
 class PoseScoring(Settings):

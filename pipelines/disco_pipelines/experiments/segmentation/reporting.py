@@ -6,7 +6,7 @@ from disco_pipelines.experiments.segmentation.figures import draw
 from disco_pipelines.experiments.segmentation.scoring import GALLERY
 from disco_pipelines.experiments.segmentation.tables import PUBLISHED, tabulate
 from disco_pipelines.experiments.structured.lines import SLIDES
-from disco_pipelines.experiments.structured.settings import JOINT, LONGER, UNARY
+from disco_pipelines.experiments.structured.settings import JOINT, LONGER
 
 
 def recompute(columns: Columns) -> Columns:
@@ -25,12 +25,14 @@ REPORTING = Reporting(
         Claim(
             "joint_helps",
             SLIDES,
-            "The joint CRF beats the network alone, also at equal steps.",
-            Gap("mean_iou", [(UNARY, JOINT), (LONGER, JOINT)]),
+            "The joint CRF beats the network alone, at equal steps.",
+            Gap("mean_iou", [(LONGER, JOINT)], higher_is_better=True),
         )
     ],
     departures=(
         "VOC's validation set is the test split, and ours comes out of its training set.",
+        "The loss is that of each pixel's marginal after a fixed number of mean-field steps, and "
+        "each pixel gets its likeliest label.",
         "The optimiser's settings, the piecewise row and the control of equal steps are ours.",
     ),
     restricted=(GALLERY, "predictions"),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from disco_pipelines.api import (
     REFIT,
     Block,
+    Columns,
     Metric,
     Results,
     describe_gap,
@@ -24,10 +25,18 @@ LABELS = {
 }
 REGIMES = {
     "unary": "unary only",
+    LONGER: "unary only, as many steps as joint",
     "piecewise": "piecewise",
     "joint": "joint",
     "joint_pretrained": "joint, pre-trained",
 }
+
+
+def recompute_map(columns: Columns) -> Columns:
+    if "map" not in columns:
+        return {}
+    wrong = (columns["map"] != columns["truth"]) & (columns["truth"] >= 0)
+    return {"map_accuracy": 100 * ~wrong.any(1)}
 
 
 def blocks(results: Results, labels: Mapping[str, str]) -> list[Block]:

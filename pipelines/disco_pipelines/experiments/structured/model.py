@@ -110,20 +110,27 @@ class StructuredModel(nn.Module):
         return losses
 
     def solve(self, batch: Batch, noise: Noise, **options: Any) -> tuple[Tensor, Inference]:
-        labels, mask, pairs = batch["labels"], batch.get("mask"), self.trial.pairs
-        epsilon, unary = float(self.trial.loss == "log"), self.unary(batch, noise)
-        if pairs and pairs.counting != "bethe":
-            number = 1.0 if pairs.counting == "convex" else pairs.counting
-            options["counting"] = {"unary": 1.0} | dict.fromkeys(self.pairs, number)
-            # These numbers count a variable's entropy once more for each pair. Scaled alike, the
-            # unary scores keep their meaning, and tables of zeros leave the unary model as it is.
-            present = torch.ones_like(labels) if mask is None else mask
-            unary = unary * (1 + epsilon * number * present.float() @ self.neighbours)[..., None]
-        elif pairs:
-            options["counting"] = "bethe"
+        pairs, epsilon = self.trial.pairs, float(self.trial.loss == "log")
         if pairs:
+            counting = {"unary": 1.0} | dict.fromkeys(self.pairs, self._pair_count)
+            options["counting"] = "bethe" if pairs.counting == "bethe" else counting
             options["schedule"] = pairs.schedule
-        potentials = {"unary": unary} | {name: table() for name, table in self.pairs.items()}
+        potentials, mask = self.potentials(batch, noise), batch.get("mask")
         return structured_loss(
-            self.graph, potentials, labels, epsilon=epsilon, mask=mask, **options
+            self.graph, potentials, batch["labels"], epsilon=epsilon, mask=mask, **options
         )
+
+    def potentials(self, batch: Batch, noise: Noise) -> dict[str, Tensor]:
+        unary = self.unary(batch, noise)
+        if self.trial.loss == "log" and self._pair_count:
+            # Such numbers count a variable's entropy once more for each pair. Scaled alike, the
+            # unary scores keep their meaning, and tables of zeros leave the unary model as it is.
+            present = batch.get("mask", torch.ones_like(batch["labels"]))
+            unary = unary * (1 + self._pair_count * present.float() @ self.neighbours)[..., None]
+        return {"unary": unary} | {name: table() for name, table in self.pairs.items()}
+
+    @property
+    def _pair_count(self) -> float:
+        """Every pair's counting number, or 0 if there is no such thing."""
+        counting = self.trial.pairs.counting if self.trial.pairs else 0
+        return {"convex": 1.0, "bethe": 0.0}[counting] if isinstance(counting, str) else counting

@@ -2,10 +2,17 @@
 
 from torch import Tensor
 
+from disco.structured.inference import infer
 from disco.structured.learning import hamming_prob_loss
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
+
+MAP_ACCURACY = "map_accuracy"
+
+
+class Testing(Stopping):
+    """It adds the MAP labels, which validation has no use for."""
 
 
 def common_values(
@@ -20,4 +27,13 @@ def common_values(
         "converged": 100.0 * found.converged,
         "predicted": found.labels.short(),
         "truth": labels.short(),
+        **(_map_values(model, batch, noise, stopping) if isinstance(stopping, Testing) else {}),
     }
+
+
+def _map_values(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping) -> Batch:
+    """The labels with the highest score together, and whether all of them are right."""
+    potentials, mask = model.potentials(batch, noise), batch.get("mask")
+    best = infer(model.graph, potentials, epsilon=0, mask=mask, **stopping.model_dump()).labels
+    right = ((best == batch["labels"]) | (best < 0)).all(1)
+    return {MAP_ACCURACY: 100.0 * right, "map": best.short()}

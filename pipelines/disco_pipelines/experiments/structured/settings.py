@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from disco.training.recipe import Recipe
-from disco_pipelines.api import Axes, Axis, Descent, Row, Settings
+from disco_pipelines.api import Axes, Axis, Descent, Row, Searchable, Settings
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
+from disco_pipelines.experiments.structured.scoring import Testing
 
 UNARY, LONGER, PIECEWISE, JOINT = "unary", "unary_longer", "piecewise", "joint_pretrained"
 """The rows over a pre-trained backbone. The second is the control: it takes the joint model's
@@ -20,7 +21,7 @@ class Grid(Axes):
     seed: Axis[NonNegativeInt]
 
 
-class Regimes(Settings):
+class Regimes(Searchable):
     """`second_stage` trains the rows that start from the trained unary model."""
 
     training: Recipe
@@ -28,9 +29,16 @@ class Regimes(Settings):
     grid: Grid
     refit: bool
 
+    def row_keys(self) -> tuple[str, ...]:
+        return ("piecewise", "loss", "order", "hidden_sizes")
+
     @property
     @abstractmethod
     def scoring(self) -> Settings: ...
+
+    @property
+    def testing(self) -> Settings:
+        return self.scoring
 
     def row(
         self,
@@ -48,7 +56,7 @@ class Regimes(Settings):
             prefix + kind,
             candidates,
             self.scoring,
-            self.scoring,
+            self.testing,
             starts_from=starts_from,
             refit=self.refit and kind not in (UNARY, LONGER, PIECEWISE),
             kind=kind,
@@ -62,3 +70,7 @@ class StructuredSettings(Regimes):
     @property
     def scoring(self) -> Stopping:
         return self.inference
+
+    @property
+    def testing(self) -> Testing:
+        return Testing(**self.inference.model_dump())

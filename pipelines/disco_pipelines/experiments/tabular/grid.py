@@ -8,7 +8,7 @@ from disco.generative.crossfit import MAX_HIDDEN_SIZE
 from disco.tables.scores import score_rows
 from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.api import Axes, Axis, Row, Settings, number
+from disco_pipelines.api import Axes, Axis, Row, Searchable, Settings, number
 from disco_pipelines.experiments.tabular.data import TableData
 from disco_pipelines.experiments.tabular.model import TabularModel, TabularTrial
 
@@ -27,7 +27,7 @@ class SampleCounts(Settings):
     test: SampleCount
 
 
-class TabularSettings(Settings):
+class TabularSettings(Searchable):
     data: TableData
     weights: list[PositiveFloat] | None
     hidden_size: int = Field(ge=1, le=MAX_HIDDEN_SIZE)
@@ -35,6 +35,9 @@ class TabularSettings(Settings):
     samples: SampleCounts
     grid: Grid
     refit: bool
+
+    def row_keys(self) -> tuple[str, ...]:
+        return ("gamma",)
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:

@@ -83,7 +83,7 @@ def recompute(columns: Columns) -> Columns:
 
 
 def _subscript(results: Results, row: SweepRow) -> str:
-    gamma = number(results.trial(row.trials[0]).identity.settings["gamma"])
+    gamma = number((row.settings or results.trial(row.trials[0]).identity.settings)["gamma"])
     return f"γ={gamma}" + ", refitted" * (row.kind == REFIT)
 
 

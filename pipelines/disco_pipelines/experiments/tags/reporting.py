@@ -12,8 +12,8 @@ from disco_pipelines.api import (
     Reporting,
     Results,
 )
-from disco_pipelines.experiments.structured.lines import SLIDES
-from disco_pipelines.experiments.structured.settings import JOINT, PIECEWISE, UNARY
+from disco_pipelines.experiments.structured.lines import SLIDES, recompute_map
+from disco_pipelines.experiments.structured.settings import JOINT, LONGER, PIECEWISE
 from disco_pipelines.experiments.tags.data import GALLERY
 from disco_pipelines.experiments.tags.figures import draw
 from disco_pipelines.experiments.tags.published import ERRORS, NINE_PAIRS, NINE_TAGS
@@ -26,7 +26,8 @@ _CLEAR, _AGREEING = 0.1, 0.9
 def recompute(columns: Columns) -> Columns:
     if "predicted" not in columns:
         return {}
-    return {"tag_error": 100 * np.mean(columns["predicted"] != columns["truth"], axis=1)}
+    wrong = columns["predicted"] != columns["truth"]
+    return {"tag_error": 100 * wrong.mean(1), **recompute_map(columns)}
 
 
 def _signs(results: Results) -> Finding:
@@ -50,8 +51,8 @@ REPORTING = Reporting(
         Claim(
             "pairs_help",
             SLIDES,
-            "Piecewise pairs beat the network alone.",
-            Gap("tag_error", [(PIECEWISE, UNARY)]),
+            "Piecewise pairs beat the network alone, at equal steps.",
+            Gap("tag_error", [(PIECEWISE, LONGER)]),
         ),
         Claim(
             "joint_helps",
@@ -70,6 +71,12 @@ REPORTING = Reporting(
             ),
         ),
     ),
-    departures=["The splits, the optimiser's settings and the control of equal steps are ours."],
+    departures=[
+        "The slides predict the set with the highest score. The error per tag here is that of each "
+        "tag's likeliest label, which minimises it; the column of whole sets follows the slides.",
+        "The network's scores are scaled by 38 under convex counting numbers, so that pair scores "
+        "of zero change nothing.",
+        "The splits, the optimiser's settings and the control of equal steps are ours.",
+    ],
     restricted=(GALLERY, "predictions"),
 )

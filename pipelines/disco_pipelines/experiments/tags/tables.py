@@ -6,6 +6,7 @@ from disco_pipelines.experiments.structured.settings import JOINT, LONGER, UNARY
 from disco_pipelines.experiments.tags.published import ERRORS
 
 _ERROR = Metric("tag_error", "Error per tag (%)", decimals=2)
+_SETS = Metric("map_accuracy", "Whole sets by MAP (%)", sem_decimals=2, best=max)
 
 
 def tabulate(results: Results) -> list[Table]:
@@ -13,12 +14,15 @@ def tabulate(results: Results) -> list[Table]:
     table = Table(
         results.sweep.experiment,
         "Image tagging: test error ± SEM over images",
-        [_ERROR, lines.PROB_LOSS, lines.CONVERGED],
+        [_ERROR, _SETS, lines.PROB_LOSS, lines.CONVERGED],
         [
             *lines.blocks(results, lines.LABELS),
             Block("Published, with AlexNet", "original", quoted),
         ],
-        notes=lines.comparisons(results, lines.LABELS, [(JOINT, UNARY), (JOINT, LONGER)], _ERROR),
+        notes=[
+            *lines.comparisons(results, lines.LABELS, [(JOINT, UNARY), (JOINT, LONGER)], _ERROR),
+            *lines.comparisons(results, lines.LABELS, [(JOINT, LONGER)], _SETS),
+        ],
         over_seeds=_ERROR,
         headline=True,
     )

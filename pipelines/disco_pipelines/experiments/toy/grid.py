@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
 from disco.scoring.coefficients import energy_score
 from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.api import Examples, Row, Settings
+from disco_pipelines.api import Axis, Examples, Row, Searchable, Settings
 from disco_pipelines.experiments.toy.data import MixtureSettings, Pair
 from disco_pipelines.experiments.toy.model import Gaussian, Steps, ToyTrial
 
@@ -28,13 +28,16 @@ class SampleCounts(Settings):
     test: int = Field(ge=2, le=1000)
 
 
-class ToySettings(Settings):
+class ToySettings(Searchable):
     data: MixtureSettings
     losses: Losses
     means: Steps
     stds: Steps
     samples: SampleCounts
-    seed: int = Field(ge=0)
+    seed: NonNegativeInt | Axis[NonNegativeInt]
+
+    def row_keys(self) -> tuple[str, ...]:
+        return ("weights",)
 
     @field_validator("stds")
     @classmethod
@@ -51,16 +54,19 @@ class ToyScoring(Settings):
 
 def rows(settings: ToySettings) -> list[Row]:
     scoring = ToyScoring(samples=settings.samples.test, losses=settings.losses)
+    seeds = settings.seed if isinstance(settings.seed, list) else [settings.seed]
 
     def row(name: str, weights: list[float]) -> Row:
         trial = ToyTrial(
-            seed=settings.seed,
+            seed=0,
             weights=weights,
             means=settings.means,
             stds=settings.stds,
             samples=settings.samples.train,
         )
-        return Row(f"trained_{name}", [trial], scoring, scoring, criterion=name)
+        return Row(
+            f"trained_{name}", trial.varied({"seed": seeds}), scoring, scoring, criterion=name
+        )
 
     return [row(name, weights) for name, weights in settings.losses]
 

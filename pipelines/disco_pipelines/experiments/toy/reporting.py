@@ -32,5 +32,9 @@ REPORTING = Reporting(
             Gap("delta_b", [(_B, _A)]),
         ),
     ),
-    departures=["The paper does not give its mixture, sample counts or grid, so these are ours."],
+    departures=[
+        "The paper does not give its mixture, sample counts or grid, so these are ours.",
+        "The wrong loss costs about 1% on our mixture, and 4% and 25% on the paper's. "
+        "Ours was not tuned to match.",
+    ],
 )

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from disco_pipelines.api import Axis, Row, Settings
 from disco_pipelines.experiments.structured.model import Stopping
-from disco_pipelines.experiments.structured.settings import StructuredSettings
+from disco_pipelines.experiments.structured.settings import LONGER, StructuredSettings
 from disco_pipelines.experiments.words.composed import ComposedData
 from disco_pipelines.experiments.words.handwritten import OcrData
 from disco_pipelines.experiments.words.model import WordTrial
@@ -28,10 +28,14 @@ class Variants(Settings):
 
 
 class ChainSettings(StructuredSettings):
+    """With `equal_steps`, the rows that are compared train as long as both stages together."""
+
     hidden_sizes: list[Annotated[list[Width], Field(min_length=1)]] = Field(min_length=1)
     orders: Axis[Annotated[int, Field(ge=1, le=4)]]
     regimes: Axis[Literal["piecewise", "joint", "joint_pretrained"]]
     variants: Variants | None
+    # Left out where it is the default, so that the settings of stored results still match.
+    equal_steps: bool = Field(default=False, exclude_if=lambda given: not given)
 
     @model_validator(mode="after")
     def _check_depths(self) -> Self:
@@ -54,6 +58,7 @@ def rows(settings: WordSettings | OcrSettings) -> list[Row]:
 
 def _rows(settings: WordSettings | OcrSettings) -> Iterator[Row]:
     length, height, width = settings.data.shape
+    deepest = max(settings.hidden_sizes, key=len)
     for sizes in sorted(settings.hidden_sizes, key=len):
         unary = WordTrial(
             training=settings.training,
@@ -65,9 +70,14 @@ def _rows(settings: WordSettings | OcrSettings) -> Iterator[Row]:
         )
         first = settings.row("unary", unary, prefix=f"layers{len(sizes)}_")
         yield first
+        if settings.equal_steps and sizes is deepest:
+            yield settings.row(LONGER, unary, [first.name], prefix=f"layers{len(sizes)}_")
         for order in settings.orders:
             row = partial(settings.row, prefix=f"layers{len(sizes)}_order{order}_")
             joint = unary.model_copy(update={"order": order, "pairs": settings.pairs})
+            if settings.equal_steps:
+                both = settings.training.epochs + settings.second_stage.epochs
+                joint = joint.changed({"training.epochs": both})
             if "piecewise" in settings.regimes:
                 yield row("piecewise", joint, [first.name], piecewise=True)
             if "joint" in settings.regimes:

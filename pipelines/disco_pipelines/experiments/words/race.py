@@ -10,7 +10,7 @@ _MODEL = ("hidden_sizes", "order")
 
 @dataclass(frozen=True)
 class Race:
-    """Algorithm 1's trial, and the blended ones with the same C and seed."""
+    """Algorithm 1's trial, and the blended ones with the same seed and, if there are any, C."""
 
     slow: Trial
     blended: list[Trial]
@@ -41,7 +41,13 @@ def race(results: Results) -> Race | None:
     slow = next(iter(results.sweep.of_kind("joint_algorithm1")), None)
     if not slow or not slow.selected:
         return None
-    at, joint = slow.trials.index(slow.selected), results.sweep.of_kind("joint", "joint_longer")
+    selected, joint = results.trial(slow.selected), results.sweep.of_kind("joint", "joint_longer")
     rows = (row for row in joint if all(row.settings[key] == slow.settings[key] for key in _MODEL))
-    blended = (results.trial(row.trials[at]) for row in rows)
-    return Race(results.trial(slow.selected), [trial for trial in blended if not trial.error])
+    trials = [results.trial(each) for row in rows for each in row.trials]
+    seeded = [each for each in trials if not each.error and _same(each, selected, "seed")]
+    # Screening or Optuna may have given blending another C.
+    return Race(selected, [each for each in seeded if _same(each, selected, "C")] or seeded)
+
+
+def _same(one: Trial, other: Trial, key: str) -> bool:
+    return one.identity.settings[key] == other.identity.settings[key]

@@ -12,7 +12,7 @@ from disco_pipelines.api import (
     Reporting,
     Results,
 )
-from disco_pipelines.experiments.structured.lines import SLIDES
+from disco_pipelines.experiments.structured.lines import SLIDES, recompute_map
 from disco_pipelines.experiments.words.figures import draw
 from disco_pipelines.experiments.words.race import race
 from disco_pipelines.experiments.words.scoring import GALLERY
@@ -30,6 +30,7 @@ def recompute(columns: Columns) -> Columns:
         "word_accuracy": np.where(right == letters.sum(1), 100, 0),
         "char_accuracy": 100 * right / letters.sum(1),
         "weight_char_accuracy": letters.sum(1),
+        **recompute_map(columns),
     }
 
 
@@ -40,7 +41,9 @@ def _blending(results: Results) -> Finding:
 
 
 def _rises(name: str, statement: str, *worse_and_better: tuple[str, str]) -> Claim:
-    return Claim(name, SLIDES, statement, Gap("word_accuracy", worse_and_better))
+    return Claim(
+        name, SLIDES, statement, Gap("map_accuracy", worse_and_better, higher_is_better=True)
+    )
 
 
 REPORTING = Reporting(
@@ -55,7 +58,7 @@ REPORTING = Reporting(
         _rises(
             "more_structured",
             "First order beats the network alone, and second order beats first.",
-            ("layers2_unary", "layers2_order1_joint"),
+            ("layers2_unary_longer", "layers2_order1_joint"),
             ("layers2_order1_joint", _BEST),
         ),
         _rises("non_linear_pairs", "Non-linear pairs beat tables.", (_BEST, f"{_BEST}_mlp")),
@@ -69,6 +72,12 @@ REPORTING = Reporting(
     departures=(
         "The slides' own words are not to be had. The 50 words are composed anew, and the OCR "
         "letters are another task.",
+        "The slides' one-layer network is ReLU(U x), with an output for each letter. Ours have a "
+        "linear output after their one or two ReLU layers, and so a layer more. They see "
+        "standardised pixels, and all positions share them and each distance's pair scores.",
+        "The slides count each region's entropy once. A profile may choose Bethe's numbers.",
+        "Under convex counting numbers the network's scores are scaled by one plus a letter's "
+        "number of pairs, so that pair scores of zero change nothing.",
         "The slides' message update is corrected. All sizes and optimiser settings are ours.",
     ),
     restricted=(GALLERY, "predictions"),

@@ -2,8 +2,10 @@
 
 from disco_pipelines.api import Metric, Results, SweepRow, Table
 from disco_pipelines.experiments.structured import lines
+from disco_pipelines.experiments.structured.settings import LONGER, UNARY
 
 _WORDS = Metric("word_accuracy", "Words (%)", sem_decimals=2, best=max)
+_MAP = Metric("map_accuracy", "Words by MAP (%)", sem_decimals=2, best=max)
 _CHARACTERS = Metric("char_accuracy", "Characters (%)", sem_decimals=2, best=max)
 _ENDINGS = lines.REGIMES | {
     "joint_mlp": "joint, MLP pairs",
@@ -24,21 +26,22 @@ def ladder(results: Results) -> list[str]:
     settings = results.sweep.settings
     layers = f"layers{max(map(len, settings['hidden_sizes']))}"
     regime = min(settings["regimes"])  # Joint comes first.
-    return [f"{layers}_unary", *(f"{layers}_order{each}_{regime}" for each in settings["orders"])]
+    alone = results.sweep.row(f"{layers}_{LONGER}") or results.sweep.row(f"{layers}_{UNARY}")
+    assert alone
+    return [alone.name, *(f"{layers}_order{each}_{regime}" for each in settings["orders"])]
 
 
 def tabulate(results: Results) -> list[Table]:
     sweep, labels, rungs = results.sweep, row_labels(results), ladder(results)
     notes = lines.comparisons(results, labels, zip(rungs[1:], rungs, strict=False), _WORDS)
-    if sweep.of_kind("joint_hinge"):
-        notes.append(
-            "The hinge row predicts the likeliest word, and the others each likeliest letter. "
-            "That alone favours it in whole words."
-        )
+    notes.append(
+        "Words and characters count each letter's likeliest label, but in the hinge row. MAP takes "
+        "the word with the highest score, as the slides do."
+    )
     table = Table(
         sweep.experiment,
         f"Word recognition, {sweep.experiment}: test accuracy ± SEM over words",
-        [_WORDS, _CHARACTERS, lines.PROB_LOSS, lines.CONVERGED],
+        [_WORDS, _MAP, _CHARACTERS, lines.PROB_LOSS, lines.CONVERGED],
         lines.blocks(results, labels),
         notes=notes,
         over_seeds=_WORDS,

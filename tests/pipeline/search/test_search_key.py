@@ -1,0 +1,99 @@
+"""An experiment's key `search`: ranges, screening and the test of convergence."""
+
+from pathlib import Path
+
+import pytest
+
+from disco.errors import InputError
+from disco_pipelines.definition.budgets import budget_of
+from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.evidence.audit import audit
+from disco_pipelines.evidence.selection import check_plan, check_selection
+from disco_pipelines.records.results import Results
+from disco_pipelines.search.retrain import retrain
+from support.project import set_params
+
+TAGS = {"training.epochs": 4, "second_stage.epochs": 2, "grid": {"C": [0.1, 30], "seed": [0, 1]}}
+RATES = {"training.learning_rate": {"low": 0.0001, "high": 0.01, "log": True}}
+STEPS_AN_EPOCH = 4
+
+
+def assert_intact():
+    found = audit(Path("results/smoke"))
+    assert [problem for each in found.experiments for problem in each.problems] == []
+    return [remark for each in found.experiments for remark in each.remarks]
+
+
+def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(run, disco_command):
+    changes = TAGS | {"search": {"screening": 0.25, "convergence": "double"}}
+    results, trained = run("tags", changes)
+    assert len(trained) == 4 * (2 + 2 + 1)
+    assert f"  {len(trained)} trials, " in disco_command("plan", "--only", "tags")
+
+    def settings(trial_id):
+        found = results.trial(trial_id).identity.settings
+        return found["C"], found["seed"], found["training"]["epochs"]
+
+    row = results.sweep.row("unary")
+    losses = {settings(t): means["prob_loss"] for t, means in row.screening.validation.items()}
+    assert list(losses) == [(0.1, 0, 1), (30, 0, 1)]
+    best = min(losses, key=losses.get)[0]
+    assert list(map(settings, row.trials)) == [(best, 0, 4), (best, 1, 4)]
+    assert settings(row.control.selected) == (*settings(row.selected)[:2], 8)
+    assert budget_of(results, row).gain == pytest.approx(1 - row.control.loss / row.loss)
+    joint = budget_of(results, results.sweep.row("joint_pretrained"))
+    assert (joint.trials, joint.steps) == (4, (4 + 2) * STEPS_AN_EPOCH)
+    assert "4 trials, 24 steps, doubling gains" in Path("results/smoke/tables/tags.md").read_text()
+    assert (results.figures_folder / "learning_curves.png").exists()
+    assert [each for each in assert_intact() if "unequal" in each] == []
+    assert all(each.agrees for each in retrain(load_task("tags"), row.screening.selected))
+
+    forged = Results(results.folder)
+    brief = forged.sweep.row("unary").screening
+    (brief.selected,) = set(brief.trials) - {brief.selected}
+    assert "unary lacks its planned trial" in next(check_plan(forged, forged.sweep.rows))
+    assert "is the best on validation" in next(check_selection(forged))
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("tags", TAGS | {"search.space": RATES, "search.screening": 0.25}),
+        ("words", {"search.space": RATES, "hidden_sizes": [[8]], "orders": 1, "refit": False}),
+        (
+            "tabular",
+            {"search.space": {"C": {"low": 0, "high": 1}}, "hidden_size": 4, "grid.gamma": 0.5},
+        ),
+        ("toy", {"search.space": {"means.last": {"low": 1, "high": 3}, "samples": [2, 4]}}),
+    ],
+)
+def test_ranges_give_every_row_the_same_number_of_configurations(run, name, changes):
+    count = 2 if name == "words" else 4
+    results, _ = run(name, changes | {"search.configurations": count})
+    for row in results.sweep.rows:
+        searched = row.screening or row
+        assert len(searched.configurations) == count
+        assert row.selected
+        assert (results.figures_folder / f"search_{row.name}.png").exists()
+    assert_intact()
+    if name == "tags":  # The grid's own C is searched too.
+        assert searched.importance.keys() == {"C", *RATES}
+        assert sum(searched.importance.values()) == pytest.approx(1, abs=0.01)
+        table = Path(f"results/smoke/tables/tags_search_{row.name}.md").read_text()
+        assert "Which settings mattered" in table
+        assert run(name, changes | {"search.configurations": count})[1] == []
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"dropuot": [0]}, "search.space.dropuot is not one of .*dropout"),
+        ({"gamma": [0, 0.5]}, "search.space.gamma tells the rows apart"),
+        ({"training.epochs": {"low": 0, "high": 3}}, "search.space.training.epochs reaches 0"),
+    ],
+)
+def test_a_bad_range_is_refused_by_its_key(params, space, message):
+    set_params(params, {"pose.search.space": space})
+    task = load_task("pose")
+    with pytest.raises(InputError, match=message):
+        task.experiment.planned_rows(task.settings)
