@@ -79,11 +79,13 @@ def test_every_figure_is_drawn(clone):
     others = ("correlations", "fraction_of_frames", "calibration", "search", "training_time")
     structured = ("words/blending", "words/predictions", "tags/tag_pairs", "tags/predictions")
     structured += ("segmentation/predictions", "segmentation/compatibility")
+    iterative = ("hand", "words", "tags", "segmentation", "tabular", "pose")
     assert drawn == {
         "toy/contours",
         "tabular/intervals",
         *("pose/samples", "pose/calibration"),
         *structured,
+        *(f"{name}/learning_curves" for name in iterative),
         *(f"hand/{n}" for n in (*samples, *others)),
     }
     assert all(
@@ -94,8 +96,8 @@ def test_every_figure_is_drawn(clone):
 @pytest.mark.parametrize(
     ("name", "rows", "metric", "value"),
     [
-        ("words", 20, "word_accuracy", lambda right: right.all(1)),
-        ("words", 20, "char_accuracy", lambda right: right.mean(1)),
+        ("words", 21, "word_accuracy", lambda right: right.all(1)),
+        ("words", 21, "char_accuracy", lambda right: right.mean(1)),
         ("tags", 4, "tag_error", lambda right: 1 - right.mean(1)),
     ],
 )

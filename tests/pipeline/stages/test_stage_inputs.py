@@ -34,7 +34,7 @@ class Spy:
         self._settings, self.read = settings, set()
 
     def __getattr__(self, name):
-        keys = type(self._settings).model_fields
+        keys = self._settings.model_dump()
         self.read |= {name} if name in keys else set(keys)
         return getattr(self._settings, name)
 
