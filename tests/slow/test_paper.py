@@ -47,7 +47,7 @@ def archive(tmp_path):
 def with_data(project, archive):
     """Ray is told of one GPU, so that the default resources are scheduled as on such a machine."""
     variables = {"DISCO_DATA": str(archive.parents[1]), "RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
-    return project.environment() | variables
+    return project.environment() | variables | {"CUDA_VISIBLE_DEVICES": "99"}  # Torch finds none.
 
 
 def repeat_frames(tree, archive, count):
