@@ -31,11 +31,10 @@ class Spy:
     """Settings that note which of their keys are read. A method reads them all."""
 
     def __init__(self, settings):
-        self._settings, self.read = settings, set()
+        self._settings, self._keys, self.read = settings, set(settings.model_dump()), set()
 
     def __getattr__(self, name):
-        keys = self._settings.model_dump()
-        self.read |= {name} if name in keys else set(keys)
+        self.read |= {name} if name in self._keys else self._keys
         return getattr(self._settings, name)
 
 
