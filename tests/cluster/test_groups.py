@@ -27,6 +27,8 @@ UNEVEN = {
     # From an untrained network the CRF's gradient is mere rounding, which Adam would scale up.
     "segmentation.second_stage.optimiser": "sgd",
 }
+# A words row that starts from nothing also gets the one epoch of the second stage.
+STEPS = {"hand": 10 * 5, "words": 11 * 5, "segmentation": 3}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def test_two_nodes_give_the_losses_and_scores_of_one_worker(cluster, project, ex
         job, shared = (families.first_runner(experiment, row, store) for store in (one, two))
     job.run(torch.device("cpu"))
     assert sorted(two.trial(job.id).hosts) == ["head", cluster.node]
-    assert len(one.losses(job)) == (3 if experiment == "segmentation" else 50)
+    assert len(one.losses(job)) == STEPS[experiment]
     # A word's loss is near 50, where single precision itself moves in steps of 4e-6.
     assert two.losses(job) == pytest.approx(one.losses(job), abs=1e-5, rel=1e-6)
     (scoring,) = job.scorings
