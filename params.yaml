@@ -35,7 +35,7 @@ toy:
   losses: {delta_a: [10, 0.1], delta_b: [0.1, 10]}
   means: {first: -2, last: 2, count: 13}
   stds: {first: 0.5, last: 4, count: 11}
-  samples: {train: 4, test: 100}
+  samples: {train: 32, test: 100}
   seed: [0, 1, 2]
 
 # The paper's settings, down to `grid`. A profile below may override any key.
@@ -77,9 +77,10 @@ hand:
     C: [0.0001, 0.001, 0.01]
   cgan:
     learning_rate: [0.0001, 0.0003, 0.001]
-    penalty: [0.1, 1]
+    penalty: [1]
     C: [0]
     seed: [0, 1, 2]
+    equal_steps: true
   adaptive:
     space:
       gamma: {low: 0, high: 0.5}
@@ -284,6 +285,7 @@ profiles:
         points: {train: 100, validation: 50, test: 200}
       means: {count: 5}
       stds: {count: 4}
+      samples: {train: 4}
       seed: 0
     hand:
       data:
@@ -296,7 +298,7 @@ profiles:
       samples: {validation: 5, test: 10}
       grid: {C: [0.0001, 0.01], seed: [0, 1]}
       task: {C: [0.0001]}
-      cgan: {learning_rate: [0.001], seed: [0]}
+      cgan: {learning_rate: [0.001], penalty: [0.1, 1], seed: [0], equal_steps: false}
       adaptive: {seed: [0, 1], configurations: 6, batch: 2, random_first: 2, stop_from_epoch: 1}
       modern:
         network: {widths: [4, 8], blocks: 1, hidden_size: 16, noise_size: 4}
@@ -359,56 +361,62 @@ profiles:
     hand:
       data:
         source: kinematic
-        frames: {train: 5000, validation: 500, test: 1000}
-        size: 48
+        frames: {train: 800, validation: 250, test: 1000}
+        size: 32
         published: false
-      network: {hidden_size: 256, noise_size: 32, pooling: 2, initial_std: null}
-      training: {epochs: 4, batch_size: 32, optimiser: adam, learning_rate: 0.003, schedule: cosine}
-      samples: {train: 6}
+      network: {hidden_size: 128, noise_size: 32, pooling: 2, initial_std: null}
+      training: {epochs: 38, batch_size: 32, optimiser: adam, learning_rate: 0.003, schedule: cosine}
+      samples: {train: 4, validation: 10, test: 50}
+      search: {screening: 0.15, convergence: double}
       task: {C: [0.0001]}
-      cgan: {learning_rate: [0.001], seed: [0]}
+      cgan: {learning_rate: [0.0003, 0.001, 0.003]}
       adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
       modern:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
-        training: {epochs: 4, batch_size: 32, learning_rate: 0.003}
+        training: {epochs: 24, batch_size: 32, learning_rate: 0.003}
         equal_time: null
     words:
       data:
         source: fonts
-        words: {train: 3000, validation: 250, test: 1000}
-      hidden_sizes: [[128], [128, 128]]
-      variants: {longer_epochs: 15}
-      training: {epochs: 6, learning_rate: 0.003}
-      second_stage: {epochs: 4, learning_rate: 0.002}
-      grid: {C: [0.3], seed: [0]}
+        words: {train: 1000, validation: 200, test: 1000}
+      hidden_sizes: [[64], [64, 64]]
+      regimes: [piecewise, joint]
+      variants: {mlp_hidden_size: 64, linear: false, hinge_gain: null, longer_epochs: 36}
+      pairs: {counting: bethe}
+      training: {epochs: 16, batch_size: 50, learning_rate: 0.005}
+      second_stage: {epochs: 8, batch_size: 50, learning_rate: 0.005}
+      grid: {C: [1]}
+      search: {convergence: double}
       refit: false
     ocr:
       data: {source: null}
     tags:
       data:
         source: scenes
-        images: {train: [1, 3000], validation: [3001, 3250], test: [3251, 4250]}
-        size: 24
+        images: {train: [1, 1500], validation: [3001, 3250], test: [3251, 6250]}
+        size: 16
         backbone: small
       head_gain: 3
-      pairs: {gain: 30}
-      training: {epochs: 5, batch_size: 32, learning_rate: 0.005}
-      second_stage: {epochs: 2, batch_size: 64, learning_rate: 0.002}
-      grid: {C: [0.1], seed: [0]}
+      pairs: {counting: bethe, gain: 3}
+      training: {epochs: 7, batch_size: 32, learning_rate: 0.005}
+      second_stage: {epochs: 4, batch_size: 64, learning_rate: 0.002}
+      grid: {C: [0.1]}
+      search: {convergence: double}
       refit: false
     segmentation:
       data:
         source: shapes
-        images: {train: 800, validation: 60, test: 200}
-        height: 48
-        width: 64
+        images: {train: 200, validation: 40, test: 200}
+        height: 32
+        width: 40
         backbone: small
       network: {head_gain: 3, scale: 1}
       crf: {iterations: 3, bilateral_width: 10, gains: {weights: 30, compatibility: 10, log_widths: 10}}
       boundary: {radius: 2}
-      training: {epochs: 10, learning_rate: 0.002}
-      second_stage: {epochs: 1, learning_rate: 0.001}
-      grid: {C: [0.1], seed: [0]}
+      training: {epochs: 44, learning_rate: 0.005}
+      second_stage: {epochs: 2, learning_rate: 0.001}
+      grid: {C: [0.1], seed: [0, 1]}
+      search: {convergence: double}
       refit: false
     pose:
       data:
@@ -429,14 +437,15 @@ profiles:
         block: 200
         size: 64
       network: {hidden_size: 256, pooling: 2, initial_std: null}
-      training: {epochs: 8, batch_size: 32}
+      training: {epochs: 24, batch_size: 32}
+      search: {screening: 0.2, convergence: half}
       task: {C: [0.001]}
-      cgan: {learning_rate: [0.001], seed: [0, 1]}
+      cgan: {learning_rate: [0.0003, 0.001, 0.003]}
       adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
       modern:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
-        training: {epochs: 16, batch_size: 32, learning_rate: 0.003}
-        equal_time: {epochs: 26, C: [0.001]}
+        training: {epochs: 24, batch_size: 32, learning_rate: 0.003}
+        equal_time: {epochs: 45, C: [0.001]}
     words:
       hidden_sizes: [[256], [256, 256]]
       variants: {longer_epochs: 24}
@@ -480,4 +489,9 @@ profiles:
       training: {epochs: 6}
       grid: {C: [0.3], seed: [0]}
 
-  paper: {}
+  paper:
+    hand: {search: {convergence: half}}
+    words: {search: {convergence: half}}
+    ocr: {search: {convergence: half}}
+    tags: {search: {convergence: half}}
+    segmentation: {search: {convergence: half}}

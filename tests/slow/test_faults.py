@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from disco_pipelines.records.results import Results
 from disco_pipelines.tracking.client import MlflowClient
 from support.project import TABLE_2_ONLY
 
@@ -34,6 +35,34 @@ def test_a_killed_sweep_redoes_no_finished_trial_and_gives_the_same_tables(new, 
     assert before.items() < new.trials().items()
     assert new.tables() == {name: text for name, text in clone.tables().items() if "hand" in name}
     assert statuses(new) == statuses(clone)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "ends", "smaller"),
+    [
+        (
+            "words",
+            "training.learning_rate",
+            {"low": 0.0001, "high": 0.01, "log": True},
+            {"hidden_sizes": [[8]], "orders": 1, "regimes": "joint", "refit": False},
+        ),
+        ("tabular", "gamma", {"low": 0.1, "high": 0.5}, {"hidden_size": 4}),
+    ],
+)
+def test_a_range_in_params_is_searched_and_survives_a_kill(new, name, key, ends, smaller):
+    search = {"space": {key: ends}, "configurations": 6, "random_first": 2}
+    changes = smaller | {"search": search} | ({"variants": None} if name == "words" else {})
+    new.set({f"profiles.smoke.{name}.{each}": value for each, value in changes.items()})
+    new.kill_when(lambda: len(finished_trials(new)) >= 3, f"search@{name}")
+    before = finished_trials(new)
+    new.run("dvc", "repro", f"search@{name}")
+    assert before.items() < new.trials().items()
+    sweep = Results(new.results / name).sweep
+    assert sweep.names.keys() == new.trials().keys()  # None was proposed and then forgotten.
+    for row in sweep.rows:
+        tried = {each.values[key] for each in row.configurations}
+        assert len(tried) == 6
+        assert ends["low"] <= min(tried) < max(tried) <= ends["high"]
 
 
 def test_curves_reach_mlflow_while_a_trial_trains(finished):

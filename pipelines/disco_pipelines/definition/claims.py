@@ -51,12 +51,14 @@ class Claim:
         source: Who makes the claim, such as a paper and its section.
         statement: The claim, as a sentence.
         rule: What decides it: a `Gap`, or a `Measured` function of your own.
+        cause: If it fails, `cause(results)` returns a sentence on why, for the report.
     """
 
     name: str
     source: str
     statement: str
     rule: Rule
+    cause: Callable[[Results], str] | None = None
 
     def judge(self, results: Results, tables: Sequence[Table]) -> Verdict:
         try:
@@ -65,8 +67,11 @@ class Claim:
             return self.unjudged(str(reason))
         original = (found.data or results.sweep.dataset.kind) == "original"
         verdicts = _ON_ORIGINAL if original else _ON_ORIGINAL | _ON_STAND_IN
+        cause = self.cause(results) if self.cause and found.holds is False else ""
         return replace(
-            self.unjudged(found.text), verdict=verdicts[found.holds], unequal=list(found.unequal)
+            self.unjudged(f"{found.text} {cause}".strip()),
+            verdict=verdicts[found.holds],
+            unequal=list(found.unequal),
         )
 
     def unjudged(self, reason: str) -> Verdict:
@@ -157,6 +162,8 @@ def _handicap(name: str, own: Budget, rival: Budget, lead: float) -> str:
     """Why the row that is behind, by the share `lead`, might not be on fair terms."""
     if own.gain is not None and not own.converged and own.gain >= lead:
         return f"but {name} was still improving: twice the steps gain {own.gain:.1%}"
+    if own.gain is None and own.steps > 1 and not lead:
+        return f"but {name} was not tested for convergence"
     if own.trials < rival.trials:
         return f"but {name} had fewer trials"
     if own.has_fewer_steps(rival) and not own.converged:

@@ -31,6 +31,7 @@ class Row:
         kind: A word of your choice, by which tables find related rows: `results.sweep.of_kind`.
         screening: The share of their training for which settings are tried; see `Search`.
         control: How many times as long its choice is trained once more, to test convergence.
+            With 1 it is not tested, which suits a row that no claim compares.
     """
 
     name: str

@@ -52,7 +52,7 @@ class Axes(Settings):
         return self
 
     def _count(self) -> int:
-        return math.prod(len(values) for _, values in self)
+        return math.prod(len(values) for _, values in self if isinstance(values, list))
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:

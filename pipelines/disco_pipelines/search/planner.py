@@ -52,6 +52,7 @@ class Planner:
         entries = [record_row(row) for row in self.rows]
         self._entries = {part.name: part for entry in entries for part in entry.parts}
         self._decided: set[str] = set()
+        self._ended: set[str] = set()
         self.runners: dict[str, Runner] = {}
         seen = [*_SEEN_SPLITS, *[PRETRAINED] * (task.data / PRETRAINED).exists()]
         self.sweep = sweep = Sweep(
@@ -125,9 +126,7 @@ class Planner:
     def _stream(self, row: Row) -> Stream:
         while not self._decided.issuperset(row.starts_from):
             yield ()
-        start, source = None, self._best_of(row.starts_from)
-        if source and source.selected and (trial := self._store.trial(source.selected)):
-            start = Start(trial=trial.id, weights=str(trial.weights))
+        start = self._start_from(source := self._best_of(row.starts_from))
         entry, ready = self._entries[row.name], bool(start) or not row.starts_from
         if ready and (brief := row.screened()):
             yield from self._contest(brief, start)
@@ -137,8 +136,17 @@ class Planner:
             yield from self._contest(row, start)
         self._decided.add(row.name)
         if entry.selected and (control := row.control_of(self.runners[entry.selected].settings)):
+            while source and source.name not in self._ended:
+                yield ()
+            # From the source's own control, so that the pre-training changes its length too.
+            start = self._start_from(source and source.control) or start
             entry.control = self._entries[control.name] = record_row(control)
             yield from self._contest(control, start)
+        self._ended.add(row.name)
+
+    def _start_from(self, source: SweepRow | None) -> Start | None:
+        trial = self._store.trial(source.selected) if source and source.selected else None
+        return trial and Start(trial=trial.id, weights=str(trial.weights))
 
     def _contest(self, row: Row, start: Start | None) -> Stream:
         add = partial(self._add, row, start)

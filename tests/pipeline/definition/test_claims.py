@@ -118,7 +118,7 @@ AHEAD, BEHIND = {"shifts": [-10.1, -10, -9.9]}, {"shifts": [-0.1, 0, 0.1]}
     ("a", "b", "verdict", "reason"),
     [
         (AHEAD, BEHIND, "reproduced", ""),
-        (BEHIND, AHEAD, "not reproduced", ""),
+        (BEHIND, AHEAD, "inconclusive", "a was not tested for convergence"),
         ({"shifts": [-10, 8, -9]}, BEHIND, "inconclusive", "too close"),
         ({"shifts": [-10]}, {"shifts": [0]}, "inconclusive", "one seed"),
         (BEHIND | {"gain": 0.03}, AHEAD, "inconclusive", "a was still improving"),
@@ -138,7 +138,8 @@ def test_no_verdict_goes_against_a_row_on_unfair_terms(a, b, verdict, reason, hi
     if higher_is_better:
         a, b = (each | {"shifts": [-shift for shift in each["shifts"]]} for each in (a, b))
     rule = Gap("error", [pair], higher_is_better=higher_is_better)
-    found = Claim("", "", "", rule).judge(trained(a=a, b=b), [])
+    found = Claim("", "", "", rule, lambda _: "The cause.").judge(trained(a=a, b=b), [])
+    assert found.finding.endswith(". The cause.") == (verdict == "not reproduced")
     assert (found.verdict, reason in found.finding) == (verdict, True)
     steps = a.get("before", 0) + a.get("steps", 100)
     assert bool(found.unequal) == ("others" in a | b or steps != 100)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from disco.errors import InputError
-from disco_pipelines.definition.budgets import budget_of
+from disco_pipelines.definition.budgets import budget_of, steps_before
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence.audit import audit
 from disco_pipelines.evidence.selection import check_plan, check_selection
@@ -43,6 +43,8 @@ def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(run, di
     assert budget_of(results, row).gain == pytest.approx(1 - row.control.loss / row.loss)
     joint = budget_of(results, results.sweep.row("joint_pretrained"))
     assert (joint.trials, joint.steps) == (4, (4 + 2) * STEPS_AN_EPOCH)
+    longer = results.trial(results.sweep.row("joint_pretrained").control.selected)
+    assert steps_before(results, longer) + longer.steps == 2 * joint.steps
     assert "4 trials, 24 steps, doubling gains" in Path("results/smoke/tables/tags.md").read_text()
     assert (results.figures_folder / "learning_curves.png").exists()
     assert [each for each in assert_intact() if "unequal" in each] == []
@@ -62,7 +64,7 @@ def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(run, di
         ("words", {"search.space": RATES, "hidden_sizes": [[8]], "orders": 1, "refit": False}),
         (
             "tabular",
-            {"search.space": {"C": {"low": 0, "high": 1}}, "hidden_size": 4, "grid.gamma": 0.5},
+            {"search.space": {"gamma": {"low": 0, "high": 0.5}}, "hidden_size": 4},
         ),
         ("toy", {"search.space": {"means.last": {"low": 1, "high": 3}, "samples": [2, 4]}}),
     ],
@@ -85,15 +87,16 @@ def test_ranges_give_every_row_the_same_number_of_configurations(run, name, chan
 
 
 @pytest.mark.parametrize(
-    ("space", "message"),
+    ("name", "space", "message"),
     [
-        ({"dropuot": [0]}, "search.space.dropuot is not one of .*dropout"),
-        ({"gamma": [0, 0.5]}, "search.space.gamma tells the rows apart"),
-        ({"training.epochs": {"low": 0, "high": 3}}, "search.space.training.epochs reaches 0"),
+        ("pose", {"dropuot": [0]}, "search.space.dropuot is not one of .*dropout"),
+        ("pose", {"gamma": [0, 0.5]}, "search.space.gamma tells the rows apart"),
+        ("pose", {"training.epochs": {"low": 0, "high": 3}}, "space.training.epochs reaches 0"),
+        ("tabular", {"gamma": {"low": 0, "high": 0.9}}, "search.space.gamma reaches 0.9"),
     ],
 )
-def test_a_bad_range_is_refused_by_its_key(params, space, message):
-    set_params(params, {"pose.search.space": space})
-    task = load_task("pose")
+def test_a_bad_range_is_refused_by_its_key(params, name, space, message):
+    set_params(params, {f"{name}.search.space": space})
+    task = load_task(name)
     with pytest.raises(InputError, match=message):
         task.experiment.planned_rows(task.settings)

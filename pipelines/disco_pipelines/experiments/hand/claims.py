@@ -19,7 +19,7 @@ from disco_pipelines.api import (
     SweepRow,
     budget_of,
 )
-from disco_pipelines.experiments.hand.extras import POINTWISE
+from disco_pipelines.experiments.hand.extras import BEST, POINTWISE
 from disco_pipelines.experiments.hand.grid import CGAN, CGAN_FIXED, DISCO, GAMMA_ZERO
 
 _BASES = ("base_sigma1", "base_sigma5", "base_sigma10")
@@ -88,6 +88,31 @@ def _correlations(results: Results) -> Finding:
     return Finding(means[DISCO] > means[GAMMA_ZERO], f"{text}.")
 
 
+def _mean(results: Results, name: str, metric: str) -> float:
+    shown = results.shown(name)
+    return shown.cells()[metric].mean if shown else math.nan
+
+
+def _collapse(results: Results) -> str:
+    own, rival = (_mean(results, name, "coverage80") for name in (GAMMA_ZERO, _BASES[-1]))
+    if not own < rival:
+        return ""
+    return (
+        f"Nothing rewards spread at γ = 0, so its samples collapse: their 80% intervals hold "
+        f"{own:.0f}% of the labels, against {rival:.0f}% for BASE with its added noise."
+    )
+
+
+def _cost_of_meu(results: Results) -> str:
+    meu, best = (_mean(results, name, "mejee") for name in (DISCO, f"{DISCO}_{BEST}"))
+    if not best < (1 - _ALIKE) * meu:
+        return ""
+    return (
+        f"MEU must pick one of the samples, and widely spread ones all lie far from their centre: "
+        f"γ = 0.5 is off by {meu:.1f} mm with MEU, but by {best:.1f} mm with the best decision."
+    )
+
+
 def _by_eye(_: Results) -> Finding:
     raise NotRunError("NYU does not label occlusion. See the figures samples_*.")
 
@@ -102,12 +127,14 @@ CLAIMS = (
         _RESULTS,
         "Every DISCO Net has a lower ProbLoss than BASE.",
         Gap("prob_loss", _EACH_WITH_EACH),
+        _collapse,
     ),
     Claim(
         "disco_beats_base_pointwise",
         _RESULTS,
         "Every DISCO Net has a lower mean joint error than BASE.",
         Gap("mejee", _EACH_WITH_EACH),
+        _cost_of_meu,
     ),
     Claim(
         "half_is_best",
@@ -120,18 +147,21 @@ CLAIMS = (
         _RESULTS,
         "γ = 0.5 costs no pointwise accuracy.",
         Gap("mejee", [(DISCO, GAMMA_ZERO)], below=_ALIKE),
+        _cost_of_meu,
     ),
     Claim(
         "zero_noise",
         _RESULTS,
         "All-zero noise predicts about as well as MEU.",
         Gap("mejee", [(f"{DISCO}_zero_noise", DISCO)], _ALIKE, -_ALIKE),
+        _cost_of_meu,
     ),
     Claim(
         "mean_like_meu",
         _RESULTS,
         "The samples' mean predicts about as well as MEU.",
         Gap("mejee", [(f"{DISCO}_mean", DISCO)], _ALIKE, -_ALIKE),
+        _cost_of_meu,
     ),
     Claim(
         "base_pointwise",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from disco_pipelines.api import Row, number
@@ -14,9 +15,11 @@ BASE, GAMMA, VARIANT = "base", "gamma", "variant"
 """The kinds of row: Table 2's BASE and DISCO, and other DISCO Nets. The cGANs have none."""
 
 GAMMA_ZERO, DISCO = "disco_gamma0", "disco_gamma0.5"
-CGAN, CGAN_FIXED = "cgan", "cgan_init_fixed"
+CGAN, CGAN_FIXED, CGAN_START = "cgan", "cgan_init_fixed", "cgan_pretraining"
 TASK, ADAPTIVE = "disco_task", "disco_adaptive"
 MODERN, EQUAL_TIME = "disco_modern", "disco_equal_time"
+
+_variant = partial(Row, kind=VARIANT, control=1)  # No claim compares these.
 
 
 def rows(settings: HandSettings) -> list[Row]:
@@ -58,22 +61,21 @@ def _other_rows(settings: HandSettings) -> Iterator[Row]:
     axes: dict[str, Any]
     if control := settings.modern and settings.modern.equal_time:
         axes = {"training.epochs": [control.epochs], "C": control.C, "seed": grid.seed}
-        yield Row(EQUAL_TIME, disco.varied(axes), *_scorings(settings), kind=VARIANT)
+        yield _variant(EQUAL_TIME, disco.varied(axes), *_scorings(settings))
     if task := settings.task:
         axes = {"weights": [task.weights.model_dump()], "C": task.C, "seed": grid.seed}
         scorings = _scorings(settings, task=task.weights)
-        yield Row(TASK, disco.varied(axes), *scorings, "task_loss", kind=VARIANT)
+        yield _variant(TASK, disco.varied(axes), *scorings, "task_loss")
     if adaptive := settings.adaptive:
         searched = "gamma" in adaptive.dimensions
         runs_away = searched and max(adaptive.extremes("gamma", disco)) > 0.5
         warning = "adaptive.space.gamma goes above ½, where the objective has no minimum"
-        yield Row(
+        yield _variant(
             ADAPTIVE,
             [disco],
             *_scorings(settings),
             adaptive=adaptive,
             warning=warning if runs_away else "",
-            kind=VARIANT,
         )
 
 
@@ -95,6 +97,11 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
             "seed": cgan.seed,
         }
         yield Row(CGAN, template.varied(axes), *_scorings(settings))
+        if cgan.equal_steps and (half := settings.training.epochs // 2):
+            first = settings.disco_trial().changed({"training.epochs": half})
+            yield Row(CGAN_START, [first], *_scorings(settings))
+            template = template.changed({"training.epochs": settings.training.epochs - half})
+            disco = [CGAN_START]
         yield Row(CGAN_FIXED, template.varied(axes), *_scorings(settings), starts_from=disco)
 
 
@@ -111,7 +118,7 @@ def _modern_rows(settings: HandSettings) -> Iterator[Row]:
             samples=modern.samples,
         )
         axes = {"C": modern.C, "seed": settings.grid.seed}
-        yield Row(MODERN, template.varied(axes), *_scorings(settings), kind=VARIANT)
+        yield _variant(MODERN, template.varied(axes), *_scorings(settings))
 
 
 def _scorings(settings: HandSettings, **shared: Any) -> tuple[HandScoring, HandScoring]:

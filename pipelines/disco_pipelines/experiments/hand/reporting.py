@@ -54,6 +54,8 @@ REPORTING = Reporting(
         "Inferred, since the paper does not say: 100 samples in testing, σ as a variance, and the "
         "labelled palm as the cube's centre.",
         "Our own choices: 20 samples on validation, and all settings of the cGANs.",
+        "With cgan.equal_steps, the fixed cGAN takes its convolutions from a DISCO Net of half the "
+        "epochs, and then trains for the other half. The paper's takes the best DISCO Net's.",
         "The paper calls BASE converged once its validation loss changes by under 3%. A falling "
         "learning rate would meet that by itself, so we ask what twice the steps gain.",
         "Beyond the paper: the modern recipe, the task loss, calibration and the adaptive search.",

@@ -28,10 +28,14 @@ class Grid(Axes):
 
 
 class CganGrid(Axes):
+    """With `equal_steps`, the fixed convolutions are learnt in the first half of the epochs."""
+
     learning_rate: Axis[PositiveFloat]
     penalty: Axis[NonNegativeFloat]
     C: Axis[NonNegativeFloat]
     seed: Axis[NonNegativeInt]
+    # Left out where it is the default, so that the settings of stored results still match.
+    equal_steps: bool = Field(default=False, exclude_if=lambda given: not given)
 
 
 class SampleCounts(Settings):

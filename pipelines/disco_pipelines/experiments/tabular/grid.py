@@ -10,15 +10,15 @@ from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.api import Axes, Axis, Row, Searchable, Settings, number
 from disco_pipelines.experiments.tabular.data import TableData
-from disco_pipelines.experiments.tabular.model import TabularModel, TabularTrial
+from disco_pipelines.experiments.tabular.model import Beta, Decay, Gamma, TabularModel, TabularTrial
 
 SampleCount = Annotated[int, Field(ge=2, le=10_000)]
 
 
 class Grid(Axes):
-    gamma: Axis[Annotated[float, Field(ge=0, le=0.5)]]
-    beta: Axis[Annotated[float, Field(gt=0, le=2)]]
-    C: Axis[Annotated[float, Field(ge=0, le=10)]]
+    gamma: Axis[Gamma]
+    beta: Axis[Beta]
+    C: Axis[Decay]
     seed: Axis[NonNegativeInt]
 
 
@@ -36,9 +36,6 @@ class TabularSettings(Searchable):
     grid: Grid
     refit: bool
 
-    def row_keys(self) -> tuple[str, ...]:
-        return ("gamma",)
-
     @model_validator(mode="after")
     def _check_weights(self) -> Self:
         count = len(self.data.targets) or 2
@@ -52,19 +49,22 @@ class TabularScoring(Settings):
 
 
 def rows(settings: TabularSettings) -> list[Row]:
-    """A row for each γ, which selects among β, C and the seeds."""
+    """A row for each γ, which selects among β, C and the seeds; or one row that searches γ too."""
     grid, counts = settings.grid, settings.samples
     shared = settings.model_dump(include={"weights", "hidden_size", "max_steps"})
     trial = TabularTrial(gamma=0, beta=1, C=0, seed=0, **shared)
+    gammas = {f"disco_gamma{number(gamma)}": gamma for gamma in grid.gamma}
+    if settings.search.space.get("gamma"):
+        gammas = {"disco": grid.gamma[-1]}
     return [
         Row(
-            f"disco_gamma{number(gamma)}",
+            name,
             trial.varied({"gamma": [gamma], "beta": grid.beta, "C": grid.C, "seed": grid.seed}),
             TabularScoring(samples=counts.validation),
             TabularScoring(samples=counts.test),
             refit=settings.refit,
         )
-        for gamma in grid.gamma
+        for name, gamma in gammas.items()
     ]
 
 

@@ -1,9 +1,10 @@
 """The network of `DiscoRegressor`, as a trial."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from disco.generative.crossfit import TableFit
@@ -12,6 +13,10 @@ from disco.training.batches import Batch
 from disco.training.checkpoints import Checkpoints
 from disco.training.loop import History
 from disco_pipelines.api import TrialSettings
+
+Gamma = Annotated[float, Field(ge=0, le=0.5)]
+Beta = Annotated[float, Field(gt=0, le=2)]
+Decay = Annotated[float, Field(ge=0, le=10)]
 
 
 class TabularModel(nn.Module):
@@ -31,9 +36,9 @@ class TabularModel(nn.Module):
 
 
 class TabularTrial(TrialSettings):
-    gamma: float
-    beta: float
-    C: float
+    gamma: Gamma
+    beta: Beta
+    C: Decay
     weights: list[float] | None
     hidden_size: int
     max_steps: int | None

@@ -83,8 +83,12 @@ def recompute(columns: Columns) -> Columns:
 
 
 def _subscript(results: Results, row: SweepRow) -> str:
-    gamma = number((row.settings or results.trial(row.trials[0]).identity.settings)["gamma"])
-    return f"γ={gamma}" + ", refitted" * (row.kind == REFIT)
+    if "gamma" in row.varied:
+        gamma = "γ searched"
+    else:
+        settings = row.settings or results.trial(row.trials[0]).identity.settings
+        gamma = f"γ={number(settings['gamma'])}"
+    return gamma + ", refitted" * (row.kind == REFIT)
 
 
 def _best_row(results: Results) -> str | None:

@@ -60,7 +60,7 @@ class ToyTrial(TrialSettings):
         means, stds = (
             torch.cartesian_prod(*[each.values()] * 2) for each in (self.means, self.stds)
         )
-        losses = torch.stack([self._losses(means, std * noise, points) for std in stds])
+        losses = torch.stack([self._losses(std * noise, points) for std in stds])
         best_std, best_mean = divmod(int(losses.argmin()), len(means))
         model.mean.copy_(means[best_mean])
         model.std.copy_(stds[best_std])
@@ -69,11 +69,14 @@ class ToyTrial(TrialSettings):
         after_epoch(history)
         return history
 
-    def _losses(self, means: Tensor, offsets: Tensor, points: Tensor) -> Tensor:
-        """The mean energy score at each of `means`. Its diversity term is the same for all."""
-
-        def score(mean: Tensor, gamma: float) -> Tensor:
-            return energy_score(offsets, points - mean, gamma=gamma, weights=self.weights).mean()
-
-        distances = torch.stack([score(mean, 0) for mean in means])
-        return distances + (score(means[0], 0.5) - distances[0])
+    def _losses(self, offsets: Tensor, points: Tensor) -> Tensor:
+        """The mean energy score at each pair of means. Its diversity term is the same for all."""
+        diversity = energy_score(offsets, points, weights=self.weights) - energy_score(
+            offsets, points, gamma=0, weights=self.weights
+        )
+        errors = (offsets - points[:, None]).flatten(0, 1)
+        across, down = (
+            weight * (self.means.values()[:, None] + error).square()
+            for weight, error in zip(self.weights, errors.T, strict=True)
+        )
+        return torch.cat([(each + down).sqrt_().mean(1) for each in across]) + diversity.mean()

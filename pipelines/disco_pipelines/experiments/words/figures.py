@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from disco_pipelines.api import Drawn, Results, SweepRow
-from disco_pipelines.experiments.words.race import Race, race
+from disco_pipelines.experiments.words.race import Race, races
 from disco_pipelines.experiments.words.scoring import GALLERY
 from disco_pipelines.experiments.words.tables import ladder, row_labels
 
@@ -16,7 +16,7 @@ from disco_pipelines.experiments.words.tables import ladder, row_labels
 def draw(results: Results) -> Drawn:
     if rows := [row for row in map(results.sweep.row, ladder(results)) if row and row.selected]:
         yield "predictions", _predictions(results, rows)
-    if found := race(results):
+    for found in races(results)[:1]:
         yield "blending", _blending(results, found)
 
 

@@ -90,11 +90,16 @@ def _rows(settings: WordSettings | OcrSettings) -> Iterator[Row]:
             yield row("joint_mlp", joint, pairs=pairs)
         if variants.hinge_gain:
             pairs = settings.pairs.changed({"gain": variants.hinge_gain})
-            yield row("joint_hinge", joint, pairs=pairs, loss="hinge")
+            yield _untested(row("joint_hinge", joint, pairs=pairs, loss="hinge"))
         if variants.algorithm1:
-            yield row("joint_algorithm1", joint, algorithm1=variants.algorithm1)
+            yield _untested(row("joint_algorithm1", joint, algorithm1=variants.algorithm1))
         if variants.longer_epochs:
             training = replace(settings.training, epochs=variants.longer_epochs)
-            yield row("joint_longer", joint, training=training)
+            yield _untested(row("joint_longer", joint, training=training))
         if variants.linear:
-            yield row("joint", joint, prefix=f"layers0_order{order}_", hidden_sizes=[])
+            yield _untested(row("joint", joint, prefix=f"layers0_order{order}_", hidden_sizes=[]))
+
+
+def _untested(row: Row) -> Row:
+    """No verdict turns on whether such a row has converged."""
+    return replace(row, control=1)

@@ -37,16 +37,20 @@ class Race:
         return f"Algorithm 1 ends at {self.goal:.2f} after {self.seconds:.1f} s; blending {outcome}"
 
 
-def race(results: Results) -> Race | None:
+def races(results: Results) -> list[Race]:
+    """One for each of Algorithm 1's seeds, with its selected trial first."""
     slow = next(iter(results.sweep.of_kind("joint_algorithm1")), None)
     if not slow or not slow.selected:
-        return None
-    selected, joint = results.trial(slow.selected), results.sweep.of_kind("joint", "joint_longer")
+        return []
+    joint = results.sweep.of_kind("joint", "joint_longer")
     rows = (row for row in joint if all(row.settings[key] == slow.settings[key] for key in _MODEL))
     trials = [results.trial(each) for row in rows for each in row.trials]
-    seeded = [each for each in trials if not each.error and _same(each, selected, "seed")]
-    # Screening or Optuna may have given blending another C.
-    return Race(selected, [each for each in seeded if _same(each, selected, "C")] or seeded)
+    found = []
+    for own in map(results.trial, dict.fromkeys([slow.selected, *slow.seeds])):
+        seeded = [each for each in trials if not each.error and _same(each, own, "seed")]
+        # Screening or Optuna may have given blending another C.
+        found.append(Race(own, [each for each in seeded if _same(each, own, "C")] or seeded))
+    return found
 
 
 def _same(one: Trial, other: Trial, key: str) -> bool:

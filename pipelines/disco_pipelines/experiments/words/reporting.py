@@ -1,5 +1,7 @@
 """What the slides assert of word recognition, for which they print no numbers."""
 
+from functools import partial
+
 import numpy as np
 
 from disco_pipelines.api import (
@@ -14,7 +16,7 @@ from disco_pipelines.api import (
 )
 from disco_pipelines.experiments.structured.lines import SLIDES, recompute_map
 from disco_pipelines.experiments.words.figures import draw
-from disco_pipelines.experiments.words.race import race
+from disco_pipelines.experiments.words.race import races
 from disco_pipelines.experiments.words.scoring import GALLERY
 from disco_pipelines.experiments.words.tables import tabulate
 
@@ -35,15 +37,41 @@ def recompute(columns: Columns) -> Columns:
 
 
 def _blending(results: Results) -> Finding:
-    if not (found := race(results)):
+    if not (found := races(results)):
         raise NotRunError("Algorithm 1 has no results.")
-    return Finding(found.reached < found.seconds, f"{found}.")
+    wins = sum(each.reached < each.seconds for each in found)
+    agreed = len(found) > 1 and wins in (0, len(found))
+    text = f"Blending is faster with {wins} of {len(found)} seed(s). With the first, {found[0]}."
+    return Finding(bool(wins) if agreed else None, text)
+
+
+def _cheap_inference(results: Results) -> str:
+    race = races(results)[0]
+    slow, *blended = (each.training_seconds / each.steps for each in (race.slow, *race.blended))
+    if not blended or (ratio := slow / min(blended)) > 2:
+        return ""
+    return (
+        f"On so small a graph a step of Algorithm 1 takes only {ratio:.1f} times as long as a "
+        "blended one, which leaves blending little to save."
+    )
+
+
+def _overfitting(name: str, results: Results) -> str:
+    row = results.sweep.row(name)
+    assert row
+    last = results.trial(str(row.selected)).epochs[-1]
+    seen, unseen = last["loss"], last["validation"]["objective"]
+    if not 0 < 2 * seen < unseen:
+        return ""
+    return (
+        f"{name} lacks data, not steps: its objective is {seen:.2f} on the training words, "
+        f"and {unseen:.2f} on validation."
+    )
 
 
 def _rises(name: str, statement: str, *worse_and_better: tuple[str, str]) -> Claim:
-    return Claim(
-        name, SLIDES, statement, Gap("map_accuracy", worse_and_better, higher_is_better=True)
-    )
+    rule = Gap("map_accuracy", worse_and_better, higher_is_better=True)
+    return Claim(name, SLIDES, statement, rule, partial(_overfitting, worse_and_better[-1][1]))
 
 
 REPORTING = Reporting(
@@ -66,7 +94,12 @@ REPORTING = Reporting(
             "blending",
             SLIDES,
             "Blending learns faster than Algorithm 1.",
-            Measured("It reaches Algorithm 1's last validation objective in less time.", _blending),
+            Measured(
+                "It reaches Algorithm 1's last validation objective in less time, with each of two "
+                "seeds or more. If they disagree, the claim is inconclusive.",
+                _blending,
+            ),
+            _cheap_inference,
         ),
     ),
     departures=(
