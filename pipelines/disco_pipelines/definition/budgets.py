@@ -20,16 +20,21 @@ class Budget:
         trials: Those that it was allowed, with the brief ones of any screening.
         steps: Those of its selected trial, and of the trials that this started from.
         gain: The share by which twice the steps lower its criterion, if that was tested.
+        halved: Whether that test began from half its steps, rather than going on to twice them.
     """
 
     trials: int
     steps: int
     gain: float | None
+    halved: bool = False
 
     def __str__(self) -> str:
         words = [f"{self.trials} trial{'s' * (self.trials != 1)}", f"{self.steps:,} steps"]
-        tested = [] if self.gain is None else [f"doubling gains {self.gain:z.1%}"]
-        return ", ".join(words[: 1 + bool(self.steps)] + tested)
+        return ", ".join(words[: 1 + bool(self.steps)] + [self.test] * (self.gain is not None))
+
+    @property
+    def test(self) -> str:
+        return f"{'the second half gained' if self.halved else 'doubling gains'} {self.gain:z.1%}"
 
     @property
     def converged(self) -> bool:
@@ -47,13 +52,13 @@ def budget_of(results: Results, row: SweepRow | None) -> Budget | None:
     """Returns a row's trials, steps and test of convergence, unless it has selected no trial."""
     if not row or not row.selected:
         return None
-    selected, gain = results.trial(row.selected), None
+    selected, gain, halved = results.trial(row.selected), None, False
     if (control := row.control) and control.selected and control.loss and row.loss:
         lengths = (selected.steps, row.loss), (results.trial(control.selected).steps, control.loss)
         (_, shorter), (_, longer) = sorted(lengths)
-        gain = (shorter - longer) / abs(shorter)
+        gain, halved = (shorter - longer) / abs(shorter), lengths[1][0] < selected.steps
     trials = sum(_allowed(part) for part in (row.screening, row) if part)
-    return Budget(trials, steps_before(results, selected) + selected.steps, gain)
+    return Budget(trials, steps_before(results, selected) + selected.steps, gain, halved)
 
 
 def steps_before(results: Results, trial: Trial) -> int:

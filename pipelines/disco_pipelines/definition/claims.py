@@ -11,7 +11,7 @@ from disco_pipelines.definition.lines import difference_over_seeds, paired_diffe
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results, Verdict
 from disco_pipelines.records.tables import Block, Line, Metric, Table
-from disco_pipelines.records.trials import DataKind
+from disco_pipelines.records.trials import DataKind, SweepRow
 
 NOT_RUN = "not run"
 _ON_ORIGINAL = {True: "reproduced", False: "not reproduced", None: "inconclusive"}
@@ -145,10 +145,9 @@ class Gap:
         doubt, unequal = "" if inside or outside else "too close to tell", []
         if apart and (mine := budget_of(results, one)) and (theirs := budget_of(results, two)):
             unequal = [f"{first} has {mine}, and {second} {theirs}"] * (not mine.matches(theirs))
-            # A claim that fails goes against the row that should have won, however far behind.
-            lead = abs(gap.mean) / size if inside else 0
             worse = (gap.mean > 0) != self.higher_is_better
             loser, own, rival = (first, mine, theirs) if worse else (second, theirs, mine)
+            lead = _lead(*((one, two) if worse else (two, one))) if inside else None
             alike = inside and self.below > 0
             doubt = doubt or ("" if seeded else "but one seed cannot show the spread over seeds")
             doubt = doubt or ("" if alike else _handicap(loser, own, rival, lead))
@@ -158,11 +157,21 @@ class Gap:
         )
 
 
-def _handicap(name: str, own: Budget, rival: Budget, lead: float) -> str:
-    """Why the row that is behind, by the share `lead`, might not be on fair terms."""
-    if own.gain is not None and not own.converged and own.gain >= lead:
-        return f"but {name} was still improving: twice the steps gain {own.gain:.1%}"
-    if own.gain is None and own.steps > 1 and not lead:
+def _lead(behind: SweepRow | None, ahead: SweepRow | None) -> float:
+    """The share by which one row must lower its validation criterion to catch up with another."""
+    if not (behind and ahead and behind.loss and ahead.loss) or behind.criterion != ahead.criterion:
+        return 0
+    return (behind.loss - ahead.loss) / abs(behind.loss)
+
+
+def _handicap(name: str, own: Budget, rival: Budget, lead: float | None) -> str:
+    """Why the row that is behind might not be on fair terms.
+
+    `lead` is None if the claim would fail, which takes convergence, however far behind the row is.
+    """
+    if own.gain is not None and not own.converged and own.gain >= (lead or 0):
+        return f"but {name} was still improving: {own.test}"
+    if own.gain is None and own.steps > 1 and lead is None:
         return f"but {name} was not tested for convergence"
     if own.trials < rival.trials:
         return f"but {name} had fewer trials"

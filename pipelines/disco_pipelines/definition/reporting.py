@@ -45,15 +45,18 @@ def plain_tables(results: Results) -> list[Table]:
 def plain_figures(results: Results) -> Drawn:
     """A figure for each adaptive search."""
     for row in _added_searches(results):
-        yield row.name, plot_search(results, row, Metric(row.criterion, row.criterion))
+        yield (
+            row.name,
+            plot_search(results, row.screening or row, Metric(row.criterion, row.criterion)),
+        )
 
 
 def search_tables(results: Results) -> list[Table]:
     """A table for each row whose settings `search.space` left to Optuna."""
     name, metrics = results.sweep.experiment, _metrics(results)
     return [
-        search_table(f"{name}_search_{row.name}", results, part, metrics[:1])
-        for row, part in _searched(results)
+        search_table(f"{name}_search_{row.name}", results, row, metrics[:1])
+        for row, _ in _searched(results)
     ]
 
 
@@ -68,16 +71,15 @@ def search_figures(results: Results) -> Drawn:
 def _added_searches(results: Results) -> list[SweepRow]:
     """The adaptive rows that `search_tables` does not cover."""
     covered = {row.name for row, _ in _searched(results)}
-    return [row for row in results.sweep.rows if row.configurations and row.name not in covered]
+    rows = (row for row in results.sweep.rows if row.name not in covered)
+    return [row for row in rows if (row.screening or row).configurations]
 
 
 def _searched(results: Results) -> list[tuple[SweepRow, SweepRow]]:
     search = results.sweep.settings.get("search")
     ranged = isinstance(search, dict) and any((search.get("space") or {}).values())
     parts = ((row, row.screening or row) for row in results.sweep.rows)
-    return [
-        (row, part) for row, part in parts if part.configurations and (ranged or part is not row)
-    ]
+    return [(row, part) for row, part in parts if part.configurations and ranged]
 
 
 @dataclass(frozen=True)

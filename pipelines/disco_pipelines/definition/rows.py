@@ -110,7 +110,7 @@ def with_search(rows: Sequence[Row], settings: Settings) -> list[Row]:
     known = {key for row in rows for key in flatten(row.candidates[0].model_dump())} - {"seed"}
     for key in space if rows else ():
         if key in settings.row_keys():
-            raise InputError(f"search.space.{key} tells the rows apart, so it cannot be searched")
+            raise InputError(f"search.space.{key} tells the rows apart, or is fixed by the data")
         if key not in known:
             known -= set(settings.row_keys())
             raise InputError(f"search.space.{key} is not one of {', '.join(sorted(known))}")

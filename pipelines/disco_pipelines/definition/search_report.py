@@ -24,13 +24,16 @@ def search_table(
     name: str, results: Results, row: SweepRow | None, metrics: Sequence[Metric]
 ) -> Table:
     """Lists a search's configurations from best to worst. `metrics` starts with the criterion."""
-    decimals = max(2, metrics[0].decimals)
+    in_full = row if row and row.screening else None
+    row, decimals = row and (row.screening or row), max(2, metrics[0].decimals)
     validation = replace(
         metrics[0], name=f"val_{metrics[0].name}", title="Validation", decimals=decimals
     )
     numbered = list(enumerate(row.configurations if row else [], start=1))
     numbered.sort(key=lambda pair: (bool(pair[1].stopped_at), pair[1].loss or math.inf))
     shown = [_line(results, row, *pair, validation.name) for pair in numbered if row]
+    if in_full:
+        shown.insert(0, selected_line(results, in_full, "The best, trained in full"))
     dataset = results.sweep.dataset
     return Table(
         name,
@@ -42,6 +45,8 @@ def search_table(
             "Configurations are numbered in the order of their proposal. Only the best one meets "
             "the test split, and its best seed on validation is shown.",
             "A configuration that was stopped shows its first seed at that epoch.",
+            *["Configurations were screened, for part of the epochs and with one seed."]
+            * bool(in_full),
             *_what_mattered(row),
         ),
     )
@@ -126,6 +131,10 @@ def plot_curves(results: Results) -> "Figure | None":
                 axes.plot(steps, values, style, color=palette(at % palette.N), label=label)
     criteria = " or ".join(dict.fromkeys(row.criterion for row in rows))
     axes.set(xlabel="steps, with any pre-training", ylabel=f"validation {criteria}", xlim=0)
+    # A poor first epoch must not squeeze the ends of the curves together.
+    ends = [row.loss or 0 for row in rows]
+    if min(ends) > 0 and axes.get_ylim()[1] > 1.5 * max(ends):
+        axes.set_ylim(0.95 * min(axes.dataLim.y0, *ends), 1.5 * max(ends))
     controls = "; dotted: trained for another length" * any(row.control for row in rows)
     axes.set_title(f"Learning curves{controls} (data: {results.sweep.dataset.kind})", fontsize=11)
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)

@@ -62,8 +62,11 @@ class Adaptive(Settings):
         dimension = self.dimensions[key]
         if isinstance(dimension, list):
             return dimension
-        whole = isinstance(flatten(template.model_dump())[key], int)
-        ends = (dimension.low, dimension.high)
+        ends, whole = (dimension.low, dimension.high), False
+        try:
+            template.changed({key: dimension.high})
+        except ValidationError as error:
+            whole = error.errors()[0]["type"] == "int_type"
         return [int(end) if whole and end.is_integer() else end for end in ends]
 
     def check(
@@ -113,5 +116,5 @@ class Searchable(Settings):
     search: Search = Field(default=Search(), exclude_if=lambda given: given == Search())
 
     def row_keys(self) -> Collection[str]:
-        """The settings of a trial that tell rows apart, which no search may vary."""
+        """The settings of a trial that tell rows apart or follow the data. None is searched."""
         return ()

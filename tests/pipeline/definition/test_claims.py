@@ -47,9 +47,11 @@ def trained(base=ERRORS, **rows):
         shifts = {f"{name}{seed}": shift for seed, shift in enumerate(given["shifts"])}
         errors |= {each: base + shift for each, shift in shifts.items()}
         ids = [trial(each, given.get("steps", 100), start) for each in shifts]
-        entries.append(entry(name, ids, 1 - given.get("gain", 0), given.get("others", 0)))
+        entries.append(entry(name, ids, loss := given.get("loss", 1), given.get("others", 0)))
         if "gain" in given:
-            entries[-1].control = entry("control", [trial(f"{name} half", 1)], 1)
+            entries[-1].control = entry(
+                "control", [trial(f"{name} half", 1)], loss / (1 - given["gain"])
+            )
     return results("original", entries, trials, **errors)
 
 
@@ -111,7 +113,7 @@ def test_a_printed_number_needs_its_own_data_and_tolerance(within, cell, data, q
     assert claim.judge(results("synthetic"), [table]).verdict == verdict
 
 
-AHEAD, BEHIND = {"shifts": [-10.1, -10, -9.9]}, {"shifts": [-0.1, 0, 0.1]}
+AHEAD, BEHIND = {"shifts": [-10.1, -10, -9.9], "loss": 0.9}, {"shifts": [-0.1, 0, 0.1]}
 
 
 @pytest.mark.parametrize(
@@ -125,6 +127,7 @@ AHEAD, BEHIND = {"shifts": [-10.1, -10, -9.9]}, {"shifts": [-0.1, 0, 0.1]}
         (BEHIND | {"gain": 0.01}, AHEAD | {"gain": 0.5}, "not reproduced", ""),
         (AHEAD, BEHIND | {"gain": 0.15}, "inconclusive", "b was still improving"),
         (AHEAD, BEHIND | {"gain": 0.03}, "reproduced", ""),
+        (AHEAD | {"loss": 0.98}, BEHIND | {"gain": 0.03}, "inconclusive", "second half gained 3"),
         (AHEAD | {"others": 1}, BEHIND, "inconclusive", "b had fewer trials"),
         (AHEAD, BEHIND | {"others": 1}, "reproduced", ""),
         (AHEAD | {"before": 50}, BEHIND, "inconclusive", "b had fewer steps"),

@@ -64,7 +64,13 @@ def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(run, di
         ("words", {"search.space": RATES, "hidden_sizes": [[8]], "orders": 1, "refit": False}),
         (
             "tabular",
-            {"search.space": {"gamma": {"low": 0, "high": 0.5}}, "hidden_size": 4},
+            {
+                "search.space": {
+                    "gamma": {"low": 0, "high": 0.5},
+                    "max_steps": {"low": 10, "high": 20},
+                },
+                "hidden_size": 4,
+            },
         ),
         ("toy", {"search.space": {"means.last": {"low": 1, "high": 3}, "samples": [2, 4]}}),
     ],
@@ -83,6 +89,7 @@ def test_ranges_give_every_row_the_same_number_of_configurations(run, name, chan
         assert sum(searched.importance.values()) == pytest.approx(1, abs=0.01)
         table = Path(f"results/smoke/tables/tags_search_{row.name}.md").read_text()
         assert "Which settings mattered" in table
+        assert f"{results.shown(row.name).cells()['prob_loss'].mean:.3f}" in table
         assert run(name, changes | {"search.configurations": count})[1] == []
 
 
@@ -92,6 +99,8 @@ def test_ranges_give_every_row_the_same_number_of_configurations(run, name, chan
         ("pose", {"dropuot": [0]}, "search.space.dropuot is not one of .*dropout"),
         ("pose", {"gamma": [0, 0.5]}, "search.space.gamma tells the rows apart"),
         ("pose", {"training.epochs": {"low": 0, "high": 3}}, "space.training.epochs reaches 0"),
+        ("words", {"pairs.hidden_size": [3, 4]}, "pairs.hidden_size tells the rows apart"),
+        ("hand", {"network.noise_size": [3, 4]}, "noise_size tells the rows apart"),
         ("tabular", {"gamma": {"low": 0, "high": 0.9}}, "search.space.gamma reaches 0.9"),
     ],
 )

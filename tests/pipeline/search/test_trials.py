@@ -151,6 +151,17 @@ def test_the_fixed_cgan_keeps_the_best_disco_trials_convolutions_in_both_players
     assert drain(other)[-1] == other.sweep.row("cgan_init_fixed").selected != fixed.id
 
 
+def test_with_equal_steps_the_fixed_cgans_pretraining_counts_towards_its_budget(plan):
+    made = plan(CGAN | {f"{SMOKE}.cgan": {"equal_steps": True}, f"{SMOKE}.training.epochs": 3})
+    drain(made)
+    disco, free, first, fixed = (
+        made.runners[selected := made.sweep.row(name).selected].store.trial(selected)
+        for name in ("disco_gamma0.5", "cgan", "cgan_pretraining", "cgan_init_fixed")
+    )
+    assert fixed.identity.start.trial == first.id
+    assert first.steps + fixed.steps == free.steps == disco.steps
+
+
 def test_a_row_with_nothing_to_start_from_has_no_trials(plan):
     made = plan(CGAN | {"hand.training.learning_rate": 1000})
     drain(made)

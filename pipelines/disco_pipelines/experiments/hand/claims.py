@@ -26,6 +26,7 @@ _BASES = ("base_sigma1", "base_sigma5", "base_sigma10")
 _DISCOS = (GAMMA_ZERO, "disco_gamma0.25", DISCO)
 _CS, _BEST_C = {0.0001, 0.001, 0.01}, 0.001
 _ALIKE, _COMPARABLE = 0.05, 0.10
+_CLEAR_CORRELATION = 0.05
 
 
 def _row(results: Results, name: str) -> SweepRow:
@@ -75,7 +76,9 @@ def _convergence(results: Results) -> Finding:
     budget = budget_of(results, _row(results, _BASES[0]))
     if not budget or budget.gain is None:
         raise NotRunError("It needs a control: set hand.search.convergence.")
-    return Finding(budget.converged, f"They gain {budget.gain:z.1%}.")
+    # What the second half gained is more than further steps would, so it can show no failure.
+    holds = budget.converged or (None if budget.halved else False)
+    return Finding(holds, f"{budget.test.capitalize()}.")
 
 
 def _correlations(results: Results) -> Finding:
@@ -85,7 +88,9 @@ def _correlations(results: Results) -> Finding:
         by_frame = results.examples(f"figures_{_row(results, name).name}").columns["correlations"]
         means[name] = float(np.nan_to_num(by_frame[:, tips, np.add(tips, 1)]).mean())
     text = "; ".join(f"{name}: {mean:.2f}" for name, mean in means.items())
-    return Finding(means[DISCO] > means[GAMMA_ZERO], f"{text}.")
+    if abs(gap := means[DISCO] - means[GAMMA_ZERO]) < _CLEAR_CORRELATION:
+        return Finding(None, f"{text}, too close to tell.")
+    return Finding(gap > 0, f"{text}.")
 
 
 def _mean(results: Results, name: str, metric: str) -> float:
@@ -113,6 +118,16 @@ def _cost_of_meu(results: Results) -> str:
     )
 
 
+def _behind_base(results: Results) -> str:
+    meu, best, base = (_mean(results, n, "mejee") for n in (DISCO, f"{DISCO}_{BEST}", _BASES[0]))
+    if not meu - best > (meu - base) / 2 > 0:
+        return ""
+    return (
+        f"Most of γ = 0.5's gap is the cost of MEU, which must pick one of the samples: it is off "
+        f"by {meu:.1f} mm, its best decision by {best:.1f} mm, and BASE by {base:.1f} mm."
+    )
+
+
 def _by_eye(_: Results) -> Finding:
     raise NotRunError("NYU does not label occlusion. See the figures samples_*.")
 
@@ -134,7 +149,7 @@ CLAIMS = (
         _RESULTS,
         "Every DISCO Net has a lower mean joint error than BASE.",
         Gap("mejee", _EACH_WITH_EACH),
-        _cost_of_meu,
+        _behind_base,
     ),
     Claim(
         "half_is_best",
@@ -198,7 +213,9 @@ CLAIMS = (
         "DISCO Nets, Figure 4",
         "At γ = 0.5 the joints of a finger are more correlated than at γ = 0.",
         Measured(
-            "The mean correlation of fingertips with their middle joints is higher.", _correlations
+            "The mean correlation of fingertips with their middle joints is higher. It is of one "
+            f"seed, so a difference under {_CLEAR_CORRELATION} is inconclusive.",
+            _correlations,
         ),
     ),
     Claim(

@@ -79,7 +79,7 @@ class HandSettings(Searchable):
     modern: Modern | None
 
     def row_keys(self) -> tuple[str, ...]:
-        return ("gamma", "beta", "image_size", "weights")
+        return ("gamma", "beta", "image_size", "weights", "network.noise_size", "samples")
 
     @model_validator(mode="after")
     def _check_parts_together(self) -> Self:

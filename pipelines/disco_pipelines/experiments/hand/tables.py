@@ -39,9 +39,7 @@ def tabulate(results: Results) -> list[Table]:
     tables = (_hand, _cgan, _reference, _decisions, _subjects, _calibration, _task)
     return [
         *(table(results) for table in tables),
-        search_table(
-            "hand_search", results, adaptive and (adaptive.screening or adaptive), _METRICS
-        ),
+        search_table("hand_search", results, adaptive, _METRICS),
     ]
 
 
@@ -94,7 +92,7 @@ def _cgan(results: Results) -> Table:
         (*_METRICS, SPREAD),
         [block(results, cgans + lines(results, [grid.DISCO] if cgans else []))],
         notes=(
-            "In init, fixed, both players keep the convolutions of a DISCO trial: γ=0.5 if any.",
+            "In init, fixed, both players keep a DISCO Net's convolutions, whose steps count.",
             "The spread is the mean distance between two samples of a frame.",
         ),
         over_seeds=PROB_LOSS,

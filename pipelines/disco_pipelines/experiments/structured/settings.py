@@ -30,7 +30,8 @@ class Regimes(Searchable):
     refit: bool
 
     def row_keys(self) -> tuple[str, ...]:
-        return ("piecewise", "loss", "order", "hidden_sizes")
+        of_the_data = ("length", "pixels", "num_labels", "backbone", "frozen_stages")
+        return ("piecewise", "loss", "order", "hidden_sizes", "pairs.hidden_size", *of_the_data)
 
     @property
     @abstractmethod

@@ -21,20 +21,21 @@ class Race:
 
     @property
     def seconds(self) -> float:
-        return self.slow.epochs[-1]["seconds"]
+        return self._arrival([self.slow])
 
     @property
     def reached(self) -> float:
-        epochs = (epoch for trial in self.blended for epoch in trial.epochs)
+        return self._arrival(self.blended)
+
+    def _arrival(self, trials: list[Trial]) -> float:
+        epochs = (epoch for trial in trials for epoch in trial.epochs)
         times = (each["seconds"] for each in epochs if each["validation"]["objective"] <= self.goal)
         return min(times, default=math.inf)
 
     def __str__(self) -> str:
-        reached = self.reached
-        outcome = (
-            f"reaches that in {reached:.1f} s" if reached < math.inf else "does not reach that"
-        )
-        return f"Algorithm 1 ends at {self.goal:.2f} after {self.seconds:.1f} s; blending {outcome}"
+        goal = f"Algorithm 1 reaches its final {self.goal:.2f} in {self.seconds:.1f} s"
+        outcome = f"in {self.reached:.1f} s" if self.reached < math.inf else "never"
+        return f"{goal}, and blending {outcome}"
 
 
 def races(results: Results) -> list[Race]:
@@ -50,7 +51,7 @@ def races(results: Results) -> list[Race]:
         seeded = [each for each in trials if not each.error and _same(each, own, "seed")]
         # Screening or Optuna may have given blending another C.
         found.append(Race(own, [each for each in seeded if _same(each, own, "C")] or seeded))
-    return found
+    return [race for race in found if race.blended]
 
 
 def _same(one: Trial, other: Trial, key: str) -> bool:

@@ -41,14 +41,14 @@ def _blending(results: Results) -> Finding:
         raise NotRunError("Algorithm 1 has no results.")
     wins = sum(each.reached < each.seconds for each in found)
     agreed = len(found) > 1 and wins in (0, len(found))
-    text = f"Blending is faster with {wins} of {len(found)} seed(s). With the first, {found[0]}."
+    text = f"Blending is faster with {wins} of {len(found)} seed(s). With one, {found[0]}."
     return Finding(bool(wins) if agreed else None, text)
 
 
 def _cheap_inference(results: Results) -> str:
     race = races(results)[0]
     slow, *blended = (each.training_seconds / each.steps for each in (race.slow, *race.blended))
-    if not blended or (ratio := slow / min(blended)) > 2:
+    if (ratio := slow / min(blended)) > 2:
         return ""
     return (
         f"On so small a graph a step of Algorithm 1 takes only {ratio:.1f} times as long as a "
@@ -56,22 +56,28 @@ def _cheap_inference(results: Results) -> str:
     )
 
 
-def _overfitting(name: str, results: Results) -> str:
+def _objectives(results: Results, name: str) -> tuple[float, float]:
+    """On the training words and on validation, at the end of the row's selected trial."""
     row = results.sweep.row(name)
     assert row
     last = results.trial(str(row.selected)).epochs[-1]
-    seen, unseen = last["loss"], last["validation"]["objective"]
-    if not 0 < 2 * seen < unseen:
+    return last["loss"], last["validation"]["objective"]
+
+
+def _overfitting(ahead: str, behind: str, results: Results) -> str:
+    (seen, unseen), (rival_seen, rival) = (_objectives(results, each) for each in (behind, ahead))
+    if not (0 < 2 * seen < unseen and unseen - seen > rival - rival_seen):
         return ""
     return (
-        f"{name} lacks data, not steps: its objective is {seen:.2f} on the training words, "
-        f"and {unseen:.2f} on validation."
+        f"Both rows overfit, {behind} the more: its objective rises from {seen:.2f} in training "
+        f"to {unseen:.2f} on validation, and its rival's from {rival_seen:.2f} to {rival:.2f}."
     )
 
 
 def _rises(name: str, statement: str, *worse_and_better: tuple[str, str]) -> Claim:
     rule = Gap("map_accuracy", worse_and_better, higher_is_better=True)
-    return Claim(name, SLIDES, statement, rule, partial(_overfitting, worse_and_better[-1][1]))
+    cause = partial(_overfitting, *worse_and_better[0]) if len(worse_and_better) == 1 else None
+    return Claim(name, SLIDES, statement, rule, cause)
 
 
 REPORTING = Reporting(
@@ -95,8 +101,8 @@ REPORTING = Reporting(
             SLIDES,
             "Blending learns faster than Algorithm 1.",
             Measured(
-                "It reaches Algorithm 1's last validation objective in less time, with each of two "
-                "seeds or more. If they disagree, the claim is inconclusive.",
+                "It is the first to reach the validation objective that Algorithm 1 ends with, for "
+                "each of two seeds or more. If they disagree, the claim is inconclusive.",
                 _blending,
             ),
             _cheap_inference,
@@ -108,6 +114,8 @@ REPORTING = Reporting(
         "The slides' one-layer network is ReLU(U x), with an output for each letter. Ours have a "
         "linear output after their one or two ReLU layers, and so a layer more. They see "
         "standardised pixels, and all positions share them and each distance's pair scores.",
+        "All seeds of a row that starts from the unary model start from its best seed. That "
+        "favours them a little over a row from random weights, and narrows their spread.",
         "The slides count each region's entropy once. A profile may choose Bethe's numbers.",
         "Under convex counting numbers the network's scores are scaled by one plus a letter's "
         "number of pairs, so that pair scores of zero change nothing.",
