@@ -30,7 +30,8 @@ class Budget:
 
     def __str__(self) -> str:
         words = [f"{self.trials} trial{'s' * (self.trials != 1)}", f"{self.steps:,} steps"]
-        return ", ".join(words[: 1 + bool(self.steps)] + [self.test] * (self.gain is not None))
+        tested = [] if self.gain is None else [self.test]
+        return ", ".join(words[: 1 + bool(self.steps)] + tested)
 
     @property
     def test(self) -> str:

@@ -37,12 +37,12 @@ def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
     [
         (
             "words",
-            ["10,000 / 2,000 / 2,000 examples", "181 trials", "chars74k: 134 MB to download"],
+            ["10,000 / 2,000 / 2,000 examples", "197 trials", "chars74k: 134 MB to download"],
         ),
-        ("ocr", ["73 trials", "ocr-letters: 2 MB to download"]),
+        ("ocr", ["81 trials", "ocr-letters: 2 MB to download"]),
         (
             "tags",
-            ["10,000 / 5,000 / 10,000 examples", "37 trials", "mirflickr: 3.1 GB to download"],
+            ["10,000 / 5,000 / 10,000 examples", "41 trials", "mirflickr: 3.1 GB to download"],
         ),
     ],
 )
@@ -59,5 +59,5 @@ def test_segmentation_is_planned_with_vocs_sizes(params, disco_command, monkeypa
     small = {"data.backbone": "small", "data.height": 32, "data.width": 32}
     set_params(params, {f"segmentation.{key}": value for key, value in small.items()})
     printed = disco_command("plan", "--profile", "paper", "--only", "segmentation")
-    expected = ["1,314 / 150 / 1,449 examples", "37 trials", "voc: 2.0 GB to download"]
+    expected = ["1,314 / 150 / 1,449 examples", "41 trials", "voc: 2.0 GB to download"]
     assert [text for text in expected if text not in printed] == []
