@@ -27,7 +27,7 @@ from support.project import REPOSITORY, TABLE_2_ONLY, Project, set_params
 from support.structured_files import ocr_lines, write_ocr
 
 CHANGES = {
-    "hand": {"hand.grid": {"C": 0.0001, "seed": 0}, "profiles.smoke.hand.cgan.penalty": 1},
+    "hand": {"hand.grid": {"C": 0.0001, "seed": 0}, "hand.cgan.penalty": 1},
     "words": {"words.hidden_sizes": [[16]]},
     "ocr": {
         "ocr.data.source": "taskar",

@@ -146,7 +146,7 @@ class Planner:
 
     def _start_from(self, source: SweepRow | None) -> Start | None:
         trial = self._store.trial(source.selected) if source and source.selected else None
-        return trial and Start(trial=trial.id, weights=str(trial.weights))
+        return Start(trial=trial.id, weights=str(trial.weights)) if trial else None
 
     def _contest(self, row: Row, start: Start | None) -> Stream:
         add = partial(self._add, row, start)
