@@ -365,7 +365,7 @@ profiles:
         size: 32
         published: false
       network: {hidden_size: 128, noise_size: 32, pooling: 2, initial_std: null}
-      training: {epochs: 38, batch_size: 32, optimiser: adam, learning_rate: 0.003, schedule: cosine}
+      training: {epochs: 38, batch_size: 32, optimiser: adam, learning_rate: 0.01, schedule: cosine}
       samples: {train: 4, validation: 10, test: 50}
       search: {screening: 0.15, convergence: double}
       task: {C: [0.0001]}
@@ -421,12 +421,12 @@ profiles:
     pose:
       data:
         source: stick_figures
-        pictures: {train: 6000, validation: 200, test: 500}
+        pictures: {train: 4000, validation: 200, test: 500}
         backbone: {name: pixels, grid: 8}
-        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 7500}
+        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 5000}
       network: {width: 48, hidden_size: 128}
       dropout: 0
-      training: {epochs: 6, batch_size: 16, learning_rate: 0.01}
+      training: {epochs: 4, batch_size: 16, learning_rate: 0.01}
       grid: {C: [0.1], seed: [0]}
 
   real:
