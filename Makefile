@@ -19,10 +19,7 @@ plan: install
 	@.venv/bin/disco plan $(if $(PROFILE),--profile "$$PROFILE") $(if $(ONLY),--only "$$ONLY")
 
 reproduce: install
-	$(if $(PROFILE),@.venv/bin/disco profile "$$PROFILE")
-	.venv/bin/dvc repro $(if $(ONLY),"track@$$ONLY")
-	$(if $(ONLY),@.venv/bin/disco stage report)
-	@.venv/bin/disco show
+	@.venv/bin/disco reproduce $(if $(PROFILE),--profile "$$PROFILE") $(if $(ONLY),--only "$$ONLY")
 
 ui: install
 	.venv/bin/disco ui --port "$$PORT"

@@ -28,6 +28,6 @@ plugins:
 nav:
   - index.md
   - On your own data: [tables.md, keypoints.md, library.md, structured.md, segmentation.md]
-  - The experiments: [method.md, results.md, data.md, audit.md]
+  - The experiments: [method.md, results.md, data.md, audit.md, comparing.md]
   - The pipeline: [pipeline.md, experiments.md, parameters.md, cluster.md, deployment.md]
   - Reference: [api.md, formats.md, performance.md, architecture.md, development.md]

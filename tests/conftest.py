@@ -9,7 +9,6 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
-_LONG = {"test_reproduce", "test_audit"}
 _DISCO_DATA = os.environ.get("DISCO_DATA") and Path(os.environ["DISCO_DATA"]).resolve()
 torch.set_num_threads(1)  # Two processes run the tests, one a core.
 
@@ -25,10 +24,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "device" in item.fixturenames:
             item.add_marker(pytest.mark.device)
-        group = "clone" if "clone" in item.fixturenames else item.path.stem
-        group = item.name if "device" in item.fixturenames else group
+        group = item.name if "device" in item.fixturenames else _shared(item) or item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: "clone" not in item.fixturenames and item.path.stem not in _LONG)
+    items.sort(key=lambda item: not _shared(item) and item.path.stem != "test_reproduce")
+
+
+def _shared(item):
+    return next((name for name in ("clone", "audited") if name in item.fixturenames), None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,7 +6,7 @@ from disco.training.loop import History
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco.training.split_files import read_split, write_split
-from disco_pipelines.definition.budgets import Budget, budget_of
+from disco_pipelines.definition.budgets import CONVERGED, Budget, budget_of
 from disco_pipelines.definition.claims import (
     Claim,
     Finding,
@@ -34,7 +34,7 @@ from disco_pipelines.definition.space import Adaptive, Search, Searchable
 from disco_pipelines.definition.trial import Descent, TrialSettings
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Cell, Examples
-from disco_pipelines.records.results import Results
+from disco_pipelines.records.results import Effect, Results
 from disco_pipelines.records.settings import Axes, Axis, Settings, number
 from disco_pipelines.records.tables import Block, Line, Metric, Table
 from disco_pipelines.records.trials import (
@@ -48,6 +48,7 @@ from disco_pipelines.records.trials import (
 )
 
 __all__ = [
+    "CONVERGED",
     "PRETRAINED",
     "REFIT",
     "Adaptive",
@@ -66,6 +67,7 @@ __all__ = [
     "Document",
     "Download",
     "Drawn",
+    "Effect",
     "Examples",
     "Experiment",
     "Finding",

@@ -85,7 +85,16 @@ def test_a_projects_settings_load_and_its_results_keep_their_digest(
 ):
     monkeypatch.chdir(lab)
     assert {"hand", "tabular"} <= set(load_tasks())
-    assert "is intact" in disco_command("audit", "--expect", DIGESTS[release.name])
+    printed = disco_command("audit", "--rescore", "--expect", DIGESTS[release.name])
+    assert (printed.count("Note: rescored"), printed.count("NOT")) == (6, 0)
+    assert "No differences" in disco_command("compare", ".", "results/smoke")
+
+
+def test_an_edited_cell_of_a_released_report_is_damage(lab, disco_command, tmp_path):
+    results = Results(shutil.copytree(lab / "results", tmp_path / "results") / "smoke/tags")
+    path, cell = results.root / "report.html", results.shown("unary").cells()["tag_error"]
+    path.write_text(path.read_text().replace(f"{cell.mean:.2f} ± {cell.sem:.3f}", "1.00 ± 0.100"))
+    assert "report.html lacks the cell" in disco_command("audit", results.root, status=1)
 
 
 def test_every_stored_file_opens(lab):

@@ -23,6 +23,7 @@ def clone(tmp_path_factory):
     clone.plain = {"PATH": os.environ["PATH"], "HOME": str(clone.home), "LANG": "C.UTF-8"}
     strace = [require("strace"), *TRACE, "-e", "signal=none", "-s", "0", "-o", clone.trace]
     clone.output = clone.run(*strace, "make", "reproduce", "PROFILE=smoke", env=clone.plain)
+    clone.log = clone.last_log()
     return clone
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from disco_pipelines.records.results import Results
+from support.guides import blocks
 from support.project import TABLE_2_ONLY, stages_run
 
 pytestmark = pytest.mark.slow
@@ -27,11 +28,18 @@ def new_trials(project, before):
 
 def test_adding_a_gamma_through_dvc_exp_run_trains_it_alone_and_adds_its_row(finished):
     trials, table = finished.trials(), finished.table("hand")
+    finished.run("git", "add", ".")
+    finished.run("git", "commit", "-m", "Before")
     finished.run("dvc", "exp", "run", "-S", "hand.grid.gamma=[0,0.1,0.25,0.5]", "tables@hand")
     assert [each["gamma"] for each in new_trials(finished, trials)] == [0.1] * 4
     after = finished.table("hand")
     assert {key: after[key] for key in table} == table
     assert {row for row, _ in after.keys() - table.keys()} == {"disco_gamma0.1"}
+    for command in blocks("comparing", "sh")[1].replace("quick", "smoke").splitlines():
+        lines = finished.run("sh", "-c", command).splitlines()
+        assert "disco_gamma0.1.prob_loss" in "".join(lines)
+        assert len(lines) <= 24
+        assert max(map(len, lines)) <= 120
 
 
 def test_adding_a_c_and_a_seed_in_a_temporary_copy_uses_the_projects_store(finished):

@@ -1,9 +1,9 @@
 import ipaddress
+import json
 import re
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from support.project import require, stages_run
@@ -13,10 +13,9 @@ pytestmark = pytest.mark.slow
 
 def test_make_reproduce_prints_the_tables_and_then_has_nothing_to_do(clone):
     assert "params.yaml now says `profile: smoke`" in clone.output
-    assert clone.tables()["hand.md"].decode() in clone.output
     again = clone.run("make", "reproduce", env=clone.plain)
-    assert stages_run(again) == ["fingerprint"]
-    assert clone.tables()["hand.md"].decode() in again
+    assert stages_run(clone.last_log()) == ["fingerprint"]
+    assert again.partition("\ntoy. ")[2] == clone.output.partition("\ntoy. ")[2] != ""
 
 
 def test_the_run_tries_to_reach_nothing_beyond_loopback(clone):
@@ -37,17 +36,21 @@ def test_the_run_listens_on_loopback_alone(clone):
     assert set(listening) == {"127.0.0.1", "[::ffff:127.0.0.1]"}
 
 
-def test_a_browser_compares_prob_loss_across_runs(clone, tmp_path):
-    script = Path(__file__).with_name("compare_runs.py")
-    printed = clone.run(sys.executable, script, require("chromium"), tmp_path / "compare.png")
-    shown = [float(text) for text in printed.splitlines()[-1].split()]
-    table = clone.table("hand")
-    rows = ("base_sigma10", "disco_gamma0", "disco_gamma0.25", "disco_gamma0.5")
-    for row in rows:
-        assert np.isclose(shown, float(table[row, "prob_loss"]["mean"]), atol=0.06).any(), printed
+def test_mlflow_opens_on_the_lowest_prob_loss_with_the_table_one_click_away(clone, tmp_path):
+    script = Path(__file__).with_name("read_mlflow.py")
+    printed = clone.run(sys.executable, script, require("chromium"), tmp_path)
+    seen = json.loads(next(line for line in printed.splitlines() if line.startswith("{")))
+    cells = {row: each for (row, m), each in clone.table("hand").items() if m == "prob_loss"}
+    lowest = min(cells.values(), key=lambda cell: float(cell["mean"]))
+    for ending, column in {"prob_loss": "mean", "prob_loss_sem": "sem"}.items():
+        (shown,) = [text for name, text in seen["first"].items() if name.endswith(ending)]
+        assert float(shown.split()[0].rstrip(".")) == pytest.approx(float(lowest[column]), rel=1e-3)
+    for cell in (cell for row, cell in cells.items() if row.startswith(("base", "disco_gamma"))):
+        assert f"{float(cell['mean']):.1f} ± {float(cell['sem']):.3f}" in seen["table"]
+    assert seen["figures"] == len(list(clone.results.glob("figures/hand/*.png")))
 
 
-def test_the_report_needs_no_other_file_and_fits_a_desktop_and_a_phone(clone):
+def test_the_report_needs_no_other_file_and_its_summary_fits_a_desktop_and_a_phone(clone, tmp_path):
     assert clone.output.splitlines()[-1] == f"The report is {clone.results / 'report.html'}"
     script = Path(__file__).with_name("read_report.py")
-    clone.run(sys.executable, script, require("chromium"), clone.results / "report.html")
+    clone.run(sys.executable, script, require("chromium"), clone.results / "report.html", tmp_path)

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 import disco
 from disco_pipelines.records.results import Results, Runs
 from support.guides import blocks
-from support.project import Project, with_dinov2
+from support.project import IDENTITY, Project, with_dinov2
 
 pytestmark = pytest.mark.slow
 
@@ -105,7 +105,7 @@ def test_a_users_table_goes_through_the_pipeline_to_a_served_model(lab):
 
 
 def test_the_guides_keypoints_go_from_a_coco_file_to_a_prediction(installed):
-    installed.run("disco", "init", "arrows", env=installed.variables)
+    installed.run("disco", "init", "arrows", "--only", "pose", env=installed.variables)
     lab = Project(installed.folder / "arrows", isolated=True, profile="real")
     variables = installed.variables | with_dinov2()
     lab.run("python", "-c", blocks("keypoints", "python")[0], env=variables)
@@ -126,11 +126,19 @@ def test_the_guides_keypoints_go_from_a_coco_file_to_a_prediction(installed):
     assert (lab.folder / "points-picture.png").exists()
 
 
-def test_the_guides_experiment_needs_no_edit_of_dvc_yaml(lab):
-    (lab.folder / "ring.py").write_text(blocks("experiments", "python")[0])
-    params = YAML(typ="safe").load(blocks("experiments", "yaml")[0])
-    lab.set({"experiments.ring": params["experiments"]["ring"], "ring": params["ring"]})
-    lab.run("sh", "-ec", blocks("experiments", "sh")[0], env=lab.variables)
+def test_a_project_of_ones_own_experiment_runs_and_takes_dvc_exp_run(installed):
+    installed.run("disco", "init", "own", "--own", "ring", env=installed.variables)
+    lab = Project(installed.folder / "own", isolated=True, profile="quick")
+    variables = installed.variables | IDENTITY
+    lab.run("sh", "-ec", blocks("experiments", "sh")[0], env=variables)
     honest, narrow = (lab.table("ring")[row, "prob_loss"]["mean"] for row in ("gamma0.5", "gamma0"))
     assert float(honest) < float(narrow)
     assert "ring: test metrics" in (lab.results / "report.html").read_text()
+
+    lab.run("sh", "-ec", "git add . && git commit -m Start", env=variables)
+    assert len(lab.run("git", "ls-files").split()) == 8
+    lab.run("dvc", "exp", "run", "-S", "ring.rows.gamma=[0.25]", env=variables)
+    assert {row for row, _ in lab.table("ring")} == {"gamma0.25"}
+    assert "The evidence of quick is intact" in lab.run(
+        "disco", "audit", "--rescore", env=variables
+    )

@@ -32,24 +32,17 @@ def logged(clone):
     return client, parent, children
 
 
-def test_the_run_prints_its_tables_without_noise(clone):
+def test_the_run_prints_few_lines_with_each_main_table_and_show_prints_the_rest(clone):
+    assert len(clone.output.splitlines()) <= 200
     shown = clone.run("disco", "show")
-    for name in (
-        "toy",
-        "hand",
-        "hand_cgan",
-        "hand_reference",
-        "words",
-        "ocr",
-        "tags",
-        "segmentation",
-        "tabular",
-        "pose",
-    ):
-        assert (clone.results / f"tables/{name}.md").read_text() in clone.output
+    for name in ("toy", "hand", "words", "tags", "segmentation", "tabular", "pose"):
+        assert f"\n{name}. " in clone.output
         assert (clone.results / f"tables/{name}.md").read_text() in shown
+    assert "\nocr. " not in clone.output
+    assert "none of its rows" not in shown
+    assert (clone.results / "tables/hand_cgan.md").read_text() in clone.run("disco", "show", "hand")
     for noise in ("Warning", "WARNING", "Traceback", "_tune_trial"):
-        assert noise not in clone.output
+        assert noise not in clone.output + clone.log
 
 
 def test_each_cell_is_the_mean_of_the_selected_trials_examples(clone, results):
@@ -235,7 +228,7 @@ def test_dvc_shows_the_metrics_and_the_plots(clone):
 
 def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(clone):
     audited, report = (
-        json.loads(clone.run("disco", "audit", "--json")),
+        json.loads(clone.run("disco", "audit", "--json", "--rescore")),
         clone.results / "report.html",
     )
     assert {name: each["status"] for name, each in audited["experiments"].items()} == {
@@ -243,8 +236,9 @@ def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(clone):
         **dict.fromkeys(("tabular", "pose"), "intact"),
         "ocr": "not run",
     }
-    assert stages_run(clone.output)[-1] == "report"
-    assert f"The report is {report}" in clone.output.rpartition("stage 'report'")[2]
+    assert "NOT rescored" not in str(audited)
+    assert stages_run(clone.log)[-1] == "report"
+    assert f"The report is {report}" in clone.log.rpartition("stage 'report'")[2]
     client, _, children = logged(clone)
     (run,) = client.search_runs([client.get_experiment_by_name("report-smoke").experiment_id])
     assert run.data.tags["digest"] == audited["digest"]

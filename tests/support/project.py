@@ -153,6 +153,10 @@ class Project:
     def tables(self):
         return {path.name: path.read_bytes() for path in (self.results / "tables").iterdir()}
 
+    def last_log(self):
+        """What DVC printed under `disco reproduce`."""
+        return max(self.folder.glob(".disco/logs/*.log")).read_text()
+
     def trials(self):
         """Each stored record. It holds the time at which its training began."""
         paths = self.folder.glob(".disco/trials/*/trial.json")

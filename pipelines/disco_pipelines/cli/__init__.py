@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from disco.errors import InputError
-from disco_pipelines.cli import audit, cluster, fit, predict, project, score, stages
+from disco_pipelines.cli import (
+    audit,
+    cluster,
+    compare,
+    fit,
+    predict,
+    project,
+    reproduce,
+    score,
+    stages,
+)
 from disco_pipelines.records.messages import explain
 
 app = typer.Typer(
@@ -23,10 +33,12 @@ for command in (
     project.init,
     project.profile,
     project.plan,
+    reproduce.reproduce,
     project.show,
     project.track,
     project.ui,
     audit.audit,
+    compare.compare,
     audit.retrain,
     audit.pack,
     cluster.job,

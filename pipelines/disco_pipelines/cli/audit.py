@@ -1,10 +1,10 @@
 """The commands for an auditor."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from pydantic_core import to_json
 from typer import Argument, Exit, Option
 
 from disco.errors import InputError
@@ -33,29 +33,49 @@ def audit(
     export: Annotated[
         Path | None, Option(metavar="FOLDER", help="Also write the poses, for `disco score`.")
     ] = None,
+    rescore: Annotated[
+        bool, Option("--rescore", help="Also compute every metric again, from the weights.")
+    ] = False,
+    sample: Annotated[
+        int | None, Option(min=1, metavar="N", help="Rescore about N random test examples.")
+    ] = None,
+    data: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="The prepared data, such as data/quick, for an archive."),
+    ] = None,
 ) -> None:
     """Check the evidence behind every table, and judge the papers' claims. Exits 1 on damage."""
     from disco_pipelines.evidence import audit as auditing
     from disco_pipelines.evidence.archive import opened
     from disco_pipelines.evidence.explain import explain_row
     from disco_pipelines.evidence.report import write_report
+    from disco_pipelines.evidence.report_check import check_report
 
     if explain and as_json:
         raise InputError("--explain prints text, and so cannot go with --json")
+    if data and not any(data.glob("*/dataset.json")):
+        raise InputError(f"{data} holds no prepared data. Name a folder such as data/quick.")
     with opened(results or _selected()) as root:
-        found = auditing.audit(root)
+        found = auditing.audit(root, data)
+        unscored = bool(rescore or sample) and not _rescore(found, sample)
         if expect is not None and expect.strip().lower() != found.digest:
             found.problems.append(f"the digest is not the expected one, {expect}")
         if explain:
             print(*explain_row(found, *explain), sep="\n", end="\n\n")
         if report:
             write_report(found, report)
+        check_report(found)
         if export:
             auditing.export(found, export)
         if as_json:
-            print(json.dumps(_as_json(found), indent=1))
+            print(to_json(_as_json(found), indent=1, inf_nan_mode="null").decode())
         else:
             _print(found, verdicts=not explain)
+    if unscored and found.intact:
+        raise InputError(
+            "Nothing was rescored, since the prepared data or the experiments' code are not at "
+            "hand. `dvc repro prepare` makes the data, and --data names their folder."
+        )
     raise Exit(not found.intact)
 
 
@@ -91,6 +111,17 @@ def retrain(
     raise Exit(not all(each.agrees for each in comparisons))
 
 
+def _rescore(found: "Audit", sample: int | None) -> bool:
+    """Returns whether any experiment could be scored."""
+    from tqdm import tqdm
+
+    from disco_pipelines.evidence.rescore import rescore
+
+    intact = [each for each in found.experiments if each.status == "intact"]
+    progress = tqdm(intact, "Rescoring", unit="experiment", leave=False, disable=None)
+    return sum(rescore(each, sample) for each in progress) > 0
+
+
 def _selected() -> Path:
     from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import selected_profile
@@ -107,6 +138,7 @@ def _as_json(found: "Audit") -> dict[str, object]:
         "intact": found.intact,
         "digest": found.digest,
         "problems": found.problems,
+        "remarks": found.remarks,
         "experiments": {
             each.name: {
                 "status": each.status,
@@ -138,6 +170,8 @@ def _print(found: "Audit", *, verdicts: bool) -> None:
         print()
     for problem in found.problems:
         print(f"PROBLEM: {problem}")
+    for remark in found.remarks:
+        print(f"Note: {remark}.")
     if not found.project:
         print(
             "No params.yaml is beside these results, so their settings were not compared with it."

@@ -46,6 +46,12 @@ def pull(
         f"{results_folder(found.profile)} now holds {', '.join(found.experiments)} "
         f"from the job {found.id}, of commit {found.revision}."
     )
+    folder = results_folder(found.profile)
+    if {path.parts[-3] for path in folder.glob("*/summary/files.json")} - set(found.experiments):
+        from disco_pipelines.evidence.audit import audit
+        from disco_pipelines.evidence.report import write_report
+
+        write_report(audit(folder))  # The job's own does not cover those that were here.
     if aside:
         print(f"The results that they replace are in {aside}.")
     first = "" if selected == found.profile else f"`disco profile {found.profile}`, then "

@@ -8,13 +8,26 @@ import typer
 from disco.errors import InputError
 
 
-def init(folder: Annotated[Path, typer.Argument(help="It is made if need be.")]) -> None:
-    """Start a project: dvc.yaml, params.yaml and DVC's settings. It overwrites nothing."""
+def init(
+    folder: Annotated[Path, typer.Argument(help="It is made if need be.")],
+    only: Annotated[
+        str | None, typer.Option(help="One of our experiments alone, such as tabular or pose.")
+    ] = None,
+    own: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Your own alone, from an example in NAME.py.")
+    ] = None,
+) -> None:
+    """Start a project under Git and DVC, with the default settings. It overwrites nothing."""
     from disco_pipelines.cli.scaffold import create_project
 
-    print(f"Wrote {', '.join(map(str, create_project(folder)))}.")
-    print("In that folder, `dvc repro` makes all tables. For a table of your own, set tabular.data")
-    print("in params.yaml, and run `dvc repro track@tabular`. For keypoints, the same with pose.")
+    if only is not None and own is not None:
+        raise InputError("Give --only or --own, not both")
+    print(f"Wrote {', '.join(map(str, create_project(folder, only, own)))}.")
+    print("In that folder, `disco reproduce` makes the tables. Commit once before `dvc exp run`.")
+    if own:
+        print(f"{own}.py is a working example: put your data, model and metric in its place.")
+    elif only in (None, "tabular", "pose"):
+        print("For a table of your own, set tabular.data in params.yaml. For keypoints, pose.data.")
 
 
 def profile(
@@ -45,17 +58,25 @@ def plan(
     print_plan(tasks, nodes)
 
 
-def show() -> None:
-    """Print the selected profile's tables."""
+def show(
+    name: Annotated[str | None, typer.Argument(help="One table, or one experiment's.")] = None,
+) -> None:
+    """Print the selected profile's tables in full."""
     from disco.files import read_text
     from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import selected_profile
 
     folder = results_folder(selected_profile(PARAMS))
-    if not (tables := sorted(folder.glob("tables/*.md"))):
+    if not (tables := {path.stem: path for path in sorted(folder.glob("tables/*.md"))}):
         raise InputError(f"{folder} has no tables yet: run `dvc repro`")
-    for table in tables:
-        print(read_text(table))
+    wanted = [
+        path for stem, path in tables.items() if not name or f"{stem}_".startswith(f"{name}_")
+    ]
+    if not wanted:
+        raise InputError(f"{folder} has no table {name!r}, only {', '.join(tables)}")
+    for text in map(read_text, wanted):
+        if name or "\n|" in text:  # Some have no rows under this profile.
+            print(text)
     print(f"The tables, also as CSV and LaTeX, and the figures are in {folder}.")
     if (report := folder / "report.html").exists():
         print(f"The report is {report.resolve()}")

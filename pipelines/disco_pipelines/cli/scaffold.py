@@ -1,26 +1,99 @@
-"""`disco init`: starts a project with copies of this one's `dvc.yaml` and `params.yaml`."""
+"""`disco init`: starts a project from the package's copies of `dvc.yaml` and `params.yaml`."""
 
+import io
+import re
+import shutil
+import subprocess
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
 
 from disco.errors import InputError
+from disco.files import read_text
+from disco_pipelines.records.params import NAME, RESERVED
 
-# DVC would take any file called dvc.yaml in a checkout for a second pipeline.
-_TEMPLATES = {"dvc.yaml": "dvc-stages", "params.yaml": "params.yaml", ".dvc/config": "dvc-config"}
+_IGNORED = {
+    ".gitignore": "/.venv/ /.disco/ /data/ /results/ /mlflow.db* /mlruns/ /dvc_plots/ __pycache__/",
+    ".dvc/.gitignore": "/config.local /tmp /cache",
+    ".dvcignore": "__pycache__",
+}
 
 
-def create_project(folder: Path) -> list[Path]:
+def create_project(folder: Path, only: str | None = None, own: str | None = None) -> list[Path]:
     """Writes the project's files, or nothing at all if one of them exists already."""
-    template = files("disco_pipelines") / "template"
-    content = {
-        folder / name: (template / source).read_bytes() for name, source in _TEMPLATES.items()
-    }
+    texts = _own_files(own) if own is not None else _our_files(only)
+    texts[".dvc/config"] = _template("dvc-config")
+    content = {folder / name: text for name, text in texts.items()}
     if taken := [str(path) for path in content if path.exists() or path.is_symlink()]:
         raise InputError(f"Nothing was written, since {', '.join(taken)} would be overwritten")
-    if not (folder / ".git").exists():  # DVC would refuse to run.
-        content[folder / ".dvc/config"] += b"    no_scm = true\n"
+    content |= {folder / name: _lacking(folder / name, text) for name, text in _IGNORED.items()}
     (folder / ".dvc").mkdir(parents=True, exist_ok=True)
+    if not _put_under_git(folder):  # DVC would refuse to run.
+        content[folder / ".dvc/config"] += "    no_scm = true\n"
     for path, text in content.items():
-        with path.open("xb") as file:
+        with path.open("a", encoding="utf-8") as file:
             file.write(text)
-    return list(content)
+    return [path for path, text in content.items() if text]
+
+
+def _template(name: str) -> str:
+    """Their names are odd, since DVC would take a dvc.yaml in a checkout for a second pipeline."""
+    return (files("disco_pipelines") / "template" / name).read_text(encoding="utf-8")
+
+
+def _our_files(only: str | None) -> dict[str, str]:
+    if only is None:
+        return {"dvc.yaml": _template("dvc-stages"), "params.yaml": _template("params.yaml")}
+    params = YAML(typ="safe", pure=True).load(_template("params.yaml"))
+    if only not in params["experiments"]:
+        known = ", ".join(params["experiments"])
+        raise InputError(f"Our experiments are {known}. For one of your own, use --own {only}")
+    for name in [name for name in params["experiments"] if name != only]:
+        for block in (params, params["experiments"], *params["profiles"].values()):
+            block.pop(name, None)
+    return {"dvc.yaml": _general_stages(), "params.yaml": _dump(params)}
+
+
+def _own_files(name: str) -> dict[str, str]:
+    if not re.fullmatch(NAME, name):
+        raise InputError(f"--own takes a name of letters, digits and _, such as ring, not {name!r}")
+    if name in RESERVED or (find_spec(name) and not Path(f"{name}.py").exists()):
+        raise InputError(f"--own: {name} is reserved, or is a module that Python already has")
+    params = re.sub(r"\bring\b", name, _template("own-params"))
+    module = _template("own-module").replace("ring.data", f"{name}.data")
+    return {"dvc.yaml": _general_stages(), "params.yaml": params, f"{name}.py": module}
+
+
+def _general_stages() -> str:
+    """Without the parts that name one of our experiments."""
+    text = re.sub(r"  # Former names.*?\n\n", "", _template("dvc-stages"), flags=re.DOTALL)
+    return text.partition("\nmetrics:")[0]
+
+
+def _dump(params: Any) -> str:
+    """Without the comments, most of which speak of what was left out."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.width, yaml.representer.sort_base_mapping_type_on_output = 100, False
+    yaml.dump(params, text)
+    return f"# docs/parameters.md of disco-nets explains every key.\n{text.getvalue()}"
+
+
+def _lacking(path: Path, patterns: str) -> str:
+    """What to append to an ignore file, which the user may already have."""
+    text = read_text(path) if path.exists() else ""
+    new = "".join(f"{each}\n" for each in patterns.split() if each not in text.splitlines())
+    return f"\n{new}" if new and text and not text.endswith("\n") else new
+
+
+def _put_under_git(folder: Path) -> bool:
+    """It gets a repository of its own, unless one around it would track its files."""
+    if not shutil.which("git"):
+        return False
+
+    def git(*arguments: str) -> int:
+        return subprocess.run(["git", *arguments], cwd=folder, capture_output=True).returncode
+
+    return git("check-ignore", "dvc.yaml") == 1 or git("init") == 0

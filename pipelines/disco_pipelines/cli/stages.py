@@ -35,6 +35,18 @@ def report() -> None:
     report.run()
 
 
+@app.command(hidden=True)
+def estimate(only: str | None = None) -> None:
+    """Time a few steps of each model, from which `disco reproduce` tells the time left."""
+    from disco_pipelines.cluster.requests import find_nodes
+    from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.search.estimate import save_estimate
+
+    nodes = find_nodes()
+    for task in load_tasks(only=only).values():
+        save_estimate(task, nodes)
+
+
 def _add(name: str, summary: str) -> None:
     @app.command(name, help=summary)
     def stage(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml.")]) -> None:

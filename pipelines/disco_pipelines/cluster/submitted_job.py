@@ -1,15 +1,11 @@
 """`disco job`: the pipeline as a Ray job runs it, in a folder that will not last."""
 
 import os
-import re
 import shutil
 import subprocess
-import sys
 import tempfile
-import textwrap
-from collections import deque
+from functools import partial
 from pathlib import Path
-from subprocess import PIPE, STDOUT
 
 from disco.errors import InputError
 from disco_pipelines.cluster.delivery import deliver
@@ -17,13 +13,12 @@ from disco_pipelines.cluster.requests import check_requests, due_before_fetching
 from disco_pipelines.definition.tasks import load_tasks, select_profile
 from disco_pipelines.records.folders import PARAMS, results_folder
 from disco_pipelines.records.params import choose_profile, read_outline
+from disco_pipelines.records.repro import DVC_REPRO, follow
 from disco_pipelines.records.revision import SUBMITTED, parse_revision
 from disco_pipelines.records.storage import Place, locate
 from disco_pipelines.search.node_data import node_cache
 
 _NOT_COPIED = (".git", ".venv", ".disco", "data", "results", "mlruns", "mlflow.db", "dvc.lock")
-_FAILED = re.compile(r"WARNING: failed to run: disco stage (.*), (exited with .*)")
-_LAST_LINES = 8
 
 
 def run_job(revision: str, profile: str | None, only: str | None, store: str) -> int:
@@ -45,40 +40,18 @@ def run_job(revision: str, profile: str | None, only: str | None, store: str) ->
         variables = {SUBMITTED: revision, "DISCO_STORE": store, "DISCO_CACHE": str(node_cache())}
         # Ray holds a job's driver to one thread, and `prepare` needs all cores.
         env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-        status, failures = _reproduce(targets, folder, env | variables)
+        command = [*DVC_REPRO, "--keep-going", *targets]
+        status, failures = follow(command, folder, env | variables, partial(print, flush=True))
         if (status or only) and any((folder / results_folder(profile)).glob("*/summary/*")):
             subprocess.call(["disco", "stage", "report"], cwd=folder, env=env | variables)
         if delivery := deliver(folder, profile, submitted, root):
             names = ", ".join(delivery.experiments)
             print(f"The results of {names} are in {root}. To fetch them: disco pull {delivery.id}")
-    for stage, cause in failures.items():
-        print(f"FAILED: {stage}\n{textwrap.indent(cause, '  ')}")
+    for failure in failures:
+        print(failure)
     if status:
         print("To go on, mend that and submit the same job again. No finished trial is repeated.")
     return status
-
-
-def _reproduce(targets: list[str], folder: Path, env: dict[str, str]) -> tuple[int, dict[str, str]]:
-    """Runs DVC. Returns its exit status, and the last words of each stage that failed."""
-    command = [sys.executable, "-m", "dvc", "repro", "--keep-going", *targets]
-    failures: dict[str, str] = {}
-    said: deque[str] = deque(maxlen=_LAST_LINES)
-    with subprocess.Popen(
-        command, cwd=folder, env=env, stdout=PIPE, stderr=STDOUT, text=True, errors="replace"
-    ) as dvc:
-        for line in dvc.stdout or ():
-            print(line, end="", flush=True)
-            if failed := _FAILED.match(line):
-                failures[f"{failed[1].replace(' ', '@')}, which {failed[2]}"] = "".join(
-                    said
-                ).strip()
-            if failed or line.startswith(("> ", "Error: ")):
-                said.clear()
-            if not (failed or line.startswith("> ")):
-                said.append(line)
-    if dvc.returncode and not failures:
-        failures["DVC itself"] = "".join(said).strip()
-    return dvc.returncode, failures
 
 
 def _lasting(address: str) -> Place:

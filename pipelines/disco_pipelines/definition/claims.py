@@ -9,7 +9,7 @@ from typing import Protocol
 from disco_pipelines.definition.budgets import Budget, budget_of
 from disco_pipelines.definition.lines import difference_over_seeds, paired_difference
 from disco_pipelines.records.examples import Cell
-from disco_pipelines.records.results import Results, Verdict
+from disco_pipelines.records.results import Effect, Results, Verdict
 from disco_pipelines.records.tables import Block, Line, Metric, Table
 from disco_pipelines.records.trials import DataKind, SweepRow
 
@@ -20,6 +20,10 @@ _ON_STAND_IN: dict[bool | None, str] = {
     False: "fails on stand-in data",
 }
 VERDICTS = (*_ON_ORIGINAL.values(), *_ON_STAND_IN.values(), NOT_RUN)
+OUTCOMES = {
+    verdict: holds for names in (_ON_ORIGINAL, _ON_STAND_IN) for holds, verdict in names.items()
+}
+"""Whether the claim holds, for each verdict on one that was run."""
 
 
 class NotRunError(Exception):
@@ -28,12 +32,16 @@ class NotRunError(Exception):
 
 @dataclass(frozen=True)
 class Finding:
-    """What a rule found. `holds` is None if the data cannot tell, and `text` gives the figures."""
+    """What a rule found. `holds` is None if the data cannot tell, and `text` gives the figures.
+
+    The report plots its `effects`.
+    """
 
     holds: bool | None
     text: str
     data: DataKind | None = None
     unequal: Sequence[str] = ()
+    effects: Sequence[Effect] = ()
 
 
 class Rule(Protocol):
@@ -72,6 +80,7 @@ class Claim:
             self.unjudged(f"{found.text} {cause}".strip()),
             verdict=verdicts[found.holds],
             unequal=list(found.unequal),
+            effects=list(found.effects),
         )
 
     def unjudged(self, reason: str) -> Verdict:
@@ -127,6 +136,7 @@ class Gap:
             False if False in outcomes else None if None in outcomes else True,
             f"{'; '.join(each.text for each in found)}.",
             unequal=[text for each in found for text in each.unequal],
+            effects=[effect for each in found for effect in each.effects],
         )
 
     def _compare(self, results: Results, first: str, second: str) -> Finding:
@@ -152,9 +162,15 @@ class Gap:
             doubt = doubt or ("" if seeded else "but one seed cannot show the spread over seeds")
             doubt = doubt or ("" if alike else _handicap(loser, own, rival, lead))
         text = f"{first} − {second}: {gap.mean:+.3g} ({low:+.3g} to {high:+.3g})"
-        return Finding(
-            None if doubt else inside, f"{text}, {doubt}" if doubt else text, None, unequal
+        effect = Effect(
+            f"{self.metric}: {first} − {second}, in % of the second",
+            100 * gap.mean / size,
+            (100 * low / size, 100 * high / size),
+            100 * self.above if self.above > -math.inf else None,
+            100 * self.below,
         )
+        text = f"{text}, {doubt}" if doubt else text
+        return Finding(None if doubt else inside, text, unequal=unequal, effects=[effect])
 
 
 def _lead(behind: SweepRow | None, ahead: SweepRow | None) -> float:
@@ -271,7 +287,10 @@ class _Number:
         wanted, (low, high) = _cell(self.printed).mean, cell.interval or (cell.mean, cell.mean)
         reached = low - self.tolerance <= wanted <= high + self.tolerance
         holds = abs(cell.mean - wanted) <= self.tolerance or (None if reached else False)
-        return Finding(holds, f"{ours}, with an interval of {low:.4g} to {high:.4g}.", data)
+        gaps = cell.mean - wanted, cell.interval and (low - wanted, high - wanted)
+        effect = Effect("Ours minus the printed number", *gaps, -self.tolerance, self.tolerance)
+        text = f"{ours}, with an interval of {low:.4g} to {high:.4g}."
+        return Finding(holds, text, data, effects=[effect])
 
 
 def _cell(text: str) -> Cell:

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from disco.scoring.bootstrap import LEVEL, interval, value_and_error
 from disco.scoring.uncertainty import WEIGHT, mean_and_sem, resample
 from disco_pipelines.definition.budgets import budget_of
-from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import describe
 from disco_pipelines.records.tables import Line
@@ -54,18 +54,23 @@ def paired_difference(results: Results, first: str, second: str, metric: str) ->
     It is None unless both rows have that metric on the same examples.
     """
     one, other = results.shown(first), results.shown(second)
-    if not one or not other or (one.ids, one.data) != (other.ids, other.data):
-        return None
-    blocks = one.blocks()
-    resampled = [resample(each.columns, blocks).get(metric) for each in (one, other)]
-    if resampled[0] is None or resampled[1] is None:
-        return None
-    gaps = resampled[0] - resampled[1]
-    mean, sem = value_and_error(gaps)
-    if metric in one.columns:
-        differences = one.columns[metric] - other.columns[metric]
-        mean, sem = mean_and_sem(differences, one.columns.get(WEIGHT + metric))
-    return Cell(mean, sem, len(blocks), interval(gaps, blocks))
+    return differences(one, other).get(metric) if one and other else None
+
+
+def differences(one: Examples, other: Examples) -> dict[str, Cell]:
+    """The paired difference in each metric that both have, if they are of the same examples."""
+    if (one.ids, one.data) != (other.ids, other.data):
+        return {}
+    blocks, found = one.blocks(), {}
+    ours, theirs = (resample(each.columns, blocks) for each in (one, other))
+    for metric in (metric for metric in ours if metric in theirs):
+        gaps = ours[metric] - theirs[metric]
+        mean, sem = value_and_error(gaps)
+        if metric in one.columns:
+            by_example = np.subtract(one.columns[metric], other.columns[metric], dtype=float)
+            mean, sem = mean_and_sem(by_example, one.columns.get(WEIGHT + metric))
+        found[metric] = Cell(mean, sem, len(blocks), interval(gaps, blocks))
+    return found
 
 
 def difference_over_seeds(results: Results, first: SweepRow, second: SweepRow, metric: str) -> Cell:

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from disco.errors import InputError
+from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.scoring import load_model
 from disco_pipelines.definition.tasks import Task, load_task
 from disco_pipelines.definition.trial import TrialSettings
@@ -25,10 +26,14 @@ def load_selected(experiment: str, row: str, *, profile: str | None = None) -> n
     return load_model(settings, results.weights_path(selected[row]), torch.device("cpu"))
 
 
+def rows_of(task: Task, results: Results) -> dict[str, Row]:
+    """The planned row behind each of a sweep's. The refit has that of the winner."""
+    rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
+    winner = rows.get(str(results.sweep.refit_of))
+    return rows | ({REFIT: winner} if winner else {})
+
+
 def trial_settings(task: Task, results: Results, row: str, trial_id: str) -> TrialSettings:
-    name = results.sweep.refit_of if row == REFIT else row
-    for planned in (
-        each for each in task.experiment.planned_rows(task.settings) if each.name == name
-    ):
-        return planned.candidates[0].changed(results.trial(trial_id).identity.settings)
-    raise InputError(f"params.yaml no longer has the row {name}")
+    if not (planned := rows_of(task, results).get(row)):
+        raise InputError(f"params.yaml no longer has the row {row}")
+    return planned.candidates[0].changed(results.trial(trial_id).identity.settings)

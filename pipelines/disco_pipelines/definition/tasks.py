@@ -12,6 +12,7 @@ from disco.errors import InputError
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
+    RESERVED,
     choose_profile,
     read_outline,
     validate_profile,
@@ -19,11 +20,6 @@ from disco_pipelines.records.params import (
 )
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings
-
-_RESERVED = {
-    *("profile", "profiles", "experiments", "resources"),
-    *("tables", "figures", "runs", "report"),
-}
 
 
 @dataclass(frozen=True)
@@ -94,6 +90,6 @@ def load_experiment(import_path: str, where: str) -> Experiment:
 
 def _load(name: str, import_path: str, path: Path) -> Experiment:
     where = f"{path}: experiments.{name}"
-    if name in _RESERVED:
+    if name in RESERVED:
         raise InputError(f"{where}: that name is reserved")
     return load_experiment(import_path, where)

@@ -48,6 +48,15 @@ class Audited:
             return "damaged"
         return "intact" if self.case and self.case.results.sweep.rows else NOT_RUN
 
+    def add_problems(self, problems: list[str]) -> None:
+        """Damaged evidence supports no verdict."""
+        self.problems += problems
+        if problems:
+            self.verdicts = [
+                replace(each, verdict=NOT_RUN, finding="The evidence is not intact.", effects=())
+                for each in self.verdicts
+            ]
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -58,6 +67,7 @@ class Audit:
     project: Path | None
     experiments: list[Audited]
     problems: list[str]
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def intact(self) -> bool:
@@ -72,8 +82,8 @@ class Audit:
         return [each.case for each in self.experiments if each.case]
 
 
-def audit(root: Path) -> Audit:
-    """Audits a profile's folder of results, such as `results/quick`."""
+def find_results(root: Path) -> dict[str, Results]:
+    """Each experiment's results in a profile's folder, such as `results/quick`."""
     names = [
         path.name
         for path in sorted(root.glob("[!.]*"))
@@ -82,6 +92,20 @@ def audit(root: Path) -> Audit:
     found = {name: Results(root / name) for name in names}
     if not any(each.sweep_path.exists() or each.summary_path.exists() for each in found.values()):
         raise InputError(f"{root} holds no results. Name a folder such as results/quick.")
+    return found
+
+
+def open_case(results: Results, data: Path | None = None) -> Case:
+    """`data` is the profile's folder of prepared data."""
+    packed = (results.root / PACKED).exists()
+    own = data and data / results.folder.name
+    own = own if own and (own / "dataset.json").exists() else None
+    return Case(results, _installed(results.sweep.definition, packed=packed), own, packed)
+
+
+def audit(root: Path, data: Path | None = None) -> Audit:
+    """Audits a profile's results. `data` has its prepared data, if the project does not."""
+    found = find_results(root)
     # By its path as it is written, since `results` may be a link to another disk.
     place = Path(os.path.abspath(root))  # noqa: PTH100
     project = place.parent.parent
@@ -90,9 +114,10 @@ def audit(root: Path) -> Audit:
     params = project / PARAMS if in_project and profile else None
     listed = read_outline(params).experiments if params else {}
     packed, audited = (root / PACKED).exists(), []
-    for name in dict.fromkeys([*listed, *names]):
+    data = data or (project / "data" / str(profile) if params else None)
+    for name in dict.fromkeys([*listed, *found]):
         if name in found:
-            audited.append(_audit_one(found[name], params, packed=packed))
+            audited.append(_audit_one(found[name], params, data))
         else:
             audited.append(_not_run(name, _installed(listed[name], packed=packed)))
     problems = list(_strays(root, audited))
@@ -132,27 +157,23 @@ def _not_run(name: str, experiment: Experiment | None) -> Audited:
     return Audited(name, verdicts=[claim.unjudged(reason) for claim in claims])
 
 
-def _audit_one(results: Results, params: Path | None, *, packed: bool) -> Audited:
+def _audit_one(results: Results, params: Path | None, data: Path | None) -> Audited:
     name = results.folder.name
     try:
-        sweep, _, _ = results.sweep, results.evaluation, results.summary
+        _ = results.sweep, results.evaluation, results.summary
     except InputError as error:
         return Audited(name, problems=[str(error)])
-    data = params and params.parent / "data" / sweep.profile / name
-    data = data if data and (data / "dataset.json").exists() else None
-    case = Case(results, _installed(sweep.definition, packed=packed), data, packed)
+    case = open_case(results, data)
     hashes = case.hashes | {results.name_of(results.summary_path): hash_file(results.summary_path)}
     problems, by_code = case.apply(OF_RECORDS), case.apply(OF_CODE) if case.experiment else []
     if case.has_same_code:
         problems, by_code = list(dict.fromkeys(problems + by_code)), []
     problems += _stale_settings(case, params) if params else ()
-    verdicts, remarks = list(case.findings.verdicts), []
-    if problems:
-        unjudged = {"verdict": NOT_RUN, "finding": "The evidence is not intact."}
-        verdicts = [replace(each, **unjudged) for each in verdicts]
-    elif sweep.rows:
-        remarks = [*_about_the_run(case), *_about_the_code(case, by_code)]
-    return Audited(name, case, problems, remarks, verdicts, hashes)
+    audited = Audited(name, case, [], [], list(case.findings.verdicts), hashes)
+    audited.add_problems(problems)
+    if audited.status == "intact":
+        audited.remarks = [*_about_the_run(case), *_about_the_code(case, by_code)]
+    return audited
 
 
 def _stale_settings(case: Case, params: Path) -> Iterator[str]:

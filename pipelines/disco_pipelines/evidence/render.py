@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from disco.files import no_formula, write_whole
@@ -38,8 +38,16 @@ _AS_MARKDOWN = _Markup(
     "**{}**",
     " {}",
 )
+# MLflow's Markdown would take a tag for HTML, even after a backslash.
+_AS_NOTE = replace(
+    _AS_MARKDOWN,
+    text=lambda text: re.sub(r"[\\`*_\[\]<>|&$~:@#\n]", lambda mark: f"&#{ord(mark[0])};", text),
+)
 _AS_LATEX = _Markup(lambda text: text.translate(_LATEX), r"\textbf{{{}}}", r"\textsubscript{{{}}}")
 _AS_HTML = _Markup(html.escape, "<b>{}</b>", "<sub>{}</sub>")
+_AS_TEXT = _Markup(str, "{}", " {}")
+
+_BRIEF_METRICS = 4
 
 
 def to_csv(table: Table) -> str:
@@ -85,19 +93,44 @@ def write_csv(records: Sequence[Mapping[str, object]], first: Sequence[str]) -> 
     return text.getvalue()
 
 
-def to_markdown(table: Table) -> str:
+def to_markdown(table: Table, markup: _Markup = _AS_MARKDOWN) -> str:
     """Writes Markdown with padded columns, which also reads well in a terminal."""
-    text = _AS_MARKDOWN.text
+    text = markup.text
     parts = [f"## {text(table.caption)}"]
     for block in table.blocks:
-        rows = [_headings(table, _AS_MARKDOWN), *_rows(table, block, _AS_MARKDOWN)]
+        rows = [_headings(table, markup), *_rows(table, block, markup)]
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
         padded = ([label.ljust(first), *map(str.rjust, cells, widths)] for label, *cells in rows)
         parts += [text(_title(block)), "\n".join(f"| {' | '.join(row)} |" for row in padded)]
-    if notes := _notes(table, _AS_MARKDOWN):
+    if notes := _notes(table, markup):
         parts.append("\n".join(f"- {note}" for note in notes))
     return "\n\n".join(parts) + "\n"
+
+
+def to_note(table: Table) -> str:
+    """Writes the Markdown of a description in MLflow."""
+    return to_markdown(table, _AS_NOTE)
+
+
+def to_brief(table: Table) -> str:
+    """Writes plain text for the end of a run: the computed rows, in their first few metrics."""
+    metrics, lines = table.metrics[:_BRIEF_METRICS], table.computed()
+    rows = [["", *(metric.title for metric in metrics)]]
+    rows += ([line.title, *(plain_cell(line, m) for m in metrics)] for _, line in lines)
+    data = dict.fromkeys(block.data for block, _ in lines)
+    return "\n".join([f"{table.caption}; {' and '.join(data)} data", *aligned(rows)])
+
+
+def plain_cell(line: Line, metric: Metric) -> str:
+    return _cell(line, metric, _AS_TEXT)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Indented columns, with the first flush left and the others flush right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for label, *cells in rows:
+        yield "  ".join(["", label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
 
 
 def to_latex(table: Table) -> str:

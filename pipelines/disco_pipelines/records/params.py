@@ -17,7 +17,14 @@ from disco_pipelines.records.settings import Settings, flatten
 MAX_BYTES = 2**20
 """For the file, and for what its aliases expand to."""
 
-FolderName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
+NAME = r"^[A-Za-z][A-Za-z0-9_]*$"
+RESERVED = {
+    *("profile", "profiles", "experiments", "resources"),
+    *("tables", "figures", "runs", "report"),
+}
+"""No experiment may be called so."""
+
+FolderName = Annotated[str, Field(pattern=NAME)]
 S = TypeVar("S", bound=Settings)
 
 _DECIMAL_COMMA = re.compile(r"""^[^#'"\n[{]*[\[{][^#'"\n]*?(?<![\w.])(\d+,0\d+)""", re.MULTILINE)

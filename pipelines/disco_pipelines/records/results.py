@@ -33,6 +33,24 @@ class Evaluation(Document):
 
 
 @dataclass(frozen=True)
+class Effect:
+    """A number on which a claim turns, for the report to plot. All of a claim's share one axis.
+
+    Attributes:
+        name: What was measured, with its unit.
+        interval: Its 95% interval, if it has one.
+        above: The claim needs it to lie above this, if that is given.
+        below: And below this.
+    """
+
+    name: str
+    value: float
+    interval: tuple[float, float] | None = None
+    above: float | None = None
+    below: float | None = None
+
+
+@dataclass(frozen=True)
 class Verdict:
     """What a run says of one claim. `unequal` describes its pairs of rows whose budgets differ."""
 
@@ -43,6 +61,7 @@ class Verdict:
     verdict: str
     finding: str
     unequal: Sequence[str] = ()
+    effects: Sequence[Effect] = ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +79,9 @@ class Findings:
     verdicts: Sequence[Verdict]
     departures: Sequence[str]
     restricted: Sequence[str]
+
+    def table(self, name: str) -> Table | None:
+        return next((table for table in self.tables if table.name == name), None)
 
 
 class Summary(Document):

@@ -80,7 +80,9 @@ class Table:
         name: The stem of its files.
         blocks: Those without lines are left out.
         over_seeds: A metric whose interval and mean over seeds are printed too. The CSV has all.
-        headline: Whether the run prints it, and gives it to DVC's metrics and plots.
+        headline: Whether DVC's metrics and plots get it, as they do the experiment's own.
+        featured: The lines that the report's summary quotes, such as a method and its rival.
+            By default it quotes the one in bold, and the first of the others.
     """
 
     name: str
@@ -90,11 +92,16 @@ class Table:
     notes: Sequence[str] = ()
     over_seeds: Metric | None = None
     headline: bool = False
+    featured: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "blocks", [self._with_bold(b) for b in self.blocks if b.lines])
         if not self.blocks:
             object.__setattr__(self, "notes", ["params.yaml calls for none of its rows."])
+
+    def computed(self) -> list[tuple[Block, Line]]:
+        """Its lines that are not quoted from a publication, each with its block."""
+        return [(block, line) for block in self.blocks for line in block.lines if not line.quoted]
 
     def _with_bold(self, block: Block) -> Block:
         def is_best(line: Line, metric: Metric) -> bool:

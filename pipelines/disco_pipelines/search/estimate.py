@@ -18,9 +18,12 @@ from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.sources import to_download
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import Descent, TrialSettings, fit
+from disco_pipelines.records.estimates import Estimate, duration, estimate_path
 from disco_pipelines.records.folders import home
 from disco_pipelines.records.resources import cluster_address
+from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import Settings, flatten
+from disco_pipelines.records.trials import Sweep
 from disco_pipelines.search.placement import (
     Nodes,
     Workers,
@@ -31,6 +34,7 @@ from disco_pipelines.search.placement import (
     total,
 )
 
+_WORK = {"prepare": "prepare", "search": "train and validate", "evaluate": "evaluate"}
 _STEPS = 4
 _SLOW_SECONDS = 2
 """A step on one example that takes longer has little cost that a batch would share."""
@@ -54,7 +58,7 @@ def print_plan(tasks: list[Task], nodes: Nodes) -> None:
     )
     where = f"the cluster's {len(nodes)} node(s)" if cluster_address() else "this machine"
     print(
-        f"Time in all: about {_duration(seconds.total())} on {where}, "
+        f"Time in all: about {duration(seconds.total())} on {where}, "
         f"with {total('CPU', nodes):g} CPU(s) and {total('GPU', nodes):g} GPU(s)."
     )
     timed = {device_here(task).type for task in tasks if place(task, nodes).gpus}
@@ -67,6 +71,19 @@ def print_plan(tasks: list[Task], nodes: Nodes) -> None:
         "The times come from a few measured steps of each model, and leave out downloads. They "
         "count in full the trials that are in the store already, and those that will stop early."
     )
+
+
+def save_estimate(task: Task, nodes: Nodes) -> None:
+    """Measures the experiment, unless an earlier run has done so with the same settings."""
+    settings, known = task.settings.model_dump(mode="json"), Estimate.find(estimate_path(task))
+    sweep = Sweep.find(Results(task.results).sweep_path)
+    if known and known.settings == settings:
+        seconds = known.seconds
+    else:
+        _plan_task(task, nodes, measured := Counter[str]())
+        seconds = {stage: float(measured[work]) for stage, work in _WORK.items() if measured}
+    due = not sweep or sweep.settings != settings
+    Estimate(settings=settings, seconds=seconds, due=due).write(estimate_path(task))
 
 
 def _plan_task(task: Task, nodes: Nodes, seconds: Counter[str]) -> int:
@@ -94,7 +111,7 @@ def _plan_task(task: Task, nodes: Nodes, seconds: Counter[str]) -> int:
         if not new:
             print(f"  {row.name:<18} the same trials, scored anew")
             continue
-        time = _duration(cost.training)
+        time = duration(cost.training)
         print(f"  {row.name:<18}{new:>4} × {time:>9}  {_axes(row)}", flush=True)
         # The selected seeds' weights are also in the results, and in DVC's cache.
         disk += cost.weight_bytes * (new + 2 * seeds)
@@ -104,13 +121,14 @@ def _plan_task(task: Task, nodes: Nodes, seconds: Counter[str]) -> int:
     training /= _speed_up(workers, nodes, trials * workers.count)
     if refit:
         more = refit.training * (1 + counts["validation"] / counts["train"])
-        print(f"  {'refit':<18}{1:>4} × {_duration(more):>9}  the winner, on both splits")
+        print(f"  {'refit':<18}{1:>4} × {duration(more):>9}  the winner, on both splits")
         training += more / _speed_up(workers, nodes, place_refit(task, workers, nodes).count)
         testing, trials, disk = testing + refit.testing, trials + 1, disk + 3 * refit.weight_bytes
     own = {
-        "prepare": _preparing_time(task) * sum(counts.values()) / joblib.cpu_count(),
-        "train and validate": training,
-        "evaluate": testing / (_speed_up(workers, nodes, trials) if cluster_address() else 1),
+        _WORK["prepare"]: _preparing_time(task) * sum(counts.values()) / joblib.cpu_count(),
+        _WORK["search"]: training,
+        _WORK["evaluate"]: testing
+        / (_speed_up(workers, nodes, trials) if cluster_address() else 1),
     }
     seconds.update(own)
     data = sum(counts.values()) * sum(values[0].nbytes for values in examples.values())
@@ -127,7 +145,7 @@ def _speed_up(workers: Workers, nodes: Nodes, busy: int) -> float:
 
 
 def _stages(seconds: Mapping[str, float]) -> str:
-    return ", ".join(f"{_duration(each)} to {stage}" for stage, each in seconds.items() if each)
+    return ", ".join(f"{duration(each)} to {stage}" for stage, each in seconds.items() if each)
 
 
 def _preparing_time(task: Task) -> float:
@@ -210,10 +228,3 @@ def _axes(row: Row) -> str:
 
 def _size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{math.ceil(count / 1e6)} MB"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in {"days": 86400, "h": 3600, "min": 60}.items():
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{math.ceil(seconds)} s"

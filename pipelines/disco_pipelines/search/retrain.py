@@ -12,13 +12,14 @@ from disco.errors import InputError
 from disco.training.batches import load_splits
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.scoring import load_model
+from disco_pipelines.definition.selected import rows_of
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import training_code
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.revision import current_revision
 from disco_pipelines.records.storage import copy
 from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import REFIT, SweepRow, Trial
+from disco_pipelines.records.trials import SweepRow, Trial
 from disco_pipelines.search.node_data import hash_prepared, prepared
 from disco_pipelines.search.placement import device_here
 from disco_pipelines.search.runner import Runner
@@ -70,8 +71,7 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
             raise InputError(
                 f"{path} is missing, or not what the trial saw: run `dvc repro prepare@{task.name}`"
             )
-    rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
-    rows |= {REFIT: rows[sweep.refit_of]} if sweep.refit_of else {}
+    rows = rows_of(task, results)
     entries = [
         (part, rows[each.name])
         for each in sweep.rows

@@ -14,7 +14,7 @@ from disco.errors import InputError
 from disco.training.batches import load_splits
 from disco.training.split_files import hash_split, read_split
 from disco_pipelines.definition.scoring import Scorer, load_model
-from disco_pipelines.definition.selected import trial_settings
+from disco_pipelines.definition.selected import rows_of, trial_settings
 from disco_pipelines.definition.tasks import Task, load_experiment
 from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.evidence.splits import SPLITS, list_split
@@ -23,7 +23,7 @@ from disco_pipelines.records.resources import Resources, cluster_address
 from disco_pipelines.records.results import Evaluation, Results, files_in, mark_if_empty
 from disco_pipelines.records.revision import current_revision
 from disco_pipelines.records.settings import Settings
-from disco_pipelines.records.trials import REFIT, Dataset, Machine
+from disco_pipelines.records.trials import Dataset, Machine
 from disco_pipelines.search.machine import describe_machine
 from disco_pipelines.search.placement import device_here
 from disco_pipelines.search.remote import Compute
@@ -123,13 +123,11 @@ class _Extras:
 
 def _test_parts(task: Task, results: Results) -> _Parts:
     sweep, parts = results.sweep, _Parts()
-    scorings = {row.name: row.test for row in task.experiment.planned_rows(task.settings)}
-    if sweep.refit_of:
-        scorings[REFIT] = scorings[sweep.refit_of]
+    planned = rows_of(task, results)
     for row in sweep.rows:
         for trial_id in row.seeds:
             settings = trial_settings(task, results, row.name, trial_id)
-            scorer, scoring = task.experiment.scorer, scorings[row.name]
+            scorer, scoring = task.experiment.scorer, planned[row.name].test
             parts[f"Tested {row.name}, seed {settings.seed}"] = (
                 _Test(row.name, trial_id, settings, scorer, scoring, sweep.dataset, task.resources),
                 {"test": task.data / "test.h5", "weights": results.weights_path(trial_id)},

@@ -61,11 +61,11 @@ def run(tasks: Collection[Task]) -> None:
             ).write(FOLDER / task.name / f"{stage}.json")
     parts = [part for task in tasks for part in (task.definition, task.experiment.reporting)]
     code = reach(f"{__package__}.report", *parts)
-    template = Path(__file__).parents[1] / "evidence" / "report.html.jinja"
+    templates = sorted(Path(__file__).parents[1].glob("evidence/*.jinja"))
     Fingerprint(
         definition="",
         settings={},
-        sources={template.name: hash_file(template)},
+        sources={path.name: hash_file(path) for path in templates},
         code=code.modules,
         libraries=versions(code),
     ).write(FOLDER / "report.json")

@@ -1,6 +1,5 @@
 """The stage `search`: train the rows' trials, select on validation, and refit the winner."""
 
-import itertools
 import shutil
 import sys
 from contextlib import ExitStack
@@ -32,7 +31,8 @@ def run(task: Task) -> None:
     store = Store(store_root())
     planner = Planner(task, store)
     sweep, faults = planner.sweep, Faults(planner.sweep.names)
-    count, recorded = itertools.count(1), 0
+    ended: set[str] = set()
+    recorded = 0
 
     with ExitStack() as stack:
 
@@ -69,13 +69,15 @@ def run(task: Task) -> None:
                 print(line, flush=True)
 
         def on_end(runner: Runner) -> None:
-            print(f"[{next(count)}] {_outcome(runner, sweep)}", flush=True)
+            ended.add(runner.id)
+            left = len(planner.runners.keys() - stored - ended) + planner.count_unknown()
+            print(f"[{len(ended)}/{len(ended) + left}] {_outcome(runner, sweep)}", flush=True)
             mirror.note_end(runner.id)
             if len(sweep.names) > recorded:
                 record()
 
         queue = Queue([*planner.streams(), refit_among_the_trials()])
-        _announce(planner, store)
+        stored = _announce(planner, store)
         mirror = stack.enter_context(Mirror(sweep, store, queue.running))
         record()
         if not queue.finished:
@@ -92,7 +94,8 @@ def run(task: Task) -> None:
     copy_out(sweep, store, Results(task.results))
 
 
-def _announce(planner: Planner, store: Store) -> None:
+def _announce(planner: Planner, store: Store) -> set[str]:
+    """Returns the trials that are in the store."""
     for row in (row for row in planner.rows if row.warning):
         print(f"Warning: {row.warning}", file=sys.stderr)
     stopped = {
@@ -101,12 +104,13 @@ def _announce(planner: Planner, store: Store) -> None:
         for each in row.configurations
         if each.stopped_at
     }
-    stored = sum(bool(each in stopped or store.ended(each)) for each in planner.runners)
-    total, unknown = len(planner.runners), planner.count_unknown()
+    stored = {each for each in planner.runners if each in stopped or store.ended(each)}
+    total, done, unknown = len(planner.runners), len(stored), planner.count_unknown()
     more = f", then up to {unknown} that depend on these" if unknown else ""
-    print(f"{total} trials: {stored} in the store, {total - stored} to train{more}", flush=True)
+    print(f"{total} trials: {done} in the store, {total - done} to train{more}", flush=True)
     if kept := len(planner.sweep.kept):
         print(f"{kept} of those in the store are kept from other code, by resources.keep_trials.")
+    return stored
 
 
 def _outcome(runner: Runner, sweep: Sweep) -> str:

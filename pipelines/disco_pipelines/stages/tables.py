@@ -9,8 +9,8 @@ from disco.files import write_whole
 from disco_pipelines.definition.reporting import load_reporting, search_figures
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.findings import find, findings_code, with_plans
-from disco_pipelines.evidence.render import renderer_code, table_files, to_markdown
-from disco_pipelines.records.results import Results, Summary, mark_if_empty
+from disco_pipelines.evidence.render import renderer_code, table_files, to_brief
+from disco_pipelines.records.results import REPORT, Results, Summary, mark_if_empty
 
 _DPI = 130
 
@@ -27,8 +27,8 @@ def run(task: Task) -> None:
     texts = table_files(results, findings.tables)
     for path, text in texts.items():
         write_whole(path, text.encode())
-    for table in (table for table in findings.tables if table.headline):
-        print(to_markdown(table))
+    if (own := findings.table(task.name)) and own.computed():
+        print(to_brief(own))
     for name, figure in itertools.chain(search_figures(results), reporting.draw(results)):
         figure.savefig(figures / f"{name}.png", dpi=_DPI)
         figure.set_layout_engine("none")  # It is laid out, which is half of the work.
@@ -41,11 +41,12 @@ def run(task: Task) -> None:
         renderer=renderer_code(),
     ).write(results.summary_path)
     mark_if_empty(figures)
-    print(f"`disco show` prints all tables. The figures are in {figures}.")
+    print(f"`disco show {task.name}` prints its tables in full. The figures are in {figures}.")
 
 
 def _remove_earlier_tables(results: Results) -> None:
-    """DVC removes only the experiment's own. One that it no longer has would fail the audit."""
+    """DVC removes only the experiment's own. Other outdated files would fail the audit."""
+    (results.root / REPORT).unlink(missing_ok=True)
     with suppress(InputError):
         written = Summary.read(results.summary_path).files
         for path in (results.root / "tables").glob("*"):

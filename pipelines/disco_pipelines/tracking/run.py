@@ -1,13 +1,18 @@
-"""One MLflow run, to which only what it lacks is written."""
+"""MLflow's experiments and runs, to which only what they lack is written."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
+from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.settings import flatten
+from disco_pipelines.records.trials import Revision, Sweep
+from disco_pipelines.tracking.client import open_experiment
 
 
 class Run:
@@ -55,6 +60,53 @@ class Run:
         if metrics:
             self._client.log_batch(self.id, metrics=metrics)
             self.metrics |= {metric.key: metric.value for metric in metrics}
+
+
+class Experiment:
+    """An experiment's runs, each found by its value for one of the tags in `kinds`."""
+
+    def __init__(self, client: MlflowClient, name: str, kinds: Sequence[str]) -> None:
+        self.id, self.name, self._client = open_experiment(client, name), name, client
+        self._runs: dict[str, Run] = {}
+        runs = list(page := client.search_runs([self.id]))
+        while page.token:
+            page = client.search_runs([self.id], page_token=page.token)
+            runs += page
+        for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id)):
+            if key := next(filter(None, map(run.data.tags.get, kinds)), None):
+                kept = self._runs.setdefault(key, Run(client, run))
+                if kept.id != run.info.run_id:  # Two drivers made one each, or a reply was lost.
+                    with suppress(MlflowException):
+                        client.delete_run(run.info.run_id)
+
+    def __getitem__(self, key: str) -> Run:
+        return self._runs[key]
+
+    def open(self, key: str, kind: str, name: str, started: float) -> Run:
+        if key not in self._runs:
+            run = self._client.create_run(self.id, int(1000 * started), {kind: key}, name)
+            self._runs[key] = Run(self._client, run)
+        return self._runs[key]
+
+
+def provenance(sweep: Sweep, revision: Revision) -> dict[str, str]:
+    """The tags that say which data and commit a run comes from."""
+    tags = {
+        "data": sweep.dataset.kind,
+        "data_hash": sweep.data["train"],
+        "validation_hash": sweep.data["validation"],
+        **sweep.dataset.conditions,
+    }
+    if revision.commit:
+        tags |= {"mlflow.source.git.commit": revision.commit, "dirty": str(revision.dirty).lower()}
+    return tags
+
+
+def with_errors(cells: Mapping[str, Cell]) -> dict[str, float | None]:
+    metrics: dict[str, float | None] = {}
+    for name, cell in cells.items():
+        metrics |= {name: cell.mean, f"{name}_sem": cell.sem}
+    return metrics
 
 
 def _points(values: Mapping[str, float | None], when: int, step: int) -> list[Metric]:

@@ -2,18 +2,17 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.messages import mask
 from disco_pipelines.records.results import Results, Runs
-from disco_pipelines.records.trials import Revision, Sweep, SweepRow, Trial
-from disco_pipelines.tracking.client import open_experiment, tracking_uri
-from disco_pipelines.tracking.run import Run
+from disco_pipelines.records.trials import Sweep, Trial
+from disco_pipelines.tracking.client import tracking_uri
+from disco_pipelines.tracking.run import Experiment, provenance, with_errors
+from disco_pipelines.tracking.table import log_table
 
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
 
@@ -23,29 +22,18 @@ class Tracker:
 
     def __init__(self, client: MlflowClient, sweep: Sweep) -> None:
         self._client = client
-        self._experiment = open_experiment(client, f"{sweep.experiment}-{sweep.profile}")
-        self._runs: dict[str, Run] = {}
-        runs = list(page := client.search_runs([self._experiment]))
-        while page.token:
-            page = client.search_runs([self._experiment], page_token=page.token)
-            runs += page
-        for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id)):
-            if key := run.data.tags.get("trial") or run.data.tags.get("sweep"):
-                kept = self._runs.setdefault(key, Run(client, run))
-                if kept.id != run.info.run_id:  # Two drivers made one each, or a reply was lost.
-                    with suppress(MlflowException):
-                        client.delete_run(run.info.run_id)
+        self._runs = Experiment(client, f"{sweep.experiment}-{sweep.profile}", ("trial", "sweep"))
 
     def log_sweep(self, sweep: Sweep, trials: Iterable[Trial], *, live: bool = False) -> None:
         """A trial that an earlier sweep trained keeps its one run, which moves under this one."""
-        parent = self._run(sweep.id, "sweep", f"sweep {sweep.id[:8]}", time.time())
+        parent = self._runs.open(sweep.id, "sweep", f"sweep {sweep.id[:8]}", time.time())
         parent.describe(
-            {}, _tags(sweep, sweep.revision) | {"data_description": sweep.dataset.description}
+            {}, provenance(sweep, sweep.revision) | {"data_description": sweep.dataset.description}
         )
         for trial in trials:
             rows = [row for row in sweep.parts() if trial.id in row.trials]
-            run = self._run(trial.id, "trial", sweep.names[trial.id], trial.started)
-            tags = _tags(sweep, trial.revision) | {
+            run = self._runs.open(trial.id, "trial", sweep.names[trial.id], trial.started)
+            tags = provenance(sweep, trial.revision) | {
                 "mlflow.parentRunId": parent.id,
                 "row": ",".join(row.name for row in rows),
                 "selected": str(any(row.selected == trial.id for row in sweep.rows)).lower(),
@@ -74,7 +62,8 @@ class Tracker:
         by_trial: dict[str, dict[str, dict[str, float | None]]] = {}
         for row in sweep.rows:
             for trial_id in row.seeds:
-                by_trial.setdefault(trial_id, {})[row.name] = _test_metrics(results, row, trial_id)
+                cells = results.examples(row.name, trial_id).cells()
+                by_trial.setdefault(trial_id, {})[row.name] = with_errors(cells)
         for trial_id, rows in by_trial.items():
             self._runs[trial_id].update(_by_row("test", rows), 0)
             self._runs[trial_id].describe({}, {"tested_in": sweep.id[:8]})
@@ -83,10 +72,11 @@ class Tracker:
             path = Path(name)
             self._client.log_artifact(parent.id, str(results.root / path), path.parts[0])
         models = {
-            row.name: log_model(self._client, path, self._experiment, self._runs[row.selected].id)
+            row.name: log_model(self._client, path, self._runs.id, self._runs[row.selected].id)
             for row in sweep.rows
             if row.selected and (path := results.model_path(row.name)).exists()
         }
+        log_table(self._client, results, self._runs)
         Runs(
             tracking_uri=mask(tracking_uri()).partition("?")[0],
             summary=hash_file(results.summary_path),
@@ -94,24 +84,6 @@ class Tracker:
             trials={trial_id: self._runs[trial_id].id for trial_id in sweep.names},
             models=models,
         ).write(results.runs_path)
-
-    def _run(self, key: str, kind: str, name: str, started: float) -> Run:
-        if key not in self._runs:
-            run = self._client.create_run(self._experiment, int(1000 * started), {kind: key}, name)
-            self._runs[key] = Run(self._client, run)
-        return self._runs[key]
-
-
-def _tags(sweep: Sweep, revision: Revision) -> dict[str, str]:
-    tags = {
-        "data": sweep.dataset.kind,
-        "data_hash": sweep.data["train"],
-        "validation_hash": sweep.data["validation"],
-        **sweep.dataset.conditions,
-    }
-    if revision.commit:
-        tags |= {"mlflow.source.git.commit": revision.commit, "dirty": str(revision.dirty).lower()}
-    return tags
 
 
 def _by_row(split: str, rows: Mapping[str, Mapping[str, float | None]]) -> dict[str, float | None]:
@@ -122,10 +94,3 @@ def _by_row(split: str, rows: Mapping[str, Mapping[str, float | None]]) -> dict[
         for prefix in (split, f"variant/{row}/{split}") if len(rows) > 1 else (split,):
             values |= {f"{prefix}/{key}": value for key, value in metrics.items()}
     return values
-
-
-def _test_metrics(results: Results, row: SweepRow, trial_id: str) -> dict[str, float | None]:
-    metrics: dict[str, float | None] = {}
-    for name, cell in results.examples(row.name, trial_id).cells().items():
-        metrics |= {name: cell.mean, f"{name}_sem": cell.sem}
-    return metrics

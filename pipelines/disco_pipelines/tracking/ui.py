@@ -6,8 +6,14 @@ import subprocess
 import sys
 import time
 import webbrowser
+from functools import partial
+
+from mlflow.entities import Experiment
 
 from disco.errors import InputError
+from disco_pipelines.records.folders import PARAMS
+from disco_pipelines.records.params import selected_profile
+from disco_pipelines.tracking import table
 from disco_pipelines.tracking.client import connect, tracking_uri
 
 _HOST = "127.0.0.1"
@@ -18,13 +24,11 @@ def serve(port: int, *, open_browser: bool) -> None:
         raise InputError("MLFLOW_TRACKING_URI names a server: open that address instead")
     if _listening(port):
         raise InputError(f"Port {port} is taken. Choose another, as in `disco ui --port 5001`.")
-    # Without the query, the interface opens on its view of language-model traces.
-    pages = {
-        each.name: f"http://{_HOST}:{port}/#/experiments/{each.experiment_id}/runs"
-        "?workflowType=machine_learning"
-        for each in connect().search_experiments(order_by=["creation_time DESC"])
-        if each.name != "Default"
-    }
+    experiments = [e for e in connect().search_experiments() if e.name != "Default"]
+    experiments.sort(
+        key=partial(_rank, profile=selected_profile(PARAMS) if PARAMS.exists() else "")
+    )
+    pages = dict(_page(each, port) for each in experiments)
     if not pages:
         raise InputError("MLflow holds no runs yet: run `dvc repro`, or `disco track`")
     # With its default workers and job runners the server takes gigabytes.
@@ -40,6 +44,22 @@ def serve(port: int, *, open_browser: bool) -> None:
             if open_browser:
                 webbrowser.open(next(iter(pages.values())))
     sys.exit(server.returncode)
+
+
+def _rank(experiment: Experiment, profile: str) -> tuple[object, ...]:
+    """First come the selected profile's tables that have a ProbLoss, in the order of their run."""
+    view = experiment.tags.get(table.VIEW_TAG, "")
+    selected = experiment.name.removesuffix(table.SUFFIX).endswith(f"-{profile}")
+    return not view, not selected, table.SORTED_BY not in view, experiment.creation_time
+
+
+def _page(experiment: Experiment, port: int) -> tuple[str, str]:
+    """Its label and address. Without the query, MLflow opens on language-model traces."""
+    page = f"http://{_HOST}:{port}/#/experiments/{experiment.experiment_id}/runs"
+    page += "?workflowType=machine_learning"
+    if table.VIEW_TAG in experiment.tags:
+        return experiment.name.removesuffix(table.SUFFIX), f"{page}&viewStateShareKey={table.VIEW}"
+    return f"{experiment.name}, all runs", page
 
 
 def _listening(port: int) -> bool:

@@ -93,24 +93,6 @@ def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_init_writes_the_projects_own_files_and_no_other(command, tmp_path):
-    command("init", "lab")
-    lab = tmp_path / "lab"
-    written = {path.relative_to(lab).as_posix() for path in lab.rglob("*") if path.is_file()}
-    assert written == {"dvc.yaml", "params.yaml", ".dvc/config"}
-    for name in written:
-        assert (lab / name).read_text().startswith((REPOSITORY / name).read_text())
-    assert "no_scm = true" in (lab / ".dvc/config").read_text()
-
-
-@pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", ".dvc/config"])
-def test_init_overwrites_nothing(command, tmp_path, name):
-    (mine := tmp_path / "lab" / name).parent.mkdir(parents=True)
-    mine.write_text("mine")
-    assert f"{name} would be overwritten" in command("init", "lab", status=2)
-    assert [path.read_text() for path in tmp_path.glob("lab/**/*") if path.is_file()] == ["mine"]
-
-
 def test_the_version_is_the_one_that_is_cited(command):
     cited = YAML(typ="safe").load(REPOSITORY / "CITATION.cff")["version"]
     assert command("--version") == f"disco-nets {cited}\n"

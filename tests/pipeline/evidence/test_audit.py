@@ -6,86 +6,24 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
+from disco.errors import InputError
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.results import Results
-from disco_pipelines.records.trials import Dataset
 from disco_pipelines.stages.evaluate import run as evaluate
 from disco_pipelines.stages.evaluate import seal
 from disco_pipelines.stages.prepare import run as prepare
 from disco_pipelines.stages.tables import run as publish
+from support.forgery import AWKWARD, ROOT, ROW, reseal
 from support.jobs import search_here
-from support.project import REPOSITORY, set_params
-
-ROOT, ROW = Path("results/smoke"), "disco_gamma0.5"
-AWKWARD = "=1+1 <script>alert(1)</script> \\input{x} & 50%"
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finished")
-    for name in ("params.yaml", "constraints.txt", "pyproject.toml", "dvc.yaml"):
-        shutil.copy(REPOSITORY / name, folder)
-    changes = {"hand.task": None, "hand.modern": None, "profiles.smoke.hand.grid.gamma": [0, 0.5]}
-    set_params(folder / "params.yaml", {"profile": "smoke", **changes})
-    with chdir(folder):
-        for task in map(load_task, ("hand", "tags")):
-            prepare(task)
-            if task.name == "tags":  # As if it had come from someone's images.
-                about = Dataset.read(path := task.data / "dataset.json")
-                chosen = {"sources": {"photos": "0"}, "conditions": {"camera": AWKWARD}}
-                about.model_copy(update=chosen | {"description": AWKWARD}).write(path)
-            for stage in (search_here, evaluate, publish):
-                stage(task)
-    return folder
-
-
-@pytest.fixture
-def hand(finished, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(finished, tmp_path / "project"))
-    return Results(ROOT / "hand")
-
-
-@pytest.fixture
-def audit(disco_command):
-    def run(*arguments, status=0):
-        return json.loads(disco_command("audit", "--json", *arguments, status=status))
-
-    return run
-
-
-@pytest.fixture
-def problems(audit):
-    def run():
-        found = audit(status=1)
-        assert found["experiments"]["tags"]["status"] == "intact"
-        assert {each["verdict"] for each in found["experiments"]["hand"]["verdicts"]} == {"not run"}
-        return "\n".join(found["experiments"]["hand"]["problems"])
-
-    return run
-
-
-def reseal(results):
-    """As a forger would, so that no hash betrays an edit."""
-    results = Results(results.folder)
-    for document, path in (
-        (results.evaluation, results.evaluation_path),
-        (results.summary, results.summary_path),
-    ):
-        for field in {"files", "evidence"} & set(type(document).model_fields):
-            setattr(
-                document,
-                field,
-                results.hash_files(ROOT / name for name in getattr(document, field)),
-            )
-        document.write(path)
+from support.project import set_params
 
 
 def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, audit, tmp_path):
@@ -218,6 +156,18 @@ def test_a_test_example_in_the_training_split_is_named_with_or_without_the_data(
     assert named in problems()
 
 
+def test_overlapping_splits_stop_a_run_as_they_are_prepared(hand):
+    def leaking(*arguments):
+        dataset = task.experiment.prepare(*arguments)
+        leak(task)
+        return dataset
+
+    task = load_task("tags")
+    with pytest.raises(InputError, match=r"tags overlap.* 1 test example.* train split.* im125"):
+        prepare(replace(task, experiment=replace(task.experiment, prepare=leaking)))
+    assert not (task.data / "dataset.json").exists()
+
+
 def test_a_duplicate_in_content_is_only_reported(hand, audit):
     leak(task := load_task("tags"), "input", "labels")
     for stage in (search_here, evaluate, publish):
@@ -309,7 +259,7 @@ def test_names_stay_text_in_the_report_latex_and_csv(hand, disco_command):
     disco_command("audit", "--report", "report.html")
     page = Path("report.html").read_text()
     assert "<script" not in page
-    assert page.count("=1+1 &lt;script&gt;alert(1)&lt;/script&gt; \\input{x} &amp; 50%") == 3
+    assert page.count("=1+1 &lt;script&gt;alert(1)&lt;/script&gt; \\input{x} &amp; 50%") == 4
     assert r"\textbackslash{}input\{x\} \& 50\%" in (ROOT / "tables/tags.tex").read_text()
     assert f",'{AWKWARD}," in (ROOT / "tables/tags.csv").read_text()
 

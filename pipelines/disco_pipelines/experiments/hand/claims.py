@@ -9,8 +9,10 @@ import numpy as np
 
 from disco.hands.skeleton import SCORED
 from disco_pipelines.api import (
+    CONVERGED,
     REFIT,
     Claim,
+    Effect,
     Finding,
     Gap,
     Measured,
@@ -27,6 +29,7 @@ _DISCOS = (GAMMA_ZERO, "disco_gamma0.25", DISCO)
 _CS, _BEST_C = {0.0001, 0.001, 0.01}, 0.001
 _ALIKE, _COMPARABLE = 0.05, 0.10
 _CLEAR_CORRELATION = 0.05
+_OVER_C = "the worst C's validation ProbLoss, in % above the best's"
 
 
 def _row(results: Results, name: str) -> SweepRow:
@@ -58,18 +61,28 @@ def _range_over_c(results: Results, name: str) -> float:
 def _disco_ignores_c(results: Results) -> Finding:
     ranges = {name: _range_over_c(results, name) for name in _DISCOS}
     text = "; ".join(f"{name}: {each:.1%}" for name, each in ranges.items())
-    return Finding(max(ranges.values()) <= _ALIKE, f"{text}.")
+    effects = [
+        Effect(f"{name}: {_OVER_C}", 100 * each, below=100 * _ALIKE)
+        for name, each in ranges.items()
+    ]
+    return Finding(max(ranges.values()) <= _ALIKE, f"{text}.", effects=effects)
 
 
 def _base_depends_on_c(results: Results) -> Finding:
     found = _range_over_c(results, _BASES[0])
-    return Finding(found > _ALIKE, f"{found:.1%}.")
+    effect = Effect(f"BASE: {_OVER_C}", 100 * found, above=100 * _ALIKE)
+    return Finding(found > _ALIKE, f"{found:.1%}.", effects=[effect])
 
 
 def _best_c(results: Results) -> Finding:
     losses = _loss_by_c(results, _BASES[0])
     text = "; ".join(f"C={c:g}: {loss:.4g}" for c, loss in losses.items())
-    return Finding(min(losses, key=losses.__getitem__) == _BEST_C, f"{text}.")
+    effects = [
+        Effect(f"Validation ProbLoss: C={_BEST_C} − C={c:g}", losses[_BEST_C] - loss, below=0)
+        for c, loss in losses.items()
+        if c != _BEST_C
+    ]
+    return Finding(min(losses, key=losses.__getitem__) == _BEST_C, f"{text}.", effects=effects)
 
 
 def _convergence(results: Results) -> Finding:
@@ -78,7 +91,8 @@ def _convergence(results: Results) -> Finding:
         raise NotRunError("It needs a control: set hand.search.convergence.")
     # What the second half gained is more than further steps would, so it can show no failure.
     holds = budget.converged or (None if budget.halved else False)
-    return Finding(holds, f"{budget.test.capitalize()}.")
+    effect = Effect("Gain from twice the steps, in %", 100 * budget.gain, below=100 * CONVERGED)
+    return Finding(holds, f"{budget.test.capitalize()}.", effects=[effect])
 
 
 def _correlations(results: Results) -> Finding:
@@ -88,9 +102,11 @@ def _correlations(results: Results) -> Finding:
         by_frame = results.examples(f"figures_{_row(results, name).name}").columns["correlations"]
         means[name] = float(np.nan_to_num(by_frame[:, tips, np.add(tips, 1)]).mean())
     text = "; ".join(f"{name}: {mean:.2f}" for name, mean in means.items())
-    if abs(gap := means[DISCO] - means[GAMMA_ZERO]) < _CLEAR_CORRELATION:
-        return Finding(None, f"{text}, too close to tell.")
-    return Finding(gap > 0, f"{text}.")
+    gap = means[DISCO] - means[GAMMA_ZERO]
+    effects = [Effect(f"Correlation: {DISCO} − {GAMMA_ZERO}", gap, above=_CLEAR_CORRELATION)]
+    if abs(gap) < _CLEAR_CORRELATION:
+        return Finding(None, f"{text}, too close to tell.", effects=effects)
+    return Finding(gap > 0, f"{text}.", effects=effects)
 
 
 def _mean(results: Results, name: str, metric: str) -> float:

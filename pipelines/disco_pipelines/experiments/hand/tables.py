@@ -1,5 +1,6 @@
 """The paper's Tables 2 to 4, and the tables that look further into them."""
 
+import math
 from dataclasses import replace
 
 from disco_pipelines.api import (
@@ -69,6 +70,11 @@ def _hand(results: Results) -> Table:
         notes,
         over_seeds=PROB_LOSS,
         headline=True,
+        featured=[
+            min(rows, key=lambda row: row.loss or math.inf).name
+            for rows in map(results.sweep.of_kind, (grid.GAMMA, grid.BASE))
+            if rows
+        ],
     )
 
 

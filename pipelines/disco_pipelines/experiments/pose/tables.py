@@ -60,6 +60,7 @@ def tabulate(results: Results) -> list[Table]:
         notes=[*_differences(results), *_caveats(results)],
         over_seeds=_PROB_LOSS,
         headline=True,
+        featured=[main_of(results), "gaussian"],
     )
     return [table]
 

@@ -46,6 +46,7 @@ def tabulate(results: Results) -> list[Table]:
             notes=[*gaps, *_kernels(results), boundary],
             over_seeds=_IOU,
             headline=True,
+            featured=[JOINT, LONGER],
         ),
         Table(
             f"{name}_classes",

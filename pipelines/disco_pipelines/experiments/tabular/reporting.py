@@ -48,6 +48,7 @@ def tabulate(results: Results) -> list[Table]:
         notes=[f"{note} {describe_gap(gap, decimals)}."] if gap else [],
         over_seeds=score,
         headline=True,
+        featured=[best, BASELINE] if best else [],
     )
     return [table]
 

@@ -5,6 +5,7 @@ import numpy as np
 from disco_pipelines.api import (
     Claim,
     Columns,
+    Effect,
     Finding,
     Gap,
     Measured,
@@ -39,7 +40,9 @@ def _signs(results: Results) -> Finding:
         np.triu(abs(NINE_PAIRS) >= _CLEAR),
     )
     agree = np.sign(learnt[clear]) == np.sign(NINE_PAIRS[clear])
-    return Finding(bool(agree.mean() >= _AGREEING), f"{agree.sum()} of {agree.size} agree.")
+    share = float(agree.mean())
+    effect = Effect("Signs that agree, in %", 100 * share, above=100 * _AGREEING)
+    return Finding(share >= _AGREEING, f"{agree.sum()} of {agree.size} agree.", effects=[effect])
 
 
 REPORTING = Reporting(

@@ -25,5 +25,6 @@ def tabulate(results: Results) -> list[Table]:
         ],
         over_seeds=_ERROR,
         headline=True,
+        featured=[JOINT, LONGER],
     )
     return [table]

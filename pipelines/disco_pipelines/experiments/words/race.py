@@ -16,6 +16,10 @@ class Race:
     blended: list[Trial]
 
     @property
+    def seed(self) -> int:
+        return self.slow.identity.settings["seed"]
+
+    @property
     def goal(self) -> float:
         return self.slow.epochs[-1]["validation"]["objective"]
 

@@ -7,6 +7,7 @@ import numpy as np
 from disco_pipelines.api import (
     Claim,
     Columns,
+    Effect,
     Finding,
     Gap,
     Measured,
@@ -42,7 +43,11 @@ def _blending(results: Results) -> Finding:
     wins = sum(each.reached < each.seconds for each in found)
     agreed = len(found) > 1 and wins in (0, len(found))
     text = f"Blending is faster with {wins} of {len(found)} seed(s). With one, {found[0]}."
-    return Finding(bool(wins) if agreed else None, text)
+    name = "Seconds to Algorithm 1's final objective: blending − Algorithm 1, seed {}"
+    effects = [
+        Effect(name.format(each.seed), each.reached - each.seconds, below=0) for each in found
+    ]
+    return Finding(bool(wins) if agreed else None, text, effects=effects)
 
 
 def _cheap_inference(results: Results) -> str:

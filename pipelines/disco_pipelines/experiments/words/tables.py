@@ -46,6 +46,7 @@ def tabulate(results: Results) -> list[Table]:
         notes=notes,
         over_seeds=_WORDS,
         headline=True,
+        featured=rungs[-1:] + rungs[:1],
     )
     return [table]
 

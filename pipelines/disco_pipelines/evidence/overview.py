@@ -1,0 +1,47 @@
+"""The gist of a run, for the terminal and for the report's first screen."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from disco_pipelines.definition.claims import VERDICTS
+from disco_pipelines.evidence.render import to_brief
+from disco_pipelines.records.results import REPORT, Results, Summary, Verdict
+from disco_pipelines.records.tables import Line, Table
+
+PROB_LOSS = (
+    "ProbLoss is the energy score: it is low when samples are both close to the truth and "
+    "honestly spread."
+)
+
+
+def count_verdicts(verdicts: Iterable[Verdict]) -> str:
+    counts = Counter(each.verdict for each in verdicts)
+    listed = ", ".join(f"{name} {counts[name]}" for name in VERDICTS if counts[name])
+    return f"Claims: {listed or 'none'}."
+
+
+def featured_lines(table: Table) -> list[Line]:
+    """At most two, each of which has the table's first metric."""
+    first = [metric.name for metric in table.metrics[:1]]
+    lines = {line.name: line for _, line in table.computed() if line.cells.keys() & first}
+    chosen = [lines[name] for name in dict.fromkeys(table.featured) if name in lines]
+    return (chosen or sorted(lines.values(), key=lambda line: first[0] not in line.bold))[:2]
+
+
+def describe_run(root: Path, experiments: Sequence[str]) -> Iterator[str]:
+    """Yields paragraphs: each experiment's own table, the verdicts, and where to look next."""
+    summaries = {name: Summary.find(Results(root / name).summary_path) for name in experiments}
+    found = {name: each.findings for name, each in summaries.items() if each and each.findings}
+    tables = {name: each.table(name) for name, each in found.items()}
+    shown = {name: table for name, table in tables.items() if table and table.computed()}
+    yield from (f"{name}. {to_brief(table)}" for name, table in shown.items())
+    if any(metric.name == "prob_loss" for table in shown.values() for metric in table.metrics):
+        yield PROB_LOSS
+    yield count_verdicts(verdict for each in found.values() for verdict in each.verdicts)
+    yield (
+        "disco show   prints all tables in full\n"
+        "disco ui     compares the runs in MLflow (or `make ui`)\n"
+        "disco audit  checks the evidence, and lists the claims\n"
+        f"The report is {(root / REPORT).resolve()}"
+    )
