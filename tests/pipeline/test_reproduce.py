@@ -54,7 +54,7 @@ def test_mlflow_has_the_tables_rows_in_a_view_and_the_table_in_a_description(pro
     assert [
         (run.data.metrics["test/delta_a"], run.data.metrics["test/delta_a_sem"]) for run in runs
     ] == sorted((float(cell["mean"]), float(cell["sem"])) for cell in cells)
-    assert f"{float(cells[0]['mean']):.3f} ± " in rows.tags["mlflow.note.content"]
+    assert f"{float(cells[0]['mean']):.3f}\u00a0±" in rows.tags["mlflow.note.content"]
 
 
 def test_a_stage_that_fails_is_named_with_its_cause_alone(tmp_path):

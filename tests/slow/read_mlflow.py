@@ -26,12 +26,12 @@ with sync_playwright() as playwright:
         first = page.locator(".ag-row[row-index='0'] [col-id]").all()
         seen["first"] = {cell.get_attribute("col-id"): cell.inner_text() for cell in first}
         for name in ("test/prob_loss", "test/prob_loss_sem", "gamma", "beta", "C"):
-            expect(page.locator(f".ag-header-cell[col-id$='-{name}']")).to_be_in_viewport()
+            expect(page.locator(f".ag-header-cell[col-id$='`{name}`']")).to_be_in_viewport()
 
-        page.get_by_text("Show more", exact=True).click()
+        page.locator("[data-component-id$='metadata_editor.expand_button']").click()
         table = page.locator("table", has_text="ProbLoss").first
         expect(table).to_be_in_viewport()
-        seen["table"] = table.inner_text()
+        seen["table"] = " ".join(table.inner_text().split())
         page.wait_for_load_state("networkidle")
         figures = "[...document.querySelectorAll('img[src^=get-artifact]')]"
         seen["figures"] = page.evaluate(f"{figures}.filter(image => image.naturalWidth).length")

@@ -43,7 +43,7 @@ def test_mlflow_opens_on_the_lowest_prob_loss_with_the_table_one_click_away(clon
     cells = {row: each for (row, m), each in clone.table("hand").items() if m == "prob_loss"}
     lowest = min(cells.values(), key=lambda cell: float(cell["mean"]))
     for ending, column in {"prob_loss": "mean", "prob_loss_sem": "sem"}.items():
-        (shown,) = [text for name, text in seen["first"].items() if name.endswith(ending)]
+        (shown,) = [text for name, text in seen["first"].items() if name.endswith(f"{ending}`")]
         assert float(shown.split()[0].rstrip(".")) == pytest.approx(float(lowest[column]), rel=1e-3)
     for cell in (cell for row, cell in cells.items() if row.startswith(("base", "disco_gamma"))):
         assert f"{float(cell['mean']):.1f} ± {float(cell['sem']):.3f}" in seen["table"]

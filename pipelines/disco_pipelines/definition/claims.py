@@ -19,9 +19,11 @@ _ON_STAND_IN: dict[bool | None, str] = {
     True: "holds on stand-in data",
     False: "fails on stand-in data",
 }
-VERDICTS = (*_ON_ORIGINAL.values(), *_ON_STAND_IN.values(), NOT_RUN)
 OUTCOMES = {
-    verdict: holds for names in (_ON_ORIGINAL, _ON_STAND_IN) for holds, verdict in names.items()
+    names[holds]: holds
+    for holds in (True, False, None)
+    for names in (_ON_ORIGINAL, _ON_STAND_IN)
+    if holds in names
 }
 """Whether the claim holds, for each verdict on one that was run."""
 

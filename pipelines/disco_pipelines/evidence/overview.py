@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from disco_pipelines.definition.claims import VERDICTS
+from disco_pipelines.definition.claims import NOT_RUN, OUTCOMES
 from disco_pipelines.evidence.render import to_brief
 from disco_pipelines.records.results import REPORT, Results, Summary, Verdict
 from disco_pipelines.records.tables import Line, Table
@@ -17,8 +17,8 @@ PROB_LOSS = (
 
 def count_verdicts(verdicts: Iterable[Verdict]) -> str:
     counts = Counter(each.verdict for each in verdicts)
-    listed = ", ".join(f"{name} {counts[name]}" for name in VERDICTS if counts[name])
-    return f"Claims: {listed or 'none'}."
+    listed = "; ".join(f"{name}: {counts[name]}" for name in (*OUTCOMES, NOT_RUN) if counts[name])
+    return f"The claims' verdicts are {listed}." if listed else "There are no claims to judge."
 
 
 def featured_lines(table: Table) -> list[Line]:

@@ -109,8 +109,9 @@ def to_markdown(table: Table, markup: _Markup = _AS_MARKDOWN) -> str:
 
 
 def to_note(table: Table) -> str:
-    """Writes the Markdown of a description in MLflow."""
-    return to_markdown(table, _AS_NOTE)
+    """Writes the Markdown of a description in MLflow, which is narrow and pads no cell."""
+    text = to_markdown(replace(table, over_seeds=None), _AS_NOTE)
+    return re.sub(r"(?<=[^\s|:-])( +\|)", r"&emsp;\1", text.replace(" ± ", "\u00a0±\u00a0"))
 
 
 def to_brief(table: Table) -> str:

@@ -5,13 +5,15 @@ has none.
 """
 
 import json
+import tempfile
 import time
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from urllib.parse import urlencode
 
 from mlflow import MlflowClient
 from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH
+from PIL import Image
 
 from disco_pipelines.evidence.render import to_note
 from disco_pipelines.records.hashes import hash_file
@@ -24,6 +26,10 @@ SUFFIX, VIEW = "-table", "rows"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 SORTED_BY = "prob_loss"
 
+_PINNED = {"attributes.`Run Name`": 200, "runDateAndNestInfo": 40}
+"""The widths of the columns that are always first: the name and the time."""
+_PREVIEW_PIXELS = 700, 900
+"""MLflow cuts off a description's images, rather than scale them."""
 _NOTE_TAG = "mlflow.note.content"
 _SETTINGS = ("gamma", "beta", "C")
 """These are columns wherever a row has them, as are any others that a search varied."""
@@ -36,7 +42,8 @@ def log_table(client: MlflowClient, results: Results, trials: Experiment) -> Non
         return
     rows = Experiment(client, trials.name + SUFFIX, ["line"])
     version, now = hash_file(results.summary_path)[:12], time.time()
-    keys = dict.fromkeys([*_SETTINGS, *(key for row in sweep.rows for key in row.varied)])
+    own = filter(None, (sweep.row(line.name) for _, line in table.computed()))
+    keys = dict.fromkeys([*_SETTINGS, *(key for row in own for key in row.varied)])
     shown: set[str] = set()
     for block, line in table.computed():
         run = rows.open(f"{sweep.id}/{line.name}/{line.trial}", "line", line.title, now)
@@ -51,7 +58,8 @@ def log_table(client: MlflowClient, results: Results, trials: Experiment) -> Non
     view = _view(table, version, [key for key in keys if key in shown], now)
     client.set_experiment_tag(rows.id, VIEW_TAG, view)
     others = [each for each in findings.tables if each.headline and each.name != table.name]
-    note = _description([table, *others], results, trials[sweep.id].id)
+    tables = [to_note(each) for each in (table, *others) if each.blocks]
+    note = _description([*tables, *_previews(client, results, trials[sweep.id].id)])
     for experiment in (rows, trials):
         client.set_experiment_tag(experiment.id, _NOTE_TAG, note)
 
@@ -59,26 +67,39 @@ def log_table(client: MlflowClient, results: Results, trials: Experiment) -> Non
 def _view(table: Table, version: str, settings: Sequence[str], now: float) -> str:
     """The rows of these results, in the form in which the interface saves a view."""
     first, *others = sorted((m.name for m in table.metrics), key=lambda name: name != SORTED_BY)
-    columns = [f"metrics.`test/{first}`", f"metrics.`test/{first}_sem`"]
-    columns += [*(f"params.`{key}`" for key in settings), "tags.`data`"]
-    columns += (f"metrics.`test/{name}`" for name in others)
+    columns = {f"metrics.`test/{first}`": 125, f"metrics.`test/{first}_sem`": 150}
+    columns |= {f"params.`{key}`": 35 + 8 * max(5, len(key)) for key in settings}
+    columns |= {"tags.`data`": 100} | {f"metrics.`test/{name}`": 150 for name in others}
+    widths = _PINNED | columns
     state = {
         "searchFilter": f"tags.results = '{version}'",
-        "orderByKey": columns[0],
+        "orderByKey": next(iter(columns)),
         "orderByAsc": True,
-        "selectedColumns": columns,
+        "selectedColumns": list(columns),
+        "columnOrder": list(widths),
+        "columnWidths": widths,
     }
     saved = {"name": "The latest rows", "createdAt": int(1000 * now), "state": json.dumps(state)}
     return json.dumps(saved)
 
 
-def _description(tables: Sequence[Table], results: Results, run_id: str) -> str:
-    """Markdown with the tables, then the figures among that run's artifacts, as far as they fit."""
-    parts = [to_note(table) for table in tables if table.blocks]
-    for path in (each for each in map(PurePath, results.summary.files) if each.suffix == ".png"):
-        query = urlencode({"path": f"figures/{path.name}", "run_uuid": run_id})
-        parts.append(f"![](get-artifact?{query})\n")
-    text = "The latest results' table, with its standard errors, and their figures:\n"
+def _previews(client: MlflowClient, results: Results, run_id: str) -> Iterator[str]:
+    """Logs a small copy of each figure to the sweep's run, and yields Markdown that shows it."""
+    for path in (results.root / name for name in results.summary.files if name.endswith(".png")):
+        with Image.open(path) as image, tempfile.TemporaryDirectory() as scratch:
+            image.thumbnail(_PREVIEW_PIXELS)
+            image.save(preview := Path(scratch, path.name))
+            client.log_artifact(run_id, str(preview), "previews")
+        small, full = (
+            "get-artifact?" + urlencode({"path": f"{folder}/{path.name}", "run_uuid": run_id})
+            for folder in ("previews", "figures")
+        )
+        yield f"[![]({small})]({full})\n"
+
+
+def _description(parts: Iterable[str]) -> str:
+    """As many of the parts as fit."""
+    text = "Unfold this, with the arrow on the right, for the table with its SEM and the figures.\n"
     for part in parts:
         if len(text) + len(part) < MAX_EXPERIMENT_TAG_VAL_LENGTH:
             text += f"\n{part}"

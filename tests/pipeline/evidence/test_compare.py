@@ -55,7 +55,7 @@ def test_a_cell_gets_the_interval_of_its_paired_differences(after):
         Results(root / "tags").shown(cell["row"]).columns["prob_loss"]
         for root in (ROOT.parents[1] / "before", ROOT)
     )
-    low, high = stats.ttest_rel(b, a).confidence_interval()
+    low, high = map(float, stats.ttest_rel(b, a).confidence_interval())
     assert cell["b"] - cell["a"] == pytest.approx((b - a).mean(), rel=1e-4)
     assert cell["interval"] == pytest.approx([low, high], abs=0.05 * (high - low))
     assert "data description: " in printed  # Which the fixture had changed.
