@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -25,7 +27,17 @@ class AnyPath(Protocol):
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once the block has succeeded."""
+    """Yield a scratch path that takes the place of `path` once the block has succeeded.
+
+    A symbolic link stays, and its target is replaced. A stream such as /dev/stdout is written to.
+    """
+    if is_stream(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (scratch := Path(folder, path.name))
+            with scratch.open("rb") as content, path.open("ab") as stream:
+                shutil.copyfileobj(content, stream)
+        return
+    path = Path(os.path.realpath(path)) if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -39,6 +51,11 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_stream(path: Path) -> bool:
+    """/dev/stdout may lead to a plain file, which the shell has open and so must stay."""
+    return path.parent.as_posix() in ("/dev", "/dev/fd") or path.is_fifo() or path.is_char_device()
 
 
 def write_whole(path: AnyPath, content: bytes) -> None:

@@ -25,15 +25,13 @@ ArrayType = tuple[str, tuple[int, ...]]
 """A dtype and a shape, with −1 for an axis of any length."""
 
 
-def signature(about: Mapping[str, Any]) -> tuple[ArrayType | dict[str, str], ArrayType]:
-    """What a saved model takes, as an array or as typed columns, and the array that it returns."""
+def signature(about: Mapping[str, Any]) -> tuple[ArrayType | list[str], ArrayType]:
+    """What a saved model takes, as an array or as named columns, and the array that it returns."""
     if about["kind"] == "hand":
         return ("float32", (-1, HEIGHT, WIDTH)), ("float32", (-1, -1, NUM_SCORED, 3))
     if about["kind"] == "keypoints":
         return ("uint8", (-1, -1, -1, 3)), ("float32", (-1, -1, len(about["skeleton"]["names"]), 2))
-    names, labels = about["columns"]["inputs"], about["columns"]["labels"]
-    columns = {name: "string" if name in labels else "double" for name in names}
-    return columns, ("float64", (-1, -1, len(about["targets"])))
+    return about["columns"]["inputs"], ("float64", (-1, -1, len(about["targets"])))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """DISCO Nets as a scikit-learn estimator."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields
@@ -25,8 +26,9 @@ from disco.scoring.calibration import quantiles
 from disco.scoring.decisions import meu
 from disco.scoring.losses import Loss, euclidean
 from disco.tables.cells import Hints
-from disco.tables.columns import Columns, interpret
+from disco.tables.columns import Columns
 from disco.tables.limits import check_size
+from disco.tables.survey import listed, survey
 from disco.training.batches import Batch, take_batch
 from disco.training.noise import Noise, Seed, check_sample_count, to_seed
 
@@ -41,8 +43,9 @@ _DRAWS_AT_ONCE = 2**18
 class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
     """Learns the whole distribution p(y | x) of one or more numeric targets.
 
-    Inputs may be missing, and in a data frame they may be text or categories. Nothing needs
-    scaling, and training stops by itself.
+    Inputs may be missing. In a data frame they may also be labels, dates, times or amounts such as
+    `$5`; identifiers and free text are left out with a warning. Nothing needs scaling, and training
+    stops by itself.
 
     Args:
         gamma: The weight γ in [0, ½] of the reward for diverse samples. Below ½, intervals are
@@ -95,7 +98,6 @@ class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learns from inputs X (N, P), and targets y (N,) or (N, D) with no missing values."""
-        how = TableFit(**{each.name: getattr(self, each.name) for each in fields(TableFit)})
         if y is None:
             raise InputError("DiscoRegressor requires y to be passed, but the target y is None")
         target = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y", copy=True)
@@ -103,8 +105,24 @@ class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
         check_consistent_length(cells, target)
         flat, target = target.ndim == 1, target.reshape(len(target), -1)
         check_size(len(cells), len(cells.columns), target.shape[1])
-        inputs = interpret(cells, Hints())
-        columns = Columns.of(inputs)
+        found = survey(cells, Hints())
+        for note in listed(found.notes) if named else ():
+            warnings.warn(note, stacklevel=2)
+        targets = pd.DataFrame(target, columns=_target_names(y, target.shape[1]), copy=False)
+        return self.learn(found.columns, found.values, targets, flat=flat, named=named)
+
+    def learn(
+        self,
+        columns: Columns,
+        inputs: pd.DataFrame,
+        targets: pd.DataFrame,
+        *,
+        flat: bool = False,
+        named: bool = True,
+    ) -> Self:
+        """As `fit`, for inputs that `columns` has read already."""
+        how = TableFit(**{each.name: getattr(self, each.name) for each in fields(TableFit)})
+        target = targets.to_numpy(np.float64, copy=True)
         data = _tensors(columns.encode(inputs) | {"target": target})
         seed = to_seed(self.random_state)
         network = how.untrained(data, seed).to(self.device)
@@ -113,8 +131,7 @@ class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
             with _threads_for(network):
                 how.train(network, data, seed=seed, after_epoch=lambda _: bar.update())
             bar.total = bar.n  # An early stop is a finish too.
-        names = _target_names(y, target.shape[1])
-        return self.adopt(network, columns, names, flat=flat, named=named)
+        return self.adopt(network, columns, list(targets), flat=flat, named=named)
 
     def sample(self, X: ArrayLike, n_samples: int, *, random_state: Seed = None) -> NDArray:
         """Draws independent samples from p(y | x), as (N, n_samples, D), also for one target."""
@@ -219,11 +236,15 @@ class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
         # In single precision, a row's prediction would depend on the size of its batch.
         self.network_ = network.cpu().double().requires_grad_(False)
         self.columns_, self.target_names_, self._flat = columns, targets, flat
-        self.n_features_in_, self.trained_on_ = len(columns.inputs), trained_on
+        self.n_features_in_, self.trained_on_ = len(self._given), trained_on
         self.__dict__.pop("feature_names_in_", None)
         if named:
-            self.feature_names_in_ = np.array(columns.inputs, dtype=object)
+            self.feature_names_in_ = np.array(self._given, dtype=object)
         return self
+
+    @property
+    def _given(self) -> list[str]:
+        return self.columns_.given or self.columns_.inputs
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -238,11 +259,9 @@ class DiscoRegressor(RegressorMixin, BaseEstimator, TrainedModel):
         check_is_fitted(self)
         check_sample_count(n_samples)
         cells, named = _as_frame(X)
-        if not named or not (
-            hasattr(self, "feature_names_in_") or list(cells) == self.columns_.inputs
-        ):
+        if not named or not (hasattr(self, "feature_names_in_") or list(cells) == self._given):
             validate_data(self, X, skip_check_array=True, reset=False)
-            cells = cells.set_axis(self.columns_.inputs, axis=1)
+            cells = cells.set_axis(self._given, axis=1)
         data = _tensors(self.columns_.encode(self.columns_.select(cells, Hints())))
         at_once = _DRAWS_AT_ONCE // (max(n_samples, 128) * self.network_.noise_size)
         for rows in torch.arange(len(cells)).split(max(1, at_once)):

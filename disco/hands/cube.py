@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from disco.errors import InputError
-from disco.hands.camera import FX, FY, uvd_to_xyz, xyz_to_uvd
+from disco.hands.camera import HEIGHT, NYU, WIDTH, Camera, uvd_to_xyz, xyz_to_uvd
 
 Centre = Literal["labelled_palm", "label_free"]
 
@@ -19,28 +19,34 @@ _HAND_RADIUS_MM = 110
 
 
 def crop_cube(
-    depth: ArrayLike, centre_uvd: ArrayLike, *, cube_mm: float = 300, size: int = 128
+    depth: ArrayLike,
+    centre_uvd: ArrayLike,
+    *,
+    cube_mm: float = 300,
+    size: int = 128,
+    camera: Camera | None = None,
 ) -> NDArray[np.float32]:
     """Cut a cube out of a depth frame, as Oberweger, Wohlhart and Lepetit (2015) do.
 
     Args:
-        depth: A frame from NYU's camera, (H, W) in millimetres.
+        depth: A frame, (H, W) in millimetres.
         centre_uvd: The cube's centre: column, row and depth.
         cube_mm: The cube's side.
         size: The output's side, in pixels. Resizing takes the nearest neighbour.
+        camera: The frame's own. Without it, the frame must be NYU's, at 640 × 480.
 
     Returns:
         Depths (size, size), from −1 at the cube's front to 1 at its back. Nearer pixels are −1.
         Farther and missing ones, and those outside the frame, are 1.
     """
-    depth = _as_frame(depth)
+    depth, camera = _as_frame(depth, camera)
     centre = np.asarray(centre_uvd, dtype=np.float64)
     if centre.shape != (3,) or not np.isfinite(centre).all() or centre[2] < NEAREST_MM:
         raise InputError(f"the centre must be finite (u, v, d), d in millimetres, not {centre}")
     if not (0 < cube_mm < math.inf and size > 0):
         raise InputError(f"cube_mm and size must be positive, not {cube_mm} and {size}")
 
-    rows, columns = _source_pixels(centre, cube_mm, size)
+    rows, columns = _source_pixels(centre, cube_mm, size, camera)
     inside = _inside(rows, depth.shape[0]), _inside(columns, depth.shape[1])
     values = depth[rows[inside[0], None], columns[inside[1]]].astype(np.float64)
     scaled = np.clip((values - centre[2]) / (cube_mm / 2), -1, 1)
@@ -55,10 +61,12 @@ def _inside(indices: NDArray, length: int) -> slice:
     return slice(places[0], places[-1] + 1) if len(places) else slice(0)
 
 
-def _source_pixels(centre_uvd: NDArray, cube_mm: float, size: int) -> tuple[NDArray, NDArray]:
+def _source_pixels(
+    centre_uvd: NDArray, cube_mm: float, size: int, camera: Camera
+) -> tuple[NDArray, NDArray]:
     """The frame's row for each row of a crop, and its column for each column; −1 for padding."""
     columns, rows = indices = np.full((2, size), -1)
-    spans = _spans(centre_uvd, cube_mm, size)
+    spans = _spans(centre_uvd, cube_mm, size, camera)
     for axis, (start, length, offset, resized) in zip(indices, spans, strict=True):
         axis[offset : offset + resized] = start + np.arange(resized) * length // resized
     return rows, columns
@@ -70,13 +78,13 @@ def crop_coordinates(uvd: NDArray, centre_uvd: NDArray, cube_mm: float, size: in
     return offset + (uvd[..., :2] - start) * resized / length
 
 
-def find_centre(depth: ArrayLike) -> NDArray[np.float64]:
+def find_centre(depth: ArrayLike, *, camera: Camera | None = None) -> NDArray[np.float64]:
     """A cube centre (u, v, d) that needs no label: the centre of mass of the nearest object.
 
     It starts at the nearest surface and moves to the mean of the points within a hand's radius, a
     few times. So the hand must be the nearest thing in the frame, specks of noise aside.
     """
-    depth = _as_frame(depth)
+    depth, camera = _as_frame(depth, camera)
     measured = _measured(depth)
     if not measured.any():
         raise InputError(f"the frame shows nothing between {NEAREST_MM} and {FARTHEST_MM} mm")
@@ -84,20 +92,22 @@ def find_centre(depth: ArrayLike) -> NDArray[np.float64]:
     rank = min(_SPECK_PIXELS, len(depths) // 2)
     front = float(np.partition(depths, rank)[rank])
     rows, columns = np.nonzero(measured & (depth < front + 3 * _HAND_RADIUS_MM))
-    points = uvd_to_xyz(np.stack([columns, rows, depth[rows, columns]], axis=-1))
+    points = uvd_to_xyz(np.stack([columns, rows, depth[rows, columns]], axis=-1), camera=camera)
 
     nearest = points[points[:, 2] <= front + 10]
     centre = nearest[np.square(nearest - np.median(nearest, axis=0)).sum(-1).argmin()]
     for _ in range(4):
         centre = points[np.square(points - centre).sum(-1) <= _HAND_RADIUS_MM**2].mean(0)
-    return xyz_to_uvd(centre)
+    return xyz_to_uvd(centre, camera=camera)
 
 
-def _spans(centre_uvd: NDArray, cube_mm: float, size: int) -> list[tuple[int, int, int, int]]:
+def _spans(
+    centre_uvd: NDArray, cube_mm: float, size: int, camera: Camera = NYU
+) -> list[tuple[int, int, int, int]]:
     """For columns, then rows: the box's start and length in the frame, and the same in the crop."""
     u, v, d = centre_uvd
     starts, lengths = [], []
-    for middle, half in ((u, cube_mm * FX / (2 * d)), (v, cube_mm * FY / (2 * d))):
+    for middle, half in ((u, cube_mm * camera.fx / (2 * d)), (v, cube_mm * camera.fy / (2 * d))):
         starts.append(math.floor(middle - half))
         lengths.append(max(1, math.floor(middle + half) - starts[-1]))
     resized = [max(1, length * size // max(lengths)) for length in lengths]
@@ -109,8 +119,17 @@ def _measured(depth: NDArray) -> NDArray[np.bool_]:
     return (depth >= NEAREST_MM) & (depth <= FARTHEST_MM)
 
 
-def _as_frame(depth: ArrayLike) -> NDArray:
+def _as_frame(depth: ArrayLike, camera: Camera | None) -> tuple[NDArray, Camera]:
     depth = np.asarray(depth)
     if depth.ndim != 2:
         raise InputError(f"depth must have shape (H, W), not {depth.shape}")
-    return depth
+    if camera is None and depth.shape != (HEIGHT, WIDTH):
+        raise InputError(
+            f"the frame is {depth.shape[1]} × {depth.shape[0]}, and NYU's are {WIDTH} × {HEIGHT}. "
+            "Give its own camera, as camera=disco.hands.Camera(fx, fy, cx, cy)"
+        )
+    if camera is not None and not (np.isfinite(camera).all() and min(camera[:2]) > 0):
+        raise InputError(
+            f"a camera is finite (fx, fy, cx, cy), with fx and fy above 0, not {camera}"
+        )
+    return depth, NYU if camera is None else Camera(*camera)

@@ -73,7 +73,8 @@ def read_rows(path: Path, width: int) -> NDArray[np.float64]:
         is_heading = not rows and any(
             field[0].isalpha() and field.lower() not in ("nan", "inf") for field in fields[:2]
         )
-        if not fields or (is_heading and finite.sum() < width / 2):
+        numbered = not rows and len(values) == width and (np.diff(values) == 1).all()
+        if not fields or numbered or (is_heading and finite.sum() < width / 2):
             continue
         if not finite.all():
             raise InputError(f"{path}, line {number}: {fields[finite.argmin()]!r} is not a number")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from disco.generative.disconet import DiscoNet
 from disco.generative.trained import TrainedModel, sample_one
-from disco.hands.camera import uvd_to_xyz
+from disco.hands.camera import NYU, Camera, uvd_to_xyz
 from disco.hands.cube import Centre, crop_cube, find_centre
 from disco.hands.network import Architecture, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
@@ -38,9 +38,13 @@ class PoseModel(TrainedModel):
     centre: Centre
     trained_on: str
 
-    def crop(self, depth: ArrayLike, centre_uvd: ArrayLike) -> NDArray[np.float32]:
+    def crop(
+        self, depth: ArrayLike, centre_uvd: ArrayLike, camera: Camera | None = None
+    ) -> NDArray[np.float32]:
         """Cuts out the cube that the network sees."""
-        return crop_cube(depth, centre_uvd, cube_mm=self.cube_mm, size=self.image_size)
+        return crop_cube(
+            depth, centre_uvd, cube_mm=self.cube_mm, size=self.image_size, camera=camera
+        )
 
     def sample(
         self,
@@ -49,14 +53,16 @@ class PoseModel(TrainedModel):
         *,
         centre_uvd: ArrayLike | None = None,
         random_state: Seed = None,
+        camera: Camera | None = None,
     ) -> NDArray[np.float32]:
         """Poses (n_samples, 14, 3) in camera coordinates, for a frame (H, W) in millimetres.
 
-        Without `centre_uvd`, the cube is centred on the nearest object.
+        Without `centre_uvd`, the cube is centred on the nearest object. Without `camera`, the
+        frame must be NYU's.
         """
-        centre_uvd = find_centre(depth) if centre_uvd is None else centre_uvd
-        crop = torch.from_numpy(self.crop(depth, centre_uvd))[None]
-        centre = torch.from_numpy(uvd_to_xyz(centre_uvd)).float()[None]
+        centre_uvd = find_centre(depth, camera=camera) if centre_uvd is None else centre_uvd
+        crop = torch.from_numpy(self.crop(depth, centre_uvd, camera))[None]
+        centre = torch.from_numpy(uvd_to_xyz(centre_uvd, camera=camera or NYU)).float()[None]
         poses = sample_one(self.network, crop, n_samples, random_state)[None]
         if isinstance(self.architecture, ResidualArchitecture):
             poses = from_view(poses, centre, torch.tensor([self.cube_mm]))

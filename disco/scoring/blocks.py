@@ -62,3 +62,8 @@ def observed_part(samples: Tensor, target: Tensor, mask: Tensor | None) -> tuple
         return samples, target
     hidden = ~check_mask(mask, target)
     return samples.masked_fill(hidden[..., None, :], 0), target.masked_fill(hidden, 0)
+
+
+def nan_where(undefined: Tensor, values: Tensor) -> Tensor:
+    """Sorting and comparing pass over a NaN, and would hide a broken model."""
+    return values.masked_fill(undefined, torch.nan) if values.is_floating_point() else values

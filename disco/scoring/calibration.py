@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from disco.errors import InputError
-from disco.scoring.blocks import check_mask, check_target
+from disco.scoring.blocks import check_mask, check_target, nan_where
 from disco.scoring.losses import at_least_float32
 
 
@@ -27,7 +27,8 @@ def coverage(
             of the observed values, and NaN if there are none.
 
     Returns:
-        The shares, with shape (...), or (..., L) for L levels.
+        The shares, with shape (...), or (..., L) for L levels. A NaN among the observed
+        values, or among their samples, gives NaN.
 
     Examples:
         >>> coverage(torch.arange(7.0)[:, None].expand(7, 2), torch.tensor([3.0, 5.5]), 0.5)
@@ -41,6 +42,7 @@ def coverage(
     inside = (low <= target[..., None, :]) & (target[..., None, :] <= high)
     observed = check_mask(mask, target)[..., None, :]
     shares = (inside & observed).to(low.dtype).sum(-1) / observed.sum(-1)
+    shares = nan_where(_undefined(samples, target, observed[..., 0, :]), shares)
     return shares if isinstance(level, Sequence) else shares[..., 0]
 
 
@@ -58,7 +60,12 @@ def quantiles(samples: Tensor, levels: Sequence[float]) -> Tensor:
     # Rounded, so that a level which stands for a sample gives that very sample.
     places = [min(max(round(level * (count + 1) - 1, 9), 0), count - 1) for level in levels]
     below, above = (ordered[..., list(map(end, places)), :] for end in (math.floor, math.ceil))
-    return below.lerp(above, ordered.new_tensor([place % 1 for place in places])[:, None])
+    found = below.lerp(above, ordered.new_tensor([place % 1 for place in places])[:, None])
+    return nan_where(ordered.isnan().any(-2, keepdim=True), found)
+
+
+def _undefined(samples: Tensor, target: Tensor, observed: Tensor) -> Tensor:
+    return ((samples.isnan().any(-2) | target.isnan()) & observed).any(-1, keepdim=True)
 
 
 def _check_levels(levels: Sequence[float]) -> None:
@@ -85,4 +92,5 @@ def rank_histogram(samples: Tensor, target: Tensor, *, mask: Tensor | None = Non
     share = observed / ((last - first + 1).double() * observed.sum(-1, keepdim=True))
     steps = share.new_zeros(*target.shape[:-1], samples.shape[-2] + 2)
     steps.scatter_add_(-1, first, share).scatter_add_(-1, last + 1, -share)
-    return steps.cumsum(-1)[..., :-1].clamp(min=0).where(observed.any(-1, True), torch.nan).float()
+    undefined = _undefined(samples, target, observed) | ~observed.any(-1, keepdim=True)
+    return nan_where(undefined, steps.cumsum(-1)[..., :-1].clamp(min=0)).float()

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from disco.scoring.blocks import block_shape, flatten_examples
+from disco.scoring.blocks import block_shape, flatten_examples, nan_where
 from disco.scoring.losses import Loss, apply_loss, at_least_float32, euclidean
 
 
@@ -21,7 +21,7 @@ def meu(samples: Tensor, loss: Loss = euclidean) -> Tensor:
             their last axis. It need not be symmetric.
 
     Returns:
-        The chosen samples, with shape (..., D).
+        The chosen samples, with shape (..., D). It is all NaN where any sample has a NaN.
 
     Examples:
         >>> meu(torch.tensor([[0.0], [1.0], [10.0]]))
@@ -30,7 +30,8 @@ def meu(samples: Tensor, loss: Loss = euclidean) -> Tensor:
     samples = torch.as_tensor(samples)
     examples = flatten_examples(samples)
     comparable = at_least_float32(examples) if loss is euclidean else examples
-    return take(samples, total_losses(comparable, partial(apply_loss, loss)).argmin(-1))
+    chosen = take(samples, total_losses(comparable, partial(apply_loss, loss)).argmin(-1))
+    return nan_where(samples.isnan().any(-2).any(-1, keepdim=True), chosen)
 
 
 def sample_mean(samples: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from disco.scoring.blocks import block_shape, flatten_examples
+from disco.scoring.blocks import block_shape, flatten_examples, nan_where
 from disco.scoring.decisions import meu
 from disco.scoring.losses import (
     Loss,
@@ -49,6 +49,7 @@ def best_decision(samples: Tensor, loss: Loss = euclidean) -> Tensor:
         examples = flatten_examples(samples).detach()
         blocks = examples.split(block_shape(examples, 1)[0])
         decisions = torch.cat([_decide(at_least_float32(each).clone(), loss) for each in blocks])
+    decisions = nan_where(examples.isnan().flatten(1).any(1, keepdim=True), decisions)
     return decisions.reshape(*samples.shape[:-2], samples.shape[-1])
 
 

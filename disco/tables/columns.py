@@ -1,146 +1,143 @@
-"""Which columns a model takes and predicts, and their cells as arrays."""
+"""Which columns a model takes, how it reads them, and their cells as arrays."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from disco.errors import InputError
-from disco.files import blame
-from disco.tables.cells import Hints, holds_labels, to_labels, to_numbers
+from disco.tables import amounts, dates
+from disco.tables.cells import Faults, Hints, Order, fold_labels, to_labels
 from disco.tables.limits import check_size
-from disco.tables.names import list_names, match_names
-from disco.tables.reading import read_cells
-from disco.training.splits import shuffle_with_copies
+from disco.tables.names import match_names
+from disco.tables.numbers import Mark
 
-MIN_ROWS = 20
 MAX_LABELS = 256
 """For one column. Those that are rarer, or are seen once or never, share the code zero."""
 
 
 @dataclass(frozen=True)
 class Columns:
-    """What a model has to know of its table.
+    """What a model has to know of its table. Those of the first release have only three fields.
 
     Attributes:
-        inputs: Their names, in order.
+        inputs: Their names, in order. Those that no other field names are bare numbers.
         labels: For those that are categories, the labels of the codes 1, 2, ….
         missing: The cells that its user has said stand for no value.
+        strays: For some columns, further cells that count as missing.
+        units: For numbers that had one.
+        cycles: For dates and times, those of `year`, `week` and `day` that are inputs.
+        times: Those among them that are the time of day alone.
+        any_case: Whether labels match whatever their case.
+        decimal: The decimal mark, by the delimiter of the file that showed it.
+        order: That of day, month and year, if the file showed one.
+        given: All columns that it was given, with those that it leaves out.
     """
 
     inputs: list[str]
     labels: dict[str, list[str]]
     missing: list[str]
+    strays: dict[str, list[str]] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    cycles: dict[str, list[str]] = field(default_factory=dict)
+    times: list[str] = field(default_factory=list)
+    any_case: bool = False
+    decimal: dict[str, Mark] = field(default_factory=dict)
+    order: Order | None = None
+    given: list[str] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, inputs: pd.DataFrame, missing: Sequence[str] = ()) -> "Columns":
-        """Describes the columns that `interpret` has made."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An estimator that the first release pickled lacks the later fields."""
+        vars(self).update(vars(Columns(**state)))
+
+    def fitted_to(self, inputs: pd.DataFrame) -> Self:
+        """With the labels and cycles of these rows, which `convert` has made."""
         labels = {}
-        for name in inputs.select_dtypes("category"):
-            counts = inputs[name].value_counts().items()
+        for name in self.labels:
+            counts = self._labels(inputs, name).value_counts().items()
             common = sorted((-count, label) for label, count in counts if count > 1)[:MAX_LABELS]
             labels[name] = [label for _, label in common]
-        return cls(list(inputs), labels, list(missing))
+        check_size(0, 0, codes=sum(map(len, labels.values())))
+        cycles = {name: dates.find_cycles(inputs[name]) for name in self.cycles}
+        return replace(self, labels=labels, cycles=cycles)
 
     def select(self, cells: pd.DataFrame, hints: Hints) -> pd.DataFrame:
-        """The inputs among new cells, as `interpret` made them before."""
+        """The inputs among new cells, read as those of the training rows were."""
         chosen = cells[match_names(cells.columns, self.inputs)].set_axis(self.inputs, axis=1)
-        missing, fixed = [*self.missing, *hints.missing], ("categories", "ignore")
-        return _convert(chosen, list(self.labels), replace(hints, missing=missing, fixed=fixed))
+        return self.convert(chosen, replace(hints, fixed=("categories", "ignore")), Faults())[0]
+
+    def convert(
+        self, cells: pd.DataFrame, hints: Hints, faults: Faults
+    ) -> tuple[pd.DataFrame, Self]:
+        """Each column as float64, datetime64 or a category of text; and what the cells showed.
+
+        A column that could have either decimal mark, or several orders of a date, follows the
+        others, or else the training rows. Any faults, also those that are passed in, are raised.
+        """
+        values: dict[str, Any] = {}
+        numbers, moments, delimiter = {}, {}, cells.attrs.get("delimiter", ",")
+        for name, column in cells.items():
+            missing = [*self.missing, *hints.missing, *self.strays.get(name, ())]
+            with faults.noted():
+                if name in self.labels:
+                    values[name] = to_labels(column, missing)
+                elif name in self.cycles:
+                    moments[name] = dates.read_dates(
+                        column, missing, hints, times=name in self.times
+                    )
+                else:
+                    unit = self.units.get(name, "")
+                    numbers[name] = amounts.read_numbers(column, unit, missing, hints)
+        mark, order = amounts.shown_mark(numbers), dates.shown_order(moments)
+        for name in list(numbers):
+            marks, unit = (mark, self.decimal.get(delimiter)), self.units.get(name, "")
+            with faults.noted():
+                values[name] = amounts.settle_mark(
+                    cells[name], numbers.pop(name), unit, marks, hints
+                )
+        for name, readings in moments.items():
+            with faults.noted():
+                values[name] = dates.settle_order(cells[name], readings, (order, self.order), hints)
+        faults.refuse()
+        converted = pd.DataFrame({name: values[name] for name in cells}, cells.index, copy=False)
+        converted.attrs = cells.attrs
+        return converted, replace(self, decimal={delimiter: mark} if mark else {}, order=order)
 
     def remarks(self, inputs: pd.DataFrame) -> Iterator[str]:
-        if skipped := inputs.attrs.get("skipped"):
-            yield "{:,} blank row(s), the first on line {}, get no row of output.".format(*skipped)
+        yield from inputs.attrs.get("notes", ())
         for name, labels in self.labels.items():
-            if labels and len(new := inputs[name][~inputs[name].isin(labels)]):
+            if labels and len(new := inputs[name][~self._labels(inputs, name).isin(labels)]):
                 yield (
                     f"in {len(new):,} row(s), {name!r} has a label that is unknown or was rare in "
-                    f"training, such as {new.iloc[0]!r:.60}. All such labels count as one."
+                    f"training, such as {new.iloc[0]!r:.60}. All such labels count as one"
                 )
 
     def encode(self, inputs: pd.DataFrame) -> dict[str, NDArray]:
         """`numbers` (N, P), with NaN where one is missing, and the codes of `categories` (N, Q)."""
-        codes = np.empty((len(inputs), len(self.labels)), np.int16)
-        for at, (name, labels) in enumerate(self.labels.items()):
-            codes[:, at] = inputs[name].cat.set_categories(labels).cat.codes.astype(np.int16) + 1
-        numbers = inputs[[name for name in self.inputs if name not in self.labels]]
-        return {"numbers": numbers.to_numpy(np.float64, copy=True), "categories": codes}
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """A file's rows that have all their targets, and the count of those that do not."""
-
-    inputs: pd.DataFrame
-    targets: pd.DataFrame
-    dropped: int
-
-    def shuffled(self, seed: int) -> NDArray:
-        """The rows in a random order, but for copies, which splitting it must not part."""
-        arrays = (*Columns.of(self.inputs).encode(self.inputs).values(), self.targets.to_numpy())
-        return shuffle_with_copies(np.random.default_rng(seed), *arrays)[0]
-
-    def describe(self) -> str:
-        labels = Columns.of(self.inputs).labels
-        idle = [name for name in self.inputs if self.inputs[name].nunique(dropna=False) == 1]
-        idle += [name for name, known in labels.items() if not known]
-        kinds = {
-            "Targets": list(self.targets),
-            "Numbers": [name for name in self.inputs if name not in labels and name not in idle],
-            "Categories": [name for name in labels if name not in idle],
-            "Of no use, being constant or all different": idle,
+        numbers: list[NDArray] = []
+        codes: list[NDArray] = []
+        for name in self.inputs:
+            if name in self.labels:
+                known = self._labels(inputs, name).cat.set_categories(self.labels[name])
+                codes.append(known.cat.codes.to_numpy(np.int16) + 1)
+            elif name in self.cycles:
+                more = dates.date_inputs(inputs[name], self.cycles[name])
+                numbers, codes = numbers + more[0], codes + more[1]
+            else:
+                numbers.append(inputs[name].to_numpy(np.float64))
+        return {
+            "numbers": _side_by_side(numbers, len(inputs), np.float64),
+            "categories": _side_by_side(codes, len(inputs), np.int16),
         }
-        left_out = f", without {self.dropped:,} that lack a target" if self.dropped else ""
-        lines = (f"{kind}: {list_names(names)}" for kind, names in kinds.items() if names)
-        return "\n".join([f"Rows: {len(self.targets):,}{left_out}", *lines])
+
+    def _labels(self, inputs: pd.DataFrame, name: str) -> pd.Series:
+        return fold_labels(inputs[name]) if self.any_case else inputs[name]
 
 
-def interpret(cells: pd.DataFrame, hints: Hints, numeric: Sequence[str] = ()) -> pd.DataFrame:
-    """Each column as float64 or as a category of text. Those in `numeric` must be numbers."""
-    match_names(cells.columns, list(cells))  # No two may share a name.
-    cells = cells.drop(columns=match_names(cells.columns, hints.ignore))
-    told = match_names(cells.columns, hints.categories)
-    inputs = (name for name in cells if name not in numeric)
-    labelled = [name for name in inputs if name in told or holds_labels(cells[name], hints)]
-    return _convert(cells, labelled, hints)
-
-
-def read_labelled(path: Path, targets: Sequence[str], hints: Hints) -> Labelled:
-    with blame(path):
-        if not targets:
-            raise InputError("no target is named")
-        check_size(0, 0, len(targets))
-        cells = read_cells(path, targets)
-        targets = match_names(cells.columns, targets)
-        named = [*targets, *match_names(cells.columns, [*hints.categories, *hints.ignore])]
-        if twice := [name for name in named if named.count(name) > 1]:
-            raise InputError(f"the column {twice[0]!r} is given twice")
-        for name in (name for name in targets if holds_labels(cells[name], hints)):
-            raise InputError(f"the target {name!r} holds text, but targets must be numbers")
-        table = interpret(cells, hints, targets)
-        whole = table[targets].notna().all(axis=1)
-        if len(table.columns) == len(targets):
-            raise InputError("it has no column but the targets")
-        if whole.sum() < MIN_ROWS:
-            raise InputError(f"{whole.sum()} row(s) have all targets, and {MIN_ROWS} are needed")
-    table = table if whole.all() else table[whole]
-    return Labelled(table.drop(columns=targets), table[targets], int((~whole).sum()))
-
-
-def read_inputs(path: Path, columns: Columns, hints: Hints) -> pd.DataFrame:
-    with blame(path):
-        return columns.select(read_cells(path, columns.inputs), hints)
-
-
-def _convert(cells: pd.DataFrame, labelled: Sequence[str], hints: Hints) -> pd.DataFrame:
-    numeric = [name for name in cells if name not in labelled]
-    numbers = dict(zip(numeric, to_numbers(cells, numeric, hints).T, strict=True))
-    columns = {
-        name: numbers[name] if name in numbers else to_labels(cells[name], hints) for name in cells
-    }
-    converted = pd.DataFrame(columns, cells.index, copy=False)
-    converted.attrs = cells.attrs
-    return converted
+def _side_by_side(columns: Sequence[NDArray], rows: int, dtype: type) -> NDArray:
+    joined: NDArray = np.empty((rows, len(columns)), dtype)
+    for at, column in enumerate(columns):
+        joined[:, at] = column
+    return joined

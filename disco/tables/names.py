@@ -1,18 +1,22 @@
 """Finding columns by names that people have typed."""
 
 import difflib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from disco.errors import InputError
 
-_LISTED = 12
-
 
 def fold(name: str) -> str:
     """A name without what tells no column from another: case, and spaces or underscores."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def words_of(name: str) -> str:
+    """In lower case with single spaces, as `customer id` for `CustomerID`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def match_names(present: Iterable[str], wanted: Sequence[str]) -> list[str]:
@@ -35,6 +39,6 @@ def match_names(present: Iterable[str], wanted: Sequence[str]) -> list[str]:
     return found
 
 
-def list_names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(f"{name!r:.60}" for name in names[:_LISTED]) + more or "none"
+def list_names(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"{name!r:.60}" for name in names[:most]) + more or "none"

@@ -1,7 +1,7 @@
 """The one parser of numbers, for tables, pose files and command-line options."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +29,22 @@ def parse_numbers(texts: Collection[str], mark: Mark = ".") -> NDArray[np.float6
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    cells = pc.utf8_trim_whitespace(pa.array(texts, pa.large_string()))
-    cells = pc.replace_substring(cells, "−", "-")
+    cells = _trimmed(texts)
     cells = pc.if_else(pc.match_substring_regex(cells, _NUMBER[mark]), cells, None)
     plain = pc.replace_substring(pc.replace_substring_regex(cells, _GROUPING[mark], ""), ",", ".")
     return np.array(plain.cast(pa.float64()))
+
+
+def are_numbers(texts: Collection[str]) -> NDArray[np.bool_]:
+    """Whether each text is a number, with either decimal mark."""
+    import pyarrow.compute as pc
+
+    return np.array(pc.match_substring_regex(_trimmed(texts), "|".join(_NUMBER.values())), bool)
+
+
+def _trimmed(texts: Collection[str]) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    cells = pc.utf8_trim_whitespace(pa.array(texts, pa.large_string()))
+    return pc.replace_substring(cells, "−", "-")

@@ -1,50 +1,53 @@
-"""CSV and Parquet files, as people save them."""
+"""Opens a table's file: CSV, plain or compressed; a workbook; or Parquet."""
 
-import csv
-import itertools
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from disco import file_kinds
 from disco.errors import InputError
+from disco.tables.cells import Hints
 from disco.tables.limits import MAX_CSV_BYTES, check_size
-from disco.tables.names import fold, match_names
+from disco.tables.names import list_names, match_names
+from disco.tables.records import HEADER_WITHIN, from_csv, from_sheet, names_found
 
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN_LINES = 50
-_CELLS_AT_ONCE = 200_000
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_LONGEST_LINE = 2**24
 
 
-def read_cells(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
-    """A table's named columns, without its blank rows. All cells of a CSV file are text.
+def read_cells(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFrame:
+    """A table's named columns, without its blank rows. Only Parquet's cells are other than text.
 
-    The index holds each row's line. For CSV, `attrs` has the `delimiter`, and if blank rows were
-    `skipped` between others, their count and the first one's line.
+    The index holds each row's line. `attrs` has `notes` on what was skipped, and the `delimiter`.
 
     Args:
-        path: Parquet if it ends in `.parquet` or `.pq`, and otherwise CSV.
+        path: Its ending says what it is. Any that is unknown means CSV.
         wanted: Columns that it must have. The header is the line that names them.
     """
+    is_workbook = path.suffix.lower() in _WORKBOOKS
+    if hints.sheet and not is_workbook:
+        raise InputError(f"it is no workbook, and so takes no {hints.prefix}sheet")
     try:
-        size = path.stat().st_size
         if is_parquet(path):
             cells = _read_parquet(path)
-        elif size > MAX_CSV_BYTES:
-            raise InputError(f"it is over the limit of {MAX_CSV_BYTES / 1e9:.0f} GB for CSV")
+        elif is_workbook:
+            cells = _read_workbook(path, wanted, hints)
         else:
-            cells = _read_csv(path, wanted)
+            cells = _read_csv(path, wanted, hints)
         match_names(cells.columns, wanted)
-    except UnicodeError as error:
-        raise InputError("it is not UTF-8 text: save it as CSV UTF-8, or as Parquet") from error
-    except pa.ArrowException as error:
-        raise InputError(f"it is not a whole Parquet file: {error}") from error
-    except OSError as error:
-        raise InputError(error.strerror or str(error)) from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise InputError(getattr(error, "strerror", "") or f"it is damaged: {error}") from error
     if not len(cells):
         raise InputError("it has no rows below its header")
     return cells
@@ -54,84 +57,100 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
+def _check_kind(path: Path, *expected: str) -> None:
+    if path.is_file() and (kind := file_kinds.kind_of(path)) not in expected:
+        raise InputError(
+            f"it is {kind}. A table is CSV, which may end in .gz, .bz2, .xz or .zip; a workbook "
+            "that ends in .xlsx, .xls or .ods; or Parquet that ends in .parquet"
+        )
+
+
+def _check_bytes(count: int) -> None:
+    if count > MAX_CSV_BYTES:
+        raise InputError(f"it is over the limit of {MAX_CSV_BYTES / 1e9:.0f} GB: use Parquet")
+
+
 def _read_parquet(path: Path) -> pd.DataFrame:
-    with pq.ParquetFile(path) as file:
-        check_size(file.metadata.num_rows, file.metadata.num_columns)
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        cells = file.read(names).to_pandas(ignore_metadata=True)
+    _check_kind(path, file_kinds.PARQUET)
+    try:
+        with pq.ParquetFile(path) as file:
+            check_size(file.metadata.num_rows, file.metadata.num_columns)
+            names = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
+            cells = file.read(names).to_pandas(ignore_metadata=True)
+    except pa.ArrowException as error:
+        raise InputError(f"it is not a whole Parquet file: {error}") from error
     return cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
 
 
-def _read_csv(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        delimiter, above, header = _find_header(
-            list(itertools.islice(file, _HEADER_WITHIN_LINES)), wanted
-        )
-        file.seek(0)
-        match_names([name for name in header if name.strip()], wanted)
-        check_size(1, len(header))
-        between = delimiter if len(header) > 1 else "\t"  # A lone column may have decimal commas.
-        reader = _reader(itertools.islice(file, above, None), between, strict=True)
-        blank: list[int] = []
-        rows, count = _rows(reader, above, len(header), blank), 0
-        chunks: list[list[pa.Array]] = [[] for _ in header]
-        lines = []
-        while chunk := list(itertools.islice(rows, _CELLS_AT_ONCE // len(header))):
-            check_size(count := count + len(chunk), len(header))
-            numbers, records = zip(*chunk, strict=True)
-            lines.append(pa.array(numbers))
-            for column, values in zip(chunks, zip(*records, strict=True), strict=True):
-                column.append(pa.array(values, pa.large_string()))
-    index = pd.Index(pa.chunked_array(lines, pa.int64()).to_numpy(), name="line")
-    named = {
-        at: pd.Series(pd.arrays.ArrowStringArray(pa.chunked_array(column, "large_string")), index)
-        for at, column in enumerate(chunks)
-        if header[at].strip()
-    }
-    cells = pd.DataFrame(named, copy=False).rename(columns=lambda at: header[at].strip())
-    cells.attrs["delimiter"] = delimiter
-    if between_rows := [line for line in blank if count and line < index[-1]]:
-        cells.attrs["skipped"] = len(between_rows), between_rows[0]
-    return cells
+def _read_workbook(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFrame:
+    from python_calamine import CalamineError, CalamineWorkbook
 
-
-def _reader(lines: Any, delimiter: str, *, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the count of lines down to the header's end, and the header's cells."""
-    candidates = []
-    for delimiter in _DELIMITERS:
-        reader = _reader(lines, delimiter)
-        with suppress(csv.Error):
-            for record in reader:
-                candidates.append((delimiter, reader.line_num, record))
-    folded = set(map(fold, wanted))
-
-    def likeness(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
-        _, line, record = candidate
-        worded = sum(any(map(str.isalpha, cell)) for cell in record)
-        return len(folded.intersection(map(fold, record))), worded, -line
-
-    if not any(line.strip() for line in lines) or not candidates:
-        raise InputError("it holds no table")
-    return max(candidates, key=likeness)
-
-
-def _rows(reader: Any, above: int, width: int, blank: list[int]) -> Iterator[tuple[int, list[str]]]:
-    """Yields each row with its line number, and adds those of blank rows to `blank`."""
-    line = above + 1
+    _check_kind(path, file_kinds.WORKBOOK)
+    _check_bytes(path.stat().st_size)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            _check_bytes(sum(each.file_size for each in zipped.infolist()))
     try:
-        for record in reader:
-            if "".join(record).strip() or len(record) == width == 1:
-                if len(record) < width or "".join(record[width:]).strip():
-                    raise InputError(
-                        f"line {line} has {len(record)} cell(s), but the header has {width}"
-                    )
-                yield line, record[:width]
-            else:
-                blank.append(line)
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"line {line} has a quotation mark out of place: {error}") from error
+        with CalamineWorkbook.from_path(path) as book:
+            names = book.sheet_names
+            if hints.sheet and hints.sheet not in names:
+                raise InputError(f"it has no sheet {hints.sheet!r}, only {list_names(names)}")
+            sheets = {
+                n: book.get_sheet_by_name(n) for n in ([hints.sheet] if hints.sheet else names)
+            }
+    except CalamineError as error:
+        raise InputError(f"it is not a whole workbook, or has a password: {error}") from error
+    found = {
+        name: names_found(sheet.to_python(skip_empty_area=False, nrows=HEADER_WITHIN), wanted)
+        for name, sheet in sheets.items()
+        if sheet.height
+    }
+    if not (best := [name for name in found if found[name] == max(found.values())]):
+        raise InputError("it holds no table")
+    if len(best) > 1 and found[best[0]]:
+        raise InputError(
+            f"the sheets {list_names(best)} fit alike: pick one with {hints.prefix}sheet"
+        )
+    check_size(sheets[best[0]].height, sheets[best[0]].width)
+    return from_sheet(sheets[best[0]].to_python(skip_empty_area=False), wanted)
+
+
+def _read_csv(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFrame:
+    try:
+        encoding = codecs.lookup(hints.encoding or "utf-8").name
+        "".encode(encoding)  # Some codecs are not of text.
+    except LookupError as error:
+        raise InputError(f"{hints.encoding!r} is no encoding, such as cp1252 or utf-16") from error
+    _check_bytes(path.stat().st_size)
+    try:
+        with io.TextIOWrapper(_unpacked(path, hints), encoding, newline="") as file:
+            return from_csv(_lines(file), wanted)
+    except UnicodeError as error:
+        raise InputError(
+            f"it is not {encoding.upper()} text. Name its encoding with {hints.prefix}encoding, "
+            "such as cp1252 for Excel's plain CSV in Western languages, or utf-16"
+        ) from error
+
+
+def _unpacked(path: Path, hints: Hints) -> Any:
+    suffix = path.suffix.lower()
+    if opener := {".gz": gzip.GzipFile, ".bz2": bz2.BZ2File, ".xz": lzma.LZMAFile}.get(suffix):
+        return opener(path)
+    if suffix == ".zip":
+        if len(names := file_kinds.members(path)) != 1:
+            raise InputError(f"it must hold one CSV file alone, but holds {list_names(names)}")
+        return zipfile.Path(path, names[0]).open("rb")
+    wide = ["a binary file"] * bool(hints.encoding)  # UTF-16 and UTF-32 have zeros.
+    _check_kind(path, file_kinds.TEXT, file_kinds.UTF16, *wide)
+    return path.open("rb")
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    """A compressed file's size shows only as it is read."""
+    size = 0
+    while line := file.readline(_LONGEST_LINE):
+        if len(line) == _LONGEST_LINE:
+            raise InputError(f"it has a line of over {_LONGEST_LINE:,} characters")
+        yield line if size else line.removeprefix("\ufeff")
+        if (size := size + len(line)) > MAX_CSV_BYTES:
+            _check_bytes(size)

@@ -1,9 +1,11 @@
 """Reads and writes a prepared split: an HDF5 file of ids, and arrays with a row for each."""
 
 import hashlib
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -16,6 +18,39 @@ FORMAT = 1
 _BYTES_AT_ONCE = 2**24
 
 
+class _Patient(io.FileIO):
+    """Keeps an error in writing until it is asked for, since HDF5 crashes after it has met one."""
+
+    error: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        left = whole = memoryview(content).cast("B")
+        with self._noting():
+            while left:
+                left = left[super().write(left) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._noting():
+            super().truncate(size)
+        return size or 0
+
+    def raise_any(self) -> None:
+        if self.error:
+            raise self.error
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self.raise_any()
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error
+
+
 def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, NDArray]]) -> None:
     """Writes one split of a data set. The file appears only once it is whole.
 
@@ -25,7 +60,7 @@ def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, ND
         chunks: Consecutive parts of the split, each a dict of arrays with one row an example.
             A generator keeps the memory small.
     """
-    with atomic(path) as scratch, h5py.File(scratch, "w") as file:
+    with atomic(path) as scratch, _Patient(scratch, "w+") as raw, h5py.File(raw, "w") as file:
         file.attrs["format"] = FORMAT
         file["id"] = np.array([name.encode() for name in ids])
         written = 0
@@ -35,6 +70,7 @@ def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, ND
                     file.create_dataset(name, (len(ids), *rows.shape[1:]), rows.dtype)
                 file[name][written : written + len(rows)] = rows
             written += len(rows)
+            raw.raise_any()
         if written != len(ids):
             raise ValueError(f"{path} was given {written} rows for {len(ids)} ids")
 

@@ -30,6 +30,8 @@ from support.project import Project, require, set_params
 
 DIGESTS = {"ac4c8a6": "16466d90ee854c840c694634d8249c850e8c1528bf2c951f1686f833b3950db4"}
 RELEASED = os.environ.get("DISCO_RELEASED")
+AS_RELEASED = {"resources.keep_trials": True, "profiles.smoke.tabular.max_steps": None}
+"""The first release ignored that key of the profile."""
 
 pytestmark = pytest.mark.skipif(not RELEASED, reason="needs the releases' files in DISCO_RELEASED")
 
@@ -87,6 +89,7 @@ def test_a_projects_settings_load_and_its_results_keep_their_digest(
     assert {"hand", "tabular"} <= set(load_tasks())
     printed = disco_command("audit", "--rescore", "--expect", DIGESTS[release.name])
     assert (printed.count("Note: rescored"), printed.count("NOT")) == (6, 0)
+    assert "the profile sets max_steps to 50, which the release" in printed
     assert "No differences" in disco_command("compare", ".", "results/smoke")
 
 
@@ -127,7 +130,7 @@ def test_kept_trials_train_nothing_and_give_their_tables(lab, tmp_path, monkeypa
     monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
     project, store = Project(Path.cwd()), Store(Path(".disco"))
     trials, table = project.trials(), project.table(name)
-    set_params(Path("params.yaml"), {"resources.keep_trials": True})
+    set_params(Path("params.yaml"), AS_RELEASED)
     planner = Planner(task := load_tasks(only=name)[name], store)
     drain(planner)
     planner.add_refit()
@@ -158,7 +161,7 @@ def test_a_projects_own_dvc_yaml_and_params_run(lab, tmp_path):
     project = Project(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
     before = {name: project.table(name[:-4]) for name in project.tables() if name.endswith("csv")}
     assert "finished trial(s) will be trained again" in project.run("dvc", "repro", "tables_toy")
-    project.set({"resources.keep_trials": True})
+    project.set(AS_RELEASED)
     assert "will be trained again" not in project.run("dvc", "repro")
     assert "The evidence of smoke is intact" in project.run("disco", "audit")
     for name in before.keys() - {"hand_search.csv"}:  # Its rows follow the losses of this CPU.

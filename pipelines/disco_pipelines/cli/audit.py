@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from typer import Argument, Exit, Option
 
 from disco.errors import InputError
+from disco_pipelines.cli.outputs import check_output
 
 if TYPE_CHECKING:
     from disco_pipelines.evidence.audit import Audit
@@ -53,6 +54,8 @@ def audit(
 
     if explain and as_json:
         raise InputError("--explain prints text, and so cannot go with --json")
+    if report:
+        check_output(report, "a report")
     if data and not any(data.glob("*/dataset.json")):
         raise InputError(f"{data} holds no prepared data. Name a folder such as data/quick.")
     with opened(results or _selected()) as root:
@@ -87,6 +90,7 @@ def pack(
     from disco_pipelines.evidence import archive
     from disco_pipelines.evidence.audit import audit
 
+    check_output(out, "an archive of evidence", *filter(None, [results]))
     with archive.opened(results or _selected()) as root:
         withheld = archive.pack(found := audit(root), out)
     print(f"{out} has {out.stat().st_size / 1e6:,.1f} MB. To check it:")

@@ -3,7 +3,6 @@
 import csv
 import math
 import sys
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from disco.errors import InputError
+from disco_pipelines.cli.outputs import check_output
 
 if TYPE_CHECKING:
     from disco.generative.regressor import DiscoRegressor
-    from disco.tables.columns import Labelled
+    from disco.tables.labelled import Labelled
 
 Missing = Annotated[
     list[str] | None, Option(help="A cell that stands for no value, such as -999. May be repeated.")
@@ -22,6 +22,12 @@ Missing = Annotated[
 Decimal = Annotated[
     Literal[".", ","] | None, Option(help="The decimal mark, if the file leaves it open.")
 ]
+Dates = Annotated[
+    Literal["dmy", "mdy", "ymd"] | None,
+    Option(help="The order of day, month and year, if the file leaves it open."),
+]
+Encoding = Annotated[str | None, Option(help="A CSV file's, such as cp1252. UTF-8 if unset.")]
+Sheet = Annotated[str | None, Option(help="A workbook's, if several have the columns.")]
 RandomSeed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes all that is random.")]
 
 _MOST_HELD_OUT, _SAMPLES = 5000, 200
@@ -29,7 +35,7 @@ _TITLES = {"prob_loss": "Energy score", "mae": "Median's error", "coverage90": "
 
 
 def fit(
-    table: Annotated[Path, Argument(help="A CSV or Parquet file.")],
+    table: Annotated[Path, Argument(help="A CSV file, a workbook or a Parquet file.")],
     target: Annotated[list[str], Option(help="The columns to predict, such as A,B.")],
     out: Annotated[Path, Option(help="The model's file, such as model.disco.")],
     categories: Annotated[
@@ -43,17 +49,20 @@ def fit(
     weights: Annotated[str | None, Option(help="One for each target, such as 1,4.")] = None,
     max_steps: Annotated[int | None, Option(help="By default, 24 √rows and at least 700.")] = None,
     seed: RandomSeed = 0,
+    keep: Annotated[
+        list[str] | None, Option(help="Columns that are inputs, but look like identifiers.")
+    ] = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
 ) -> None:
     """Learn the distribution of some columns of a table, given the others."""
     from disco.tables.cells import Hints
-    from disco.tables.columns import read_labelled
+    from disco.tables.labelled import read_labelled
 
-    check_output(out, table)
-    if out.exists() and out.stat().st_size and not zipfile.is_zipfile(out):
-        raise InputError(
-            f"{out} is not a model, and would be overwritten. Give --out another name."
-        )
+    check_output(out, "a model", table)
     hints = Hints(_names(categories), _names(ignore), missing or (), decimal, prefix="--")
+    hints = replace(hints, keep=_names(keep), dates=dates, encoding=encoding, sheet=sheet)
     rows = read_labelled(table, _names(target), hints)
 
     from disco.generative.regressor import DiscoRegressor
@@ -63,19 +72,10 @@ def fit(
     print(rows.describe(), flush=True)
     _try_out(model, rows, seed)
     print(f"Training on all {len(rows.targets):,} rows", file=sys.stderr)
-    model.fit(rows.inputs, rows.targets)
-    model.columns_ = replace(model.columns_, missing=list(hints.missing))
+    model.learn(rows.columns, rows.inputs, rows.targets)
     model.trained_on_ = f"{len(rows.targets):,} rows of {table.name}"
     model.save(out)
     print(f"Saved {out}. To use it: disco predict {out} INPUT --out FILE")
-
-
-def check_output(out: Path, *inputs: Path) -> None:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder, and --out must name a file")
-    if out.exists() and any(each.exists() and out.samefile(each) for each in inputs):
-        raise InputError(f"{out} is an input, and would be overwritten. Give --out another name.")
-    out.parent.mkdir(parents=True, exist_ok=True)
 
 
 def numbers(text: str, option: str) -> list[float]:
@@ -102,7 +102,8 @@ def _try_out(model: "DiscoRegressor", rows: "Labelled", seed: int) -> None:
 
     held, kept = np.split(rows.shuffled(seed), [min(len(rows.targets) // 5, _MOST_HELD_OUT)])
     print(f"Training without {len(held):,} random rows, to score them", file=sys.stderr)
-    model.fit(rows.inputs.iloc[kept], rows.targets.iloc[kept])
+    inputs = rows.inputs.iloc[kept]
+    model.learn(rows.columns.fitted_to(inputs), inputs, rows.targets.iloc[kept])
     known, truth = (torch.tensor(rows.targets.iloc[part].to_numpy()) for part in (kept, held))
     samples = model.sample(rows.inputs.iloc[held], _SAMPLES, random_state=seed)
     scores = {

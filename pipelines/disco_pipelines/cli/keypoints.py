@@ -17,7 +17,7 @@ from disco.images import SUFFIXES, read_header, read_upright
 from disco.keypoints.plots import plot_prediction
 from disco.keypoints.trained import KeypointModel, view_of
 from disco.scoring import quantiles
-from disco_pipelines.cli.fit import check_output
+from disco_pipelines.cli.outputs import beside, check_output, say
 
 _SHOWN = 30
 _PICTURES = "-pictures"
@@ -38,7 +38,7 @@ def predict_keypoints(model: KeypointModel, source: Path, out: Path, request: Re
     pictures = _pictures(source, out)
     for photo, picture in pictures.items():
         read_header(photo)
-        check_output(picture, photo)
+        check_output(picture, "a picture", photo)
     if not request.box and not model.knows_whole_images:
         print("Note: this model has learnt from boxes alone, so give it --box.", file=sys.stderr)
     with atomic(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
@@ -48,28 +48,26 @@ def predict_keypoints(model: KeypointModel, source: Path, out: Path, request: Re
             name = photo.relative_to(source).as_posix() if source.is_dir() else photo.name
             for record in _predict(model, photo, picture, request):
                 writer.writerow(map(no_formula, [name, *record]))
-    where = out.with_name(out.stem + _PICTURES) if source.is_dir() else pictures[source]
-    print(f"The model was trained on {model.trained_on}.")
-    print(f"Wrote {out}, in pixels, for {len(pictures):,} photograph(s); and {where}")
+    where = beside(out, _PICTURES) if source.is_dir() else pictures[source]
+    say(f"The model was trained on {model.trained_on}.", out)
+    say(f"Wrote {out}, in pixels, for {len(pictures):,} photograph(s); and {where}", out)
 
 
 def _pictures(source: Path, out: Path) -> dict[Path, Path]:
     """Each photograph, and where its picture goes. Earlier runs' pictures are no photographs."""
     if not source.is_dir():
-        return {source: out.with_name(f"{out.stem}-picture.png")}
+        return {source: beside(out, "-picture.png")}
     names = [
         name
         for name in sorted(path.relative_to(source) for path in source.rglob("*"))
         if name.suffix.lower() in SUFFIXES
         and not any(part.startswith(".") for part in name.parts)
         and not any(part.endswith(f"keypoints{_PICTURES}") for part in name.parts)
-        and not (source / name)
-        .resolve()
-        .is_relative_to(out.resolve().with_name(out.stem + _PICTURES))
+        and not (source / name).resolve().is_relative_to(beside(out, _PICTURES).resolve())
     ]
     if not names:
         raise InputError(f"{source} holds no file that ends in {', '.join(SUFFIXES)}")
-    return {source / name: out.with_name(out.stem + _PICTURES) / f"{name}.png" for name in names}
+    return {source / name: beside(out, _PICTURES) / f"{name}.png" for name in names}
 
 
 def _headings(request: Request) -> list[str]:

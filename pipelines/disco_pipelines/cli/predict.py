@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from disco.errors import InputError
-from disco_pipelines.cli.fit import Decimal, Missing, RandomSeed, check_output, numbers
+from disco.files import is_stream
+from disco_pipelines.cli.fit import Dates, Decimal, Encoding, Missing, RandomSeed, Sheet, numbers
+from disco_pipelines.cli.outputs import beside, check_output, say
 
 if TYPE_CHECKING:
     from disco.generative.regressor import DiscoRegressor, Point
     from disco.hands.trained import PoseModel
 
-_NEVER_WRITTEN = (".disco", ".gz", ".json", ".npz", ".png", ".tsv", ".xls", ".xlsx", ".zip")
+_NEVER_WRITTEN = (
+    *(".bz2", ".disco", ".gz", ".json", ".npz", ".ods", ".png"),
+    *(".tsv", ".xls", ".xlsb", ".xlsm", ".xlsx", ".xz", ".zip"),
+)
 _QUANTILES, _POSE_SAMPLES = "0.05,0.5,0.95", 100
 
 
@@ -24,7 +29,7 @@ def predict(
         Path,
         Argument(
             metavar="INPUT",
-            help="A CSV or Parquet file; a photograph or a folder of them; for hands a depth PNG.",
+            help="A table; a photograph or a folder of them; for hands a depth PNG.",
         ),
     ],
     out: Annotated[
@@ -51,6 +56,9 @@ def predict(
         str | None,
         Option(help="In a photograph, left,top,width,height in pixels; all of it if unset."),
     ] = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
 ) -> None:
     """Predict for each row of a table, in their order, for photographs, or for a depth image."""
     from disco.hands.trained import PoseModel
@@ -62,15 +70,18 @@ def predict(
         out = out or Path(f"{source.resolve().stem}-keypoints.csv")
     if not out:
         raise InputError("This model needs --out, the file to write its predictions to")
-    check_output(out, model, source)
+    what = "a file of poses" if isinstance(loaded, PoseModel) else "a file of predictions"
+    check_output(out, what, model, source)
+    reading: dict[str, Any] = {"missing": missing or (), "decimal": decimal, "dates": dates}
+    reading |= {"encoding": encoding, "sheet": sheet}
     if samples:
         _refuse("--samples", point=point, quantiles=quantiles)
     levels = list(dict.fromkeys(numbers(quantiles or _QUANTILES, "--quantiles")))
     if isinstance(loaded, KeypointModel):
         from disco_pipelines.cli.keypoints import Request, predict_keypoints
 
-        _refuse("a keypoint model", missing=missing, decimal=decimal, centre=centre)
-        if out.suffix.lower() != ".csv":
+        _refuse("a keypoint model", centre=centre, **reading)
+        if out.suffix.lower() != ".csv" and not is_stream(out):
             raise InputError("--out must be a .csv file for a keypoint model")
         corners = None if box is None else numbers(box, "--box")
         request = Request(corners, samples, point or "mean", levels, seed)
@@ -81,17 +92,18 @@ def predict(
     if out.suffix.lower() in (*others, *_NEVER_WRITTEN):
         raise InputError(f"--out cannot be a {out.suffix} file here. Name a .csv file instead.")
     if isinstance(loaded, PoseModel):
-        _refuse("a hand model", point=point, quantiles=quantiles, missing=missing, decimal=decimal)
+        _refuse("a hand model", point=point, quantiles=quantiles, **reading)
         _predict_poses(loaded, source, out, samples, centre, seed)
         return
 
     from disco.tables.cells import Hints
-    from disco.tables.columns import read_inputs
+    from disco.tables.labelled import read_inputs
+    from disco.tables.survey import listed
     from disco.tables.writing import write_table
 
     _refuse("a table's model", centre=centre)
-    inputs = read_inputs(source, loaded.columns_, Hints((), (), missing or (), decimal, "--"))
-    for remark in loaded.columns_.remarks(inputs):
+    inputs = read_inputs(source, loaded.columns_, Hints(prefix="--", **reading))
+    for remark in listed(list(loaded.columns_.remarks(inputs))):
         print(f"Note: {remark}", file=sys.stderr)
     if samples:
         names = ["row_number", "sample_number", *loaded.target_names_]
@@ -100,7 +112,7 @@ def predict(
         ends = ["", *(f"_q{level}" for level in levels)]
         names = [target + end for target in loaded.target_names_ for end in ends]
         write_table(out, names, _point_columns(loaded, inputs, point or "mean", levels))
-    print(f"Wrote {'samples' if samples else 'predictions'} for {len(inputs):,} row(s) to {out}")
+    say(f"Wrote {'samples' if samples else 'predictions'} for {len(inputs):,} row(s) to {out}", out)
 
 
 def _refuse(case: str, **options: object) -> None:
@@ -144,8 +156,8 @@ def _predict_poses(
     from disco.hands.metrics import meu_poses
     from disco.hands.pose_files import write_poses
 
-    picture = out.with_name(f"{out.stem}-picture.png")
-    check_output(picture, source)
+    picture = beside(out, "-picture.png")
+    check_output(picture, "a picture", source)
     depth = read_depth(source)
     with blame(source):
         uvd = np.array(numbers(centre, "--centre")) if centre else find_centre(depth)
@@ -166,4 +178,4 @@ def _predict_poses(
             "hand.data.centre: label_free.",
             file=sys.stderr,
         )
-    print(f"The model was trained on {model.trained_on}.\nWrote {out} as (u v d), and {picture}")
+    say(f"The model was trained on {model.trained_on}.\nWrote {out} as (u v d), and {picture}", out)

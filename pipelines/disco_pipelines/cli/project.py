@@ -74,12 +74,31 @@ def show(
     ]
     if not wanted:
         raise InputError(f"{folder} has no table {name!r}, only {', '.join(tables)}")
-    for text in map(read_text, wanted):
-        if name or "\n|" in text:  # Some have no rows under this profile.
-            print(text)
+    stale = _stale_tables(folder, wanted)
+    for path in wanted:
+        if "\n|" in (text := read_text(path)) or name:  # Some have no rows under this profile.
+            print(f"STALE: {stale[path]}.\n{text}" if path in stale else text)
+    if stale:
+        print(f"{len(stale)} table(s) above are STALE: `disco reproduce` brings them up to date.")
     print(f"The tables, also as CSV and LaTeX, and the figures are in {folder}.")
     if (report := folder / "report.html").exists():
         print(f"The report is {report.resolve()}")
+
+
+def _stale_tables(folder: Path, tables: list[Path]) -> dict[Path, str]:
+    from disco_pipelines.evidence.audit import open_case, stale_settings
+    from disco_pipelines.records.folders import PARAMS
+    from disco_pipelines.records.results import Results
+
+    stale: dict[Path, str] = {}
+    for results in (Results(path.parents[1]) for path in folder.glob("*/summary/files.json")):
+        own = [path for path in tables if results.name_of(path) in results.summary.files]
+        try:
+            causes = stale_settings(open_case(results), PARAMS)[0] if own else []
+        except InputError as error:
+            causes = [str(error)]
+        stale |= {path: cause for path in own for cause in causes}
+    return stale
 
 
 def track() -> None:

@@ -1,8 +1,9 @@
 """`disco score`."""
 
 import json
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -19,6 +20,14 @@ def score(
     xyz: Annotated[bool, Option("--xyz", help="The predictions are (x y z).")] = False,
     truth_xyz: Annotated[bool, Option("--truth-xyz", help="The labels are (x y z).")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON, at full precision.")] = False,
+    flip: Annotated[
+        str | None,
+        Option(
+            metavar="AXES",
+            help="The predictions' axes that point the other way, such as y. "
+            "With none, they are scored as they are, however they look.",
+        ),
+    ] = None,
 ) -> None:
     """Score anyone's hand pose predictions, by NYU's protocol."""
     from disco.hands.pose_files import read_poses, read_predictions
@@ -27,6 +36,7 @@ def score(
     if labels.ndim != 2:
         raise InputError(f"{truth} holds samples, but the truth is one pose a frame")
     poses = read_predictions(predictions, truth, len(labels), xyz=xyz)
+    poses = _checked(poses, labels, predictions, flip)
 
     import torch
 
@@ -54,3 +64,22 @@ def score(
             if name in _DISTANCES
             else f"FF 80 mm  {mean:.3f} %"
         )
+
+
+def _checked(poses: Any, labels: Any, path: Path, flip: str | None) -> Any:
+    from disco.hands import conventions
+
+    if flip == "none":
+        return poses
+    if flip and not set(flip) <= set(conventions.AXES):
+        raise InputError(f"--flip takes some of the letters x, y and z, or none; not {flip!r}")
+    poses = conventions.flipped(poses, flip or "")
+    if cause := conventions.other_convention(poses, labels):
+        raise InputError(f"{path}: {cause}. To score them as they are, use --flip none.")
+    if conventions.are_far_apart(poses, labels):
+        print(
+            "Warning: most predicted hands are over 150 mm from the labelled ones. Check the "
+            "camera, the origin and the order of the frames.",
+            file=sys.stderr,
+        )
+    return poses

@@ -20,7 +20,7 @@ from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.splits import shared_content
 from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
-from disco_pipelines.records.params import read_outline
+from disco_pipelines.records.params import once_dropped, read_outline
 from disco_pipelines.records.results import Results, Verdict, files_in
 from disco_pipelines.records.settings import flatten
 
@@ -168,26 +168,34 @@ def _audit_one(results: Results, params: Path | None, data: Path | None) -> Audi
     problems, by_code = case.apply(OF_RECORDS), case.apply(OF_CODE) if case.experiment else []
     if case.has_same_code:
         problems, by_code = list(dict.fromkeys(problems + by_code)), []
-    problems += _stale_settings(case, params) if params else ()
+    stale, ignored = stale_settings(case, params) if params else ([], [])
     audited = Audited(name, case, [], [], list(case.findings.verdicts), hashes)
-    audited.add_problems(problems)
+    audited.add_problems(problems + stale)
     if audited.status == "intact":
-        audited.remarks = [*_about_the_run(case), *_about_the_code(case, by_code)]
+        audited.remarks = [*_about_the_run(case), *ignored, *_about_the_code(case, by_code)]
     return audited
 
 
-def _stale_settings(case: Case, params: Path) -> Iterator[str]:
+def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
+    """How `params.yaml` differs from the results' own settings, as problems and as remarks."""
     sweep = case.results.sweep
     if read_outline(params).experiments.get(sweep.experiment) != sweep.definition:
-        yield f"{PARAMS} no longer has this experiment, {sweep.definition}"
-    elif case.experiment:
-        now = flatten(load_task(sweep.experiment, sweep.profile, params).settings.model_dump())
-        then = flatten(sweep.settings)
-        with suppress(*UNFIT):
-            then = flatten(recorded_settings(case.results, case.experiment).model_dump())
-        if keys := sorted(key for key in now | then if now.get(key) != then.get(key)):
-            changes = (f"{key} was {then.get(key)} and is {now.get(key)}" for key in keys[:3])
-            yield f"the results are older than their settings in params.yaml: {'; '.join(changes)}"
+        return [f"{PARAMS} no longer has this experiment, {sweep.definition}"], []
+    if not case.experiment:
+        return [], []
+    now = flatten(load_task(sweep.experiment, sweep.profile, params).settings.model_dump())
+    then = flatten(sweep.settings)
+    with suppress(*UNFIT):
+        then = flatten(recorded_settings(case.results, case.experiment).model_dump())
+    keys = sorted(key for key in now | then if now.get(key) != then.get(key))
+    dropped = set() if case.results.summary.findings else once_dropped(params, sweep.experiment)
+    excused = [key for key in keys if key in dropped and then.get(key) is None]
+    changes = [f"{k} was {then.get(k)} and is {now.get(k)}" for k in keys if k not in excused]
+    stale = f"the results are older than their settings in params.yaml: {'; '.join(changes[:3])}"
+    return [stale] * bool(changes), [
+        f"the profile sets {key} to {now[key]}, which the release that made these results ignored"
+        for key in excused
+    ]
 
 
 def _about_the_run(case: Case) -> Iterator[str]:

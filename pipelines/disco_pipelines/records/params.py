@@ -1,6 +1,7 @@
 """Reads `params.yaml`: each experiment's settings, and the profiles that change some of them."""
 
 import difflib
+import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -28,6 +29,9 @@ FolderName = Annotated[str, Field(pattern=NAME)]
 S = TypeVar("S", bound=Settings)
 
 _DECIMAL_COMMA = re.compile(r"""^[^#'"\n[{]*[\[{][^#'"\n]*?(?<![\w.])(\d+,0\d+)""", re.MULTILINE)
+_UNEVEN_LIST = re.compile(
+    r"""^[^#'"\n]*?\[ *(?=(?:\d+, +)*(\d,\d+))(?P<list>\d+(?:, *\d+)*) *\]""", re.MULTILINE
+)
 _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
 
 
@@ -58,6 +62,12 @@ def profile_changes(path: Path, profile: str, experiment: str) -> dict[str, tupl
     }
 
 
+def once_dropped(path: Path, experiment: str) -> set[str]:
+    """The experiment's keys that are null. The first release let no profile set those."""
+    block = (read_outline(path).model_extra or {}).get(experiment) or {}
+    return {key for key, value in block.items() if value is None}
+
+
 def write_profile(path: Path, profile: str) -> None:
     """Rewrite the `profile` key, and nothing else in the file."""
     text, count = _PROFILE_KEY.subn(rf"\g<1>{profile}", _read(path), count=1)
@@ -69,7 +79,7 @@ def write_profile(path: Path, profile: str) -> None:
 
 def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     """Read YAML 1.2, as DVC does, into what JSON can hold."""
-    if slip := _DECIMAL_COMMA.search(text):  # In a list, 0,001 would pass for 0 and 1.
+    if slip := _decimal_comma(text):
         line = text.count("\n", 0, slip.end()) + 1
         raise InputError(f"{path}, line {line}: write {slip[1]} with a decimal point")
     try:
@@ -86,6 +96,15 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as `profile: quick`")
     return content
+
+
+def _decimal_comma(text: str) -> re.Match[str] | None:
+    """In a list, 0,001 would pass for 0 and 1, and [0,1, 0,5] for four values."""
+    for found in _UNEVEN_LIST.finditer(text):
+        values = list(map(float, found["list"].split(",")))
+        if ", " in found["list"] and any(a >= b for a, b in itertools.pairwise(values)):
+            return found
+    return _DECIMAL_COMMA.search(text)
 
 
 def choose_profile(
@@ -115,9 +134,11 @@ def _merge(base: Any, changes: Any, path: tuple[str, ...] = ()) -> Any:
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
     merged = {key: _merge(base.get(key), value, (*path, key)) for key, value in changes.items()}
-    # A part of an experiment that is switched off stays so, whatever a profile would change in it.
+    # A block of an experiment that is switched off stays so, whatever a profile would change in it.
     in_experiment = len(path) == 1 and path != ("resources",)
-    off = [key for key in base if in_experiment and base[key] is None]
+    off = [
+        k for k in base if in_experiment and base[k] is None and isinstance(changes.get(k), Mapping)
+    ]
     return {**base, **merged, **dict.fromkeys(off)}
 
 

@@ -240,6 +240,10 @@ tabular:
     ignore: []
     missing: []
     decimal: null
+    keep: []
+    dates: null
+    encoding: null
+    sheet: null
     validation: 0.1
     test: 0.2
     seed: 0

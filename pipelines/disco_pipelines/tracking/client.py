@@ -1,29 +1,77 @@
 """Connects to MLflow: to the server that is set, or else to the project's own database."""
 
 import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
+from disco.files import atomic
 from disco_pipelines.records.folders import home, state_folder
+
+_LOCATIONS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+}
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(home() / "mlflow.db")
 
 
 def connect() -> MlflowClient:
     # Processes that open a new database together corrupt its migration.
     state_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(state_folder() / "mlflow.lock"):
+        own, database = not os.environ.get("MLFLOW_TRACKING_URI"), home() / "mlflow.db"
         try:
+            if own and not database.exists():
+                _create(database)
             client = MlflowClient(tracking_uri())
             client.search_experiments(max_results=1)
+            if own:
+                _follow_move(database)
         except MlflowException as error:
             raise out_of_reach(error) from error
     return client
+
+
+def _sqlite_uri(path: Path) -> str:
+    """An address cannot hold every character of a folder's name, but a relative path avoids it."""
+    return f"sqlite:///{os.path.relpath(path) if set('?#%') & set(str(path)) else path}"
+
+
+def _create(database: Path) -> None:
+    """Whole or not at all: MLflow cannot go on from a migration that was killed."""
+    for leftover in database.parent.glob(f".{database.name}.*.partial*"):
+        leftover.unlink()
+    with atomic(database) as scratch:
+        MlflowClient(_sqlite_uri(scratch)).search_experiments(max_results=1)
+
+
+def _follow_move(database: Path) -> None:
+    """MLflow stores where artifacts lie as absolute paths, and has no call that changes them."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for name, then in connection.execute(
+            "SELECT name, artifact_location FROM experiments"
+        ).fetchall():
+            now = _artifacts(name)
+            if then != now and then.startswith("file:") and then.endswith(f"/mlruns/{name}"):
+                for table, column in _LOCATIONS.items():
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = replace({column}, :then, :now) "
+                        f"WHERE {column} = :then OR instr({column}, :then || '/') = 1",
+                        {"now": now, "then": then},
+                    )
+
+
+def _artifacts(experiment: str) -> str:
+    return (home() / "mlruns" / experiment).as_uri()
 
 
 def out_of_reach(error: MlflowException) -> InputError:
@@ -40,6 +88,4 @@ def open_experiment(client: MlflowClient, name: str) -> str:
         return experiment.experiment_id
     local = tracking_uri().startswith("sqlite:")
     kind = {"mlflow.experimentKind": "custom_model_development"}
-    return client.create_experiment(
-        name, (home() / "mlruns" / name).as_uri() if local else None, kind
-    )
+    return client.create_experiment(name, _artifacts(name) if local else None, kind)

@@ -9,6 +9,7 @@ from mlflow import MlflowClient, pyfunc
 from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
+from mlflow.types.schema import AnyType
 
 import disco
 from disco.model_file import read_about
@@ -51,9 +52,10 @@ def _signature(path: Path) -> ModelSignature:
     params = [ParamSpec("n_samples", "long", 100), ParamSpec("seed", "long", -1)]
     if about["kind"] in PLACES:
         params.append(ParamSpec(PLACES[about["kind"]][0], "double", [], (-1,)))
+    # A column may be of any type, since the model reads it as it read its training rows.
     inputs, samples = (
-        Schema([ColSpec(kind, name) for name, kind in each.items()])
-        if isinstance(each, dict)
+        Schema([ColSpec(AnyType(), name) for name in each])
+        if isinstance(each, list)
         else Schema([TensorSpec(np.dtype(each[0]), each[1])])
         for each in signature(about)
     )

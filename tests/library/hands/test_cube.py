@@ -8,7 +8,7 @@ from PIL import Image
 
 from disco.datasets.nyu import Nyu
 from disco.errors import InputError
-from disco.hands import crop_cube, find_centre, read_depth, uvd_to_xyz, xyz_to_uvd
+from disco.hands import Camera, crop_cube, find_centre, read_depth, uvd_to_xyz, xyz_to_uvd
 from disco.hands.cube import crop_coordinates
 from support.nyu_files import write_depth
 
@@ -120,6 +120,8 @@ def test_depth_files_in_each_encoding(tmp_path):
         (lambda path: Image.open(path).save(path, "JPEG"), "not a PNG"),
         (lambda path: Image.open(path).convert("L").save(path), "mode L"),
         (lambda path: write_depth(path, FRAME[:240]), "640 × 240"),
+        (lambda path: Image.merge("RGB", Image.open(path).split()[::-1]).save(path), "swapped"),
+        (lambda path: Image.new("RGB", (640, 480), "tan").save(path), "it is a picture"),
     ],
 )
 def test_a_bad_depth_file_is_named(tmp_path, damage, message):
@@ -127,3 +129,16 @@ def test_a_bad_depth_file_is_named(tmp_path, damage, message):
     damage(tmp_path / "frame.png")
     with pytest.raises(InputError, match=rf"frame\.png.*{message}"):
         read_depth(tmp_path / "frame.png")
+
+
+def test_a_frame_of_another_size_needs_its_camera():
+    depth = np.full((480, 640), 2001)
+    depth[200:260, 100:160] = 700
+    half, camera = depth[::2, ::2], Camera(588.03 / 2, 587.07 / 2, 160, 120)
+    for call in (lambda: find_centre(half), lambda: crop_cube(half, (65, 115, 700))):
+        with pytest.raises(InputError, match=r"320 × 240.*camera="):
+            call()
+    centre = find_centre(half, camera=camera)
+    assert centre * (2, 2, 1) == pytest.approx(find_centre(depth), abs=1)
+    crops = crop_cube(half, centre, camera=camera), crop_cube(depth, find_centre(depth))
+    assert np.mean(crops[0] == crops[1]) > 0.99

@@ -97,3 +97,24 @@ def test_too_few_values_have_no_error_bar():
     assert mean_and_sem([3]) == (3, None)
     with pytest.raises(InputError, match="no values"):
         mean_and_sem([])
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda samples, _: disco.meu(samples),
+        lambda samples, _: disco.scoring.best_decision(samples, lambda a, b: (a - b).abs().sum(-1)),
+        lambda samples, _: disco.scoring.best_decision(samples[..., :1]),
+        lambda samples, _: disco.scoring.quantiles(samples[..., :1], [0.5]),
+        lambda samples, target: disco.scoring.coverage(samples, target, 0.5),
+        disco.scoring.rank_histogram,
+    ],
+    ids=range(6),
+)
+def test_a_nan_among_an_examples_samples_shows_in_its_answer_alone(reduce):
+    samples, target = torch.arange(28.0).view(2, 7, 2), torch.ones(2, 2)
+    clean = reduce(samples, target)
+    samples[0, 3, 0] = math.nan
+    found = reduce(samples, target)
+    assert found[0].isnan().all()
+    torch.testing.assert_close(found[1], clean[1])

@@ -1,6 +1,11 @@
 """Tables as people save them."""
 
+import bz2
+import gzip
+import io
+import lzma
 import os
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -9,7 +14,9 @@ import pytest
 from disco.errors import InputError
 from disco.tables import limits
 from disco.tables.cells import Hints
-from disco.tables.columns import Columns, read_inputs, read_labelled
+from disco.tables.columns import Columns
+from disco.tables.labelled import read_inputs, read_labelled
+from support.tables import with_column
 
 TABLE = pd.DataFrame(
     {
@@ -21,22 +28,6 @@ TABLE = pd.DataFrame(
 )
 CLEAN = TABLE.to_csv(index=False)
 GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, targets=("price",), name="table.csv", **hints):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_labelled(tmp_path / name, targets, Hints(prefix="--", **hints))
-
-    return read
-
-
-def with_column(cells, sep=","):
-    """A table with the input `a`, whose cells repeat."""
-    return pd.DataFrame({"a": np.resize(cells, 24), "price": range(24)}).to_csv(
-        index=False, sep=sep
-    )
 
 
 @pytest.mark.parametrize(
@@ -81,23 +72,31 @@ def test_each_form_reads_as_the_clean_table(read, content):
             1.234,
         ),
         (with_column(["1.234"], ";"), "thousands separator.*--decimal", {"decimal": ","}, 1234),
-        (with_column([3, "lost", "gone"]), None, {"missing": ["lost", "gone"]}, 3),
-        (with_column([3, 4, "lost"]), "line 4.*'lost'.*--missing", {"missing": ["lost"]}, 3),
-        (with_column([0] * 5 + ["a", "b", "c"]), "--categories", {"categories": ["A"]}, "0"),
-        (with_column(["$5", "$6"]), r"'\$5' is not a number", {"categories": ["a"]}, "$5"),
-        (with_column(["5%", "6 %"]), "'5%' is not a number", {"categories": ["a"]}, "5%"),
-        (with_column(["1.2.2024"]), "--ignore", {"categories": ["a"]}, "1.2.2024"),
+        (
+            with_column([*range(22), "lost", "gone"]),
+            "line 24.*--missing",
+            {"missing": ["lost", "gone"]},
+            0,
+        ),
+        (
+            with_column([*range(23), "<5"]),
+            "line 25.*'<5'.*--categories",
+            {"categories": ["A"]},
+            "0",
+        ),
+        (
+            with_column(["1/2/2024", "3/4/2024"]),
+            "which is the day.*dmy or mdy, use --dates",
+            {"dates": "mdy"},
+            pd.Timestamp(2024, 1, 2),
+        ),
         (with_column(["-999.0", "1"]), None, {"missing": ["-999"]}, np.nan),
         (with_column(["18-25", "26-35"]), None, {}, "18-25"),
         (with_column(["-99,90", "1"], ";"), None, {"missing": ["-99,9"]}, np.nan),
         ("a,b,price\n" + '1.100,"1,1",2\n' * 24, "--decimal", {"categories": ["b"]}, 1.1),
-        *(
-            (with_column([cell]), "not a number", {"categories": ["a"]}, cell)
-            for cell in ("US$5.5", "kr 5", "Jan 1, 2020", "2020-01")
-        ),
         (with_column(["1.234"]), None, {}, 1.234),
     ],
-    ids=range(17),
+    ids=range(10),
 )
 def test_what_is_unclear_names_the_option_that_settles_it(read, content, message, hints, first):
     if message:
@@ -117,7 +116,19 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, content, message
         (CLEAN + "Source: the council\n", "line 26 has 1 cell.*header has 4"),
         (CLEAN.replace("1234.5", "1234,5"), "line 2 has 5 cell"),
         (CLEAN.replace("-1.125", '"-1.125'), "line 2 has a quotation mark"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8.*--encoding"),
+        (
+            CLEAN.replace("Oslo,True", '"Oslo,True', 1).replace("Oslo,False", 'Oslo",False', 1),
+            "line 6 opens a quotation mark that only line 7 closes",
+        ),
+        (TABLE.to_parquet(), "it is a Parquet file"),
+        (TABLE.to_json(), "it is JSON"),
+        (b"%PDF-1.7", "it is a PDF document"),
+        (with_column(["1 kg", *(f"{n} g" for n in range(23))]), "'1 kg' is not a number in g"),
+        (
+            TABLE.assign(lift=[*range(23), "1O"], town=[*range(23), "2O"]).to_csv(),
+            "2 columns cannot be read:\n.*'town'.*\n.*'lift'",
+        ),
         (with_column(["1.5", "2.5", "3,5"]), "'3,5' is not a number with the decimal mark '.'"),
         (with_column(["1", "1e999"]), "line 3.*infinite"),
         (TABLE.assign(price="high").to_csv(), "target 'price' holds text"),
@@ -125,7 +136,7 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, content, message
         (TABLE[["price"]].to_csv(), "no column but the targets"),
         ("price" + ",a" * 2000 + "\n", "limit of 2,000 columns"),
     ],
-    ids=range(15),
+    ids=range(21),
 )
 def test_a_faulty_table_is_named_with_its_fault(read, content, message):
     with pytest.raises(InputError, match=f"table.csv: .*{message}"):
@@ -151,6 +162,7 @@ def test_rows_without_a_target_are_left_out_and_counted(read):
         "Numbers: 'floor area', 'lift'",
         "Categories: 'town'",
         "Of no use, being constant or all different: 'same'",
+        "Note: column 1 has no name, and is left out.",
     ]
 
 
@@ -174,9 +186,87 @@ def test_copies_of_a_row_stay_together_when_shuffled(read):
 
 
 def test_new_rows_get_the_codes_of_the_old_whatever_their_format(read, tmp_path):
-    columns = Columns.of(read(with_column([10, 10, 20]), categories=["a"]).inputs)
+    columns = read(with_column([10, 10, 20]), categories=["a"]).columns
     pd.DataFrame({"A": [20, 10, 30, np.nan]}).to_parquet(tmp_path / "new.parquet")
     inputs = read_inputs(tmp_path / "new.parquet", columns, Hints(prefix="--"))
     assert columns.encode(inputs)["categories"][:, 0].tolist() == [2, 1, 0, 0]
     (remark,) = columns.remarks(inputs)
     assert remark.startswith("in 2 row(s), 'a' has a label that is unknown")
+
+
+def workbook(**sheets):
+    with pd.ExcelWriter(content := io.BytesIO()) as book:
+        for name, table in sheets.items():
+            table.to_excel(book, sheet_name=name, index=False, startrow=2, startcol=1)
+    return content.getvalue()
+
+
+def zipped(*names):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "hints"),
+    [
+        ("t.csv.gz", gzip.compress(CLEAN.encode()), {}),
+        ("t.csv.bz2", bz2.compress(GERMAN.encode()), {}),
+        ("t.CSV.XZ", lzma.compress(CLEAN.encode("utf-8-sig")), {}),
+        ("t.zip", zipped("t.csv", "__MACOSX/._t.csv"), {}),
+        ("t.csv", CLEAN.encode("cp1250"), {"encoding": "windows-1250"}),
+        ("t.txt", CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        ("t.xlsx", workbook(About=pd.DataFrame({"a": [1]}), Flats=TABLE), {}),
+        ("t.xlsx", workbook(Old=TABLE[::-1], New=TABLE), {"sheet": "New"}),
+    ],
+    ids=range(8),
+)
+def test_each_kind_of_file_reads_as_the_clean_table(read, name, content, hints):
+    found, clean = read(content, name=name, **hints), read(CLEAN)
+    assert found.describe() == clean.describe()
+    np.testing.assert_equal(found.columns.encode(found.inputs), clean.columns.encode(clean.inputs))
+    np.testing.assert_array_equal(found.targets, clean.targets)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "hints", "message"),
+    [
+        ("t.xlsx", workbook(A=TABLE, B=TABLE), {}, "'A', 'B' fit alike: pick one with --sheet"),
+        ("t.xlsx", workbook(A=TABLE), {"sheet": "B"}, "no sheet 'B', only 'A'"),
+        ("t.csv", workbook(A=TABLE), {}, "it is a workbook"),
+        ("t.xls", "<html><table>", {}, "it is a web page"),
+        ("t.csv", CLEAN, {"sheet": "A"}, "no workbook"),
+        ("t.csv", CLEAN, {"encoding": "hex"}, "'hex' is no encoding"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode())[:-9], {}, "it is damaged"),
+        ("t.zip", zipped("a.csv", "b.csv"), {}, "one CSV file alone, but holds 'a.csv', 'b.csv'"),
+    ],
+    ids=range(8),
+)
+def test_a_file_that_cannot_be_read_so_is_called_what_it_is(read, name, content, hints, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name=name, **hints)
+
+
+@pytest.mark.parametrize("label", ["Total", "Grand total:", "Average", ""])
+def test_a_row_of_totals_is_left_out_with_its_line(read, label):
+    found = read(f"{CLEAN}90000,{label},,{TABLE.price.sum()}\n")
+    assert len(found.targets) == 24
+    assert "Note: line 26 is left out" in found.describe()
+
+
+def test_subtotals_and_cells_of_several_lines_get_a_note(read):
+    notes = read(CLEAN.replace("4 Oaks", "North total").replace("Bern, BE", "Bern,\nBE, CH")).notes
+    assert notes[0].startswith("4 row(s), the first on line 3, have a cell of several lines")
+    assert notes[1].startswith("4 row(s) may be totals, but are trained on: the first is line 6")
+
+
+def test_a_second_programs_delimiters_make_neither_a_column_nor_a_row(read):
+    found = read(GERMAN.replace("\n", ";,,\n") + ";;;;,,\n")
+    assert found.describe() == read(GERMAN).describe()
+
+
+def test_too_many_labels_are_refused_before_any_training(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CODES", 4)
+    with pytest.raises(InputError, match="limit of 4 labels in all of its columns"):
+        read(CLEAN)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -45,10 +46,11 @@ def score(tmp_path, disco_command):
         as_text(PREDICTED, "\t").replace("\n", "\t\r\n\r\n"),
         "\ufeff" + as_text(PREDICTED, ";").replace(".", ","),
         "# my method\n" + ",".join(f"joint{n}" for n in range(42)) + "\n" + as_text(PREDICTED, ","),
+        ",".join(map(str, range(42))) + "\n" + as_text(PREDICTED, ","),
         PREDICTED,
         PREDICTED.reshape(3, 1, 42),
     ],
-    ids=["spaces", "commas", "both", "tabs", "decimal commas", "heading", "array", "one sample"],
+    ids=range(9),
 )
 def test_each_form_of_a_file_gives_the_same_scores(score, content):
     assert json.loads(score(content, "--json")) == pytest.approx(EXPECTED)
@@ -99,6 +101,39 @@ def test_samples_get_a_prob_loss(score):
 def test_a_mistake_is_one_line(score, content, problem):
     (message,) = score(content, status=2).splitlines()
     assert problem in message
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "cause"),
+    [
+        (lambda uvd: uvd_to_xyz(uvd) * (1, -1, 1), ["--xyz"], "y points the other way.*--flip y"),
+        (lambda uvd: uvd_to_xyz(uvd) * (1, -1, -1), ["--xyz"], "--flip yz"),
+        (lambda uvd: uvd, ["--xyz"], "they are \\(u, v, d\\). Leave out --xyz"),
+        (lambda uvd: uvd[..., [1, 0, 2]], [], "\\(v, u, d\\)"),
+        (lambda uvd: uvd / (2, 2, 1), [], "320 × 240"),
+        (lambda uvd: uvd[:, ::-1], [], "in the order \\[13, 12, 11"),
+    ],
+    ids=range(6),
+)
+def test_another_convention_is_refused_with_its_cause(
+    tmp_path, disco_command, change, options, cause
+):
+    truth = np.random.default_rng(1).uniform([200, 60, 700], [400, 220, 900], (20, 14, 3))
+    np.save(tmp_path / "truth.npy", truth)
+    np.save(tmp_path / "mine.npy", change(truth))
+    command = [
+        "score",
+        tmp_path / "mine.npy",
+        "--truth",
+        tmp_path / "truth.npy",
+        "--json",
+        *options,
+    ]
+    message = disco_command(*command, status=2)
+    assert re.search(cause, message)
+    assert json.loads(disco_command(*command, "--flip", "none"))["mejee"] > 50
+    for axes in re.findall("--flip ([xyz]+)", message):
+        assert json.loads(disco_command(*command, "--flip", axes))["mejee"] == pytest.approx(0)
 
 
 def test_text_past_the_limit_is_refused(score, monkeypatch):

@@ -1,9 +1,10 @@
-"""`disco fit`, `disco predict` and `disco init`."""
+"""`disco fit` and `disco predict`."""
 
 import re
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -41,8 +42,12 @@ def test_fit_beats_its_baseline_and_gives_one_model_for_any_form(printed, comman
     assert "40 held-out rows" in printed
     assert own < 0.6 * baseline
     TABLE.to_csv("table.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n")
-    assert command(*FIT, "--out", "n.disco") == printed.replace("m.disco", "n.disco")
-    assert (tmp_path / "n.disco").read_bytes() == (tmp_path / "m.disco").read_bytes()
+    note = "Note: column 1 has no name, and is left out.\n"
+    assert command(*FIT, "--out", "n.disco").replace(note, "") == printed.replace(
+        "m.disco", "n.disco"
+    )
+    first, second = (disco.load_model(name).predict(TABLE) for name in ("m.disco", "n.disco"))
+    np.testing.assert_array_equal(first, second)
 
 
 def test_predict_writes_what_the_library_gives_in_the_rows_order(printed, command):
@@ -66,7 +71,8 @@ def test_predict_writes_what_the_library_gives_in_the_rows_order(printed, comman
 def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
     TABLE.drop(columns="shop").to_csv("fewer.csv")
     TABLE.assign(x="many").to_csv("text.csv")
-    (tmp_path / "old.csv").write_text("kept")
+    (tmp_path / "old.csv").write_text("y,y_q0.5\n")
+    TABLE.to_excel("book.xlsx")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     predict = ["predict", "--out", "old.csv", "m.disco"]
     for arguments, message in (
@@ -85,12 +91,30 @@ def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
         ([*predict, "none.csv"], "none.csv: No such file"),
         ([*predict, "table.csv", "--quantiles", "5,95"], "must be from 0.0001 to 0.9999"),
         ([*FIT, "--out", "old.csv"], "is not a model"),
+        ([*FIT, "--out", "book.xlsx"], "is not a model but a workbook"),
+        (["predict", "m.disco", "table.csv", "--out", "text.csv"], "not a file of predictions"),
+        (["pack", "--out", "book.xlsx"], "is not an archive of evidence"),
+        (["audit", "--report", "text.csv"], "is not a report"),
         (["predict", "m.disco", "table.csv", "--out", "p.xlsx"], "cannot be a .xlsx file"),
         ([*predict, "table.csv", "--centre", "1,2,3"], "--centre does not go with"),
         ([*predict, "table.csv", "--samples", 10**9], "from 1 to 100,000"),
     ):
         assert message in command(*arguments, status=2)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_link_and_the_standard_output_are_written_through(printed, command, tmp_path):
+    (link := tmp_path / "link.csv").symlink_to("kept/real.csv")
+    for _ in range(2):
+        command("predict", "m.disco", "table.csv", "--out", link)
+    assert link.is_symlink()
+    (log := tmp_path / "log").write_text("before\n")
+    with log.open("a") as appended:
+        arguments = ["predict", "m.disco", "table.csv", "--out", "/dev/stdout"]
+        subprocess.run(
+            [Path(sys.executable).with_name("disco"), *arguments], stdout=appended, check=True
+        )
+    assert log.read_text() == "before\n" + (tmp_path / "kept/real.csv").read_text()
 
 
 def test_the_version_is_the_one_that_is_cited(command):

@@ -284,3 +284,11 @@ def test_retraining_repeats_an_early_stop_and_tells_a_false_record(hand, disco_c
     assert "SHA-256" not in printed
     assert re.findall(r"(.*?):.*NOT within 5%", printed) == [f"test prob_loss in {ROW}"]
     assert "0 trials" in disco_command("retrain", "nothing", status=2)
+
+
+def test_show_marks_the_tables_that_are_older_than_their_settings(hand, disco_command):
+    assert "STALE" not in disco_command("show")
+    set_params(Path("params.yaml"), {"profiles.smoke.tags.training.epochs": 3})
+    shown = disco_command("show")
+    assert re.search(r"STALE: .* training.epochs was 2 and is 3.\n## Image tagging", shown)
+    assert "1 table(s) above are STALE" in shown

@@ -62,6 +62,10 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     request = rows[["zip", "x"]].astype({"zip": str}).assign(x=rows.x.mask(rows.x < 0.2))
     samples = served(path).predict(request, params={"n_samples": 3, "seed": 1})
     np.testing.assert_array_equal(samples, model.sample(request, 3, random_state=1))
+    for kinds in ({"zip": "category", "x": bool}, {"zip": int, "x": int}):
+        request = rows[["zip", "x"]].astype(kinds)
+        samples = served(path).predict(request, params={"n_samples": 3, "seed": 1})
+        np.testing.assert_array_equal(samples, model.sample(request, 3, random_state=1))
 
     assert (
         json.loads(disco_command("audit", "--json"))["experiments"]["tabular"]["status"] == "intact"

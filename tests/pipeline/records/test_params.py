@@ -1,11 +1,13 @@
 import re
+from pathlib import Path
 
 import pytest
 
 from disco.errors import InputError
 from disco.hands.network import Architecture
 from disco.training.recipe import Recipe
-from disco_pipelines.definition.tasks import load_tasks
+from disco_pipelines.definition.tasks import load_task, load_tasks
+from disco_pipelines.records.params import parse_yaml
 from support.project import REPOSITORY, set_params
 
 
@@ -143,3 +145,15 @@ def test_commands_say_what_is_missing(params, disco_command):
     assert "no experiment 'foot'" in disco_command("stage", "fetch", "foot", status=2)
     params.unlink()
     assert "params.yaml: No such file" in disco_command("show", status=2)
+
+
+def test_a_profile_sets_a_key_whose_default_is_null(params):
+    set_params(params, {"profiles.smoke.tabular.weights": [1, 2]})
+    settings = load_task("tabular").settings
+    assert (settings.max_steps, list(settings.weights)) == (50, [1, 2])
+
+
+@pytest.mark.parametrize("values", ["[0,1, 0,5]", "[0, 0,25, 0,5]", "[1,5, 2]"])
+def test_decimal_commas_do_not_pass_for_further_values(values):
+    with pytest.raises(InputError, match=r"line 2: write \d,\d+ with a decimal point"):
+        parse_yaml(f"a: [0,1, 2]\nb: {{C: {values}}}", Path("params.yaml"))

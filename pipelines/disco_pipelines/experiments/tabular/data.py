@@ -1,6 +1,8 @@
 """The user's table, or a generated one, split at random."""
 
+import operator
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -10,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
-from disco.tables.cells import Hints
-from disco.tables.columns import Columns, Labelled, read_labelled
+from disco.tables.cells import Hints, Order
+from disco.tables.columns import Columns
+from disco.tables.labelled import Labelled, read_labelled
 from disco.tables.numbers import Mark
 from disco.training.batches import Batch
 from disco.training.split_files import write_split
@@ -20,10 +23,13 @@ from disco_pipelines.api import Dataset, Document, Settings, Source, own_file
 COLUMNS = "columns.json"
 
 
-def _as_texts(value: object) -> object:
+def _as_text(value: object) -> object:
     """YAML reads a column called 2024, or the marker -999, as a number."""
-    values = value if isinstance(value, list) else [value]
-    return [str(each) if type(each) in (int, float) else each for each in values]
+    return str(value) if type(value) in (int, float) else value
+
+
+def _as_texts(value: object) -> object:
+    return list(map(_as_text, value if isinstance(value, list) else [value]))
 
 
 Names = Annotated[list[str], BeforeValidator(_as_texts)]
@@ -37,6 +43,10 @@ class TableData(Settings):
     ignore: Names
     missing: Names
     decimal: Mark | None
+    keep: Names = Field([], exclude_if=operator.not_)
+    dates: Order | None = Field(None, exclude_if=operator.not_)
+    encoding: str | None = Field(None, exclude_if=operator.not_)
+    sheet: Annotated[str | None, BeforeValidator(_as_text)] = Field(None, exclude_if=operator.not_)
     validation: Share
     test: Share
     seed: int = Field(ge=0)
@@ -64,7 +74,7 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
     table = _read(data)
     print(table.describe())
     splits = _split(data, table)
-    columns = Columns.of(table.inputs.iloc[splits["train"]], data.missing)
+    columns = table.columns.fitted_to(table.inputs.iloc[splits["train"]])
     for name, rows in splits.items():
         ids = [f"{table.inputs.index.name}/{place}" for place in table.inputs.index[rows]]
         write_split(out / f"{name}.h5", ids, [_arrays(table, columns, rows)])
@@ -81,7 +91,7 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
 def stand_in(data: TableData) -> tuple[Batch, dict[str, int]]:
     table = _read(data)
     splits = _split(data, table)
-    arrays = _arrays(table, Columns.of(table.inputs), splits["train"][:1000])
+    arrays = _arrays(table, table.columns, splits["train"][:1000])
     tensors = {name: torch.tensor(values) for name, values in arrays.items()}
     return tensors, {name: len(rows) for name, rows in splits.items()}
 
@@ -89,7 +99,8 @@ def stand_in(data: TableData) -> tuple[Batch, dict[str, int]]:
 def _read(data: TableData) -> Labelled:
     if not (path := next((source.file for source in sources(data)), None)):
         return _generate(data.generated_rows, data.seed)
-    hints = Hints(data.categories, data.ignore, data.missing, data.decimal, "params.yaml's data.")
+    options = {each.name for each in fields(Hints)}
+    hints = Hints(prefix="params.yaml's data.", **{k: v for k, v in data if k in options})
     return read_labelled(path, data.targets, hints)
 
 
@@ -120,4 +131,6 @@ def _generate(count: int, seed: int) -> Labelled:
         "group": pd.Categorical.from_codes(group, ["low", "middle", "high"]),
     }
     index = pd.RangeIndex(1, count + 1, name="row")
-    return Labelled(pd.DataFrame(inputs, index), pd.DataFrame(targets, index), dropped=0)
+    frame = pd.DataFrame(inputs, index)
+    columns = Columns(list(inputs), {"group": []}, []).fitted_to(frame)
+    return Labelled(frame, pd.DataFrame(targets, index), columns)

@@ -1,0 +1,82 @@
+"""Guards the files that commands write: each replaces only what it could have written itself."""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from zipfile import BadZipFile
+
+from disco import file_kinds
+from disco.errors import InputError
+from disco.files import is_stream
+
+_PREDICTED = re.compile(r"_q\d|sample_number")
+
+
+def check_output(out: Path, what: str, *inputs: Path) -> None:
+    """`what` is a key of `_TESTS`. An empty file, or a stream, may take anything."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder, and the output must be a file")
+    if is_stream(out) or not out.exists():
+        out.parent.mkdir(parents=True, exist_ok=True)
+    elif any(each.exists() and out.samefile(each) for each in inputs):
+        raise InputError(f"{out} is an input, and would be overwritten. Name another file.")
+    elif out.stat().st_size and not _TESTS[what](out, kind := file_kinds.kind_of(out)):
+        raise InputError(
+            f"{out} is not {what} but {kind}, and would be overwritten. Name another file."
+        )
+
+
+def beside(out: Path, ending: str) -> Path:
+    """The path of a further output. For a stream, it is in the current folder."""
+    return Path(out.stem + ending) if is_stream(out) else out.with_name(out.stem + ending)
+
+
+def say(text: str, out: Path) -> None:
+    """Prints what a command has done, but not into its own output."""
+    print(text, file=sys.stderr if is_stream(out) else sys.stdout)
+
+
+def _start(path: Path) -> str:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(4096)
+
+
+def _has_predictions(path: Path, kind: str) -> bool:
+    if kind == file_kinds.PARQUET:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        try:
+            return any(map(_PREDICTED.search, pq.read_schema(path).names))
+        except pa.ArrowException:
+            return False
+    return kind == file_kinds.TEXT and bool(_PREDICTED.search(_start(path).partition("\n")[0]))
+
+
+def _has_poses(path: Path, kind: str) -> bool:
+    from disco.hands.pose_files import read_poses
+
+    try:
+        return kind in (file_kinds.TEXT, file_kinds.ARRAY) and read_poses(path, xyz=True).size > 0
+    except InputError:
+        return False
+
+
+def _is_evidence(path: Path, kind: str) -> bool:
+    from disco_pipelines.evidence.audit import PACKED
+
+    try:
+        return kind == file_kinds.ZIP and any(n.endswith(PACKED) for n in file_kinds.members(path))
+    except BadZipFile:
+        return False
+
+
+_TESTS: dict[str, Callable[[Path, str], bool]] = {
+    "a model": lambda _, kind: kind == file_kinds.MODEL,
+    "a picture": lambda _, kind: kind == file_kinds.PNG,
+    "a report": lambda path, kind: kind == file_kinds.HTML and "<title>disco-nets" in _start(path),
+    "a file of predictions": _has_predictions,
+    "a file of poses": _has_poses,
+    "an archive of evidence": _is_evidence,
+}

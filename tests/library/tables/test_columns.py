@@ -1,0 +1,196 @@
+"""Columns as people keep them: dates, amounts, labels, identifiers and codes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import disco
+from disco.errors import InputError
+from disco.tables.cells import Hints
+from disco.tables.columns import Columns
+from support.tables import with_column
+
+MOMENTS = pd.date_range("2021-01-09 07:05", periods=24, freq="431h")
+DAYS = MOMENTS.normalize()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%-m/%-d/%y"),
+        *("%d/%m/%y", "%y-%m-%d", "%d-%b-%y", "%-d %B %Y", "%b %-d, %Y", "%A, %B %-dth, %Y"),
+        *("%Y%m%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S+01:00"),
+        *("%m/%d/%Y %-I:%M %p", "%d.%m.%Y, %H.%M.%S", "%a, %d %b %Y %H:%M:%S GMT"),
+    ],
+)
+def test_each_spelling_of_a_date_is_that_date(read, form):
+    found = read(with_column(MOMENTS.strftime(form), name="Sale date")).inputs["Sale date"]
+    assert found.tolist() == (MOMENTS if "%M" in form else DAYS).tolist()
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%m/%Y", "%b %Y"])
+def test_months_have_the_cycle_of_the_year_alone(read, form):
+    months = pd.date_range("2020-01", periods=24, freq="MS")
+    found = read(with_column(months.strftime(form)))
+    assert (found.inputs["a"].tolist(), found.columns.cycles) == (months.tolist(), {"a": ["year"]})
+
+
+@pytest.mark.parametrize("form", ["%H:%M", "%H.%M.%S", "%-I:%M %p"])
+def test_a_time_of_day_lies_on_a_circle(read, form):
+    found = read(with_column(MOMENTS.strftime(form)))
+    seconds, cos, sin = found.columns.encode(found.inputs)["numbers"].T
+    np.testing.assert_array_equal(seconds, 3600 * MOMENTS.hour + 300)
+    np.testing.assert_allclose(cos + 1j * sin, np.exp(2j * np.pi * seconds / 86400))
+
+
+def test_new_rows_follow_the_order_and_the_decimal_mark_that_training_showed(read, read_new):
+    table = read(
+        "a;b;price\n"
+        + "".join(f"{n}/02/2024;1.{n}00,5;{n}\n" for n in [*range(1, 10)] * 3)
+        + "28/02/2024;1,5;1\n"
+    )
+    new = read_new(table, "a;b\n03/04/2024;2.000\n")
+    assert new.iloc[0].tolist() == [pd.Timestamp(2024, 4, 3), 2000]
+    assert read_new(table, "a,b\n2024-04-03,2.000\n").iloc[0].tolist() == [
+        pd.Timestamp(2024, 4, 3),
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "unit", "values"),
+    [
+        (["$1,200.50", "-$3", "($4.25)", "$ 5", "6"], "$", [1200.5, -3, -4.25, 5, 6]),
+        (["$1,200", "$300"], "$", [1200, 300]),
+        (["1.200,50 €", "−3 €"], "€", [1200.5, -3]),
+        (["CHF 1'200.50", "CHF -3"], "chf", [1200.5, -3]),
+        (["5%", "6.5 %", "0"], "%", [5, 6.5, 0]),
+        (["12 kg", "13.5KG"], "kg", [12, 13.5]),
+        (["1 year", "2 years"], "year", [1, 2]),
+        (["54 m²", "7m²"], "m²", [54, 7]),
+    ],
+)
+def test_amounts_in_one_unit_are_numbers(read, read_new, cells, unit, values):
+    table = read(with_column(cells))
+    assert (table.columns.units, table.inputs["a"].tolist()[: len(cells)]) == ({"a": unit}, values)
+    assert read_new(table, "a,b\n7,x\n")["a"].tolist() == [7]
+    with pytest.raises(InputError, match="line 2, column 'a': '7 lb' is not a number in"):
+        read_new(table, "a,b\n7 lb,x\n")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1st", "2nd", "7", "10+"],
+        ["1. Single", "2. Married"],
+        ["< 0 DM", "1 - 200 DM"],
+        ["1.2.10", "1.3.0"],
+        ["12A", "12A", "12B"],
+    ],
+)
+def test_labels_may_start_with_a_digit(read, cells):
+    assert read(with_column(cells)).inputs["a"].tolist()[: len(cells)] == cells
+
+
+def test_labels_match_whatever_their_case_but_not_in_an_earlier_model(read, read_new):
+    table = read(with_column(["New York", "NEW  YORK", "new york", "Ely"]))
+    assert table.columns.labels == {"a": ["new york", "ely"]}
+    assert "differ only in case or spaces are one" in table.notes[0]
+    new = read_new(table, "a,b\nELY,1\nNew york,1\n")
+    assert table.columns.encode(new)["categories"][:, 0].tolist() == [2, 1]
+    earlier = Columns(["a"], {"a": ["ELY", "New York"]}, [])
+    assert earlier.encode(earlier.select(new, Hints()))["categories"][:, 0].tolist() == [1, 0]
+
+
+def test_a_word_among_numbers_is_never_passed_over_in_silence(read, read_new):
+    table = read(with_column([*range(39), "lost"], rows=40))
+    assert table.notes == ["line 41, column 'a': 'lost' is not a number. It counts as missing"]
+    np.testing.assert_array_equal(read_new(table, "a,b\nlost,1\n2,1\n")["a"], [np.nan, 2])
+    (note,) = read(with_column([4, 6, 8, 4, 6, "rotary"])).notes
+    assert note.endswith("'rotary' is not a number, so the whole column is read as labels")
+    with pytest.raises(InputError, match="line 26, column 'price': 'ask' is not a number"):
+        read(with_column([1]) + "1,ask\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "why"),
+    [
+        ("Unnamed: 0", range(24), "a count of the rows"),
+        ("Order", range(1, 25), "a count of the rows"),
+        ("CustomerID", 7 * np.arange(24), "an identifier"),
+        ("PID", 526301100 + 7 * np.arange(24), "an identifier"),
+        ("name", [f"Flat {n}b" for n in range(24)], "an identifier or free text"),
+        ("Comments", ["Needs a new roof.", "Sold in a hurry."], "free text"),
+        ("week", range(24), None),
+        ("paid", 70 * np.arange(24), None),
+        ("shop_id", [1, 2, 3], None),
+    ],
+)
+def test_what_identifies_a_row_is_left_out_unless_it_is_kept(read, read_new, name, cells, why):
+    content = pd.DataFrame({name: np.resize(cells, 24), "a": [1, 2] * 12, "price": 1}).to_csv(
+        index=False
+    )
+    table = read(content)
+    assert (name in table.inputs) == (not why)
+    if why:
+        assert table.notes[0].startswith(f"{name!r} is left out: it is {why}")
+        assert list(read_new(table, "a,b\n1,2\n")) == ["a"]
+        assert name in read(content, keep=[name]).inputs
+
+
+@pytest.mark.parametrize(
+    ("cells", "code"),
+    [
+        ([-200, *range(5, 600, 99)], "-200"),
+        ([9999, *range(7)], "9999"),
+        (range(-1, 7), None),
+        (range(92, 100), None),
+    ],
+)
+def test_a_likely_code_for_a_missing_value_gets_a_note(read, cells, code):
+    notes = read(with_column(cells)).notes
+    assert [note.split()[0] for note in notes] == [code] * bool(code)
+    assert not code or not read(with_column(cells), missing=[code]).notes
+
+
+def test_a_data_frame_is_read_as_its_file_and_a_saved_model_knows_the_weekend(tmp_path):
+    days = pd.Series(pd.date_range("2021-01-01", periods=400))
+    frame = pd.DataFrame({"id": range(400), "day": days.dt.strftime("%d/%m/%Y"), "ad": "$5"})
+    visits = np.where(days.dt.day_of_week > 4, 180, 100) + np.random.default_rng(0).normal(
+        0, 3, 400
+    )
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        model = disco.DiscoRegressor(max_steps=200, random_state=0).fit(frame, visits)
+    assert model.feature_names_in_.tolist() == list(frame)
+    model.save(tmp_path / "m.disco")
+    model = disco.load_model(tmp_path / "m.disco")
+    found = model.predict(pd.DataFrame({"day": ["12/02/2022", "08/02/2022"], "ad": 5}))
+    np.testing.assert_allclose(found, [180, 100], atol=6)
+    typed = pd.to_datetime(["2022-02-12", "2022-02-08"]).tz_localize("Asia/Tokyo")
+    np.testing.assert_array_equal(model.predict(pd.DataFrame({"day": typed, "ad": "$5"})), found)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "said"),
+    [
+        (
+            "air-quality",
+            "T",
+            ["Rows: 9,357\n", "-200 looks like", "2004-03-10 to 2005-04-04", "day: 'Time'"],
+        ),
+        ("ames", "SalePrice", ["Rows: 2,930\n", "'Order' is left out", "'PID' is left out"]),
+        ("cars93", "Price", ["'rownames' is left out", "'Model' is left out", "'rotary'"]),
+        ("credit", "amount", ["Categories: 'checking_balance'"]),
+        ("penguins", "Body Mass (g)", ["Dates: 'Date Egg'", "'Individual ID' is left out"]),
+        ("taxis", "tip", ["Dates: 'pickup'", "the cycle of the week, the cycle of the day"]),
+        ("wage", "wage", ["'rownames' is left out", "Categories: 'maritl'"]),
+    ],
+)
+def test_public_tables_are_read_as_their_owners_saved_them(
+    disco_data, read, read_new, name, target, said
+):
+    content = (disco_data / f"as-saved/{name}.csv").read_text()
+    table = read(content, [target])
+    assert [each for each in said if each not in table.describe()] == []
+    again = read_new(table, content).loc[table.inputs.index]
+    np.testing.assert_equal(table.columns.encode(again), table.columns.encode(table.inputs))
