@@ -425,12 +425,12 @@ profiles:
     pose:
       data:
         source: stick_figures
-        pictures: {train: 4000, validation: 200, test: 500}
+        pictures: {train: 6000, validation: 200, test: 500}
         backbone: {name: pixels, grid: 8}
-        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 5000}
+        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 7500}
       network: {width: 48, hidden_size: 128}
       dropout: 0
-      training: {epochs: 4, batch_size: 16, learning_rate: 0.01}
+      training: {epochs: 6, batch_size: 16, learning_rate: 0.01}
       grid: {C: [0.1], seed: [0]}
 
   real:

@@ -12,7 +12,7 @@ from disco.hands.skeleton import NUM_SCORED
 AXES = "xyz"
 
 _FRAMES = 500
-_SMALL_MM, _FAR_MM = 15, 150
+_SMALL_MM, _FAR_MM = 15, 100
 
 
 def flipped(poses: NDArray, axes: str) -> NDArray:
@@ -27,15 +27,18 @@ def other_convention(poses: NDArray, labels: NDArray) -> str:
         return ""
     with np.errstate(all="ignore"):
         errors = {cause: _error(*pair) for cause, *pair in _readings(poses, labels)}
-    cause = min(errors, key=lambda cause: np.nan_to_num(errors[cause], nan=np.inf))
-    found = f"the joints are off by {error:.1f} mm, but by only {errors[cause]:.1f} mm if {cause}"
-    return found if errors[cause] < error / 2 else ""
+    # Some readings give pixels rather than millimetres, so the first that is near the best wins.
+    bound = min(error / 2, 2 * np.nanmin(list(errors.values())) + 1)
+    for cause in (cause for cause in errors if errors[cause] < bound):
+        return (
+            f"the joints are off by {error:.1f} mm, but by only {errors[cause]:.1f} mm if {cause}"
+        )
+    return ""
 
 
 def are_far_apart(poses: NDArray, labels: NDArray) -> bool:
-    """Whether most predicted hands are not even where the labelled ones are."""
-    poses, labels = _some_joints(poses, labels)
-    return bool(np.median(np.linalg.norm((poses - labels).mean(1), axis=-1)) > _FAR_MM)
+    """Whether the error is larger than any working method's."""
+    return _error(*_some_joints(poses, labels)) > _FAR_MM
 
 
 def _some_joints(poses: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
@@ -53,6 +56,7 @@ def _readings(poses: NDArray, labels: NDArray) -> Iterator[tuple[str, NDArray, N
         signs = flipped(np.ones(3 * NUM_SCORED), axes)[:3]
         turned = f"{' and '.join(axes)} point{'s' * (len(axes) == 1)} the other way"
         yield f"{turned}. To read them so, use --flip {axes}", signs * poses, labels
+    yield "each joint is (y, x, z). Write x first", poses[..., [1, 0, 2]], labels
     yield "they are (u, v, d). Leave out --xyz", uvd_to_xyz(poses), labels
     yield "the labels are (u, v, d). Leave out --truth-xyz", poses, uvd_to_xyz(labels)
     yield "they are (x, y, z). Use --xyz", (uvd := xyz_to_uvd(poses)), labels

@@ -11,6 +11,7 @@ from disco.errors import InputError
 from disco.hands.camera import HEIGHT, WIDTH
 
 _MOST_RED = 0.001
+_FARTHEST_MM = 12_000
 
 
 def read_depth(path: str | PathLike[str]) -> NDArray[np.float32]:
@@ -27,7 +28,13 @@ def read_depth(path: str | PathLike[str]) -> NDArray[np.float32]:
             f"{path} is no depth frame: it seems that {cause}. In NYU's encoding red is 0, and "
             "millimetres are 256 · green + blue; or save the millimetres as 16-bit grey"
         )
-    return _millimetres(pixels).astype(np.float32)
+    depth = _millimetres(pixels).astype(np.float32)
+    if np.sum(depth > _FARTHEST_MM) > np.count_nonzero(depth) / 2:
+        raise InputError(
+            f"{path} is no depth frame: most of it is over {_FARTHEST_MM / 1000:.0f} m away. It "
+            "may have green and blue swapped, or another unit than millimetres"
+        )
+    return depth
 
 
 def decode_depth(content: bytes, name: str) -> NDArray[np.uint16]:

@@ -16,7 +16,10 @@ from disco.tables.numbers import MARKS, Mark, are_numbers, parse_numbers
 
 _CODES = "usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|rub|try|krw"
 _CURRENCY = rf"[a-z]{{0,2}}[$£€¥₹₩₽₺]|(?:{_CODES}|kr|rs|fr|zł)\.?"
-_MEASURES = r"%|[kmc]?[gml][23²³]?|lbs?|oz|ft|in|mi|h|min|s|[kmgt]b?|bn|°[cf]|k?wh?|year|month|day"
+_MEASURES = (
+    r"%|[kmc]?[gml][23²³]?|lbs?|oz|ft|in|mi|[kmgt]b?|bn|°[cf]|k?wh?|mph|km/h"
+    r"|h|min|s|year|month|week|day|hour"
+)
 _UNIT = r"[\pL%‰°$£€¥₹₩₽₺][\pL%°/.²³]{0,11}(?: \pL{1,3})?[23]?"
 _AMOUNT = (
     rf"^(?P<sign>[-−+(]?)\pZ*(?P<before>(?:{_CURRENCY})?)\pZ*"
@@ -35,11 +38,12 @@ def split_units(cells: Cells) -> tuple[pd.Series, NDArray]:
     bare = are_numbers(numbers)
     units = np.where(bare, "", np.array(None))
     if (rest := np.flatnonzero(cells.given & ~bare)).size:
-        parts = pc.extract_regex(pa.array(numbers.iloc[rest], pa.large_string()), _AMOUNT)
+        # Accountants write a zero as a dash, and a negative amount in brackets.
+        texts = numbers.iloc[rest].str.replace(rf"^({_CURRENCY})\s*-$", r"\1 0", regex=True)
+        parts = pc.extract_regex(pa.array(texts, pa.large_string()), _AMOUNT)
         sign, before, digits, after = (
             pd.Series(pd.arrays.ArrowStringArray(each.fill_null(""))) for each in parts.flatten()
         )
-        # Accountants put a negative amount in brackets.
         digits = (sign + digits).str.replace("(", "-", regex=False)
         unit = before + after.str.replace(r"^(\w{3,})s$", r"\1", regex=True)
         balanced = numbers.iloc[rest].str.match(r"[^()]*$|[^()]*\([^()]*\)$").to_numpy(bool)
@@ -69,6 +73,13 @@ def read_numbers(column: pd.Series, unit: str, missing: Sequence[str], hints: Hi
     if (odd := cells.given & (units != "") & (units != unit)).any():
         raise not_a_value(cells, odd, f"a number{f' in {unit}' * bool(unit)}", hints)
     numbers = numbers.where(cells.given, "")
+    if (
+        unit == "%"
+        and (bare := cells.given & (units == "") & cells.matches(r"^-?0[.,]\d*[1-9]")).any()
+    ):
+        raise InputError(
+            f"{cells.first(bare)} may be a fraction, where the model learnt per cent: add %"
+        )
     parsed = {mark: parse_numbers(numbers, mark) for mark in MARKS if hints.decimal in (None, mark)}
     odds = {mark: np.isnan(values) & cells.given for mark, values in parsed.items()}
     if marks := [mark for mark in parsed if not odds[mark].any()]:
@@ -105,7 +116,9 @@ def settle_mark(
     for row in np.flatnonzero((values != others[0]) & ~np.isnan(values))[:1] if others else ():
         # Where commas part the cells, a point is a decimal point, unless the file says otherwise.
         plain = column.attrs.get("delimiter", ",") == "," and "," not in str(column.iloc[row])
-        usual: Mark | None = "." if plain or unit in _WITH_A_POINT else None
+        usual: Mark | None = "." if plain else None
+        if is_currency(unit):  # Money seldom has three decimals.
+            usual = "." if unit in _WITH_A_POINT and "," in str(column.iloc[row]) else None
         if not (mark := shown or learnt or usual) or (plain and shown == "," != learnt):
             raise InputError(
                 f"{locate(column, row)} may have a decimal mark or a thousands separator."

@@ -30,7 +30,7 @@ class Columns:
         units: For numbers that had one.
         cycles: For dates and times, those of `year`, `week` and `day` that are inputs.
         times: Those among them that are the time of day alone.
-        any_case: Whether labels match whatever their case.
+        any_case: Those whose labels match whatever their case.
         decimal: The decimal mark, by the delimiter of the file that showed it.
         order: That of day, month and year, if the file showed one.
         given: All columns that it was given, with those that it leaves out.
@@ -43,7 +43,7 @@ class Columns:
     units: dict[str, str] = field(default_factory=dict)
     cycles: dict[str, list[str]] = field(default_factory=dict)
     times: list[str] = field(default_factory=list)
-    any_case: bool = False
+    any_case: list[str] = field(default_factory=list)
     decimal: dict[str, Mark] = field(default_factory=dict)
     order: Order | None = None
     given: list[str] = field(default_factory=list)
@@ -85,7 +85,7 @@ class Columns:
                     values[name] = to_labels(column, missing)
                 elif name in self.cycles:
                     moments[name] = dates.read_dates(
-                        column, missing, hints, times=name in self.times
+                        column, missing, hints, self.order, times=name in self.times
                     )
                 else:
                     unit = self.units.get(name, "")
@@ -133,7 +133,7 @@ class Columns:
         }
 
     def _labels(self, inputs: pd.DataFrame, name: str) -> pd.Series:
-        return fold_labels(inputs[name]) if self.any_case else inputs[name]
+        return fold_labels(inputs[name]) if name in self.any_case else inputs[name]
 
 
 def _side_by_side(columns: Sequence[NDArray], rows: int, dtype: type) -> NDArray:

@@ -57,10 +57,9 @@ def parse_dates(texts: pd.Series) -> Readings:
         cases = {
             (0, 1, 3): year_first & no_day,
             (1, 0, 3): no_day,
-            (0, 1, 2): year_first
-            | (order == "ymd") & (c_size == 2) & ~(a_named | b_named | dotted),
-            (2, 0, 1): a_named | (order == "mdy") & ~(b_named | dotted),
-            (2, 1, 0): b_named | dotted | (order == "dmy"),
+            (0, 1, 2): year_first | (order == "ymd") & (c_size == 2) & ~(a_named | b_named),
+            (2, 0, 1): a_named | (order == "mdy") & ~b_named,
+            (2, 1, 0): b_named | (order == "dmy"),
         }
         values, when = (a, b, c, np.ones_like(a)), list(cases.values())
         fields = (np.select(when, [values[case[at]] for case in cases], np.nan) for at in range(3))
@@ -77,9 +76,11 @@ def are_dates(cells: Cells) -> Mask:
     return np.logical_or.reduce(~np.isnan(list(parse_dates(cells.lower).values())))
 
 
-def read_dates(column: pd.Series, missing: Sequence[str], hints: Hints, *, times: bool) -> Readings:
-    """With `times`, it is the time of day alone."""
-    if types.is_datetime64_any_dtype(column):
+def read_dates(
+    column: pd.Series, missing: Sequence[str], hints: Hints, learnt: Order | None, *, times: bool
+) -> Readings:
+    """With `times`, it is the time of day alone. `learnt` is the order of the training rows."""
+    if types.is_datetime64_any_dtype(column) and not isinstance(column.dtype, pd.ArrowDtype):
         moments = column.dt.tz_localize(None).to_numpy("datetime64[ms]")
         seconds = (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return dict.fromkeys(ORDERS, seconds % _DAY if times else seconds)
@@ -92,10 +93,12 @@ def read_dates(column: pd.Series, missing: Sequence[str], hints: Hints, *, times
         mixed = not np.array_equal(parsed["dmy"], parsed["mdy"], equal_nan=True)
         what = "a time of day" if times else "a date" + f" in the order {order}" * mixed
         raise not_a_value(cells, odds[order], what, hints)
-    if {"dmy", "ymd"} <= set(orders) and cells.given.any():
-        # 25/03/21 could be either, but days that are taken for years spread over decades.
-        spans = {order: np.ptp(parsed[order][cells.given]) for order in ("dmy", "ymd")}
-        orders = [o for o in orders if o == "mdy" or spans[o] <= 3 * min(spans.values())]
+    if "dmy" in orders and learnt in (None, "dmy") and cells.given.any():
+        if cells.matches(r"^\d+\.\d+\.")[cells.given].all():  # With points, the day is first.
+            orders = ["dmy"]
+        # 25/03/21 could start with the year, but then a few months' days spread over decades.
+        elif np.ptp(parsed["ymd"][cells.given]) > 3 * np.ptp(parsed["dmy"][cells.given]):
+            orders = [order for order in orders if order != "ymd"]
     return {order: parsed[order][cells.codes] for order in orders}
 
 

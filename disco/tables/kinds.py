@@ -21,10 +21,12 @@ _STRAY = 0.05
 """The share of a column's cells that may be words, and then count as missing."""
 
 _INDEX = re.compile(r"unnamed \d+|level \d|row ?(names?|number|num|no)|(.* )?(id|uuid|guid|key)")
-_COUNTER = re.compile(r"|index|idx|row|order|obs|record|line|serial|case|(.* )?(no|nr|num|number)")
+_COUNTER = re.compile(
+    r"|1|index|idx|(row|order|obs|record|line|serial|case|s|sr|sl|) ?(no|nr|number|)"
+)
 _PROSE = re.compile(r"(.* )?(comment|note|remark|description|review)s?")
 _DATED = re.compile(r"(.* )?(date|day|dt|datum)( .*)?")
-_CODE = re.compile(r"-1|-?9{2,}|-[1-9]0{2,}")
+_CODE = re.compile(r"-[19]|-?9{2,}(\.9+)?|-[1-9]0{2,}|-32768|32767|65535")
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,6 @@ class Kind:
 
 
 def find_kind(column: pd.Series, hints: Hints, *, is_target: bool = False) -> Kind:
-    if isinstance(column.dtype, pd.CategoricalDtype) and hints.prefix is None:
-        return Kind("labels")  # A data frame's owner has said so. In a file, it may be compression.
     if types.is_datetime64_any_dtype(column):
         return Kind("dates")
     if _DATED.fullmatch(words_of(str(column.name))) and _is_compact(Cells(column, hints.missing)):
@@ -54,6 +54,8 @@ def find_kind(column: pd.Series, hints: Hints, *, is_target: bool = False) -> Ki
     odd = cells.given & ~readable
     if not odd.any():
         return kind
+    if not is_target and _INDEX.fullmatch(words_of(str(column.name))):
+        return Kind("labels")
     if cells.share(readable) < 0.5 and 2 * (readable & cells.given).sum() < cells.given.sum():
         return _labels_unless_mixed_units(cells, units, odd, hints)
     return _with_odd_cells(cells, kind, odd, hints, is_target=is_target)
@@ -86,6 +88,14 @@ def _labels_unless_mixed_units(cells: Cells, units: NDArray, odd: Mask, hints: H
         raise not_a_value(
             cells, odd, f"in the unit of the others: {list_names(known)} occur", hints
         )
+    # Such as $18/hr or 01Jan2023: many distinct cells, all of one form.
+    forms = cells.lower.str.replace(r"[\d.,]+", "0", regex=True).str.replace(
+        r"\pL+", "a", regex=True
+    )
+    usual = (forms == forms[cells.given].mode().iloc[0]).to_numpy(bool) & cells.matches(r"\d")
+    if usual.sum() > _FEW and cells.share(usual) > 0.9:
+        note = f"{cells.first(usual)} is not read as a number or a date, but as a label"
+        return Kind("labels", note=note)
     return Kind("labels")
 
 
@@ -112,14 +122,19 @@ def why_unused(values: pd.Series) -> str:
     if isinstance(values.dtype, pd.CategoricalDtype):
         counts = fold_labels(values).value_counts().drop("", errors="ignore")
         counts, words = counts[counts > 0], counts.index.str.count(" ").to_numpy() + 1
-        if len(counts) and words.mean() >= (3 if _PROSE.fullmatch(name) else 8):
+        kinds, length = (5, 3) if _PROSE.fullmatch(name) else (_FEW, 8)
+        if len(counts) > kinds and words.mean() >= length:
             return "free text"
         named = _INDEX.fullmatch(name) and len(counts) > counts.sum() / 3
         unique = (counts == 1).sum() > counts.sum() / 2
         return "an identifier or free text, which few rows share" if named or unique else ""
-    if not is_numeric(values) or not (_INDEX.fullmatch(name) or _is_counter(name)):
+    if not is_numeric(values) or not (
+        _INDEX.fullmatch(name) or _is_counter(name) or values.name == "X"
+    ):
         return ""
     known = values.dropna()
+    if values.name == "X" and not np.array_equal(known, np.arange(len(known)) + 1):  # R's index.
+        return ""
     if not len(known) or (known % 1).any() or known.nunique() < 0.95 * len(known):
         return ""
     if np.ptp(known) < 1.1 * len(known) and known.min() <= 1:

@@ -21,7 +21,7 @@ from disco.training.splits import shuffle_with_copies
 MIN_ROWS = 20
 
 _SUMS = r"(?:grand |sub-? ?)?totals?|sum|summe|(?:ins)?gesamt"
-_SUMMARY = rf"(?i)\s*(?:{_SUMS}|mean|average|avg|median)\s*:?\s*"
+_SUMMARY = rf"(?i)\s*(?:{_SUMS}|mean|average|avg|median|min|max|count|std)\s*:?\s*"
 _AT_THE_ENDS = [0, -5, -4, -3, -2, -1]
 
 
@@ -69,17 +69,20 @@ def read_labelled(path: Path, targets: Sequence[str], hints: Hints) -> Labelled:
                 f"{unit} {at} is left out: it says {word!r}" for at, word in summaries.items()
             )
             cells = cells.drop(index=list(summaries))
-        found = survey(cells, hints, targets)
+        # Before the columns are judged, since such a row may be a footnote.
+        blank = cells[targets].astype("string").fillna("").eq("").all(axis=1)
+        found = survey(cells[~blank] if blank.any() else cells, hints, targets)
         table, whole = found.values, found.values[targets].notna().all(axis=1)
-        dropped = int((~whole).sum())
+        dropped = int(blank.sum() + (~whole).sum())
         if not found.columns.inputs:
             raise InputError("it has no column but the targets")
         if whole.sum() < MIN_ROWS:
             raise InputError(f"{whole.sum()} row(s) have all targets, and {MIN_ROWS} are needed")
-        if _is_sum(table[targets].to_numpy()):
-            notes.append(f"{unit} {table.index[-1]} is left out: it is the sum of the rows above")
-            whole.iloc[-1] = False
     table = table if whole.all() else table[whole]
+    if len(sums := table.index[_sums(table[targets].to_numpy())]):
+        below = f", as are the {len(sums) - 1} below it" * (len(sums) > 1)
+        notes.append(f"{unit} {sums[0]} is left out{below}: it is the sum of the other rows")
+        table = table.drop(index=sums)
     notes += [*found.notes, *_subtotals(table)]
     inputs = table.drop(columns=targets)
     return Labelled(inputs, table[targets], found.columns.fitted_to(inputs), dropped, notes)
@@ -94,7 +97,7 @@ def _summaries(cells: pd.DataFrame) -> Iterator[tuple[int, str]]:
     """The rows at either end that call themselves a total or a mean, as no row between does."""
     if len(cells) < MIN_ROWS:
         return
-    for _, column in cells.select_dtypes(exclude="number").items():
+    for _, column in cells.select_dtypes("string").items():
         ends = column.iloc[_AT_THE_ENDS].astype("string").fillna("")
         for at, word in ends[ends.str.fullmatch(_SUMMARY)].items():
             # Among labels such as Good and Average, a rare one may happen to come last.
@@ -103,11 +106,15 @@ def _summaries(cells: pd.DataFrame) -> Iterator[tuple[int, str]]:
                 yield at, word.strip()
 
 
-def _is_sum(targets: NDArray) -> bool:
-    """Whether the last row's targets are, up to rounding, and lie beyond all others."""
-    last, above = targets[-1], targets[:-1]
-    beyond = abs(last) > 1.5 * np.nanmax(abs(above), axis=0)
-    return bool((beyond & np.isclose(last, np.nansum(above, axis=0), rtol=1e-3)).any())
+def _sums(targets: NDArray) -> slice:
+    """A row at either end whose target is the sum of the others, with any below it at the foot."""
+    cases = [(0, targets[1:], slice(1))]
+    cases += [(at, targets[:at], slice(at, None)) for at in _AT_THE_ENDS[1:]]
+    for at, others, rows in cases:
+        beyond = abs(targets[at]) > 1.5 * abs(others).max(0)
+        if (beyond & np.isclose(targets[at], others.sum(0), rtol=1e-3)).any():
+            return rows
+    return slice(0)
 
 
 def _subtotals(table: pd.DataFrame) -> Iterator[str]:

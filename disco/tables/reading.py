@@ -41,7 +41,7 @@ def read_cells(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFrame:
     try:
         if is_parquet(path):
             cells = _read_parquet(path)
-        elif is_workbook:
+        elif is_workbook and file_kinds.kind_of(path) not in (file_kinds.TEXT, file_kinds.UTF16):
             cells = _read_workbook(path, wanted, hints)
         else:
             cells = _read_csv(path, wanted, hints)
@@ -134,12 +134,17 @@ def _read_csv(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFrame:
 
 def _unpacked(path: Path, hints: Hints) -> Any:
     suffix = path.suffix.lower()
+    if path.name.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")):
+        raise InputError("it is a tar archive: unpack it first")
     if opener := {".gz": gzip.GzipFile, ".bz2": bz2.BZ2File, ".xz": lzma.LZMAFile}.get(suffix):
         return opener(path)
     if suffix == ".zip":
-        if len(names := file_kinds.members(path)) != 1:
+        if len(names := file_kinds.members(path)) != 1 or names[0].lower().endswith(_WORKBOOKS):
             raise InputError(f"it must hold one CSV file alone, but holds {list_names(names)}")
-        return zipfile.Path(path, names[0]).open("rb")
+        try:
+            return zipfile.Path(path, names[0]).open("rb")
+        except RuntimeError as error:
+            raise InputError("it has a password or a rare compression: unpack it first") from error
     wide = ["a binary file"] * bool(hints.encoding)  # UTF-16 and UTF-32 have zeros.
     _check_kind(path, file_kinds.TEXT, file_kinds.UTF16, *wide)
     return path.open("rb")

@@ -22,6 +22,7 @@ _DELIMITERS = ",;\t|"
 _BLANK = f"{_DELIMITERS} \r\n\u00a0"
 """A file that a second program has saved may have cells of nothing but that one's delimiters."""
 _CELLS_AT_ONCE = 200_000
+_NUMBER = re.compile(r"\W*\d[\d\W]*")
 _BREAK = re.compile(r"\r\n?|\n")
 
 Record = tuple[int, list[str]]
@@ -35,7 +36,7 @@ def from_csv(lines: Iterator[str], wanted: Sequence[str]) -> pd.DataFrame:
         with suppress(csv.Error):
             for record in reader:
                 candidates.append((reader.line_num, record, delimiter))
-    above, header, delimiter = _find_header(candidates, wanted)
+    above, header, delimiter, notes = _find_header(candidates, wanted)
     between = delimiter if len(header) > 1 else "\t"  # A lone column may have decimal commas.
     reader = _reader(itertools.chain(top[above:], lines), between, strict=True)
     padded, long = f"{between} " in top[above - 1], []
@@ -53,7 +54,7 @@ def from_csv(lines: Iterator[str], wanted: Sequence[str]) -> pd.DataFrame:
             raise InputError(f"line {line} has a quotation mark out of place: {error}") from error
 
     cells = _to_frame(header, records(), wanted, "line")
-    cells.attrs["delimiter"] = delimiter
+    cells.attrs |= {"delimiter": delimiter, "notes": notes + cells.attrs["notes"]}
     if long:
         cells.attrs["notes"].append(
             f"{len(long):,} row(s), the first on line {long[0]}, have a cell of several lines "
@@ -65,9 +66,9 @@ def from_csv(lines: Iterator[str], wanted: Sequence[str]) -> pd.DataFrame:
 def from_sheet(rows: Sequence[Sequence[object]], wanted: Sequence[str]) -> pd.DataFrame:
     records = ((at, list(map(_as_text, row))) for at, row in enumerate(rows, start=1))
     top = list(itertools.islice(records, HEADER_WITHIN))
-    above, header, _ = _find_header([(*each, SHEET) for each in top], wanted)
+    above, header, _, notes = _find_header([(*each, SHEET) for each in top], wanted)
     cells = _to_frame(header, itertools.chain(top[above:], records), wanted, "row")
-    cells.attrs["delimiter"] = SHEET
+    cells.attrs |= {"delimiter": SHEET, "notes": notes + cells.attrs["notes"]}
     return cells
 
 
@@ -91,8 +92,8 @@ def _reader(lines: Any, delimiter: str, *, strict: bool = False) -> Any:
 
 def _find_header(
     candidates: list[tuple[int, list[str], str]], wanted: Sequence[str]
-) -> tuple[int, list[str], str]:
-    """Each candidate is the line on which a record ends, its cells, and their delimiter."""
+) -> tuple[int, list[str], str, list[str]]:
+    """Each candidate is a record's last line, its cells and its delimiter. Adds any notes."""
 
     def likeness(candidate: tuple[int, list[str], str]) -> tuple[int, int, int]:
         line, record, _ = candidate
@@ -101,7 +102,13 @@ def _find_header(
 
     if not any("".join(record).strip() for _, record, _ in candidates):
         raise InputError("it holds no table")
-    return max(candidates, key=likeness)
+    line, header, delimiter = max(candidates, key=likeness)
+    above = [(n, r) for n, r, d in candidates if d == delimiter and n < line and "".join(r).strip()]
+    for earlier, record in above[:-1]:
+        if names_found([record], wanted) == len(wanted) < sum(map(bool, record)):
+            raise InputError(f"lines {earlier} and {line} are both headers: keep one table a file")
+    skipped = f"{len(above)} line(s) above the header, on line {line}, are skipped"
+    return line, header, delimiter, [skipped] * bool(above)
 
 
 def _check_quotes(
@@ -110,7 +117,8 @@ def _check_quotes(
     """Two stray quotation marks make one cell of the rows between them, with their delimiters."""
     inside = "".join(cell for cell in record if _BREAK.search(cell))
     in_prose = 0 if padded else inside.count(f"{delimiter} ")
-    if inside.count(delimiter) - in_prose >= width - 1 and (width > 1 or last > first + 1):
+    pieces = (piece for line in _BREAK.split(inside) for piece in line.split(delimiter))
+    if inside.count(delimiter) - in_prose >= width - 1 and any(map(_NUMBER.fullmatch, pieces)):
         raise InputError(
             f"line {first} opens a quotation mark that only line {last} closes, which would make "
             "one row of those lines. Remove both marks, or the line breaks if they are one cell"

@@ -28,6 +28,8 @@ def survey(cells: pd.DataFrame, hints: Hints, targets: Sequence[str] = ()) -> Su
     match_names(cells.columns, list(cells))  # No two may share a name.
     cells = cells.drop(columns=match_names(cells.columns, hints.ignore))
     told, kept = (match_names(cells.columns, names) for names in (hints.categories, hints.keep))
+    if hints.prefix is None:  # A data frame's owner has said so. In a file, it may be compression.
+        told += list(cells.select_dtypes("category"))
     kinds, faults = {}, Faults()
     for name, column in cells.items():
         with faults.noted():
@@ -40,7 +42,9 @@ def survey(cells: pd.DataFrame, hints: Hints, targets: Sequence[str] = ()) -> Su
                 held = "text" if kind.name == "labels" else kind.name
                 raise InputError(f"the target {name!r} holds {held}, but targets must be numbers")
             kinds[name] = kind
-    values, columns = _columns(kinds, targets, hints).convert(cells[list(kinds)], hints, faults)
+    values, columns = _columns(kinds, targets, told, hints).convert(
+        cells[list(kinds)], hints, faults
+    )
     unused = {name: why_unused(values[name]) for name in columns.inputs if name not in told + kept}
     unused = {name: why for name, why in unused.items() if why}
     if len(unused) == len(columns.inputs):  # Then they are all that there is to learn from.
@@ -48,14 +52,13 @@ def survey(cells: pd.DataFrame, hints: Hints, targets: Sequence[str] = ()) -> Su
     used = {name: kind for name, kind in kinds.items() if name not in unused}
     shown = {"decimal": columns.decimal, "order": columns.order, "given": columns.inputs}
     values = values.drop(columns=list(unused))
-    advice = hints.advise("To use it, give it another name", keep="If it is an input")
-    notes = [
-        f"{name!r} is left out: it is {why}." + advice * (kinds[name].name == "numbers")
-        for name, why in unused.items()
-    ]
-    notes += [kind.note for kind in used.values() if kind.note]
-    notes += [*_codes(values, hints), *_merged(values)]
-    columns = replace(_columns(used, targets, hints), **shown).fitted_to(values)  # type: ignore[arg-type]
+    advice = hints.advise(
+        "To use it, make labels a category, and give numbers another name", keep="If it is an input"
+    )
+    notes = [f"{name!r} is left out: it is {why}.{advice}" for name, why in unused.items()]
+    notes += [kind.note for kind in kinds.values() if kind.note]
+    notes += [*_codes(values, hints), *_merged(values.drop(columns=told))]
+    columns = replace(_columns(used, targets, told, hints), **shown).fitted_to(values)  # type: ignore[arg-type]
     return Survey(values, columns, notes)
 
 
@@ -88,7 +91,9 @@ def listed(notes: Sequence[str]) -> Iterator[str]:
         yield f"there are {len(more):,} more notes."
 
 
-def _columns(kinds: dict[str, Kind], targets: Sequence[str], hints: Hints) -> Columns:
+def _columns(
+    kinds: dict[str, Kind], targets: Sequence[str], told: Sequence[str], hints: Hints
+) -> Columns:
     return Columns(
         inputs=[name for name in kinds if name not in targets],
         labels={name: [] for name, kind in kinds.items() if kind.name == "labels"},
@@ -97,7 +102,9 @@ def _columns(kinds: dict[str, Kind], targets: Sequence[str], hints: Hints) -> Co
         units={name: kind.unit for name, kind in kinds.items() if kind.unit},
         cycles={name: [] for name, kind in kinds.items() if kind.name in ("dates", "times")},
         times=[name for name, kind in kinds.items() if kind.name == "times"],
-        any_case=True,
+        any_case=[
+            name for name, kind in kinds.items() if kind.name == "labels" and name not in told
+        ],
     )
 
 

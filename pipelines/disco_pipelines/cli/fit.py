@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from disco.errors import InputError
-from disco_pipelines.cli.outputs import check_output
+from disco_pipelines.cli.outputs import check_output, say
 
 if TYPE_CHECKING:
     from disco.generative.regressor import DiscoRegressor
@@ -69,13 +69,13 @@ def fit(
 
     model = DiscoRegressor(gamma=gamma, beta=beta, max_steps=max_steps, random_state=seed)
     model.set_params(weights=numbers(weights, "--weights") if weights else None, verbose=True)
-    print(rows.describe(), flush=True)
-    _try_out(model, rows, seed)
+    say(rows.describe(), out)
+    say(_try_out(model, rows, seed), out)
     print(f"Training on all {len(rows.targets):,} rows", file=sys.stderr)
     model.learn(rows.columns, rows.inputs, rows.targets)
     model.trained_on_ = f"{len(rows.targets):,} rows of {table.name}"
     model.save(out)
-    print(f"Saved {out}. To use it: disco predict {out} INPUT --out FILE")
+    say(f"Saved {out}. To use it: disco predict {out} INPUT --out FILE", out)
 
 
 def numbers(text: str, option: str) -> list[float]:
@@ -93,7 +93,7 @@ def _names(given: list[str] | None) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def _try_out(model: "DiscoRegressor", rows: "Labelled", seed: int) -> None:
+def _try_out(model: "DiscoRegressor", rows: "Labelled", seed: int) -> str:
     import numpy as np
     import torch
 
@@ -115,7 +115,5 @@ def _try_out(model: "DiscoRegressor", rows: "Labelled", seed: int) -> None:
         *errors, covered = (mean_and_sem(values[metric].numpy()) for metric in _TITLES)
         lines.append([name, *(f"{mean:.4g} ± {sem:.2g}" for mean, sem in errors)])
         lines[-1].append("{:.0f} ± {:.0f}%".format(*covered))
-    print(
-        "", *(f"{line[0]:<27}{line[1]:>20}{line[2]:>20}{line[3]:>17}" for line in lines), sep="\n"
-    )
-    print(flush=True)
+    padded = (f"{line[0]:<27}{line[1]:>20}{line[2]:>20}{line[3]:>17}" for line in lines)
+    return "\n".join(["", *padded, ""])

@@ -10,7 +10,7 @@ from disco import file_kinds
 from disco.errors import InputError
 from disco.files import is_stream
 
-_PREDICTED = re.compile(r"_q\d|sample_number")
+_PREDICTED = re.compile(r'_q0\.\d+"?(,|$)|^"?(row_number|photo)"?,"?sample_number')
 
 
 def check_output(out: Path, what: str, *inputs: Path) -> None:
@@ -34,12 +34,12 @@ def beside(out: Path, ending: str) -> Path:
 
 def say(text: str, out: Path) -> None:
     """Prints what a command has done, but not into its own output."""
-    print(text, file=sys.stderr if is_stream(out) else sys.stdout)
+    print(text, file=sys.stderr if is_stream(out) else sys.stdout, flush=True)
 
 
 def _start(path: Path) -> str:
     with path.open(encoding="utf-8", errors="replace") as file:
-        return file.read(4096)
+        return file.read(2**16)
 
 
 def _has_predictions(path: Path, kind: str) -> bool:
@@ -48,7 +48,7 @@ def _has_predictions(path: Path, kind: str) -> bool:
         import pyarrow.parquet as pq
 
         try:
-            return any(map(_PREDICTED.search, pq.read_schema(path).names))
+            return bool(_PREDICTED.search(",".join(pq.read_schema(path).names)))
         except pa.ArrowException:
             return False
     return kind == file_kinds.TEXT and bool(_PREDICTED.search(_start(path).partition("\n")[0]))

@@ -15,7 +15,10 @@ import typer
 if TYPE_CHECKING:
     from disco_pipelines.cli.progress import Progress
 
-_WORTH_SEEING = re.compile(r"^(Warning|Note): |: FAILED, |will be trained again|kept from other")
+_WORTH_SEEING = re.compile(
+    r"Warning: |^(Note: |Waiting up to|Left out|Rows: .*without)|: FAILED, |will be trained again"
+    r"|kept from other"
+)
 _MOST_SEEN = 20
 _QUIET_SECONDS = 300
 
@@ -40,7 +43,7 @@ def reproduce(
     print(f"Running {', '.join(names)} under the profile {chosen}.\nThe log is {log}", flush=True)
     status, failures = _run(Progress([Folders(name, chosen) for name in names]), only, log)
     if status:
-        advice = "Mend that and run it again: no finished trial is repeated."
+        advice = "Run it again to go on: no finished trial is repeated."
         print(*failures, f"{advice} The log is {log}", sep="\n", file=sys.stderr)
         raise typer.Exit(status)
     print(f"Done in {duration(time.monotonic() - began)}.\n")
@@ -84,6 +87,8 @@ def _run(progress: "Progress", only: str | None, log: Path) -> tuple[int, list[s
             status, failures = follow([*DVC_REPRO, f"track@{only}"], Path(), env, on_line)
             report = ["disco", "stage", "report"]
             return (status, failures) if status else follow(report, Path(), env, on_line)
+        except KeyboardInterrupt:
+            return 130, ["Interrupted."]
         finally:
             timing.terminate()
 

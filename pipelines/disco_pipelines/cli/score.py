@@ -78,8 +78,8 @@ def _checked(poses: Any, labels: Any, path: Path, flip: str | None) -> Any:
         raise InputError(f"{path}: {cause}. To score them as they are, use --flip none.")
     if conventions.are_far_apart(poses, labels):
         print(
-            "Warning: most predicted hands are over 150 mm from the labelled ones. Check the "
-            "camera, the origin and the order of the frames.",
+            "Warning: the joints are over 100 mm off. Check the camera, the origin, the axes, and "
+            "the order of the joints and the frames.",
             file=sys.stderr,
         )
     return poses

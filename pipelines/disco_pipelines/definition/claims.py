@@ -83,6 +83,7 @@ class Claim:
             verdict=verdicts[found.holds],
             unequal=list(found.unequal),
             effects=list(found.effects),
+            cause=cause,
         )
 
     def unjudged(self, reason: str) -> Verdict:

@@ -53,7 +53,13 @@ class Audited:
         self.problems += problems
         if problems:
             self.verdicts = [
-                replace(each, verdict=NOT_RUN, finding="The evidence is not intact.", effects=())
+                replace(
+                    each,
+                    verdict=NOT_RUN,
+                    finding="The evidence is not intact.",
+                    effects=(),
+                    cause="",
+                )
                 for each in self.verdicts
             ]
 

@@ -187,6 +187,8 @@ def _chosen(line: Line) -> str:
 def _moved_cells(a: Case, b: Case, table: Table, one: Line, other: Line) -> Iterator[Move]:
     @cache
     def paired(first: Path, second: Path) -> dict[str, Cell]:
+        if a.results.evaluation.data["test"] != b.results.evaluation.data["test"]:
+            return {}  # Ids such as test/0 may be equal all the same.
         return differences(
             Examples.read(b.results.root / second), Examples.read(a.results.root / first)
         )

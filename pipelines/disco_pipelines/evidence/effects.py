@@ -33,7 +33,7 @@ def lay_out(effects: Sequence[Effect]) -> Plot:
     low, span = min(finite), max(finite) - min(finite) or 1
 
     def place(value: float) -> float:
-        return round(min(100, max(0, _MARGIN + (100 - 2 * _MARGIN) * (value - low) / span)), 1)
+        return round(min(98, max(2, _MARGIN + (100 - 2 * _MARGIN) * (value - low) / span)), 1)
 
     def bar(effect: Effect) -> Bar:
         text, ends = f"{effect.value:+z.3g}".replace("inf", "∞"), None

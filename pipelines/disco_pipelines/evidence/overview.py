@@ -17,8 +17,10 @@ PROB_LOSS = (
 
 def count_verdicts(verdicts: Iterable[Verdict]) -> str:
     counts = Counter(each.verdict for each in verdicts)
-    listed = "; ".join(f"{name}: {counts[name]}" for name in (*OUTCOMES, NOT_RUN) if counts[name])
-    return f"The claims' verdicts are {listed}." if listed else "There are no claims to judge."
+    listed = "\n".join(
+        f"{counts[name]:>4}  {name}" for name in (*OUTCOMES, NOT_RUN) if counts[name]
+    )
+    return f"Claims, by verdict:\n{listed}" if listed else "There are no claims to judge."
 
 
 def featured_lines(table: Table) -> list[Line]:
@@ -36,6 +38,8 @@ def describe_run(root: Path, experiments: Sequence[str]) -> Iterator[str]:
     tables = {name: each.table(name) for name, each in found.items()}
     shown = {name: table for name, table in tables.items() if table and table.computed()}
     yield from (f"{name}. {to_brief(table)}" for name, table in shown.items())
+    if idle := [name for name in found if name not in shown]:
+        yield f"{', '.join(idle)}: params.yaml calls for no rows under this profile."
     if any(metric.name == "prob_loss" for table in shown.values() for metric in table.metrics):
         yield PROB_LOSS
     yield count_verdicts(verdict for each in found.values() for verdict in each.verdicts)

@@ -12,6 +12,7 @@ from disco_pipelines.evidence.report import STAMP, Stamp, hash_page, render_repo
 from disco_pipelines.records.results import REPORT
 
 _CELL = re.compile(r"-?\d+(?:\.\d+)? ± \d+(?:\.\d+)?")
+_DAMAGED = 'damaged">The evidence is NOT intact'
 _MEND = "`disco stage report` writes it again"
 
 
@@ -21,11 +22,13 @@ def check_report(audit: Audit) -> None:
         return
     text = (audit.root / REPORT).read_text(encoding="utf-8", errors="replace")
     page, stamp = _split(text)
-    if audit.digest not in page:
-        audit.problems.append(f"{REPORT} is the report of other results: {_MEND}")
+    # After a checkout, say. Such a page cites a digest that `--expect` refuses, or admits damage.
+    outdated = audit.digest not in page or _DAMAGED in page
+    if outdated and (not stamp or hash_page(page) == stamp.page):
+        audit.remarks.append(f"{REPORT} is OUTDATED, and is not about these results: {_MEND}")
     elif not _is_unedited(audit, page, stamp):
         audit.problems.append(f"{REPORT} has changed since it was made: {_MEND}")
-    elif not stamp or stamp.code != report_code():
+    elif not stamp or not _is_of_this_code(audit, stamp):
         audit.problems.extend(_missing_cells(audit, page))
         audit.remarks.append(f"other code wrote {REPORT}, so only its tables were compared")
 
@@ -38,10 +41,16 @@ def _split(text: str) -> tuple[str, Stamp | None]:
         return text, None
 
 
+def _is_of_this_code(audit: Audit, stamp: Stamp) -> bool:
+    """The evidence has a say too, so that an edited stamp cannot plead another release."""
+    recorded = {case.results.summary.reporter for case in audit.cases()}
+    return report_code() == stamp.code or recorded == {report_code()}
+
+
 def _is_unedited(audit: Audit, page: str, stamp: Stamp | None) -> bool:
     if not stamp:  # Only the first release wrote none, and it recorded no findings either.
         return not any(case.results.summary.findings for case in audit.cases())
-    if stamp.code == report_code():
+    if _is_of_this_code(audit, stamp):
         whole = all(case.results.folder.name in stamp.experiments for case in audit.cases())
         return whole and hash_page(page) == hash_page(render_report(audit, stamp.experiments))
     return hash_page(page) == stamp.page

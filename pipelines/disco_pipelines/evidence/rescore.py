@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from disco.files import read_text
 from disco.scoring.uncertainty import CONFUSION
 from disco.training.batches import Data, batches_of, load_splits
 from disco.training.noise import Noise
@@ -19,7 +20,9 @@ from disco_pipelines.definition.selected import rows_of, trial_settings
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.audit import Audited
 from disco_pipelines.evidence.case import UNFIT, Case
+from disco_pipelines.evidence.cells import compare_cell, read_cells
 from disco_pipelines.evidence.findings import recorded_settings
+from disco_pipelines.evidence.render import to_csv
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings
@@ -41,13 +44,28 @@ def rescore(audited: Audited, sample: int | None) -> bool:
         return False
     try:
         work = _Rescoring(case, case.data, _recorded_task(case), sample)
-        problems = [*work.test_rows(), *(() if sample else work.test_extras())]
+        problems = [*work.test_rows(), *(() if sample else work.test_extras()), *_cells(case)]
     except (*UNFIT, RuntimeError) as error:
         audited.add_problems([f"the installed code cannot score the stored weights: {error}"])
     else:
         audited.add_problems(problems)
         audited.remarks.append(work.account())
+        if problems and not case.has_same_code:
+            audited.remarks.append(
+                "other code made these results. If its metrics have changed since, that may be the "
+                "cause: rescore with that code, which an archive holds"
+            )
     return True
+
+
+def _cells(case: Case) -> Iterator[str]:
+    """The tables' means must follow from the rescored files, whichever code made them."""
+    for table in case.rebuilt.tables:
+        if (name := f"tables/{table.name}.csv") in case.sealed:
+            stored = read_cells(read_text(case.results.root / name))
+            for key, cell in read_cells(to_csv(table)).items():
+                if key in stored:
+                    yield from compare_cell(name, stored[key], {"mean": cell["mean"]})
 
 
 def _recorded_task(case: Case) -> Task:
@@ -77,7 +95,8 @@ class _Rescoring:
         self.batches = list(torch.arange(self.count).split(size))
         if self.sample:
             random.SystemRandom().shuffle(self.batches)
-            self.batches = self.batches[: math.ceil(self.sample / size)]
+            enough = np.searchsorted(np.cumsum(list(map(len, self.batches))), self.sample) + 1
+            self.batches = self.batches[:enough]
 
     def test_rows(self) -> Iterator[str]:
         results, planned = self.case.results, rows_of(self.task, self.case.results)

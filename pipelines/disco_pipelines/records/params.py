@@ -30,7 +30,9 @@ S = TypeVar("S", bound=Settings)
 
 _DECIMAL_COMMA = re.compile(r"""^[^#'"\n[{]*[\[{][^#'"\n]*?(?<![\w.])(\d+,0\d+)""", re.MULTILINE)
 _UNEVEN_LIST = re.compile(
-    r"""^[^#'"\n]*?\[ *(?=(?:\d+, +)*(\d,\d+))(?P<list>\d+(?:, *\d+)*) *\]""", re.MULTILINE
+    r"""^[^#'"\n]*?\[ *(?=(?:[\d.]+, +)*(\d,\d+)[,\] ])"""
+    r"""(?P<list>\d+(?:\.\d+)?(?:, *\d+(?:\.\d+)?)*) *\]""",
+    re.MULTILINE,
 )
 _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
 

@@ -52,7 +52,12 @@ class Effect:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a run says of one claim. `unequal` describes its pairs of rows whose budgets differ."""
+    """What a run says of one claim.
+
+    Attributes:
+        unequal: Describes its pairs of rows whose budgets differ.
+        cause: Why it fails, if that is known. The `finding` ends with this too.
+    """
 
     claim: str
     source: str
@@ -62,6 +67,7 @@ class Verdict:
     finding: str
     unequal: Sequence[str] = ()
     effects: Sequence[Effect] = ()
+    cause: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,7 @@ class Summary(Document):
         evidence: That of the evaluation's document, and of DVC's metrics and plots.
         findings: None in results of the first release.
         renderer: The hash of the code that wrote the tables as text.
+        reporter: That of the code that was then there to write the report.
     """
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
@@ -102,6 +109,7 @@ class Summary(Document):
     evidence: dict[str, str]
     findings: Findings | None = None
     renderer: str = ""
+    reporter: str = ""
 
 
 class Runs(Document):

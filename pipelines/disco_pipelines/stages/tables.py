@@ -10,6 +10,7 @@ from disco_pipelines.definition.reporting import load_reporting, search_figures
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.findings import find, findings_code, with_plans
 from disco_pipelines.evidence.render import renderer_code, table_files, to_brief
+from disco_pipelines.evidence.report import report_code
 from disco_pipelines.records.results import REPORT, Results, Summary, mark_if_empty
 
 _DPI = 130
@@ -39,13 +40,14 @@ def run(task: Task) -> None:
         evidence=results.hash_files([results.evaluation_path, *summary.iterdir()]),
         findings=findings,
         renderer=renderer_code(),
+        reporter=report_code(),
     ).write(results.summary_path)
     mark_if_empty(figures)
     print(f"`disco show {task.name}` prints its tables in full. The figures are in {figures}.")
 
 
 def _remove_earlier_tables(results: Results) -> None:
-    """DVC removes only the experiment's own. Other outdated files would fail the audit."""
+    """DVC removes only the experiment's own. Other outdated files would mislead."""
     (results.root / REPORT).unlink(missing_ok=True)
     with suppress(InputError):
         written = Summary.read(results.summary_path).files

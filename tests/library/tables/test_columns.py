@@ -18,7 +18,7 @@ DAYS = MOMENTS.normalize()
     "form",
     [
         *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%-m/%-d/%y"),
-        *("%d/%m/%y", "%y-%m-%d", "%d-%b-%y", "%-d %B %Y", "%b %-d, %Y", "%A, %B %-dth, %Y"),
+        *("%d/%m/%y", "%d-%b-%y", "%-d %B %Y", "%b %-d, %Y", "%A, %B %-dth, %Y"),
         *("%Y%m%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S+01:00"),
         *("%m/%d/%Y %-I:%M %p", "%d.%m.%Y, %H.%M.%S", "%a, %d %b %Y %H:%M:%S GMT"),
     ],
@@ -60,7 +60,7 @@ def test_new_rows_follow_the_order_and_the_decimal_mark_that_training_showed(rea
 @pytest.mark.parametrize(
     ("cells", "unit", "values"),
     [
-        (["$1,200.50", "-$3", "($4.25)", "$ 5", "6"], "$", [1200.5, -3, -4.25, 5, 6]),
+        (["$1,200.50", "-$3", "($4.25)", "$ -", "6"], "$", [1200.5, -3, -4.25, 0, 6]),
         (["$1,200", "$300"], "$", [1200, 300]),
         (["1.200,50 €", "−3 €"], "€", [1200.5, -3]),
         (["CHF 1'200.50", "CHF -3"], "chf", [1200.5, -3]),
@@ -120,8 +120,10 @@ def test_a_word_among_numbers_is_never_passed_over_in_silence(read, read_new):
         ("CustomerID", 7 * np.arange(24), "an identifier"),
         ("PID", 526301100 + 7 * np.arange(24), "an identifier"),
         ("name", [f"Flat {n}b" for n in range(24)], "an identifier or free text"),
-        ("Comments", ["Needs a new roof.", "Sold in a hurry."], "free text"),
-        ("week", range(24), None),
+        ("Comments", [f"Needs a new {part}." for part in "abcdef"], "free text"),
+        ("cycle_number", range(24), None),
+        ("X", range(1, 25), "a count of the rows"),
+        ("order_id", [*range(500, 523), "C536"], "an identifier"),
         ("paid", 70 * np.arange(24), None),
         ("shop_id", [1, 2, 3], None),
     ],
@@ -194,3 +196,25 @@ def test_public_tables_are_read_as_their_owners_saved_them(
     assert [each for each in said if each not in table.describe()] == []
     again = read_new(table, content).loc[table.inputs.index]
     np.testing.assert_equal(table.columns.encode(again), table.columns.encode(table.inputs))
+
+
+def test_a_short_year_is_never_taken_for_the_day_in_silence(read, read_new):
+    ends = with_column(pd.date_range("2010-01", periods=24, freq="6ME").strftime("%d/%m/%y"))
+    with pytest.raises(InputError, match="dmy or ymd, use --dates"):
+        read(ends)
+    new = read_new(read(ends, dates="dmy"), "a,b\n15/01/24,1\n15/02/25,1\n")
+    assert new["a"].dt.year.tolist() == [2024, 2025]
+    assert read(with_column(["02.01.2015"]), dates="mdy").inputs["a"].iloc[0].month == 2
+
+
+def test_amounts_that_could_be_misread_get_a_message_or_a_note(read, read_new):
+    with pytest.raises(InputError, match="thousands separator"):
+        read(with_column(["€180", "€30.510"]))
+    with pytest.raises(InputError, match="may be a fraction"):
+        read_new(read(with_column(["25%", "30%"])), "a,b\n0.25,1\n")
+    rates = with_column([f"${n}/hr" for n in range(24)], rows=48)
+    assert "'$0/hr' is not read as a number or a date" in read(rates).notes[0]
+
+
+def test_declared_labels_keep_their_case(read):
+    assert read(with_column(["AA", "Aa"]), categories=["a"]).columns.labels == {"a": ["AA", "Aa"]}

@@ -122,6 +122,7 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, content, message
             "line 6 opens a quotation mark that only line 7 closes",
         ),
         (TABLE.to_parquet(), "it is a Parquet file"),
+        (CLEAN + TABLE.assign(more=1).to_csv(index=False), "lines 1 and 26 are both headers"),
         (TABLE.to_json(), "it is JSON"),
         (b"%PDF-1.7", "it is a PDF document"),
         (with_column(["1 kg", *(f"{n} g" for n in range(23))]), "'1 kg' is not a number in g"),
@@ -136,7 +137,7 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, content, message
         (TABLE[["price"]].to_csv(), "no column but the targets"),
         ("price" + ",a" * 2000 + "\n", "limit of 2,000 columns"),
     ],
-    ids=range(21),
+    ids=range(22),
 )
 def test_a_faulty_table_is_named_with_its_fault(read, content, message):
     with pytest.raises(InputError, match=f"table.csv: .*{message}"):
@@ -216,11 +217,12 @@ def zipped(*names):
         ("t.CSV.XZ", lzma.compress(CLEAN.encode("utf-8-sig")), {}),
         ("t.zip", zipped("t.csv", "__MACOSX/._t.csv"), {}),
         ("t.csv", CLEAN.encode("cp1250"), {"encoding": "windows-1250"}),
+        ("t.xls", CLEAN, {}),
         ("t.txt", CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         ("t.xlsx", workbook(About=pd.DataFrame({"a": [1]}), Flats=TABLE), {}),
         ("t.xlsx", workbook(Old=TABLE[::-1], New=TABLE), {"sheet": "New"}),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_each_kind_of_file_reads_as_the_clean_table(read, name, content, hints):
     found, clean = read(content, name=name, **hints), read(CLEAN)
@@ -253,6 +255,15 @@ def test_a_row_of_totals_is_left_out_with_its_line(read, label):
     found = read(f"{CLEAN}90000,{label},,{TABLE.price.sum()}\n")
     assert len(found.targets) == 24
     assert "Note: line 26 is left out" in found.describe()
+
+
+def test_a_sum_is_found_above_a_mean_and_a_footnote_and_at_the_top(read):
+    total = f",All,,{TABLE.price.sum()}\n"
+    for content in (
+        f"{CLEAN}{total},,,10\nSource: ERP 2024,,,\n",
+        CLEAN.replace("\n", f"\n{total}", 1),
+    ):
+        assert read(content).targets.price.tolist() == TABLE.price.tolist()
 
 
 def test_subtotals_and_cells_of_several_lines_get_a_note(read):

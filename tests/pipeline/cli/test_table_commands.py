@@ -70,7 +70,7 @@ def test_predict_writes_what_the_library_gives_in_the_rows_order(printed, comman
 
 def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
     TABLE.drop(columns="shop").to_csv("fewer.csv")
-    TABLE.assign(x="many").to_csv("text.csv")
+    TABLE.assign(x="many", sales_q1=1).to_csv("text.csv")
     (tmp_path / "old.csv").write_text("y,y_q0.5\n")
     TABLE.to_excel("book.xlsx")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

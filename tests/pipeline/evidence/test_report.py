@@ -60,6 +60,7 @@ def test_any_edit_fails_even_with_a_new_hash_and_writing_it_again_mends_that(pag
     for edit in (
         lambda: rewrite(page, cell, "1.0 ± 0.100"),
         lambda: rewrite(page, "stand-in data", "real data"),
+        lambda: rewrite(page.replace('{"code":"', '{"code":"other'), "stand-in", "real"),
         lambda: REPORT.write_text(f"{page}<p>All claims hold."),
         lambda: REPORT.write_text(page.partition(STAMP)[0]),
     ):
@@ -77,15 +78,15 @@ def test_a_later_release_checks_its_hash_and_its_cells(page, cell, audit, monkey
     assert f"lacks the cell {cell} of tables/hand" in audit(status=1)["problems"][0]
 
 
-def test_new_tables_take_the_old_report_away_and_another_runs_report_fails(page, audit):
+def test_new_tables_take_the_old_report_away_and_another_runs_report_is_named(page, audit):
     tables.run(load_task("tags"))
     assert not REPORT.exists()
-    REPORT.write_text(page.replace(audit()["digest"], "0" * 64))
-    assert "is the report of other results" in audit(status=1)["problems"][0]
+    rewrite(page, audit()["digest"], "0" * 64)
+    assert "report.html is OUTDATED" in audit()["remarks"][0]
 
 
 def test_effects_share_an_axis_that_takes_in_zero_and_the_bounds():
     plot = lay_out([Effect("a", -5, (-10, -1), below=0), Effect("b", math.inf, above=2, below=10)])
     first, second = plot.bars
     assert (plot.zero, first.at, first.interval, first.holds) == (50, 27, (4, 45.4), (0, 50))
-    assert (second.at, second.text, second.holds) == (100, "+∞", (59.2, 96))
+    assert (second.at, second.text, second.holds) == (98, "+∞", (59.2, 96))

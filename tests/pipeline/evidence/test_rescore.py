@@ -5,9 +5,11 @@ import shutil
 import pytest
 
 from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.evidence.render import table_files
+from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
 from disco_pipelines.stages import evaluate, tables
-from support.forgery import ROOT, ROW
+from support.forgery import ROOT, ROW, reseal
 
 
 def forge(results, name, metric, factor):
@@ -63,3 +65,16 @@ def test_without_the_data_it_says_so_and_an_archive_can_be_given_them(hand, audi
     found = audit("evidence.zip", "--rescore", "--data", "data/smoke")["experiments"]
     assert found["hand"]["remarks"][-1] == "NOT rescored, since its prepared data are not at hand"
     assert found["tags"]["remarks"][-1].startswith("rescored")
+
+
+def test_a_forged_cell_that_pleads_other_code_and_names_no_file_fails(hand, audit):
+    tags = Results(ROOT / "tags")
+    table = tags.summary.findings.table("tags")
+    table.blocks[0].lines[0].cells["prob_loss"] = Cell(0.1)
+    for path, text in table_files(tags, [table]).items():
+        path.write_text(text)
+    tags.summary.model_copy(update={"code": "other"}).write(tags.summary_path)
+    reseal(tags)
+    assert audit()["intact"]
+    (problem,) = audit("--sample", 1, status=1)["experiments"]["tags"]["problems"]
+    assert "the mean of unary, prob_loss is 0.1" in problem

@@ -153,7 +153,7 @@ def test_a_profile_sets_a_key_whose_default_is_null(params):
     assert (settings.max_steps, list(settings.weights)) == (50, [1, 2])
 
 
-@pytest.mark.parametrize("values", ["[0,1, 0,5]", "[0, 0,25, 0,5]", "[1,5, 2]"])
+@pytest.mark.parametrize("values", ["[0,1, 0,5]", "[0, 0,25, 0,5]", "[1,5, 2]", "[0.1, 0,5]"])
 def test_decimal_commas_do_not_pass_for_further_values(values):
     with pytest.raises(InputError, match=r"line 2: write \d,\d+ with a decimal point"):
         parse_yaml(f"a: [0,1, 2]\nb: {{C: {values}}}", Path("params.yaml"))

@@ -91,7 +91,8 @@ def _convergence(results: Results) -> Finding:
         raise NotRunError("It needs a control: set hand.search.convergence.")
     # What the second half gained is more than further steps would, so it can show no failure.
     holds = budget.converged or (None if budget.halved else False)
-    effect = Effect("Gain from twice the steps, in %", 100 * budget.gain, below=100 * CONVERGED)
+    name = f"Gain from {'the second half of' if budget.halved else 'twice'} the steps, in %"
+    effect = Effect(name, 100 * budget.gain, below=100 * CONVERGED)
     return Finding(holds, f"{budget.test.capitalize()}.", effects=[effect])
 
 
@@ -107,6 +108,20 @@ def _correlations(results: Results) -> Finding:
     if abs(gap) < _CLEAR_CORRELATION:
         return Finding(None, f"{text}, too close to tell.", effects=effects)
     return Finding(gap > 0, f"{text}.", effects=effects)
+
+
+def _all_correlated(results: Results) -> str:
+    overall = {}
+    for name in (GAMMA_ZERO, DISCO):
+        by_frame = results.examples(f"figures_{name}").columns["correlations"]
+        overall[name] = np.nanmean(abs(by_frame[:, *np.triu_indices(by_frame.shape[1], 1)]))
+    if not overall[GAMMA_ZERO] > overall[DISCO]:
+        return ""
+    return (
+        f"At γ = 0 the samples cover {_mean(results, GAMMA_ZERO, 'coverage80'):.0f}% with their "
+        "80% intervals, and what spread is left moves the whole hand together: any two joints "
+        f"correlate by {overall[GAMMA_ZERO]:.2f} in size, against {overall[DISCO]:.2f} at γ = 0.5."
+    )
 
 
 def _mean(results: Results, name: str, metric: str) -> float:
@@ -233,6 +248,7 @@ CLAIMS = (
             f"seed, so a difference under {_CLEAR_CORRELATION} is inconclusive.",
             _correlations,
         ),
+        _all_correlated,
     ),
     Claim(
         "occlusion",
