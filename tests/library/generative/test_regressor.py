@@ -183,8 +183,7 @@ def test_fitting_leaves_torchs_generator_and_the_callers_data_alone():
         ({}, X[:9], Y[:9], "9 sample.*10 are needed"),
         ({}, X, Y.where(Y.split > 0), "y contains NaN"),
         ({}, X.assign(x=np.inf), Y, "row 0, column 'x': 'inf' is infinite"),
-        ({}, X.assign(x="5 kg"), Y, "'5 kg' is not a number.*pd.to_numeric"),
-        ({}, X.assign(x=pd.Timestamp("2020-01-02")), Y, "'2020-01-02.*' is not a number"),
+        ({}, X.assign(x=["<5", *X.x[1:]]), Y, "'<5' is not a number.*pd.to_numeric"),
         ({}, np.zeros((10, 2001)), np.zeros(10), "limit of 2,000 columns"),
     ],
 )

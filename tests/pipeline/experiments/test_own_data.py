@@ -60,12 +60,10 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     medians = model.predict(rows, point="median")
     np.testing.assert_allclose(medians, examples.columns["quantiles"][:, 1], atol=0.4)
     request = rows[["zip", "x"]].astype({"zip": str}).assign(x=rows.x.mask(rows.x < 0.2))
-    samples = served(path).predict(request, params={"n_samples": 3, "seed": 1})
-    np.testing.assert_array_equal(samples, model.sample(request, 3, random_state=1))
-    for kinds in ({"zip": "category", "x": bool}, {"zip": int, "x": int}):
-        request = rows[["zip", "x"]].astype(kinds)
-        samples = served(path).predict(request, params={"n_samples": 3, "seed": 1})
-        np.testing.assert_array_equal(samples, model.sample(request, 3, random_state=1))
+    server, kinds = served(path), ({"zip": "category", "x": bool}, {"zip": int, "x": int})
+    for each in (request, *map(rows[["zip", "x"]].astype, kinds)):
+        samples = server.predict(each, params={"n_samples": 3, "seed": 1})
+        np.testing.assert_array_equal(samples, model.sample(each, 3, random_state=1))
 
     assert (
         json.loads(disco_command("audit", "--json"))["experiments"]["tabular"]["status"] == "intact"
@@ -79,7 +77,7 @@ def test_an_edit_to_the_table_is_seen_and_its_faults_name_the_key(params, run):
     with pytest.raises(InputError, match=r"my table\.csv is not a file"):
         run("tabular", {})
     fingerprints = set()
-    for table in (TABLE, TABLE.assign(x=["lost", *TABLE.x[1:]])):
+    for table in (TABLE, TABLE.assign(x=["<5", *TABLE.x[1:]])):
         table.to_csv("my table.csv", index=False)
         write_fingerprints([load_task("tabular")])
         fingerprints.add((FOLDER / "tabular/prepare.json").read_text())
