@@ -2,10 +2,11 @@ PYTHON ?= python3
 PORT ?= 5000
 PYTEST = .venv/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 TRAINING_TESTS = tests/cluster/test_job.py
+LENGTH = not long
 export PROFILE ONLY PORT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install plan reproduce ui test test-device test-slow test-cluster
+.PHONY: install plan reproduce ui test test-device test-slow test-cluster test-long
 .PHONY: cluster-training cluster-faults lint docs bench bench-install bench-gpu
 
 install: .venv/.installed
@@ -31,7 +32,11 @@ test-device: install
 	$(PYTEST) -m device
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not long'
+
+test-long: install .venv/programs/.installed
+	$(PYTEST) -m 'slow and long'
+	$(MAKE) cluster-faults LENGTH=long
 
 # Two clusters at once, since each mostly waits for one process.
 test-cluster: install .venv/programs/.installed
@@ -43,7 +48,7 @@ cluster-faults: TESTS = $(TRAINING_TESTS:%=--ignore %)
 cluster-training cluster-faults:
 	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" \
 	unshare $$(test "$$(id -u)" = 0 || echo --map-root-user) --net --uts --pid --fork --mount-proc \
-		--kill-child sh -c 'ip link set lo up && .venv/bin/pytest -m cluster $(TESTS); exit $$?'
+		--kill-child sh -c 'ip link set lo up && .venv/bin/pytest -m "cluster and $(LENGTH)" $(TESTS); exit $$?'
 
 .venv/programs/.installed: | install
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge \

@@ -244,11 +244,15 @@ tabular:
     dates: null
     encoding: null
     sheet: null
+    weight: null
+    group: null
+    time: null
     validation: 0.1
     test: 0.2
     seed: 0
     generated_rows: 2000
   weights: null
+  kinds: {}
   hidden_size: 96
   max_steps: null
   samples: {validation: 50, test: 200}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import disco
 from disco import structured
 from disco.generative.cgan import Critic, adversarial_loss
-from disco.generative.crossfit import TableFit
+from disco.generative.tablenet import TableNet
 from disco.hands.augmentation import NUM_DRAWS, Augmentation
 from disco.hands.metrics import sample_metrics
 from disco.hands.network import Architecture, hand_network
@@ -91,7 +91,7 @@ def augmenting(size: int) -> Case:
 def table(size: int) -> Case:
     numbers, categories = torch.randn(size, 8).double(), torch.randint(3, (size, 1)).short()
     data = {"numbers": numbers, "categories": categories, "target": numbers[:, :2].square()}
-    net = TableFit().untrained(data, 0)
+    net = TableNet.for_data(data, 96, torch.Generator().manual_seed(0))
 
     def loss(net: nn.Module, numbers: Tensor, codes: Tensor, y: Tensor, noise: Tensor) -> Tensor:
         return disco.energy_score(net({"numbers": numbers, "categories": codes}, noise), y)

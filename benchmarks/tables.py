@@ -1,100 +1,98 @@
-"""DiscoRegressor beside engression, and then its time and memory on large tables.
+"""DiscoRegressor beside five peers, on nine public tables. It takes about an hour on one core.
 
-make bench-install; DISCO_DATA=… .venv/peers/bin/python benchmarks/tables.py
+make bench-install; DISCO_DATA=… .venv/peers/bin/python benchmarks/tables.py scores.csv
+
+Each result is added to the file as it comes, and is not computed again.
 """
 
+import argparse
+import itertools
 import os
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from engression import engression
+from numpy.typing import NDArray
+from table_peers import PEERS, Sampler
+from threadpoolctl import threadpool_limits
 
 import disco
+from disco.tables.cells import Hints
+from disco.tables.labelled import read_labelled
 
-TARGETS = {"enb": ["Y1", "Y2"], "jura": ["Cd", "Co", "Cu"], "concrete": ["strength"]}
-SAMPLES, SEEDS = 200, range(3)
-
-# A child's peak would start at this process's size, so a small one goes between.
-WATCH = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
-
-Method = Callable[[np.ndarray, np.ndarray, np.ndarray, int], np.ndarray]
-
-
-def ours(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> np.ndarray:
-    return disco.DiscoRegressor(random_state=seed).fit(x, y).sample(new, SAMPLES, random_state=seed)
-
-
-def theirs(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int, **tuned: float) -> np.ndarray:
-    torch.manual_seed(seed)
-    x, y, new = (torch.tensor(each).float() for each in (x, y, new))
-    return engression(x, y, verbose=False, **tuned).sample(new, SAMPLES).mT.numpy()
-
-
-METHODS: dict[str, Method] = {
-    "DiscoRegressor": ours,
-    "engression": theirs,
-    "engression, tuned": partial(theirs, lr=1e-2, num_epochs=1000, num_layer=3),
+TABLES = {
+    "tables/enb": ["Y1", "Y2"],
+    "tables/jura": ["Cd", "Co", "Cu"],
+    "tables/concrete": ["strength"],
+    "regression/scpf": ["num_views", "num_votes", "num_comments"],
+    "regression/ames": ["SalePrice"],
+    "regression/medexp": ["med"],
+    "regression/kin8nm": ["y"],
+    "regression/power": ["PE"],
+    "regression/hotel": ["avg_price_per_room"],
 }
+OURS, SAMPLES, SEEDS, MOST_TESTED = "DiscoRegressor", 100, range(3), 1000
+FEWER = {("Treeffuser", 0): 20, ("Treeffuser", 1): 8, ("Treeffuser", 2): 8}
+"""By seed, since it samples slowly. Score and coverage are unbiased with any number of samples."""
+KEYS, VALUES = ["table", "method", "seed"], ["rows", "score", "covered", "fit", "sample"]
 
 
-def compare(name: str) -> None:
-    table = pd.read_csv(Path(os.environ["DISCO_DATA"], "tables", f"{name}.csv"))
-    x, y = table.drop(columns=TARGETS[name]).to_numpy(), table[TARGETS[name]].to_numpy()
-    held, found = table.index % 5 == 4, {method: [] for method in METHODS}
-    for seed in SEEDS:
-        for method, sample in METHODS.items():
-            began = time.perf_counter()
-            samples = sample(x[~held], y[~held], x[held], seed)
-            seconds = time.perf_counter() - began
-            covered = 100 * disco.scoring.coverage(samples, y[held], 0.9).mean()
-            found[method].append([disco.energy_score(samples, y[held]).mean(), covered, seconds])
-    for method, values in found.items():
-        cells = (
-            "{:.3g} ({:.3g} to {:.3g})".format(*np.percentile(each, [50, 0, 100]))
-            for each in np.transpose(values)
+def ours(x: pd.DataFrame, y: NDArray, seed: int) -> Sampler:
+    model = disco.DiscoRegressor(random_state=seed).fit(x, y)
+    return lambda new, count: model.sample(new, count, random_state=seed)
+
+
+METHODS = {OURS: ours, **PEERS}
+
+
+def measure(name: str, method: str, seed: int) -> list[float]:
+    """Rows 4, 9, 14, … are held out. The times are those of the CPU, on one thread."""
+    table = read_labelled(Path(os.environ["DISCO_DATA"], f"{name}.csv"), TABLES[name], Hints())
+    x, y = table.inputs, table.targets.to_numpy()
+    held = np.arange(len(y)) % 5 == 4
+    rows = np.flatnonzero(held)
+    rows = rows[np.unique(np.linspace(0, len(rows) - 1, MOST_TESTED).astype(int))]
+    began = time.process_time()
+    sample = METHODS[method](x[~held], y[~held], seed)
+    fitted = time.process_time()
+    samples = np.array(
+        sample(x.iloc[rows], count := FEWER.get((method, seed), SAMPLES)), dtype=np.float64
+    )
+    seconds = fitted - began, (time.process_time() - fitted) * SAMPLES / count
+    covered = 100 * disco.scoring.coverage(samples, y[rows], 0.9).mean().item()
+    return [len(rows), disco.energy_score(samples, y[rows]).mean().item(), covered, *seconds]
+
+
+def report(results: pd.DataFrame) -> None:
+    means = results.groupby(KEYS[:2], sort=False)[VALUES].mean()
+    titles = ["Test rows", "Energy score", "In 90% interval", "Seconds to fit", "To draw 100 a row"]
+    for value, title in zip(VALUES, titles, strict=True):
+        print(
+            f"\n{title}", means[value].unstack().to_string(float_format="{:.4g}".format), sep="\n"
         )
-        print(f"{name:<10}{method:<20}", *(f"{cell:>24}" for cell in cells), flush=True)
-
-
-def scale(rows: int, folder: Path) -> None:
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(rows, 10)).round(6)).add_prefix("x")
-    table["shop"] = rng.choice(list("abcdefgh"), rows)
-    table["y"] = (table.x0 * table.x1 + (table.shop == "a") + rng.normal(size=rows) / 4).round(6)
-    table.to_csv(path := folder / "table.csv", index=False)
-    print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB of CSV")
-    for command in (
-        "fit table.csv --target y --out model",
-        "predict model table.csv --out out.csv",
-    ):
-        began, quiet = time.perf_counter(), subprocess.DEVNULL
-        program = [
-            sys.executable,
-            "-c",
-            "from disco_pipelines.cli import main; main()",
-            *command.split(),
-        ]
-        printed = subprocess.check_output(
-            [sys.executable, "-c", WATCH, *program], cwd=folder, stderr=quiet
+    scores = means["score"].unstack()
+    if OURS in scores and len(scores.columns) > 1:
+        ratios = scores.drop(columns=OURS).rdiv(scores[OURS], axis=0)
+        print("\nOur score over the best peer's", ratios.max(axis=1).round(3).to_string(), sep="\n")
+        print(
+            "\nIn the geometric mean", np.exp(np.log(ratios).mean()).round(3).to_string(), sep="\n"
         )
-        seconds, peak = time.perf_counter() - began, int(printed.split()[-1]) / 1024
-        print(f"  {command.split()[0]:<8}{seconds:6.0f} s{peak:7.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
-    print("Median (range) over seeds of the energy score, 90% coverage, and seconds")
-    for name in TARGETS:
-        compare(name)
-    for rows in (10**4, 10**5, 10**6):
-        with tempfile.TemporaryDirectory() as folder:
-            scale(rows, Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    given = parser.parse_args()
+    if not given.file.exists():
+        given.file.write_text(",".join([*KEYS, *VALUES]) + "\n")
+    torch.set_num_threads(1)
+    for seed, name, method in itertools.product(SEEDS, TABLES, given.methods):
+        if f"\n{name},{method},{seed}," not in given.file.read_text():
+            with threadpool_limits(1):
+                line = ",".join(map(str, [name, method, seed, *measure(name, method, seed)]))
+            with given.file.open("a") as file:
+                print(line, file=file)
+    report(pd.read_csv(given.file))

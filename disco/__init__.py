@@ -6,16 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from disco import hands, scoring, structured
     from disco.generative import DiscoNet
+    from disco.generative.classifier import DiscoClassifier
+    from disco.generative.discrete import DiscreteDiscoNet
     from disco.generative.regressor import DiscoRegressor
     from disco.loading import load_model
-    from disco.scoring import dissimilarity, energy_score, meu
+    from disco.scoring import dissimilarity, energy_score, kernel_score, meu
 
 __all__ = [
+    "DiscoClassifier",
     "DiscoNet",
     "DiscoRegressor",
+    "DiscreteDiscoNet",
     "dissimilarity",
     "energy_score",
     "hands",
+    "kernel_score",
     "load_model",
     "meu",
     "scoring",
@@ -23,10 +28,13 @@ __all__ = [
 ]
 
 _HOMES = {
+    "DiscoClassifier": "disco.generative.classifier",
     "DiscoNet": "disco.generative",
     "DiscoRegressor": "disco.generative.regressor",
+    "DiscreteDiscoNet": "disco.generative.discrete",
     "dissimilarity": "disco.scoring",
     "energy_score": "disco.scoring",
+    "kernel_score": "disco.scoring",
     "load_model": "disco.loading",
     "meu": "disco.scoring",
 }

@@ -76,8 +76,8 @@ def check_format(path: AnyPath, found: object, supported: int) -> None:
 
 
 @contextmanager
-def blame(path: Path) -> Iterator[None]:
-    """Put a file's name before the message of any `InputError`."""
+def blame(path: Path | str) -> Iterator[None]:
+    """Put a file's name, or another place, before the message of any `InputError`."""
     try:
         yield
     except InputError as error:

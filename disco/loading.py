@@ -17,7 +17,8 @@ def load_model(path: str | PathLike[str]) -> Any:
     The file holds only weights and JSON, so opening it runs no code.
 
     Returns:
-        A `DiscoRegressor`, a `KeypointModel` or a hand `PoseModel`.
+        A `DiscoRegressor`, a `DiscoClassifier`, a `TableModel` if the targets were both numbers
+        and labels, a `KeypointModel` or a hand `PoseModel`.
 
     Raises:
         ValueError: The file is missing, damaged, or from a newer release.
@@ -32,10 +33,10 @@ def load_model(path: str | PathLike[str]) -> Any:
 
 def _class_of(path: Path, kind: str) -> "type[TrainedModel]":
     """Imports only the class that is needed, so that a hand model loads without scikit-learn."""
-    if kind == "table":
-        from disco.generative.regressor import DiscoRegressor
+    if kind in ("table", "labels", "mixed"):
+        from disco.generative.table_models import BY_KIND
 
-        return DiscoRegressor
+        return BY_KIND[kind]
     if kind == "hand":
         from disco.hands.trained import PoseModel
 

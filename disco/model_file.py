@@ -17,7 +17,8 @@ from disco.files import atomic, check_format
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 1
+FORMAT = 2
+"""Version 1 differs only in that a table's model is one network, with no guides."""
 MAX_BYTES = 4 * 10**9
 
 State = Mapping[str, "Tensor"]
@@ -36,11 +37,18 @@ def write_model(path: str | PathLike[str], about: Mapping[str, Any], state: Stat
         np.savez(file, allow_pickle=False, about=np.bytes_(text), **arrays)
 
 
+def part_of(state: State, part: str) -> dict[str, "Tensor"]:
+    """The state of a submodule, which is empty if there is none."""
+    start = f"{part}."
+    return {name.removeprefix(start): v for name, v in state.items() if name.startswith(start)}
+
+
 def read_about(path: Path) -> dict[str, Any]:
     """The description of the model in a file, without its weights."""
     with opened(path) as arrays:
         about = json.loads(arrays["about"].item())
-        check_format(path, about["format"], FORMAT)
+        if about["format"] != 1:
+            check_format(path, about["format"], FORMAT)
     return about
 
 

@@ -31,7 +31,8 @@ def signature(about: Mapping[str, Any]) -> tuple[ArrayType | list[str], ArrayTyp
         return ("float32", (-1, HEIGHT, WIDTH)), ("float32", (-1, -1, NUM_SCORED, 3))
     if about["kind"] == "keypoints":
         return ("uint8", (-1, -1, -1, 3)), ("float32", (-1, -1, len(about["skeleton"]["names"]), 2))
-    return about["columns"]["inputs"], ("float64", (-1, -1, len(about["targets"])))
+    dtype = "object" if about.get("classes") else "float64"
+    return about["columns"]["inputs"], (dtype, (-1, -1, len(about["targets"])))
 
 
 @dataclass(frozen=True)

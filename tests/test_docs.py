@@ -12,6 +12,8 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 @pytest.mark.parametrize(
     ("page", "shape"),
     [
+        ("forecasting", (171,)),
+        ("labels", (500, 3)),
         ("library", (64, 2)),
         ("segmentation", (4, 32, 32)),
         ("tables", (2,)),

@@ -59,17 +59,25 @@ class DiscoNet(nn.Module):
             noise: Use this instead in the pipeline, which passes one to every model. Its draws
                 depend only on the example and the step, so any number of workers agree.
         """
+        features = self._encode(x)
+        return self._decode(features, self._noise(features, num_samples, generator, noise))
+
+    def _noise(
+        self,
+        features: Tensor,
+        num_samples: int,
+        generator: torch.Generator | None = None,
+        noise: Noise | None = None,
+    ) -> Tensor:
         if num_samples < 1:
             raise InputError(f"num_samples must be at least 1, not {num_samples}")
         if noise and generator:
             raise InputError("give either a generator or a noise, not both")
-        features = self._encode(x)
         if noise:
-            return self._decode(features, noise.uniform(num_samples, self.noise_size))
+            return noise.uniform(num_samples, self.noise_size)
         device = features.device if generator is None else generator.device
         shape = (len(features), num_samples, self.noise_size)
-        uniform = torch.rand(shape, generator=generator, device=device).to(features.device)
-        return self._decode(features, 2 * uniform - 1)
+        return 2 * torch.rand(shape, generator=generator, device=device).to(features.device) - 1
 
     def _encode(self, x: Any) -> Tensor:
         return self.encoder(x).flatten(1)

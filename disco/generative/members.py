@@ -47,6 +47,15 @@ class Members(nn.Module):
         self.summary.weight[..., self._parts[0] :] *= 0.1
         self.noise.weight.mul_(math.sqrt(3))  # Uniform noise has a variance of a third.
 
+    @torch.no_grad()
+    def mute(self, numbers: slice) -> None:
+        """These inputs start faint, since rows could be told apart by them, and learnt by heart."""
+        self.log_gates.unflatten(-1, (FEATURES_PER_NUMBER, -1))[..., numbers] -= 1.5
+
+    def encoder_weights(self) -> list[Tensor]:
+        """Those by which the samples depend on the inputs, rather than get their shape."""
+        return [self.embeddings, self.first.weight, self.second.weight, self.summary.weight]
+
     def encode(self, features: Tensor, codes: Tensor) -> Tensor:
         """All that the head needs of N rows: (M or 1, N, ·) to (M, N, ·)."""
         hidden = self.first(features * self.log_gates.exp())

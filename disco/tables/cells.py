@@ -79,6 +79,11 @@ class Cells:
     def counts(self) -> NDArray:
         return np.bincount(self.codes, minlength=len(self.texts))
 
+    @property
+    def has_value(self) -> Mask:
+        """For each row."""
+        return self.given[self.codes]
+
     def share(self, among: Mask) -> float:
         """Of the rows that have a value."""
         return float(self.counts[among & self.given].sum() / max(1, self.counts[self.given].sum()))

@@ -1,8 +1,9 @@
 """A file's rows to learn from, or to predict for."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,16 +11,20 @@ from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.files import blame
-from disco.tables.cells import Hints
+from disco.tables.cells import Cells, Hints, fold_labels, to_labels
 from disco.tables.columns import Columns
 from disco.tables.limits import check_size
 from disco.tables.names import list_names, match_names
 from disco.tables.reading import read_cells
-from disco.tables.survey import describe, listed, survey
-from disco.training.splits import shuffle_with_copies
+from disco.tables.roles import Roles, encode_roles
+from disco.tables.survey import Survey, describe, listed, survey
+from disco.training.splits import shuffle_with_copies, take_turns
 
 MIN_ROWS = 20
 
+_MOST_SHOWN = 10
+_FEWEST_UNITS = 5
+"""The groups or times that training needs, one for each fold."""
 _SUMS = r"(?:grand |sub-? ?)?totals?|sum|summe|(?:ins)?gesamt"
 _SUMMARY = rf"(?i)\s*(?:{_SUMS}|mean|average|avg|median|min|max|count|std)\s*:?\s*"
 _AT_THE_ENDS = [0, -5, -4, -3, -2, -1]
@@ -27,18 +32,61 @@ _AT_THE_ENDS = [0, -5, -4, -3, -2, -1]
 
 @dataclass(frozen=True)
 class Labelled:
-    """A file's rows that have all their targets, and the count of those that do not."""
+    """Rows that have all their targets, and the count of those that do not.
+
+    A target of dtype `category` is a label, and any other a number.
+    """
 
     inputs: pd.DataFrame
     targets: pd.DataFrame
     columns: Columns
     dropped: int = 0
     notes: Sequence[str] = field(default_factory=list)
+    roles: Roles = field(default_factory=dict)
 
-    def shuffled(self, seed: int) -> NDArray:
-        """The rows in a random order, but for copies, which splitting it must not part."""
-        arrays = (*self.columns.encode(self.inputs).values(), self.targets.to_numpy())
-        return shuffle_with_copies(np.random.default_rng(seed), *arrays)[0]
+    @property
+    def target_names(self) -> list[str]:
+        return list(self.targets)
+
+    @property
+    def classes(self) -> dict[str, list[Any]]:
+        labels = self.targets.select_dtypes("category")
+        return {name: column.cat.categories.tolist() for name, column in labels.items()}
+
+    @property
+    def target(self) -> NDArray:
+        """(N, D), with each label as its place among the classes."""
+        codes = {name: self.targets[name].cat.codes for name in self.classes}
+        return pd.DataFrame({**self.targets, **codes}).to_numpy(np.float64)
+
+    def arrays(self, rows: NDArray | slice = slice(None)) -> dict[str, NDArray]:
+        """Some rows as the networks take them."""
+        roles = {role: values[rows] for role, values in self.roles.items()}
+        return self.columns.encode(self.inputs.iloc[rows]) | {"target": self.target[rows]} | roles
+
+    def take(self, rows: NDArray) -> Self:
+        """With only the labels and cycles of those rows."""
+        inputs, targets = self.inputs.iloc[rows], self.targets.iloc[rows]
+        roles = {role: values[rows] for role, values in self.roles.items()}
+        columns = self.columns.fitted_to(inputs)
+        return replace(self, inputs=inputs, targets=targets, columns=columns, roles=roles)
+
+    def split(self, seed: int, sizes: Sequence[int]) -> list[NDArray]:
+        """Holds out about so many rows, time after time, and ends with the rest.
+
+        They are the latest if there are times, and otherwise random. Groups stay whole.
+        """
+        rng, groups, times = np.random.default_rng(seed), *map(self.roles.get, ("group", "time"))
+        if groups is None and times is None:
+            arrays = (*self.columns.encode(self.inputs).values(), self.target)
+            return np.split(shuffle_with_copies(rng, *arrays), np.cumsum(sizes))
+        turns = take_turns(rng, len(self.targets), groups, times)
+        ends, taken = np.bincount(turns)[::-1].cumsum(), [-1]
+        if len(ends) < (needed := len(sizes) + _FEWEST_UNITS):
+            raise InputError(f"there are {len(ends)} group(s) or time(s), and {needed} are needed")
+        for left, wanted in zip(range(needed, 0, -1), np.cumsum(sizes), strict=False):
+            taken.append(np.clip(abs(ends - wanted).argmin(), taken[-1] + 1, len(ends) - left))
+        return np.split(np.argsort(-turns, kind="stable"), ends[taken[1:]])
 
     def describe(self) -> str:
         left_out = f", without {self.dropped:,} that lack a target" if self.dropped else ""
@@ -49,20 +97,45 @@ class Labelled:
         )
         lines = [f"Rows: {len(self.targets):,}{left_out}"]
         lines += [f"Targets: {list_names(list(self.targets))}{units}"]
+        lines += [
+            f"The target {name!r} is read as labels: {list_names(list(map(str, each)))}"
+            for name, each in list(self.classes.items())[:_MOST_SHOWN]
+        ]
         lines += describe(self.columns, self.inputs)
         return "\n".join([*lines, *(f"Note: {note}" for note in listed(self.notes))])
 
 
-def read_labelled(path: Path, targets: Sequence[str], hints: Hints) -> Labelled:
+def read_labelled(
+    path: Path,
+    targets: Sequence[str],
+    hints: Hints,
+    roles: Mapping[str, str | None] | None = None,
+    columns: Columns | None = None,
+    classes: Mapping[str, Sequence[Any]] = {},
+) -> Labelled:
+    """Reads a file's rows with their targets.
+
+    Args:
+        path: The table.
+        targets: The names of its targets.
+        hints: What the user says of it.
+        roles: The names of the columns that give any `weight`, `group` and `time`.
+        columns: Those of a model, to read the file as that was taught to.
+        classes: Those of that model's labels. Any other gets the code −1.
+    """
     with blame(path):
         if not targets:
             raise InputError("no target is named")
         check_size(0, 0, len(targets))
         cells = read_cells(path, targets, hints)
-        targets = match_names(cells.columns, targets)
-        named = [*targets, *match_names(cells.columns, [*hints.categories, *hints.ignore])]
-        if twice := [name for name in named if named.count(name) > 1]:
-            raise InputError(f"the column {twice[0]!r} is given twice")
+        given = {role: name for role, name in (roles or {}).items() if name}
+        given = dict(zip(given, match_names(cells.columns, list(given.values())), strict=True))
+        own, ignored, told = (
+            match_names(cells.columns, each) for each in (targets, hints.ignore, hints.categories)
+        )
+        for named in ([*own, *ignored], [*told, *ignored], [*own, *given.values()]):
+            if twice := [name for name in named if named.count(name) > 1]:
+                raise InputError(f"the column {twice[0]!r} is given twice")
         notes, unit = list(cells.attrs.get("notes", ())), cells.index.name
         if summaries := dict(_summaries(cells)):
             notes += (
@@ -70,22 +143,67 @@ def read_labelled(path: Path, targets: Sequence[str], hints: Hints) -> Labelled:
             )
             cells = cells.drop(index=list(summaries))
         # Before the columns are judged, since such a row may be a footnote.
-        blank = cells[targets].astype("string").fillna("").eq("").all(axis=1)
-        found = survey(cells[~blank] if blank.any() else cells, hints, targets)
-        table, whole = found.values, found.values[targets].notna().all(axis=1)
+        blank = cells[own].astype("string").fillna("").eq("").all(axis=1)
+        cells = cells[~blank] if blank.any() else cells
+        if columns:
+            own, fewest = list(targets), 1
+            wider: dict[str, Any] = {
+                "inputs": [*columns.inputs, *own],
+                "labels": {**columns.labels, **classes},
+            }
+            found = Survey(replace(columns, **wider).select(cells, hints), columns, [])
+        else:
+            # A time may be an input too. New rows have no weight, and their groups are new.
+            unused = [name for role, name in given.items() if role != "time"]
+            told = [name for name in told if name not in unused]
+            found = survey(cells, replace(hints, ignore=[*ignored, *unused], categories=told), own)
+            fewest = MIN_ROWS
+        table, labels = found.values, found.values[own].select_dtypes("category")
+        table = table.assign(**{name: _classes(column, hints) for name, column in labels.items()})
+        whole = table[own].notna().all(axis=1)
         dropped = int(blank.sum() + (~whole).sum())
         if not found.columns.inputs:
             raise InputError("it has no column but the targets")
-        if whole.sum() < MIN_ROWS:
-            raise InputError(f"{whole.sum()} row(s) have all targets, and {MIN_ROWS} are needed")
-    table = table if whole.all() else table[whole]
-    if len(sums := table.index[_sums(table[targets].to_numpy())]):
-        below = f", as are the {len(sums) - 1} below it" * (len(sums) > 1)
-        notes.append(f"{unit} {sums[0]} is left out{below}: it is the sum of the other rows")
-        table = table.drop(index=sums)
-    notes += [*found.notes, *_subtotals(table)]
-    inputs = table.drop(columns=targets)
-    return Labelled(inputs, table[targets], found.columns.fitted_to(inputs), dropped, notes)
+        if whole.sum() < fewest:
+            raise InputError(f"{whole.sum()} row(s) have all targets, and {fewest} are needed")
+        table = table if whole.all() else table[whole]
+        if len(sums := table.index[_sums(table[own].drop(columns=list(labels)).to_numpy())]):
+            below = f", as are the {len(sums) - 1} below it" * (len(sums) > 1)
+            notes.append(f"{unit} {sums[0]} is left out{below}: it is the sum of the other rows")
+            table = table.drop(index=sums)
+        values = {
+            role: _role(role, cells.loc[table.index, [name]], hints) for role, name in given.items()
+        }
+        encoded = encode_roles(len(table), **values)
+    table = table.assign(**{name: _coded(table[name], classes.get(name)) for name in labels})
+    inputs = table.drop(columns=own)
+    notes += [*found.notes, *_subtotals(inputs)]
+    return Labelled(
+        inputs, table[own], columns or found.columns.fitted_to(inputs), dropped, notes, encoded
+    )
+
+
+def _classes(labels: pd.Series, hints: Hints) -> pd.Series:
+    """A target's labels, each in its commonest spelling, and NaN for a cell without one."""
+    folded = fold_labels(labels).astype(str).where(Cells(labels, hints.missing).has_value)
+    spellings = labels.astype(str).groupby(folded).agg(lambda each: each.mode().iloc[0])
+    return folded.map(spellings).astype("category")
+
+
+def _coded(labels: pd.Series, known: Sequence[Any] | None) -> pd.Series:
+    """With the classes that occur, or else with a model's, whatever their spelling."""
+    if known is None:
+        return labels.cat.remove_unused_categories()
+    folded = pd.Index(fold_labels(pd.Series(map(str, known), dtype="category")).astype(str))
+    codes = folded.get_indexer(fold_labels(labels).astype(str))
+    return pd.Series(pd.Categorical.from_codes(codes, known), labels.index)
+
+
+def _role(role: str, cells: pd.DataFrame, hints: Hints) -> pd.Series:
+    (name,) = cells
+    if role == "group":
+        return _classes(pd.Series(to_labels(cells[name], ()), cells.index, name=name), hints)
+    return survey(cells, replace(hints, categories=(), ignore=(), keep=[name])).values[name]
 
 
 def read_inputs(path: Path, columns: Columns, hints: Hints) -> pd.DataFrame:
@@ -108,6 +226,8 @@ def _summaries(cells: pd.DataFrame) -> Iterator[tuple[int, str]]:
 
 def _sums(targets: NDArray) -> slice:
     """A row at either end whose target is the sum of the others, with any below it at the foot."""
+    if len(targets) < MIN_ROWS:
+        return slice(0)
     cases = [(0, targets[1:], slice(1))]
     cases += [(at, targets[:at], slice(at, None)) for at in _AT_THE_ENDS[1:]]
     for at, others, rows in cases:

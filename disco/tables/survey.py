@@ -38,18 +38,22 @@ def survey(cells: pd.DataFrame, hints: Hints, targets: Sequence[str] = ()) -> Su
                 if name in told
                 else find_kind(column, hints, is_target=name in targets)
             )
-            if name in targets and kind.name != "numbers":
-                held = "text" if kind.name == "labels" else kind.name
-                raise InputError(f"the target {name!r} holds {held}, but targets must be numbers")
+            if name in targets and kind.name not in ("numbers", "labels"):
+                raise InputError(f"the target {name!r} holds {kind.name}, not numbers or labels")
             kinds[name] = kind
     values, columns = _columns(kinds, targets, told, hints).convert(
         cells[list(kinds)], hints, faults
     )
+    for name in (name for name in targets if kinds[name].name == "labels" and name not in told):
+        if why := why_unused(values[name]):
+            advice = hints.advise("", categories="If they are labels")
+            raise InputError(f"the target {name!r} is {why}.{advice}")
     unused = {name: why_unused(values[name]) for name in columns.inputs if name not in told + kept}
     unused = {name: why for name, why in unused.items() if why}
     if len(unused) == len(columns.inputs):  # Then they are all that there is to learn from.
         unused = {}
-    used = {name: kind for name, kind in kinds.items() if name not in unused}
+    no_input = [*unused, *(name for name in targets if kinds[name].name == "labels")]
+    used = {name: kind for name, kind in kinds.items() if name not in no_input}
     shown = {"decimal": columns.decimal, "order": columns.order, "given": columns.inputs}
     values = values.drop(columns=list(unused))
     advice = hints.advise(

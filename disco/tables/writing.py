@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ _ROWS_AT_ONCE = 50_000
 def write_table(path: Path, names: Sequence[str], chunks: Iterator[Sequence[NDArray]]) -> None:
     """Write the chunks, each an array for every column, as they come."""
     names = names if is_parquet(path) else [str(no_formula(name)) for name in names]
+    chunks = chunks if is_parquet(path) else (list(map(_as_text, chunk)) for chunk in chunks)
     # Copied to Arrow's memory, since small arrays that wait would pin large blocks of the heap.
     batches = (pa.concat_batches([pa.record_batch(list(chunk), names)]) for chunk in chunks)
     first = next(batches)
@@ -27,3 +29,7 @@ def write_table(path: Path, names: Sequence[str], chunks: Iterator[Sequence[NDAr
         pending = itertools.chain([first], batches)
         while group := list(itertools.islice(pending, together)):
             writer.write_table(pa.Table.from_batches(group))
+
+
+def _as_text(values: NDArray) -> NDArray:
+    return np.array(list(map(no_formula, values.tolist()))) if values.dtype.kind in "OU" else values

@@ -10,6 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from disco.devices import pinned, to_device
@@ -53,6 +54,12 @@ def load_splits(paths: Sequence[Path], memory_bytes: float = math.inf) -> Data:
         memory_bytes -= sizes[name]
         data[name] = _in_memory(paths, name) if memory_bytes >= 0 else OnDisk(paths, name)
     return {name: data[name] for name in sizes}
+
+
+def as_batch(arrays: Mapping[str, NDArray]) -> Batch:
+    return {
+        name: torch.from_numpy(np.require(each, None, ["C", "W"])) for name, each in arrays.items()
+    }
 
 
 def take_batch(data: Data, rows: Tensor, device: torch.device) -> dict[str, Tensor]:

@@ -1,5 +1,7 @@
 """Ways to hold examples out."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,24 +11,49 @@ _MOST_COPIES = 20
 _FEWEST_GROUPS = 10
 
 
-def shuffle_with_copies(rng: np.random.Generator, *columns: NDArray) -> tuple[NDArray, NDArray]:
-    """A random order of a table's rows in which copies are neighbours, and their groups 0, 1, ….
+def find_copies(*columns: NDArray, fewest: int = _FEWEST_GROUPS) -> tuple[NDArray, NDArray]:
+    """One of each distinct row, in an order that depends on their values alone; and each row's.
 
     A row that is held out says nothing if its copy is trained on. But one that recurs very often is
     a common case, as in a table of counts, and so stands alone.
+    So do all, if fewer than `fewest` would remain.
     """
-    count = len(columns[0])
-    keys = np.zeros(count, np.uint64)
-    for column in (column for each in columns for column in each.T):
+    keys = _hashes(columns)
+    order = keys.argsort(kind="stable")
+    leads = np.append(True, np.diff(keys[order]) != 0)
+    sizes = np.bincount(runs := leads.cumsum() - 1)
+    leads |= sizes[runs] > _MOST_COPIES
+    if leads.sum() < fewest:
+        leads[:] = True
+    return order[leads], (leads.cumsum() - 1)[order.argsort()]
+
+
+def shuffle_with_copies(rng: np.random.Generator, *columns: NDArray) -> NDArray:
+    """A random order of a table's rows, in which copies are neighbours."""
+    kept, copy_of = find_copies(*columns)
+    return rng.permutation(len(copy_of))[kept[copy_of]].argsort(kind="stable")
+
+
+def take_turns(
+    rng: np.random.Generator, count: int, groups: NDArray | None, times: NDArray | None
+) -> NDArray:
+    """Each row's turn 0, 1, …: by time if there is one, or else at random.
+
+    A group shares a turn, by its mean time. Without groups, so do the rows of one time.
+    """
+    units = groups if groups is not None else times if times is not None else np.arange(count)
+    units = np.unique(units, return_inverse=True)[1]
+    if times is None:
+        return rng.permutation(units.max() + 1)[units]
+    return (np.bincount(units, times) / np.bincount(units)).argsort(kind="stable").argsort()[units]
+
+
+def _hashes(columns: Sequence[NDArray]) -> NDArray:
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for column in (column for each in columns for column in each.reshape(len(keys), -1).T):
         keys = (keys + column.astype(np.float64).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
         keys ^= keys >> np.uint64(29)
-    _, first, inverse, sizes = np.unique(keys, True, True, True)
-    leaders = np.where(sizes[inverse] > _MOST_COPIES, np.arange(count), first[inverse])
-    if np.sum(leaders == np.arange(count)) < _FEWEST_GROUPS:
-        leaders = np.arange(count)
-    turns = rng.permutation(count)[leaders]
-    order = np.argsort(turns, kind="stable")
-    return order, np.unique(turns[order], return_inverse=True)[1]
+    return keys
 
 
 def hold_out(

@@ -11,7 +11,7 @@ from support.counted import STEP_SECONDS
 from support.jobs import search_here
 from support.lab import SEEDS, STEPS, Lab
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
 STEPS_AN_INTERVAL = math.ceil(1 / STEP_SECONDS)
 

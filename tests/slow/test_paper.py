@@ -64,6 +64,7 @@ def repeat_frames(tree, archive, count):
             zipped.write(path, path.relative_to(tree))
 
 
+@pytest.mark.long
 def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, archive, disco_data):
     zip_folder(tree, archive)
     (archive.parents[1] / "nyu-published").symlink_to(disco_data / "nyu-published")
@@ -84,6 +85,7 @@ def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, a
     assert not [path for path in copies if path.name in (ARCHIVE, md5[2:])]
 
 
+@pytest.mark.long
 def test_the_structured_experiments_run_from_their_archives_shortened(new, archive):
     raw = archive.parents[1]
     write_chars74k(raw / "chars74k", packed=True)
@@ -106,6 +108,7 @@ def test_the_structured_experiments_run_from_their_archives_shortened(new, archi
         assert all(float(each["mean"]) > 0 for each in cells)
 
 
+@pytest.mark.long
 def test_segmentation_runs_from_vocs_tar_with_vgg_shortened(new, archive):
     raw = archive.parents[1]
     write_voc(raw / "voc", (5, 2), packed=True)
@@ -124,6 +127,7 @@ def test_segmentation_runs_from_vocs_tar_with_vgg_shortened(new, archive):
     assert all(float(each["mean"]) > 0 for each in cells)
 
 
+@pytest.mark.long
 def test_a_zip64_of_730_000_entries_whose_frames_lie_beyond_4_gb(tree, archive):
     with archive.open("wb") as file:
         file.seek(5 * 2**30)  # A hole, which takes no space.

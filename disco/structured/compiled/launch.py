@@ -41,6 +41,11 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
+def summing(function: Callable[..., Any]) -> Any:
+    """A part of kernels that may add in any order, and so with vector instructions."""
+    return numba.njit(function, fastmath=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
 def new_rows(count: int, dtype: DTypeLike, fill: Callable[..., NDArray] = np.zeros) -> NDArray:
     """(count, 16), aligned so that no row straddles two cache lines."""
     memory = fill((count + 1) * LANES, dtype)

@@ -11,6 +11,7 @@ from disco_pipelines.cli import (
     audit,
     cluster,
     compare,
+    evaluate,
     fit,
     predict,
     project,
@@ -29,6 +30,7 @@ app = typer.Typer(
 for command in (
     fit.fit,
     predict.predict,
+    evaluate.evaluate,
     score.score,
     project.init,
     project.profile,

@@ -5,15 +5,16 @@ import math
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from disco.errors import InputError
 from disco_pipelines.cli.outputs import check_output, say
+from disco_pipelines.cli.score_table import score_table
 
 if TYPE_CHECKING:
-    from disco.generative.regressor import DiscoRegressor
+    from disco.generative.tabular.estimator import TableModel
     from disco.tables.labelled import Labelled
 
 Missing = Annotated[
@@ -29,9 +30,13 @@ Dates = Annotated[
 Encoding = Annotated[str | None, Option(help="A CSV file's, such as cp1252. UTF-8 if unset.")]
 Sheet = Annotated[str | None, Option(help="A workbook's, if several have the columns.")]
 RandomSeed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes all that is random.")]
+Weight = Annotated[str | None, Option(help="A column that says how much each row counts.")]
+Group = Annotated[
+    str | None, Option(help="A column, such as the patient, whose rows belong together.")
+]
 
-_MOST_HELD_OUT, _SAMPLES = 5000, 200
-_TITLES = {"prob_loss": "Energy score", "mae": "Median's error", "coverage90": "In 90% interval"}
+SAMPLES = 200
+_MOST_HELD_OUT = 5000
 
 
 def fit(
@@ -39,7 +44,7 @@ def fit(
     target: Annotated[list[str], Option(help="The columns to predict, such as A,B.")],
     out: Annotated[Path, Option(help="The model's file, such as model.disco.")],
     categories: Annotated[
-        list[str] | None, Option(help="Columns of labels that look like numbers.")
+        list[str] | None, Option(help="Inputs or targets that are labels, but look like numbers.")
     ] = None,
     ignore: Annotated[list[str] | None, Option(help="Columns that are no input.")] = None,
     missing: Missing = None,
@@ -55,6 +60,22 @@ def fit(
     dates: Dates = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
+    weight: Weight = None,
+    group: Group = None,
+    time: Annotated[
+        str | None, Option(help="A column of dates or numbers that puts the rows in time order.")
+    ] = None,
+    kind: Annotated[
+        list[str] | None,
+        Option(
+            help="Overrules the kind found for a target, as in stars=whole+1..5. The kinds are "
+            "real, positive, count, whole, halves, zeros, heavy and ranges. May be repeated."
+        ),
+    ] = None,
+    conformal: Annotated[
+        bool,
+        Option(help="Keep the held-out rows from training, to guarantee predict's --interval."),
+    ] = False,
 ) -> None:
     """Learn the distribution of some columns of a table, given the others."""
     from disco.tables.cells import Hints
@@ -63,17 +84,47 @@ def fit(
     check_output(out, "a model", table)
     hints = Hints(_names(categories), _names(ignore), missing or (), decimal, prefix="--")
     hints = replace(hints, keep=_names(keep), dates=dates, encoding=encoding, sheet=sheet)
-    rows = read_labelled(table, _names(target), hints)
+    roles = {"weight": weight, "group": group, "time": time}
+    rows = read_labelled(table, _names(target), hints, roles)
 
     from disco.generative.regressor import DiscoRegressor
+    from disco.generative.table_models import model_for
+    from disco.generative.tabular.folds import NEAR_COPIES, needs_an_order
 
-    model = DiscoRegressor(gamma=gamma, beta=beta, max_steps=max_steps, random_state=seed)
-    model.set_params(weights=numbers(weights, "--weights") if weights else None, verbose=True)
+    if conformal and rows.classes:
+        raise InputError("--conformal is for targets that are all numbers")
+    if len(rows.classes) == len(rows.target_names) and (
+        weights or kind or (gamma, beta) != (0.5, 1)
+    ):
+        raise InputError("--gamma, --beta, --weights and --kind are for targets that are numbers")
+    model = model_for(
+        rows.target_names,
+        rows.classes,
+        gamma=gamma,
+        beta=beta,
+        weights=numbers(weights, "--weights") if weights else None,
+        target_kinds=_kinds(kind or [], rows),
+        max_steps=max_steps,
+        random_state=seed,
+        verbose=True,
+    )
     say(rows.describe(), out)
-    say(_try_out(model, rows, seed), out)
-    print(f"Training on all {len(rows.targets):,} rows", file=sys.stderr)
-    model.learn(rows.columns, rows.inputs, rows.targets)
-    model.trained_on_ = f"{len(rows.targets):,} rows of {table.name}"
+    if needs_an_order(rows):
+        say(f"Warning: {NEAR_COPIES}. Use --time or --group.", out)
+    held, kept = rows.split(seed, [min(len(rows.targets) // 5, _MOST_HELD_OUT)])
+    which = "the latest" if time else "whole groups" if group else "chosen at random"
+    print(f"Training without {len(held):,} rows, {which}, to score them", file=sys.stderr)
+    say(_try_out(model, rows, kept, held, seed, which), out)
+    if conformal and isinstance(model, DiscoRegressor):
+        model.calibrate(rows.inputs.iloc[held], rows.target[held])
+        say(_promise(len(held), rows), out)
+    else:
+        print(f"Training on all {len(rows.targets):,} rows", file=sys.stderr)
+        model.learn(rows)
+    for name, support in zip(model.target_names_, model.network_.supports, strict=True):
+        if not support.classes:
+            say(f"The kind of {name!r} is {support.describe()}", out)
+    model.trained_on_ = f"{len(kept if conformal else rows.targets):,} rows of {table.name}"
     model.save(out)
     say(f"Saved {out}. To use it: disco predict {out} INPUT --out FILE", out)
 
@@ -93,27 +144,49 @@ def _names(given: list[str] | None) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def _try_out(model: "DiscoRegressor", rows: "Labelled", seed: int) -> str:
-    import numpy as np
+def _kinds(given: list[str], rows: "Labelled") -> dict[str, str] | None:
+    """A kind without a name is that of every target. All rows are checked before any training."""
+    from disco.generative.tabular.estimator import target_kinds
+
+    kinds: dict[str, str] = {}
+    numeric = [name for name in rows.target_names if name not in rows.classes]
+    for name, _, kind in (each.rpartition("=") for each in given):
+        kinds |= dict.fromkeys([name] if name else numeric, kind)
+    target_kinds(kinds, rows.target_names, rows.classes, rows.target)
+    return kinds or None
+
+
+def _try_out(
+    model: "TableModel", rows: "Labelled", kept: Any, held: Any, seed: int, which: str
+) -> str:
+    """Trains the model on the rows that are kept, and compares it with two baselines."""
     import torch
 
-    from disco.scoring import mean_and_sem
-    from disco.tables.scores import score_baseline, score_rows
+    from disco.generative.tabular.ridge import linear_baseline
+    from disco.tables.scores import ignoring_inputs, score_chunks
+    from disco.training.batches import as_batch
 
-    held, kept = np.split(rows.shuffled(seed), [min(len(rows.targets) // 5, _MOST_HELD_OUT)])
-    print(f"Training without {len(held):,} random rows, to score them", file=sys.stderr)
-    inputs = rows.inputs.iloc[kept]
-    model.learn(rows.columns.fitted_to(inputs), inputs, rows.targets.iloc[kept])
-    known, truth = (torch.tensor(rows.targets.iloc[part].to_numpy()) for part in (kept, held))
-    samples = model.sample(rows.inputs.iloc[held], _SAMPLES, random_state=seed)
-    scores = {
-        "DISCO": score_rows(torch.from_numpy(samples), truth),
-        "Ignoring the inputs": score_baseline(known, truth, _SAMPLES),
+    model.learn(rows.take(kept))
+    coded = replace(rows, columns=model.columns_)
+    known, new = (as_batch(coded.arrays(part)) for part in (kept, held))
+    samples = {
+        "DISCO": map(torch.tensor, model.coded_samples(rows.inputs.iloc[held], SAMPLES, seed)),
+        "Linear, with its errors": linear_baseline(known, new, SAMPLES, seed),
+        "Ignoring the inputs": ignoring_inputs(known, new, SAMPLES),
     }
-    lines = [[f"{len(held):,} held-out rows, ± SEM", *_TITLES.values()]]
-    for name, values in scores.items():
-        *errors, covered = (mean_and_sem(values[metric].numpy()) for metric in _TITLES)
-        lines.append([name, *(f"{mean:.4g} ± {sem:.2g}" for mean, sem in errors)])
-        lines[-1].append("{:.0f} ± {:.0f}%".format(*covered))
-    padded = (f"{line[0]:<27}{line[1]:>20}{line[2]:>20}{line[3]:>17}" for line in lines)
-    return "\n".join(["", *padded, ""])
+    if rows.classes:
+        del samples["Linear, with its errors"]
+    classes = model.network_.classes
+    scores = {name: score_chunks(each, new, classes) for name, each in samples.items()}
+    return f"\n{len(held):,} held-out rows, {which}:\n{score_table(scores)}\n"
+
+
+def _promise(count: int, rows: "Labelled") -> str:
+    from disco.generative.regressor import NO_GUARANTEE
+
+    said = f"Those {count:,} rows calibrate the intervals of `disco predict --interval`. "
+    if "time" in rows.roles:
+        return f"{said}{NO_GUARANTEE}."
+    if "group" in rows.roles:
+        return f"{said}Rows in groups are not exchangeable, so the level is only approximate."
+    return f"{said}These reach their level on average, for new rows drawn as those were."

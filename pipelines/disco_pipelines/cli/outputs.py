@@ -10,7 +10,9 @@ from disco import file_kinds
 from disco.errors import InputError
 from disco.files import is_stream
 
-_PREDICTED = re.compile(r'_q0\.\d+"?(,|$)|^"?(row_number|photo)"?,"?sample_number')
+_PREDICTED = re.compile(
+    r'_q0\.\d+"?(,|$)|^"?(row_number|photo)"?,"?sample_number|(^|,)"?(?P<label>[^,"]+)"?,"?(?P=label)_p_'
+)
 
 
 def check_output(out: Path, what: str, *inputs: Path) -> None:
@@ -76,6 +78,7 @@ _TESTS: dict[str, Callable[[Path, str], bool]] = {
     "a model": lambda _, kind: kind == file_kinds.MODEL,
     "a picture": lambda _, kind: kind == file_kinds.PNG,
     "a report": lambda path, kind: kind == file_kinds.HTML and "<title>disco-nets" in _start(path),
+    "an evaluation": lambda path, _: "<title>Evaluation by disco-nets" in _start(path),
     "a file of predictions": _has_predictions,
     "a file of poses": _has_poses,
     "an archive of evidence": _is_evidence,

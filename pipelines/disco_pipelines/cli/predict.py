@@ -1,7 +1,6 @@
 """`disco predict`."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,7 +12,6 @@ from disco_pipelines.cli.fit import Dates, Decimal, Encoding, Missing, RandomSee
 from disco_pipelines.cli.outputs import beside, check_output, say
 
 if TYPE_CHECKING:
-    from disco.generative.regressor import DiscoRegressor, Point
     from disco.hands.trained import PoseModel
 
 _NEVER_WRITTEN = (
@@ -43,7 +41,8 @@ def predict(
         int | None, Option(min=1, help="Write this many samples a row, instead of predictions.")
     ] = None,
     point: Annotated[
-        Literal["mean", "median", "meu"] | None, Option(help="The one prediction; mean if unset.")
+        Literal["mean", "median", "meu"] | None,
+        Option(help="The one prediction; mean if unset. With meu, labels are chosen together."),
     ] = None,
     quantiles: Annotated[str | None, Option(help=f"Their levels; {_QUANTILES} if unset.")] = None,
     missing: Missing = None,
@@ -59,6 +58,13 @@ def predict(
     dates: Dates = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
+    interval: Annotated[
+        float | None,
+        Option(help="Add conformal intervals at this level, such as 0.9. Needs fit's --conformal."),
+    ] = None,
+    joint: Annotated[
+        bool, Option(help="The level of --interval is for all targets at once.")
+    ] = False,
 ) -> None:
     """Predict for each row of a table, in their order, for photographs, or for a depth image."""
     from disco.hands.trained import PoseModel
@@ -75,12 +81,14 @@ def predict(
     reading: dict[str, Any] = {"missing": missing or (), "decimal": decimal, "dates": dates}
     reading |= {"encoding": encoding, "sheet": sheet}
     if samples:
-        _refuse("--samples", point=point, quantiles=quantiles)
+        _refuse("--samples", point=point, quantiles=quantiles, interval=interval)
+    if joint and interval is None:
+        raise InputError("--joint needs --interval")
     levels = list(dict.fromkeys(numbers(quantiles or _QUANTILES, "--quantiles")))
     if isinstance(loaded, KeypointModel):
         from disco_pipelines.cli.keypoints import Request, predict_keypoints
 
-        _refuse("a keypoint model", centre=centre, **reading)
+        _refuse("a keypoint model", centre=centre, interval=interval, **reading)
         if out.suffix.lower() != ".csv" and not is_stream(out):
             raise InputError("--out must be a .csv file for a keypoint model")
         corners = None if box is None else numbers(box, "--box")
@@ -92,7 +100,7 @@ def predict(
     if out.suffix.lower() in (*others, *_NEVER_WRITTEN):
         raise InputError(f"--out cannot be a {out.suffix} file here. Name a .csv file instead.")
     if isinstance(loaded, PoseModel):
-        _refuse("a hand model", point=point, quantiles=quantiles, **reading)
+        _refuse("a hand model", point=point, quantiles=quantiles, interval=interval, **reading)
         _predict_poses(loaded, source, out, samples, centre, seed)
         return
 
@@ -100,49 +108,23 @@ def predict(
     from disco.tables.labelled import read_inputs
     from disco.tables.survey import listed
     from disco.tables.writing import write_table
+    from disco_pipelines.cli import predicted_rows
 
     _refuse("a table's model", centre=centre)
     inputs = read_inputs(source, loaded.columns_, Hints(prefix="--", **reading))
     for remark in listed(list(loaded.columns_.remarks(inputs))):
         print(f"Note: {remark}", file=sys.stderr)
     if samples:
-        names = ["row_number", "sample_number", *loaded.target_names_]
-        write_table(out, names, _sample_columns(loaded, inputs, samples, seed))
+        write_table(out, *predicted_rows.samples(loaded, inputs, samples, seed))
     else:
-        ends = ["", *(f"_q{level}" for level in levels)]
-        names = [target + end for target in loaded.target_names_ for end in ends]
-        write_table(out, names, _point_columns(loaded, inputs, point or "mean", levels))
+        ends = None if interval is None else predicted_rows.ends(loaded, inputs, interval, joint)
+        write_table(out, *predicted_rows.points(loaded, inputs, point or "mean", levels, ends))
     say(f"Wrote {'samples' if samples else 'predictions'} for {len(inputs):,} row(s) to {out}", out)
 
 
 def _refuse(case: str, **options: object) -> None:
     for name in (name for name, value in options.items() if value):
         raise InputError(f"--{name} does not go with {case}")
-
-
-def _point_columns(
-    model: "DiscoRegressor", inputs: Any, point: "Point", levels: list[float]
-) -> Iterator[list[Any]]:
-    import torch
-
-    from disco.generative.regressor import decision, samples_for
-    from disco.scoring import quantiles
-
-    for samples in model.even_samples(inputs, samples_for(levels)):
-        values = torch.cat([decision(point)(samples)[:, None], quantiles(samples, levels)], dim=1)
-        yield list(values.mT.flatten(1).T.numpy())
-
-
-def _sample_columns(
-    model: "DiscoRegressor", inputs: Any, count: int, seed: int
-) -> Iterator[list[Any]]:
-    import numpy as np
-
-    done = 0
-    for samples in model.iter_samples(inputs, count, random_state=seed):
-        rows, draws = np.indices(samples.shape[:2]).reshape(2, -1) + 1
-        yield [done + rows, draws, *samples.reshape(len(rows), -1).T]
-        done += len(samples)
 
 
 def _predict_poses(

@@ -11,7 +11,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import disco
 from disco import DiscoRegressor
 from disco.errors import InputError
-from disco.generative import crossfit
+from disco.generative.tablenet import TableNet
+from disco.generative.tabular import crossfit
+from disco.generative.tabular.folds import with_folds
+from disco.generative.tabular.objectives import Energy
 
 
 def draw(count, seed):
@@ -30,6 +33,7 @@ def brief(**parameters):
 
 X, Y = draw(1000, seed=0)
 NEW_X, NEW_Y = draw(500, seed=1)
+ENERGY = Energy(beta=1, gamma=0.5, weights=None, supports=[])
 ROW = pd.DataFrame({"x": [1.5], "shop": "south", "same": 7.0, "noise": 0.0})
 
 
@@ -38,7 +42,7 @@ def model():
     return DiscoRegressor(random_state=0).fit(X, Y)
 
 
-@parametrize_with_checks([DiscoRegressor(max_steps=50, hidden_size=16)])
+@parametrize_with_checks([DiscoRegressor(max_steps=25, hidden_size=8)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -141,14 +145,18 @@ def test_gamma_zero_collapses_the_samples_and_weights_favour_their_target():
     assert favoured < neglected
 
 
-def test_training_on_pure_noise_stops_early_and_keeps_the_best_epoch():
+def noise_to_learn(rows):
     generator = torch.Generator().manual_seed(0)
-    numbers, target = torch.randn(60, 11, generator=generator).double().split(10, dim=1)
-    data = {"numbers": numbers, "categories": torch.zeros(60, 0).short(), "target": target}
-    how, states = crossfit.TableFit(), []
-    net = how.untrained(data, seed=0)
+    numbers, target = torch.randn(rows, 11, generator=generator).double().split(10, dim=1)
+    data = {"numbers": numbers, "categories": torch.zeros(rows, 0).short(), "target": target}
+    data["guided"] = 0 * target
+    return with_folds(data, 0), TableNet.for_data(data, 96, generator)
+
+
+def test_training_on_pure_noise_stops_early_and_keeps_the_best_epoch():
+    (data, net), how, states = noise_to_learn(60), crossfit.TableFit(), []
     history = how.train(
-        net, data, seed=0, after_epoch=lambda _: states.append(net.members.last.weight.clone())
+        net, data, ENERGY, seed=0, after_epoch=lambda _: states.append(net.members.last.weight * 1)
     )
     losses = [epoch["held_out"] for epoch in history.epochs]
     assert len(losses) < how.schedule(60)[0].epochs
@@ -157,11 +165,10 @@ def test_training_on_pure_noise_stops_early_and_keeps_the_best_epoch():
 
 
 def test_a_member_learns_nothing_from_its_own_fold():
-    data = {"numbers": torch.rand(10, 2).double(), "categories": torch.zeros(10, 0).short()}
-    data |= {"target": torch.rand(10, 1).double(), "fold": torch.full((10,), 3)}
-    how = crossfit.TableFit()
-    learner = crossfit._Learner(how.untrained(data, 0), how, data, 0)
-    learner(data, crossfit.Noise(torch.arange(10))).sum().backward()
+    data, net = noise_to_learn(10)
+    learner = crossfit._Learner(net, ENERGY)
+    batch = data | {"fold": torch.full((10,), 3)}
+    learner(batch, crossfit.Noise(torch.arange(10))).sum().backward()
     assert learner.live.last.weight.grad.any(dim=(1, 2)).tolist() == [1, 1, 1, 0, 1]
 
 
@@ -224,7 +231,7 @@ def test_a_damaged_newer_or_pickled_file_is_refused(model, tmp_path):
         def __reduce__(self):
             return zipfile.ZipFile, (str(tmp_path / "sprung"), "w")
 
-    for about, message in ((Trap(), "is damaged"), (json.dumps({"format": 2}), "upgrade")):
+    for about, message in ((Trap(), "is damaged"), (json.dumps({"format": 3}), "upgrade")):
         np.savez(tmp_path / "b.npz", about=about)
         with pytest.raises(InputError, match=message):
             disco.load_model(tmp_path / "b.npz")
@@ -237,17 +244,17 @@ def test_a_gpu_learns_what_the_cpu_does(device):
 
 
 @pytest.mark.parametrize(
-    ("name", "targets", "engression"),
+    ("name", "targets", "best_peer"),
     [
         ("enb", ["Y1", "Y2"], 0.651),
         ("jura", ["Cd", "Co", "Cu"], 5.42),
         ("concrete", ["strength"], 2.54),
     ],
 )
-def test_the_defaults_beat_engressions_better_score(disco_data, name, targets, engression):
+def test_the_defaults_beat_the_best_peer(disco_data, name, targets, best_peer):
     table = pd.read_csv(disco_data / "tables" / f"{name}.csv")
     x, y, held = table.drop(columns=targets), table[targets], table.index % 5 == 4
     model = DiscoRegressor(random_state=0).fit(x[~held], y[~held])
     samples, truth = model.sample(x[held], 200, random_state=0), y[held].to_numpy(copy=True)
-    assert disco.energy_score(samples, truth).mean() < engression
+    assert disco.energy_score(samples, truth).mean() < best_peer
     assert 0.85 <= disco.scoring.coverage(samples, truth, 0.9).mean() <= 0.95

@@ -132,12 +132,13 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, content, message
         ),
         (with_column(["1.5", "2.5", "3,5"]), "'3,5' is not a number with the decimal mark '.'"),
         (with_column(["1", "1e999"]), "line 3.*infinite"),
-        (TABLE.assign(price="high").to_csv(), "target 'price' holds text"),
+        (TABLE.assign(price="2024-01-31").to_csv(), "target 'price' holds dates"),
+        (TABLE.assign(price=[f"item {'x' * at}" for at in TABLE.index]).to_csv(), "an identifier"),
         (TABLE[:19].to_csv(), "19 row.* 20 are needed"),
         (TABLE[["price"]].to_csv(), "no column but the targets"),
         ("price" + ",a" * 2000 + "\n", "limit of 2,000 columns"),
     ],
-    ids=range(22),
+    ids=range(23),
 )
 def test_a_faulty_table_is_named_with_its_fault(read, content, message):
     with pytest.raises(InputError, match=f"table.csv: .*{message}"):
@@ -181,7 +182,7 @@ def test_a_row_of_new_inputs_is_never_dropped_in_silence(tmp_path, content, numb
 
 def test_copies_of_a_row_stay_together_when_shuffled(read):
     table = read(pd.concat([TABLE] * 3).to_csv(index=False))
-    prices = table.targets.to_numpy()[table.shuffled(seed=0)].reshape(24, 3)
+    prices = table.targets.to_numpy()[table.split(0, [])[0]].reshape(24, 3)
     assert (prices == prices[:, :1]).all()
     assert sorted(prices[:, 0]) == TABLE.price.tolist() != prices[:, 0].tolist()
 

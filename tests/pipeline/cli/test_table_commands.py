@@ -103,6 +103,106 @@ def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def series():
+    """Twenty shops, whose days follow each other."""
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"day": pd.date_range("2024", periods=400), "shop": np.arange(400) // 20})
+    table = table.assign(a=rng.normal(size=400).cumsum(), b=rng.normal(size=400).cumsum())
+    return table.assign(y=table.a + rng.normal(size=400) / 9, n=rng.poisson(4, 400), size=2)
+
+
+def test_fit_holds_out_the_latest_rows_or_whole_groups_and_says_what_it_found(command):
+    series().sample(frac=1, random_state=0).to_csv("mixed.csv", index=False)
+    series().to_csv("series.csv", index=False)
+    rest = ["--out", "m.disco", "--max-steps", 25, "--target"]
+    assert "Use --time or --group" in command("fit", "series.csv", *rest, "y")
+    printed = command("fit", "mixed.csv", *rest, "y,n", "--time", "Day", "--conformal")
+    for part in ("80 held-out rows, the latest", "'n' is count (", "no guarantee", "Linear, with"):
+        assert part in printed
+    model = disco.load_model("m.disco")
+    assert model.network_.donors.numbers[:, 0].max() == series().day[319].timestamp()
+    roles = ["--group", "shop", "--weight", "size", "--kind", "n=real"]
+    printed = command("fit", "series.csv", *rest, "n", *roles)
+    assert "80 held-out rows, whole groups" in printed
+    assert "Warning" not in printed
+    model = disco.load_model("m.disco")
+    assert (model.columns_.inputs, model.target_kinds_) == (["day", "a", "b", "y"], {"n": "real"})
+    for options, message in (
+        (["--weight", "a"], r"line \d+ has a weight that is no number from 0 up, in 'a'"),
+        (["--group", "size"], "there are 1 group"),
+        (["--time", "n"], "'n' is given twice"),
+        (["--kind", "1..3"], "the target 'n': .* rules out"),
+    ):
+        assert re.search(message, command("fit", "series.csv", *rest, "n", *options, status=2))
+
+
+def test_predict_writes_conformal_intervals(printed, command):
+    predict = ["predict", "m.disco", "table.csv", "--out", "p.csv", "--interval", 0.8, "--joint"]
+    assert "needs a model from `disco fit --conformal`" in command(*predict, status=2)
+    assert "Those 40 rows calibrate" in command(*FIT, "--out", "m.disco", "--conformal")
+    command(*predict)
+    model, found = disco.load_model("m.disco"), pd.read_csv("p.csv")
+    assert model.trained_on_ == "160 rows of table.csv"
+    ends = model.predict_interval(TABLE.replace(-999, np.nan), 0.8, conformal=True, joint=True)
+    np.testing.assert_allclose(found[["'=y_low", "'=y_high"]].T, np.array(ends)[..., 0])
+
+
+def test_evaluate_scores_a_file_as_the_library_does_and_keeps_names_as_text(command, tmp_path):
+    table = TABLE.rename(columns={"=y": "<b>y"}).assign(w=np.arange(200))
+    x, y = table[["x", "shop"]], table[["<b>y", "cost, net"]]
+    model = disco.DiscoRegressor(max_steps=25).fit(x[:100], y[:100])
+    model.save("m.disco")
+    table[99:].assign(**{"<b>y": y["<b>y"][100:]}).to_csv("new.csv", sep=";", decimal=",")
+    scores = disco.energy_score(
+        model.sample(x[100:], 200, random_state=0), y[100:].to_numpy(copy=True)
+    )
+    for options, weights in (([], None), (["--weight", "w"], table.w[100:])):
+        printed = command("evaluate", "m.disco", "new.csv", *options)
+        found = float(re.search(r"^DISCO +(\S+) ±", printed, re.MULTILINE)[1])
+        assert found == pytest.approx(np.average(scores, weights=weights), rel=1e-3)
+    page = (tmp_path / "new-evaluation.html").read_text()
+    assert (page.count("<img"), page.count("<b>y"), page.count("1 row(s) lack a")) == (2, 0, 1)
+    assert "&lt;b&gt;y" in page
+    refusal = command("evaluate", "m.disco", "new.csv", "--out", "table.csv", status=2)
+    assert "is not an evaluation" in refusal
+    assert "'<b>y'" in command("evaluate", "m.disco", "table.csv", status=2)
+
+
+def orders(count=600):
+    """Whatever x is, an order is small and cheap, or large and dear."""
+    rng = np.random.default_rng(2)
+    large = rng.random(count) < 0.5
+    table = pd.DataFrame({"x": rng.normal(size=count), "size": np.where(large, "=Large", "small")})
+    return table.assign(price=10 * large + rng.normal(size=count), gift=1 * (table.x > 0))
+
+
+def test_a_label_and_a_number_are_sampled_together(command):
+    orders().to_csv("orders.csv", index=False)
+    fit = ["fit", "orders.csv", "--target", "size,price", "--out", "m.disco", "--max-steps", 300]
+    assert "'size' is read as labels: '=Large', 'small'" in command(*fit)
+    command("predict", "m.disco", "orders.csv", "--out", "s.csv", "--samples", 5)
+    means = pd.read_csv("s.csv").groupby("size").price.agg(["mean", "std"])
+    np.testing.assert_allclose(means.loc[["'=Large", "small"]], [[10, 1], [0, 1]], atol=0.6)
+    command("predict", "m.disco", "orders.csv", "--out", "p.csv")
+    found = pd.read_csv("p.csv").mean(numeric_only=True)[["price", "size_p_small"]]
+    np.testing.assert_allclose(found, [5, 0.5], rtol=0.15)
+    assert "all numbers" in command(*fit, "--conformal", status=2)
+
+
+def test_numbers_are_labels_only_if_the_user_says_so(command):
+    (table := orders(200)).to_csv("orders.csv", index=False)
+    fit = ["fit", "orders.csv", "--target", "gift", "--out", "m.disco", "--max-steps", 25]
+    assert "The kind of 'gift' is whole+0..1" in command(*fit)
+    assert "Labels right" in command(*fit, "--categories", "gift")
+    assert isinstance(disco.load_model("m.disco"), disco.DiscoClassifier)
+    for _ in range(2):
+        command("predict", "m.disco", "orders.csv", "--out", "p.csv", "--point", "meu")
+    assert list(found := pd.read_csv("p.csv")) == ["gift", "gift_p_0", "gift_p_1"]
+    assert (found.gift == table.gift).mean() > 0.95
+    table.assign(gift=table.gift.where(table.index % 2 == 0, 7)).to_csv("new.csv", index=False)
+    assert re.search(r" (49|50) ± \d%", command("evaluate", "m.disco", "new.csv"))
+
+
 def test_a_link_and_the_standard_output_are_written_through(printed, command, tmp_path):
     (link := tmp_path / "link.csv").symlink_to("kept/real.csv")
     for _ in range(2):

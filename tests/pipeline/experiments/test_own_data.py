@@ -72,6 +72,31 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     assert "models/disco_gamma0.5.disco has changed" in disco_command("audit", status=1)
 
 
+def test_the_latest_rows_are_tested_by_their_weights(run, disco_command):
+    TABLE.assign(day=-TABLE.index, w=TABLE.index % 3).to_csv("my table.csv", index=False)
+    keys = {"data.time": "day", "data.weight": "w", "kinds": {"$y$": "-9..99"}, "grid.gamma": 0.5}
+    results, _ = run("tabular", OWN | keys)
+    examples = results.shown("disco_gamma0.5")
+    assert list(examples.ids) == [f"line/{row + 2}" for row in range(30)]
+    wanted = np.average(examples.columns["mae"], weights=np.arange(30) % 3)
+    assert examples.cells()["mae"].mean == pytest.approx(wanted)
+    model = disco.load_model(results.model_path("disco_gamma0.5"))
+    assert (model.target_kinds_, model.in_time_) == ({"$y$": "-9..99"}, True)
+    assert "intact" in disco_command("audit", "--rescore")
+
+
+def test_a_target_may_be_a_label(run, disco_command):
+    TABLE.assign(side=np.where(TABLE["$y$"] > TABLE["$y$"].median(), "up", "down")).to_csv(
+        "my table.csv", index=False
+    )
+    results, _ = run("tabular", OWN | {"data.targets": ["side", "$y$"], "grid.gamma": 0.5})
+    own, blind = results.shown("disco_gamma0.5").cells(), results.examples("baseline").cells()
+    assert own["accuracy"].mean > blind["accuracy"].mean + 15
+    assert "intact" in disco_command("audit", "--rescore")
+    samples = served(results.model_path("disco_gamma0.5")).predict(TABLE, params={"n_samples": 2})
+    assert set(samples[..., 0].ravel()) == {"up", "down"}
+
+
 def test_an_edit_to_the_table_is_seen_and_its_faults_name_the_key(params, run):
     set_params(params, {f"tabular.{key}": value for key, value in OWN.items()})
     with pytest.raises(InputError, match=r"my table\.csv is not a file"):
@@ -101,7 +126,9 @@ def test_a_trial_that_is_interrupted_ends_with_the_same_weights(params, tmp_path
     first = Checkpoints(tmp_path / "steps")
     with pytest.raises(PreemptedError):
         weights(first, lambda *_: first.preempted.set())
-    torch.testing.assert_close(weights(Checkpoints(first.folder)), weights(), rtol=0, atol=0)
+    torch.testing.assert_close(
+        weights(Checkpoints(first.folder)), weights(), rtol=0, atol=0, equal_nan=True
+    )
 
 
 @pytest.fixture

@@ -1,22 +1,22 @@
-"""The user's table, or a generated one, split at random."""
+"""The user's table, or a generated one, and its splits."""
 
 import operator
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
+from disco.generative.tabular.folds import NEAR_COPIES, needs_an_order
 from disco.tables.cells import Hints, Order
 from disco.tables.columns import Columns
 from disco.tables.labelled import Labelled, read_labelled
 from disco.tables.numbers import Mark
-from disco.training.batches import Batch
+from disco.training.batches import Batch, as_batch
 from disco.training.split_files import write_split
 from disco_pipelines.api import Dataset, Document, Settings, Source, own_file
 
@@ -33,6 +33,7 @@ def _as_texts(value: object) -> object:
 
 
 Names = Annotated[list[str], BeforeValidator(_as_texts)]
+Name = Annotated[str | None, BeforeValidator(_as_text)]
 Share = Annotated[float, Field(gt=0, le=0.25)]
 
 
@@ -46,7 +47,10 @@ class TableData(Settings):
     keep: Names = Field([], exclude_if=operator.not_)
     dates: Order | None = Field(None, exclude_if=operator.not_)
     encoding: str | None = Field(None, exclude_if=operator.not_)
-    sheet: Annotated[str | None, BeforeValidator(_as_text)] = Field(None, exclude_if=operator.not_)
+    sheet: Name = Field(None, exclude_if=operator.not_)
+    weight: Name = Field(None, exclude_if=operator.not_)
+    group: Name = Field(None, exclude_if=operator.not_)
+    time: Name = Field(None, exclude_if=operator.not_)
     validation: Share
     test: Share
     seed: int = Field(ge=0)
@@ -64,6 +68,7 @@ class Header(Document):
 
     columns: Columns
     targets: list[str]
+    classes: dict[str, list[str]] = Field({}, exclude_if=operator.not_)
 
 
 def sources(data: TableData) -> list[Source]:
@@ -74,11 +79,11 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
     table = _read(data)
     print(table.describe())
     splits = _split(data, table)
-    columns = table.columns.fitted_to(table.inputs.iloc[splits["train"]])
+    columns = table.take(splits["train"]).columns
     for name, rows in splits.items():
         ids = [f"{table.inputs.index.name}/{place}" for place in table.inputs.index[rows]]
-        write_split(out / f"{name}.h5", ids, [_arrays(table, columns, rows)])
-    Header(columns=columns, targets=list(table.targets)).write(out / COLUMNS)
+        write_split(out / f"{name}.h5", ids, [_arrays(replace(table, columns=columns), rows)])
+    Header(columns=columns, targets=table.target_names, classes=table.classes).write(out / COLUMNS)
     origin = Path(data.path).name if data.path else "A generated table"
     counts = " / ".join(f"{len(rows):,}" for rows in splits.values())
     return Dataset(
@@ -91,9 +96,8 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
 def stand_in(data: TableData) -> tuple[Batch, dict[str, int]]:
     table = _read(data)
     splits = _split(data, table)
-    arrays = _arrays(table, table.columns, splits["train"][:1000])
-    tensors = {name: torch.tensor(values) for name, values in arrays.items()}
-    return tensors, {name: len(rows) for name, rows in splits.items()}
+    some = splits["train"][:: -(-len(splits["train"]) // 1000)]
+    return as_batch(_arrays(table, some)), {name: len(rows) for name, rows in splits.items()}
 
 
 def _read(data: TableData) -> Labelled:
@@ -101,18 +105,27 @@ def _read(data: TableData) -> Labelled:
         return _generate(data.generated_rows, data.seed)
     options = {each.name for each in fields(Hints)}
     hints = Hints(prefix="params.yaml's data.", **{k: v for k, v in data if k in options})
-    return read_labelled(path, data.targets, hints)
+    roles = {"weight": data.weight, "group": data.group, "time": data.time}
+    table = read_labelled(path, data.targets, hints, roles)
+    if needs_an_order(table):
+        note = f"{NEAR_COPIES}. Use params.yaml's data.time or data.group"
+        return replace(table, notes=[note, *table.notes])
+    return table
 
 
 def _split(data: TableData, table: Labelled) -> dict[str, NDArray]:
-    order = table.shuffled(data.seed)
-    sizes = [max(2, round(share * len(order))) for share in (data.test, data.validation)]
-    test, validation, train = map(np.sort, np.split(order, np.cumsum(sizes)))
+    sizes = [max(2, round(share * len(table.targets))) for share in (data.test, data.validation)]
+    test, validation, train = map(np.sort, table.split(data.seed, sizes))
     return {"train": train, "validation": validation, "test": test}
 
 
-def _arrays(table: Labelled, columns: Columns, rows: NDArray) -> dict[str, NDArray]:
-    return columns.encode(table.inputs.iloc[rows]) | {"target": table.targets.to_numpy()[rows]}
+def _arrays(table: Labelled, rows: NDArray) -> dict[str, NDArray]:
+    """A trial sees only these. So if a target is a label, each row says how many classes it has."""
+    counts = [len(table.classes.get(name, ())) for name in table.target_names]
+    classes = (
+        {"classes": np.tile(np.array(counts, np.int16), (len(rows), 1))} if any(counts) else {}
+    )
+    return table.arrays(rows) | classes
 
 
 def _generate(count: int, seed: int) -> Labelled:

@@ -1,15 +1,18 @@
 """The block `tabular` of `params.yaml`, its rows, and their metrics."""
 
+import operator
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from disco.generative.crossfit import MAX_HIDDEN_SIZE
-from disco.tables.scores import score_rows
+from disco.generative.tabular.crossfit import MAX_HIDDEN_SIZE
+from disco.generative.tabular.supports import Support
+from disco.tables.names import match_names
+from disco.tables.scores import score_rows, with_roles
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.api import Axes, Axis, Row, Searchable, Settings, number
-from disco_pipelines.experiments.tabular.data import TableData
+from disco_pipelines.experiments.tabular.data import Name, TableData
 from disco_pipelines.experiments.tabular.model import Beta, Decay, Gamma, TabularModel, TabularTrial
 
 SampleCount = Annotated[int, Field(ge=2, le=10_000)]
@@ -30,6 +33,7 @@ class SampleCounts(Settings):
 class TabularSettings(Searchable):
     data: TableData
     weights: list[PositiveFloat] | None
+    kinds: dict[Name, Name] = Field({}, exclude_if=operator.not_)
     hidden_size: int = Field(ge=1, le=MAX_HIDDEN_SIZE)
     max_steps: PositiveInt | None
     samples: SampleCounts
@@ -41,7 +45,16 @@ class TabularSettings(Searchable):
         count = len(self.data.targets) or 2
         if self.weights is not None and len(self.weights) != count:
             raise ValueError(f"weights must have one number for each of the {count} target(s)")
+        for kind in filter(None, self.target_kinds):
+            Support.parse(kind)
         return self
+
+    @property
+    def target_kinds(self) -> list[str | None]:
+        """In the targets' order, or empty if all are to be found."""
+        names, given = self.data.targets or ["y1", "y2"], self.kinds
+        told = dict(zip(match_names(names, list(map(str, given))), given.values(), strict=True))
+        return [told.get(name) for name in names if told]
 
 
 class TabularScoring(Settings):
@@ -52,7 +65,7 @@ def rows(settings: TabularSettings) -> list[Row]:
     """A row for each γ, which selects among β, C and the seeds; or one row that searches γ too."""
     grid, counts = settings.grid, settings.samples
     shared = settings.model_dump(include={"weights", "hidden_size", "max_steps"})
-    trial = TabularTrial(gamma=0, beta=1, C=0, seed=0, **shared)
+    trial = TabularTrial(gamma=0, beta=1, C=0, seed=0, kinds=settings.target_kinds, **shared)
     gammas = {f"disco_gamma{number(gamma)}": gamma for gamma in grid.gamma}
     if settings.search.space.get("gamma"):
         gammas = {"disco": grid.gamma[-1]}
@@ -69,4 +82,5 @@ def rows(settings: TabularSettings) -> list[Row]:
 
 
 def score(model: TabularModel, batch: Batch, noise: Noise, scoring: TabularScoring) -> Batch:
-    return score_rows(model.network.sample(batch, scoring.samples, noise=noise), batch["target"])
+    samples = model.network.sample(batch, scoring.samples, noise=noise)
+    return with_roles(score_rows(samples, batch["target"], model.network.classes), batch)

@@ -1,14 +1,19 @@
 """The network of `DiscoRegressor`, as a trial."""
 
+import operator
 from collections.abc import Callable, Mapping
+from itertools import zip_longest
 from typing import Annotated, Any, Self
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from disco.generative.crossfit import TableFit
-from disco.generative.tablenet import TableNet
+from disco.generative.tabular.assembly import Assembly
+from disco.generative.tabular.crossfit import TableFit
+from disco.generative.tabular.sampler import TableSampler
+from disco.generative.tabular.supports import Support
+from disco.model_file import part_of
 from disco.training.batches import Batch
 from disco.training.checkpoints import Checkpoints
 from disco.training.loop import History
@@ -20,9 +25,9 @@ Decay = Annotated[float, Field(ge=0, le=10)]
 
 
 class TabularModel(nn.Module):
-    """Holds a `TableNet`, which is built only once data or weights tell its sizes."""
+    """Holds a `TableSampler`, which is built only once data or weights tell its sizes."""
 
-    network: TableNet
+    network: TableSampler
     place: Tensor
 
     def __init__(self, how: TableFit) -> None:
@@ -31,8 +36,7 @@ class TabularModel(nn.Module):
         self.register_buffer("place", torch.empty(0), persistent=False)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *_: Any, **__: Any) -> Any:
-        state = {name.removeprefix("network."): each for name, each in state_dict.items()}
-        self.network = TableNet.from_state(state).to(self.place.device)
+        self.network = TableSampler.from_state(part_of(state_dict, "network")).to(self.place.device)
 
 
 class TabularTrial(TrialSettings):
@@ -42,10 +46,11 @@ class TabularTrial(TrialSettings):
     weights: list[float] | None
     hidden_size: int
     max_steps: int | None
+    kinds: list[str | None] = Field([], exclude_if=operator.not_)
 
     @property
     def how(self) -> TableFit:
-        return TableFit(weight_decay=self.C, **self.model_dump(exclude={"C", "seed"}))
+        return TableFit(weight_decay=self.C, **self.model_dump(exclude={"C", "seed", "kinds"}))
 
     def build(self) -> TabularModel:
         return TabularModel(self.how)
@@ -57,10 +62,13 @@ class TabularTrial(TrialSettings):
         checkpoints: Checkpoints | None,
         after_epoch: Callable[[History], None],
     ) -> History:
-        model.network = self.how.untrained(data, self.seed).to(model.place.device)
-        return self.how.train(
-            model.network, data, seed=self.seed, checkpoints=checkpoints, after_epoch=after_epoch
-        )
+        kinds = [Support.parse(each) if each else None for each in self.kinds]
+        if "classes" in (data := dict(data)):
+            both = zip_longest(data.pop("classes")[0].tolist(), kinds)
+            kinds = [Support(classes=count) if count else kind for count, kind in both]
+        assembly = Assembly(self.how, data, self.seed, kinds, model.place.device)
+        model.network = assembly.sampler
+        return assembly.train(checkpoints, after_epoch)
 
     def first_epoch(self, examples: int) -> tuple[Self, int]:
         return self.changed({"max_steps": 1}), self.how.schedule(examples)[0].epochs

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from disco_pipelines.api import (
     REFIT,
@@ -36,14 +37,16 @@ def tabulate(results: Results) -> list[Table]:
     best = _best_row(results)
     gap = best and paired_difference(results, best, BASELINE, "prob_loss")
     note = f"{best} is best on validation. Its energy score minus the baseline's is"
+    metrics = [
+        score,
+        Metric("mae", "Median's error", decimals, decimals),
+        Metric("coverage90", "In 90% interval (%)", 1, 1, best=None),
+        Metric("accuracy", "Labels right (%)", 1, 1, best=max),
+    ]
     table = Table(
         sweep.experiment,
         "A table's targets: test scores ± SEM over rows, in the targets' units",
-        [
-            score,
-            Metric("mae", "Median's error", decimals, decimals),
-            Metric("coverage90", "In 90% interval (%)", 1, 1, best=None),
-        ],
+        [each for each in metrics if each.name in baseline],
         [Block(sweep.dataset.description, sweep.dataset.kind, lines)],
         notes=[f"{note} {describe_gap(gap, decimals)}."] if gap else [],
         over_seeds=score,
@@ -57,10 +60,14 @@ def draw(results: Results) -> Drawn:
     if not (best := _best_row(results)) or not (examples := results.shown(best)):
         return
     ends, truth = (examples.columns[name][:_MOST_ROWS] for name in ("quantiles", "truth"))
-    count = min(truth.shape[1], _MOST_TARGETS)
+    drawn = np.flatnonzero(~_are_labels(examples.columns))[:_MOST_TARGETS]
+    if not (count := len(drawn)):
+        return
     names = results.sweep.settings["data"]["targets"] or ["y1", "y2"]
     figure = Figure(figsize=(8, 1 + 2.2 * count), layout="constrained")
-    for at, axes in enumerate(figure.subplots(count, sharex=True, squeeze=False)[:, 0]):
+    for at, axes in zip(
+        drawn, figure.subplots(count, sharex=True, squeeze=False)[:, 0], strict=True
+    ):
         order, places = ends[:, 1, at].argsort(), np.arange(1, len(truth) + 1)
         low, middle, high = ends[order, :, at].T
         axes.vlines(places, low, high, "tab:red", alpha=0.4, linewidth=3, label="90% interval")
@@ -77,10 +84,17 @@ def recompute(columns: Columns) -> Columns:
     if "quantiles" not in columns:
         return {}
     (low, middle, high), truth = columns["quantiles"].swapaxes(0, 1), columns["truth"]
-    return {
-        "mae": np.mean(abs(middle - truth), axis=1),
-        "coverage90": 100 * np.mean((low <= truth) & (truth <= high), axis=1),
+    labels = _are_labels(columns)
+    values = {
+        "mae": abs(middle - truth)[:, ~labels],
+        "coverage90": 100 * ((low <= truth) & (truth <= high))[:, ~labels],
+        "accuracy": 100 * (middle == truth)[:, labels],
     }
+    return {name: each.mean(1) for name, each in values.items() if each.size}
+
+
+def _are_labels(columns: Columns) -> NDArray:
+    return columns.get("is_label", np.zeros_like(columns["truth"]))[0].astype(bool)
 
 
 def _subscript(results: Results, row: SweepRow) -> str:

@@ -1,0 +1,1 @@
+"""The parts of `DiscoRegressor` and `DiscoClassifier`: `assembly` trains what `sampler` runs."""

@@ -1,0 +1,73 @@
+"""Stands in for inputs that are missing or unknown, where training has not met that."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from disco.generative.scaling import Scaling
+from disco.training.batches import Batch
+
+_KEPT, _DRAWN, _FAMILIAR = 512, 32, 10
+
+
+class Donors(nn.Module):
+    """The inputs of some training rows, in the order of their first target.
+
+    A network knows nothing of a gap that it has hardly seen. Each sample instead takes the value
+    from a row that is like the new one in its other inputs, so the samples spread as far as the
+    unknown input could move them.
+
+    Attributes:
+        unfamiliar: For each number and then each category, whether its gaps are filled.
+    """
+
+    numbers: Tensor
+    categories: Tensor
+    unfamiliar: Tensor
+
+    def __init__(self, numbers: Tensor, categories: Tensor, unfamiliar: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("numbers", numbers)
+        self.register_buffer("categories", categories)
+        self.register_buffer("unfamiliar", unfamiliar)
+
+    @classmethod
+    def from_rows(cls, data: Batch) -> Self:
+        """`data` is shuffled."""
+        rows, gaps = data["target"][:_KEPT, 0].argsort(stable=True), _gaps(data).sum(0)
+        unfamiliar = gaps < min(_FAMILIAR, len(data["target"]) / 4)
+        return cls(data["numbers"][rows], data["categories"][rows], unfamiliar)
+
+    def fill(self, batch: Batch, draws: Tensor, scaling: Scaling) -> tuple[Batch, Tensor]:
+        """Adds filled copies of rows, and says which row each of the draws (B, K) is for."""
+        which = torch.arange(len(draws), device=draws.device)[:, None].expand_as(draws)
+        gaps = _gaps(batch) & self.unfamiliar
+        if not len(rows := gaps.any(1).nonzero()[:, 0]):
+            return batch, which
+        own = {name: batch[name][rows] for name in ("numbers", "categories")}
+        donors, filled = self._alike(own, scaling), {}
+        sizes = [each.shape[1] for each in own.values()]
+        for name, empty in zip(own, gaps[rows, None].split(sizes, dim=-1), strict=True):
+            copies = self.get_buffer(name)[donors].where(empty, own[name][:, None])
+            filled[name] = torch.cat([batch[name], copies.flatten(0, 1)])
+        firsts = len(draws) + _DRAWN * torch.arange(len(rows), device=draws.device)
+        chosen = ((draws[rows] + 1) * (_DRAWN / 2)).long().clamp(max=_DRAWN - 1)
+        return filled, which.index_put((rows,), firsts[:, None] + chosen)
+
+    def _alike(self, batch: Batch, scaling: Scaling) -> Tensor:
+        """For each row, donors that are spread evenly over the nearest quarter."""
+        ours, theirs = (scaling.rank(each) for each in (batch["numbers"], self.numbers))
+        known, theirs = (~ours.isnan()).double(), theirs.nan_to_num(0.5)
+        apart = 6 * (known @ theirs.square().T - 2 * ours.nan_to_num(0) @ theirs.T)
+        for codes, others in zip(batch["categories"].T, self.categories.T, strict=True):
+            apart += (codes[:, None] != others) & (codes[:, None] > 0)
+        # Those that tie with the last are as near.
+        last = apart.kthvalue(max(1, len(theirs) // 4), keepdim=True).values
+        counts = (apart <= last + 1e-9).cumsum(1)
+        levels = (torch.arange(_DRAWN, device=counts.device) + 0.5) / _DRAWN
+        return torch.searchsorted(counts, (levels * counts[:, -1:]).ceil().long())
+
+
+def _gaps(batch: Batch) -> Tensor:
+    return torch.cat([batch["numbers"].isnan(), batch["categories"] == 0], dim=1)

@@ -1,0 +1,83 @@
+"""Divides a table's rows, so that those held out say something about new rows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from disco.errors import InputError
+from disco.generative.members import MEMBERS
+from disco.tables.labelled import Labelled
+from disco.training.batches import Batch, as_batch
+from disco.training.noise import derive_seed
+from disco.training.splits import find_copies, take_turns
+
+MIN_ROWS = 2 * MEMBERS
+NEAR_COPIES = (
+    "Neighbouring rows are much alike. If they follow each other in time, or come in groups, then "
+    "rows held out at random flatter the model, and its intervals are too narrow"
+)
+
+_FEWEST_COMPARED, _MOST_COMPARED = 50, 5000
+
+
+def with_folds(data: Batch, seed: int) -> Batch:
+    """The rows to learn from, each with a `weight` of about one and a `fold`.
+
+    Copies become one heavier row, and the rows are shuffled. So a weight of two is
+    the same as a copy, and the order of a file does not matter.
+
+    Args:
+        data: May have each row's `weight`, `group` and `time`.
+        seed: Deals out the rows or groups, unless they have a time.
+    """
+    count = len(data["target"])
+    if count < MIN_ROWS:
+        raise InputError(f"there are {count} sample(s) to learn from, and {MIN_ROWS} are needed")
+    arrays = {name: values.numpy(force=True) for name, values in data.items()}
+    weights = arrays.pop("weight", np.ones(count))
+    if not weights.any():
+        raise InputError("all the sample weights are zero")
+    if not weights.all():
+        arrays = {name: values[weights > 0] for name, values in arrays.items()}
+        weights = weights[weights > 0]
+    kept, copy_of = find_copies(*arrays.values(), fewest=MEMBERS)
+    rng = np.random.default_rng(derive_seed(seed, "folds"))
+    order = rng.permutation(len(kept))
+    arrays = {name: values[kept[order]] for name, values in arrays.items()}
+    weights = np.bincount(copy_of, weights)[order]
+    turns = take_turns(rng, len(kept), arrays.pop("group", None), arrays.get("time"))
+    if (units := turns.max() + 1) < MEMBERS:
+        raise InputError(
+            f"the rows that have a weight are of {units} group(s) or time(s), "
+            f"and {MEMBERS} are needed"
+        )
+    folds = turns % MEMBERS if arrays.pop("time", None) is None else turns * MEMBERS // units
+    arrays |= {"weight": (weights / weights.mean()).astype(np.float32), "fold": folds}
+    return {name: torch.from_numpy(values) for name, values in arrays.items()}
+
+
+def needs_an_order(rows: Labelled) -> bool:
+    """Whether neighbouring rows are far more alike than any two, yet have no groups or times.
+
+    A table that is merely sorted by one of its columns is not such a case.
+    """
+    if rows.roles.keys() & {"group", "time"}:
+        return False
+    data = as_batch(rows.arrays(slice(_MOST_COMPARED)))
+    inputs = torch.cat([data[name].double() for name in ("numbers", "categories")], 1)
+    target = data["target"]
+    differ = torch.cat([inputs, target], dim=1).diff(dim=0).nan_to_num(0).any(1)
+    if differ.sum() < _FEWEST_COMPARED:
+        return False
+    of_inputs, of_targets = (_roughness(each, differ) for each in (inputs, target))
+    if len(of_inputs) < 2 or not len(of_targets):
+        return False
+    return bool(of_inputs.quantile(0.5) < 0.25 and of_targets.median() < 0.5)
+
+
+def _roughness(values: Tensor, among: Tensor) -> Tensor:
+    """For each column that varies, the mean step between neighbours over that between any rows."""
+    near = values.diff(dim=0)[among].abs().nanmean(0)
+    order = torch.randperm(len(values), generator=torch.Generator().manual_seed(0))
+    ratios = near / values[order].diff(dim=0).abs().nanmean(0)
+    return ratios[ratios.isfinite()]

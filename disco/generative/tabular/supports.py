@@ -1,0 +1,210 @@
+"""The kind of a target: which values it can take, and whether its tail is heavy."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import skew
+from torch import Tensor
+
+from disco.errors import InputError
+from disco.tables.numbers import parse_numbers
+
+_WORDS: dict[str, dict[str, Any]] = {
+    "real": {},
+    "positive": {"low": 0.0},
+    "count": {"low": 0.0, "step": 1.0},
+    "whole": {"step": 1.0},
+    "halves": {"step": 0.5},
+    "zeros": {"zeros": True},
+    "heavy": {"heavy": True},
+}
+_PILE, _FEWEST = 0.02, 5
+"""The share and the count of rows from which one value is a mass of its own."""
+_HEAVY = 15
+"""The median deviations from which a tail is heavy: about ten standard ones, if it were normal."""
+_GAP, _LINEAR = 4, 4
+"""Wild values lie this many times as far out as all others, and the scale is linear this far."""
+_MOST_RATINGS = 21
+_BEYOND = math.log(3)
+"""In a heavy tail, a sample lies at most three times as far out as any value seen."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """A target's kind.
+
+    Attributes:
+        low, high: Its bounds.
+        step: It is a multiple of this, unless this is zero.
+        zeros: Whether being exactly zero is an outcome of its own.
+        heavy: Whether its far values are learnt on a logarithmic scale.
+        least, most: The outermost values seen, apart from such zeros.
+        pivot, knee: The scale is linear within about `knee` of `pivot`.
+        classes: If not zero, the target is a label, and its values are this many codes from 0.
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
+    step: float = 0.0
+    zeros: bool = False
+    heavy: bool = False
+    least: float = 0.0
+    most: float = 0.0
+    pivot: float = 0.0
+    knee: float = 1.0
+    classes: int = 0
+
+    @property
+    def outcomes(self) -> int:
+        """How many its discrete part has, if it has one."""
+        return int(self.classes) or 2 * bool(self.zeros)
+
+    @property
+    def skewed(self) -> bool:
+        """Whether it has one long tail, upwards."""
+        return bool(self.heavy) and self.pivot <= self.least
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From words and a range, joined by `+`, such as `whole+1..5`."""
+        found: dict[str, Any] = {}
+        for word in map(str.strip, str(text).lower().split("+")):
+            low, dots, high = word.partition("..")
+            ends = {end: each for end, each in (("low", low), ("high", high)) if each.strip()}
+            bounds = parse_numbers(list(ends.values()))
+            if word not in _WORDS and not (dots and ends and np.isfinite(bounds).all()):
+                raise InputError(
+                    f"{word!r} is no kind of target. Use {', '.join(_WORDS)} or a range such as "
+                    "0..100, and join several with +"
+                )
+            found |= _WORDS.get(word, dict(zip(ends, bounds.tolist(), strict=True)))
+        return cls(**found)
+
+    @classmethod
+    def find(cls, values: NDArray, weights: NDArray) -> Self:
+        """The narrowest kind that the values show."""
+        distinct, places = np.unique(values, return_inverse=True)
+        if len(distinct) == 1:
+            return cls()
+        rows, shares = np.bincount(places), np.bincount(places, weights) / weights.sum()
+        piled = (shares >= _PILE) & (rows >= _FEWEST)
+        steps = (1.0, 0.5) if len(distinct) <= _MOST_RATINGS else (1.0,)
+        exact = abs(distinct).max() < 2**50
+        step = next((each for each in steps if exact and not (distinct % each).any()), 0.0)
+        if step and len(distinct) > _MOST_RATINGS:  # Only a value that stands out is a limit.
+            piled &= shares > 2 * np.minimum(np.roll(shares, 1), np.roll(shares, -1))
+        # So is a value that recurs only because the target has few, unless it ends a scale.
+        scale = step and distinct[-1] <= 10 and shares[-1] >= _PILE
+        alone = piled & (shares >= 3 * np.median(shares))
+        least, most = distinct[[0, -1]].tolist()
+        low = least if alone[0] or (scale and piled[0]) else 0.0 if least >= 0 else -math.inf
+        high = most if alone[-1] or (scale and piled[-1]) else 0.0 if most <= 0 else math.inf
+        if high == math.inf and least >= 0:
+            high = 1.0 if 0.9 < most <= 1 else 100.0 if 99 < most <= 100 else high
+        at_zero = shares[distinct == 0].sum()
+        zeros = at_zero >= 0.3 and not scale if step else alone[distinct == 0].any()
+        zeros = bool(zeros or at_zero > 0.5) and len(distinct) > 2
+        sides = _tails(values[values != 0] if zeros else values)[2]
+        return cls(low, high, step, zeros, bool(max(sides) > _HEAVY))
+
+    def fitted_to(self, values: NDArray) -> Self:
+        if self.classes:
+            return self
+        if len(odd := values[~self.allows(values)]):
+            raise InputError(f"{odd[0]:g} is among its values, which the kind {self} rules out")
+        if not len(values := values[values != 0] if self.zeros else values):
+            return replace(self, zeros=False, low=0.0, high=0.0)
+        least, most = values.min().item(), values.max().item()
+        median, deviation, (below, above) = _tails(values)
+        if reach := _reach_without_wild(abs(values - median), deviation):
+            return replace(self, least=least, most=most, pivot=median, knee=_LINEAR * reach)
+        if not self.heavy or below >= min(above, _HEAVY) / 2:
+            return replace(self, least=least, most=most, pivot=median, knee=deviation)
+        # One long tail: the scale on which the values lie most evenly is often the logarithm.
+        pivot, knees = 0.0 if 0 < least < deviation else least, deviation / 2 ** np.arange(6)
+        skews = [abs(skew(np.arcsinh((values - pivot) / knee))) for knee in knees]
+        return replace(
+            self, least=least, most=most, pivot=pivot, knee=knees[np.argmin(skews)].item()
+        )
+
+    def allows(self, values: NDArray) -> NDArray:
+        within = (self.low <= values) & (values <= self.high)
+        return within & (values % self.step == 0) if self.step else within
+
+    def to_learn(self, values: Tensor) -> Tensor:
+        """On the scale on which they are learnt, with NaN for a zero that is its own outcome."""
+        learnt = ((values - self.pivot) / self.knee).asinh() if self.heavy else values
+        return learnt.masked_fill(values == 0, math.nan) if self.zeros else learnt
+
+    def from_learnt(self, learnt: Tensor) -> Tensor:
+        """The reverse, which gives only values that are allowed, and no such zero."""
+        values = learnt
+        if self.heavy:
+            ends = (math.asinh((end - self.pivot) / self.knee) for end in (self.least, self.most))
+            bounded = learnt.clamp(next(ends) - _BEYOND, next(ends) + _BEYOND)
+            values = self.pivot + self.knee * bounded.sinh()
+        values = -_above(-_above(values, self.least, self.low), -self.most, -self.high)
+        if self.zeros and self.step and self.low >= 0:
+            values = values.clamp(min=self.step)
+        return self.snap(values)
+
+    def snap(self, values: Tensor) -> Tensor:
+        """The nearest values that are allowed."""
+        if not self.step:
+            return values.clamp(self.low, self.high)
+        low, high = np.ceil(self.low / self.step), np.floor(self.high / self.step)
+        return (values / self.step).round().clamp(low, high) * self.step + 0.0  # Never −0.
+
+    def __str__(self) -> str:
+        """As `parse` reads it."""
+        return "+".join(word for word, _ in self._parts()) or "real"
+
+    def describe(self) -> str:
+        return f"{self} ({'; '.join(meaning for _, meaning in self._parts()) or 'any number'})"
+
+    def _parts(self) -> Iterator[tuple[str, str]]:
+        if self.classes:
+            yield "labels", f"one of {self.classes:.0f}"
+        positive = (self.low, self.high) == (0, math.inf)
+        if positive and self.step == 1:
+            yield "count", "whole numbers from 0"
+        else:
+            if self.step:
+                yield ("whole", "whole numbers") if self.step == 1 else ("halves", "steps of 0.5")
+            low, high = (f"{end:.15g}" * math.isfinite(end) for end in (self.low, self.high))
+            if positive:
+                yield "positive", "never negative"
+            elif low or high:
+                limits = [f"at least {low}"] * bool(low) + [f"at most {high}"] * bool(high)
+                yield f"{low}..{high}", " and ".join(limits)
+        if self.zeros:
+            yield "zeros", "often exactly 0"
+        if self.heavy:
+            yield "heavy", "some values lie far out"
+
+
+def _tails(values: NDArray) -> tuple[float, float, tuple[float, float]]:
+    """The median, the median of the deviations from it, and how many of those each end lies out."""
+    median = float(np.median(values))
+    apart = abs(values - median)
+    deviation = float(np.median(apart[apart > 0])) if apart.any() else 1.0
+    sides = (median - values.min()) / deviation, (values.max() - median) / deviation
+    return median, deviation, sides
+
+
+def _reach_without_wild(apart: NDArray, deviation: float) -> float:
+    """If only a few wild values, beyond a wide gap, make a tail heavy: how far the others lie."""
+    reach = apart[apart <= _HEAVY * deviation].max()
+    wild = apart[apart > reach]
+    return reach if 0 < len(wild) <= len(apart) / 20 and wild.min() > _GAP * reach else 0.0
+
+
+def _above(values: Tensor, least: float, bound: float) -> Tensor:
+    """Well below the least value seen, it bends so as to near the bound, and never cross it."""
+    if not math.isfinite(room := (least - bound) / 4) or not room:
+        return values.clamp(min=bound)
+    return values.where(values >= bound + room, bound + room * ((values - bound) / room - 1).exp())

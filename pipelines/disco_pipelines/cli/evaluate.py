@@ -1,0 +1,65 @@
+"""`disco evaluate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from disco.errors import InputError
+from disco_pipelines.cli.fit import (
+    SAMPLES,
+    Dates,
+    Decimal,
+    Encoding,
+    Group,
+    Missing,
+    RandomSeed,
+    Sheet,
+    Weight,
+)
+from disco_pipelines.cli.outputs import check_output, say
+from disco_pipelines.cli.score_table import score_table
+
+
+def evaluate(
+    model: Annotated[Path, Argument(help="A table's model, as from `disco fit`.")],
+    table: Annotated[Path, Argument(help="Rows with their targets, which the model has not seen.")],
+    out: Annotated[
+        Path | None, Option(help="The page; TABLE-evaluation.html in the current folder if unset.")
+    ] = None,
+    weight: Weight = None,
+    group: Group = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    seed: RandomSeed = 0,
+) -> None:
+    """Score a model on held-out rows, and write a page that shows how honest its spread is."""
+    from disco.generative.tabular.estimator import TableModel
+    from disco.loading import load_model
+    from disco.tables.cells import Hints
+    from disco.tables.labelled import read_labelled
+    from disco.tables.survey import listed
+    from disco_pipelines.cli.evaluation_page import examine, write_page
+
+    if not isinstance(loaded := load_model(model), TableModel):
+        raise InputError(f"{model} is not a table's model. For poses, use `disco score`.")
+    out = out or Path(f"{table.name.partition('.')[0]}-evaluation.html")
+    check_output(out, "an evaluation", model, table)
+    hints = Hints((), (), missing or (), decimal, "--", dates=dates, encoding=encoding, sheet=sheet)
+    roles = {"weight": weight, "group": group}
+    classes = {name: each.tolist() for name, each in loaded.labels_.items()}
+    rows = read_labelled(table, loaded.target_names_, hints, roles, loaded.columns_, classes)
+    notes = [*rows.notes, *loaded.columns_.remarks(rows.inputs)]
+    notes += [f"{rows.dropped:,} row(s) lack a target, and are left out"] * bool(rows.dropped)
+    if loaded.trained_on_.endswith(f" rows of {table.name}"):
+        notes.append("the model was trained on a file of this name. If it is this one, it flatters")
+    for note in (notes := list(listed(list(dict.fromkeys(notes))))):
+        print(f"Note: {note}", file=sys.stderr)
+    scores, details = examine(loaded, rows, SAMPLES, seed)
+    write_page(out, loaded, f"{model.name} on {table.name}", scores, details, notes)
+    say(f"{len(rows.targets):,} rows of {table.name}:\n{score_table({'DISCO': scores})}", out)
+    say(f"Wrote {out}, with each target's scores, and plots of how honest its spread is", out)

@@ -1,0 +1,77 @@
+"""What `disco predict` writes for a table: the columns' names, and their values in chunks."""
+
+import itertools
+import sys
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from disco.errors import InputError
+from disco.generative.regressor import DiscoRegressor, Point, samples_for, summaries
+from disco.generative.tabular.estimator import TableModel
+from disco.scoring.label_decisions import best_labels
+
+Written = tuple[list[str], Iterator[list[NDArray]]]
+
+
+def points(
+    model: TableModel, inputs: pd.DataFrame, point: Point, levels: list[float], ends: NDArray | None
+) -> Written:
+    """For each number, its prediction, its quantiles, and any `ends` (N, 2, D) of an interval.
+
+    For each label, its prediction, and the probability of each class.
+    """
+    suffixes = ["", *(f"_q{level}" for level in levels), *["_low", "_high"] * (ends is not None)]
+    numeric = [at for at, count in enumerate(model.network_.classes) if not count]
+    names = [model.target_names_[at] + suffix for at in numeric for suffix in suffixes]
+    for name, classes in model.labels_.items():
+        names += [name, *(f"{name}_p_{each}" for each in classes)]
+
+    def of_numbers() -> Iterator[list[NDArray]]:
+        done = 0
+        for found in summaries(model, inputs, count, point, levels):
+            own = slice(done, done := done + len(found))
+            values = found.numpy() if ends is None else np.hstack([found.numpy(), ends[own]])
+            yield list(values.T[numeric].reshape(-1, len(values)))
+
+    def of_labels() -> Iterator[list[NDArray]]:
+        for each in model.even_batches(inputs, count):
+            chances = model.network_.chances(*each)
+            best = best_labels(chances, "subset" if point == "meu" else "hamming").numpy()
+            means, labels = chances.mean(1).numpy(), enumerate(model.labels_.values())
+            yield [
+                column
+                for at, classes in labels
+                for column in (classes[best[:, at]], *means[:, at, : len(classes)].T)
+            ]
+
+    count = samples_for(levels)
+    if not (numeric and model.labels_):
+        return names, of_numbers() if numeric else of_labels()
+    # The two come in chunks of different lengths.
+    whole = (map(np.concatenate, zip(*each, strict=True)) for each in (of_numbers(), of_labels()))
+    return names, iter([list(itertools.chain(*whole))])
+
+
+def ends(model: DiscoRegressor, inputs: pd.DataFrame, level: float, joint: bool) -> NDArray:
+    if model.calibration_ is None:
+        raise InputError("--interval needs a model from `disco fit --conformal`")
+    with warnings.catch_warnings(record=True) as caught:
+        found = model.predict_interval(inputs, level, conformal=True, joint=joint)
+    for each in caught:
+        print(f"Note: {each.message}", file=sys.stderr)
+    return np.stack(found, axis=1).reshape(len(inputs), 2, -1)
+
+
+def samples(model: TableModel, inputs: pd.DataFrame, count: int, seed: int) -> Written:
+    def chunks() -> Iterator[list[NDArray]]:
+        done = 0
+        for drawn in model.iter_samples(inputs, count, random_state=seed):
+            rows, draws = np.indices(drawn.shape[:2]).reshape(2, -1) + 1
+            yield [done + rows, draws, *drawn.reshape(len(rows), -1).T]
+            done += len(drawn)
+
+    return ["row_number", "sample_number", *model.target_names_], chunks()

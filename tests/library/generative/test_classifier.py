@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import disco
+from disco import DiscoClassifier
+from disco.errors import InputError
+from disco.generative.tabular.estimator import TableModel
+
+BRIEF = {"max_steps": 25, "hidden_size": 8}
+
+
+def draw(count, seed):
+    """Each label is a fair coin. All agree where x is 1, and the last differs where it is 0."""
+    x, coin = np.random.default_rng(seed).integers(2, size=(2, count))
+    noise = np.random.default_rng(seed + 1).normal(size=count)
+    return np.column_stack([x, noise]), np.column_stack([coin, coin, coin ^ (1 - x)])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return DiscoClassifier(random_state=0).fit(*draw(2000, 0))
+
+
+@parametrize_with_checks([DiscoClassifier(**BRIEF)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_labels_that_differ_only_in_their_dependence_are_sampled_jointly(model):
+    rows, truth = [[0, 0], [1, 0]], np.zeros((2, 8))
+    truth[0, [0b001, 0b110]] = truth[1, [0b000, 0b111]] = 0.5
+    samples = model.sample(rows, 10_000, random_state=0)
+    apart = np.random.default_rng(0).random(samples.shape) < model.predict_proba(rows)[:, None]
+    joint, independent = (
+        abs([np.bincount(row @ [4, 2, 1], minlength=8) / 10_000 for row in each] - truth).sum(1) / 2
+        for each in (samples, apart)
+    )
+    assert joint.max() < 0.05 < 0.7 < independent.min()
+
+
+def test_the_decision_for_whole_sets_gives_only_sets_that_occur(model):
+    x, _ = draw(100, 2)
+    found = model.predict(x, loss="subset")
+    assert np.array_equal(
+        found[:, 1:], np.column_stack([found[:, 0], found[:, 0] ^ (x[:, 0] == 0)])
+    )
+
+
+def test_labels_keep_their_types_through_a_file(tmp_path):
+    x, y = draw(100, 0)
+    labels = pd.DataFrame({"size": np.array(["s", "m", "l"])[y.sum(1) % 3], "sold": y[:, 0] > 0})
+    model = DiscoClassifier(**BRIEF).fit(x, labels.assign(never=0))
+    model.save(tmp_path / "m.disco")
+    loaded = disco.load_model(tmp_path / "m.disco")
+    assert [each.tolist() for each in loaded.classes_] == [["l", "m", "s"], [False, True], [0, 1]]
+    assert [each.shape[1] for each in loaded.predict_proba(x)] == [3, 2, 2]
+    assert list(map(type, loaded.predict(x)[0])) == [str, bool, int]
+    assert np.array_equal(*(each.sample(x, 3, random_state=0) for each in (model, loaded)))
+
+
+def test_a_frame_of_labels_and_numbers_is_sampled_in_its_own_types():
+    x, y = draw(100, 0)
+    targets = pd.DataFrame({"side": np.where(y[:, 0], "up", "down"), "size": x[:, 1]})
+    samples = TableModel(**BRIEF).fit(x, targets).sample(x, 2)
+    assert (set(samples[..., 0].ravel()), type(samples[0, 0, 1])) == ({"up", "down"}, float)
+
+
+def test_a_missing_label_is_refused():
+    with pytest.raises(InputError, match="'y' is missing"):
+        DiscoClassifier().fit(np.ones((20, 1)), pd.Series(["a", None] * 10, dtype=object))
