@@ -35,7 +35,7 @@ TABLES = {
 }
 OURS, SAMPLES, SEEDS, MOST_TESTED = "DiscoRegressor", 100, range(3), 1000
 FEWER = {("Treeffuser", 0): 20, ("Treeffuser", 1): 8, ("Treeffuser", 2): 8}
-"""By seed, since it samples slowly. Score and coverage are unbiased with any number of samples."""
+"""By seed, since it samples slowly. The score is unbiased with any number of samples."""
 KEYS, VALUES = ["table", "method", "seed"], ["rows", "score", "covered", "fit", "sample"]
 
 
@@ -62,6 +62,7 @@ def measure(name: str, method: str, seed: int) -> list[float]:
     )
     seconds = fitted - began, (time.process_time() - fitted) * SAMPLES / count
     covered = 100 * disco.scoring.coverage(samples, y[rows], 0.9).mean().item()
+    covered = covered if count >= 19 else np.nan  # Fewer samples span no 90% interval.
     return [len(rows), disco.energy_score(samples, y[rows]).mean().item(), covered, *seconds]
 
 

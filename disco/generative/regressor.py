@@ -128,13 +128,14 @@ class DiscoRegressor(RegressorMixin, TableModel):
         return self._shaped(self._quantiles(X, wanted, count))
 
     def predict_cdf(self, X: ArrayLike, values: ArrayLike, *, n_samples: int = 4 * EVEN) -> NDArray:
-        """The probability that each target is at most each of V values, as (N, V, D).
+        """The probability that each target is at most each of V values.
 
-        `values` has the shape (V,), or (V, D) to give each target its own.
+        `values` is (V,), or (V, D) to give each target its own. The result is (N, V), or (N, V, D)
+        if `y` had two axes.
         """
         check_is_fitted(self)
         limits, count = np.array(values, dtype=np.float64, ndmin=1), len(self.target_names_)
-        if limits.shape[1:] not in ((), (count,)) or np.isnan(limits).any():
+        if limits.shape[1:] not in ((), (count,)) or not limits.size or np.isnan(limits).any():
             raise InputError(f"values must be numbers with the shape (V,) or (V, {count})")
         wanted = torch.tensor(limits.T).expand(count, -1)
 
@@ -143,7 +144,8 @@ class DiscoRegressor(RegressorMixin, TableModel):
             own = wanted.expand(len(samples), -1, -1).contiguous()
             return torch.searchsorted(ordered, own, right=True).mT.numpy() / n_samples
 
-        return joined(shares(self.network_(*each)) for each in self.even_batches(X, n_samples))
+        batches = self.even_batches(X, n_samples)
+        return self._shaped(joined(shares(self.network_(*each)) for each in batches))
 
     def predict_interval(
         self,
@@ -179,20 +181,24 @@ class DiscoRegressor(RegressorMixin, TableModel):
     def calibrate(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Prepares conformal intervals, from rows that neither trained nor chose the model.
 
-        A level of 0.9 needs 9 rows, and some hundreds make it tight. Nothing else changes, and
-        `save` keeps the calibration.
+        A level of 0.9 needs 9 rows, and some hundreds make it tight. Each row counts once. Nothing
+        else changes, and `save` keeps the calibration.
         """
+        truth, found = self.true_values(y), self._quantiles(X, LEVELS, EVEN)
+        check_consistent_length(found, truth)
+        self.calibration_ = conformal_scores(found, truth, self.network_.supports)
+        return self
+
+    def true_values(self, y: ArrayLike) -> NDArray:
+        """The targets as (N, D), in the model's order. A data frame's are found by name."""
         check_is_fitted(self)
         names = self.target_names_
         if isinstance(y, pd.DataFrame) and len(names) > 1 and names[0] != "y0":
             y = y[match_names(y.columns, names)]
-        truth = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+        truth = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y", copy=True)
         if (truth := truth.reshape(len(truth), -1)).shape[1] != len(names):
             raise InputError(f"y has {truth.shape[1]} target(s), and the model has {len(names)}")
-        found = self._quantiles(X, LEVELS, EVEN)
-        check_consistent_length(found, truth)
-        self.calibration_ = conformal_scores(found, truth, self.network_.supports)
-        return self
+        return truth
 
     def _conformal(self, X: ArrayLike, level: float, joint: bool) -> NDArray:
         check_is_fitted(self)
@@ -248,6 +254,8 @@ def decision(point: Point, loss: Loss | None = None) -> Callable[[Tensor], Tenso
 
 def samples_for(levels: Sequence[float]) -> int:
     """How many samples it takes for a few to lie beyond each quantile level."""
-    for level in (level for level in levels if not _RAREST <= level <= 1 - _RAREST):
-        raise InputError(f"a quantile's level must be from {_RAREST} to {1 - _RAREST}, not {level}")
+    if odd := [level for level in levels if not _RAREST <= level <= 1 - _RAREST]:
+        raise InputError(
+            f"a quantile's level must be from {_RAREST} to {1 - _RAREST}, not {odd[0]}"
+        )
     return max([EVEN, *(round(5 / min(level, 1 - level)) for level in levels)])

@@ -23,13 +23,16 @@ def energy_scorer(
         y: The true targets, (N,) or (N, D).
         sample_weight: How much each row counts.
     """
+    from sklearn.utils import check_consistent_length
+
+    check_consistent_length(X, y, sample_weight)
     while hasattr(estimator, "steps"):
         X = estimator[:-1].transform(X) if len(estimator) > 1 else X
         estimator = estimator[-1]
-    truth, done, scores = np.array(y, dtype=np.float64), 0, []
+    truth, done, scores = estimator.true_values(y), 0, []
     for samples in estimator.iter_samples(X, _SAMPLES, random_state=0):
-        own = truth[done : (done := done + len(samples))].reshape(len(samples), -1)
-        scores += energy_score(samples, own).tolist()  # type: ignore[arg-type]
+        own = truth[done : (done := done + len(samples))]
+        scores += energy_score(samples, own).tolist()
     return -float(
         np.average(scores, weights=None if sample_weight is None else np.array(sample_weight))
     )

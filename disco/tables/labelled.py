@@ -15,6 +15,7 @@ from disco.tables.cells import Cells, Hints, fold_labels, to_labels
 from disco.tables.columns import Columns
 from disco.tables.limits import check_size
 from disco.tables.names import list_names, match_names
+from disco.tables.numbers import parse_numbers
 from disco.tables.reading import read_cells
 from disco.tables.roles import Roles, encode_roles
 from disco.tables.survey import Survey, describe, listed, survey
@@ -81,6 +82,7 @@ class Labelled:
             arrays = (*self.columns.encode(self.inputs).values(), self.target)
             return np.split(shuffle_with_copies(rng, *arrays), np.cumsum(sizes))
         turns = take_turns(rng, len(self.targets), groups, times)
+        # From the last turn back, each part ends with the turn that comes nearest to its size.
         ends, taken = np.bincount(turns)[::-1].cumsum(), [-1]
         if len(ends) < (needed := len(sizes) + _FEWEST_UNITS):
             raise InputError(f"there are {len(ends)} group(s) or time(s), and {needed} are needed")
@@ -178,6 +180,11 @@ def read_labelled(
     table = table.assign(**{name: _coded(table[name], classes.get(name)) for name in labels})
     inputs = table.drop(columns=own)
     notes += [*found.notes, *_subtotals(inputs)]
+    notes += (
+        f"in {name!r}, {count:,} row(s) have a class that the model lacks, and count as wrong"
+        for name, count in table[list(labels)].isna().sum().items()
+        if count
+    )
     return Labelled(
         inputs, table[own], columns or found.columns.fitted_to(inputs), dropped, notes, encoded
     )
@@ -194,8 +201,13 @@ def _coded(labels: pd.Series, known: Sequence[Any] | None) -> pd.Series:
     """With the classes that occur, or else with a model's, whatever their spelling."""
     if known is None:
         return labels.cat.remove_unused_categories()
-    folded = pd.Index(fold_labels(pd.Series(map(str, known), dtype="category")).astype(str))
-    codes = folded.get_indexer(fold_labels(labels).astype(str))
+    found = fold_labels(labels).astype(str)
+    if isinstance(known[0], str):
+        folded = fold_labels(pd.Series(known, dtype="category")).astype(str)
+        codes = pd.Index(folded).get_indexer(found)
+    else:  # Numbers or booleans, from a model that was fitted in Python.
+        values = parse_numbers(found.replace({"true": "1", "false": "0"}).tolist())
+        codes = pd.Index(known, dtype=float).get_indexer(values)
     return pd.Series(pd.Categorical.from_codes(codes, known), labels.index)
 
 

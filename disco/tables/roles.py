@@ -40,8 +40,16 @@ def _times(column: pd.Series) -> NDArray:
     column = column.dt.to_timestamp() if isinstance(column.dtype, pd.PeriodDtype) else column
     if pd.api.types.infer_dtype(column) in ("date", "datetime"):
         column = pd.to_datetime(column, utc=True)
-    times = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, copy=True)
-    _refuse(column, ~np.isfinite(times), "has a time that is neither a number nor a date")
+    elif pd.api.types.is_string_dtype(column) and column.str.match(r"\d{4}-\d\d").all():
+        column = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
+    times = (
+        pd.to_numeric(column, errors="coerce").where(column.notna()).to_numpy(np.float64, copy=True)
+    )
+    _refuse(
+        column,
+        ~np.isfinite(times),
+        "has a time that is neither a number nor a date such as 2024-01-31",
+    )
     return times
 
 

@@ -9,7 +9,7 @@ from disco.errors import InputError
 from disco.generative.tablenet import TableNet
 from disco.generative.tabular.crossfit import TableFit
 from disco.generative.tabular.donors import Donors
-from disco.generative.tabular.folds import with_folds
+from disco.generative.tabular.folds import dealt, with_folds
 from disco.generative.tabular.guides import MOST_ROWS, Guides
 from disco.generative.tabular.objectives import Choices, Energy, Objective, Point
 from disco.generative.tabular.sampler import Guided, TableSampler, guided
@@ -90,11 +90,13 @@ class Assembly:
         data = {**data, "target": target}
         if not (counts := target.isfinite().any(1)).all():
             data, codes = {name: values[counts] for name, values in data.items()}, codes[counts]
+            data = dealt(data, self._in_time)  # They may all lie in one stretch of time.
         guides, inputs, predicted = self._guide("Amounts", data, robust=True)
         categories = torch.cat([data["categories"], codes.to(data["categories"])], dim=1)
         inputs = {**inputs, "categories": categories, "target": data["target"] - predicted}
         net, how = self._untrained("Amounts", inputs), self._how
         net.scale = net.scale.maximum(_FINEST * guides.scale) * (guides.scale > 0)
+        # Of the guides' values, it starts out with the blend and the forest's spread alone.
         net.members.mute(slice(data["numbers"].shape[1] + len(net.scale), -len(net.scale)))
         weights = None if how.weights is None else list(how.weights)
         energy = Energy(

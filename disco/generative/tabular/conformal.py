@@ -6,6 +6,7 @@ interval on that side. If a new row is exchangeable with n such rows, then its s
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,11 @@ from disco.generative.tabular.supports import Support
 
 LEVELS = (0.05, 0.5, 0.95)
 """Those of the `quantiles` (N, 3, D) that the functions here take."""
+
+_UNBOUNDED = (
+    "An interval is infinite, since too many calibration rows have values that the target's kind "
+    "rules out. Fit again with a wider kind, such as real, in target_kinds or --kind."
+)
 
 
 def conformal_scores(quantiles: NDArray, truth: NDArray, supports: Sequence[Support]) -> NDArray:
@@ -42,7 +48,10 @@ def conformal_interval(
     limits = np.sort(scores, axis=0)[rank - 1] * (1 + 1e-9)
     median, below, above = _sides(quantiles, supports)
     low, high = median - limits * below, median + limits * above
-    for at, kind in (each for each in enumerate(supports) if limits[each[0]] < np.inf):
+    if np.isinf(limits).any():
+        warnings.warn(_UNBOUNDED, stacklevel=4)
+    for at in np.flatnonzero(np.isfinite(limits)).tolist():
+        kind = supports[at]
         low[:, at], high[:, at] = low[:, at].clip(min=kind.low), high[:, at].clip(max=kind.high)
         if step := kind.step:
             low[:, at] = np.ceil(low[:, at] / step) * step

@@ -21,7 +21,7 @@ _FEWEST_COMPARED, _MOST_COMPARED = 50, 5000
 
 
 def with_folds(data: Batch, seed: int) -> Batch:
-    """The rows to learn from, each with a `weight` of about one and a `fold`.
+    """The rows to learn from, each with a `weight` of about one, a `turn` and a `fold`.
 
     Copies become one heavier row, and the rows are shuffled. So a weight of two is
     the same as a copy, and the order of a file does not matter.
@@ -51,9 +51,17 @@ def with_folds(data: Batch, seed: int) -> Batch:
             f"the rows that have a weight are of {units} group(s) or time(s), "
             f"and {MEMBERS} are needed"
         )
-    folds = turns % MEMBERS if arrays.pop("time", None) is None else turns * MEMBERS // units
-    arrays |= {"weight": (weights / weights.mean()).astype(np.float32), "fold": folds}
-    return {name: torch.from_numpy(values) for name, values in arrays.items()}
+    in_time = arrays.pop("time", None) is not None
+    arrays |= {"weight": (weights / weights.mean()).astype(np.float32), "turn": turns}
+    return dealt({name: torch.from_numpy(values) for name, values in arrays.items()}, in_time)
+
+
+def dealt(data: Batch, in_time: bool) -> Batch:
+    """Gives every fold its share of these rows: whole turns if there are enough, or else rows."""
+    turns = data["turn"].unique(return_inverse=True)[1]
+    if turns.max() + 1 < MEMBERS:
+        turns = turns.argsort(stable=True).argsort()
+    return {**data, "fold": turns * MEMBERS // (turns.max() + 1) if in_time else turns % MEMBERS}
 
 
 def needs_an_order(rows: Labelled) -> bool:

@@ -90,26 +90,26 @@ class Support:
         distinct, places = np.unique(values, return_inverse=True)
         if len(distinct) == 1:
             return cls()
-        rows, shares = np.bincount(places), np.bincount(places, weights) / weights.sum()
-        piled = (shares >= _PILE) & (rows >= _FEWEST)
+        shares = np.bincount(places, weights) / weights.sum()
         steps = (1.0, 0.5) if len(distinct) <= _MOST_RATINGS else (1.0,)
         exact = abs(distinct).max() < 2**50
         step = next((each for each in steps if exact and not (distinct % each).any()), 0.0)
+        piled = (shares >= _PILE) & (np.bincount(places) >= _FEWEST)
         if step and len(distinct) > _MOST_RATINGS:  # Only a value that stands out is a limit.
             piled &= shares > 2 * np.minimum(np.roll(shares, 1), np.roll(shares, -1))
-        # So is a value that recurs only because the target has few, unless it ends a scale.
-        scale = step and distinct[-1] <= 10 and shares[-1] >= _PILE
+        # A value that recurs only because the target has few is no limit, unless it ends a scale.
+        scale = bool(step) and _is_a_scale(distinct, shares)
         alone = piled & (shares >= 3 * np.median(shares))
-        least, most = distinct[[0, -1]].tolist()
-        low = least if alone[0] or (scale and piled[0]) else 0.0 if least >= 0 else -math.inf
-        high = most if alone[-1] or (scale and piled[-1]) else 0.0 if most <= 0 else math.inf
-        if high == math.inf and least >= 0:
-            high = 1.0 if 0.9 < most <= 1 else 100.0 if 99 < most <= 100 else high
         at_zero = shares[distinct == 0].sum()
-        zeros = at_zero >= 0.3 and not scale if step else alone[distinct == 0].any()
-        zeros = bool(zeros or at_zero > 0.5) and len(distinct) > 2
+        if len(distinct) == 2:  # Nothing or a fixed amount, unless rounding says that already.
+            zeros = at_zero > 0 and np.ptp(distinct) != step
+        elif step:
+            zeros = at_zero > 0.5 or (at_zero >= 0.3 and not scale)
+        else:
+            zeros = at_zero > 0.5 or alone[distinct == 0].any()
         sides = _tails(values[values != 0] if zeros else values)[2]
-        return cls(low, high, step, zeros, bool(max(sides) > _HEAVY))
+        bounds = _bounds(distinct, piled if scale else alone)
+        return cls(*bounds, step, bool(zeros), bool(max(sides) > _HEAVY))
 
     def fitted_to(self, values: NDArray) -> Self:
         if self.classes:
@@ -185,6 +185,22 @@ class Support:
             yield "zeros", "often exactly 0"
         if self.heavy:
             yield "heavy", "some values lie far out"
+
+
+def _is_a_scale(distinct: NDArray, shares: NDArray) -> bool:
+    """Whether whole values are ratings, and so have a top. A small count fades out instead."""
+    fades = distinct[0] == 0 and len(distinct) > 2 and shares[-1] < shares[-2] / 2
+    return bool(distinct[-1] <= 10 and shares[-1] >= _PILE and not fades)
+
+
+def _bounds(distinct: NDArray, is_limit: NDArray) -> tuple[float, float]:
+    """An end where values pile up, or else zero if none cross it, or else that of a share."""
+    least, most = distinct[[0, -1]].tolist()
+    low = least if is_limit[0] else 0.0 if least >= 0 else -math.inf
+    high = most if is_limit[-1] else 0.0 if most <= 0 else math.inf
+    if high == math.inf and least >= 0:
+        high = 1.0 if 0.9 < most <= 1 else 100.0 if 99 < most <= 100 else high
+    return low, high
 
 
 def _tails(values: NDArray) -> tuple[float, float, tuple[float, float]]:

@@ -51,7 +51,9 @@ def fit(
     decimal: Decimal = None,
     gamma: Annotated[float, Option(help="γ. Below 0.5, intervals are too narrow.")] = 0.5,
     beta: Annotated[float, Option(help="β, the loss's exponent.")] = 1.0,
-    weights: Annotated[str | None, Option(help="One for each target, such as 1,4.")] = None,
+    weights: Annotated[
+        str | None, Option(help="For targets, such as 1,4. For rows, see --weight.")
+    ] = None,
     max_steps: Annotated[int | None, Option(help="By default, 24 √rows and at least 700.")] = None,
     seed: RandomSeed = 0,
     keep: Annotated[
@@ -112,9 +114,12 @@ def fit(
     if needs_an_order(rows):
         say(f"Warning: {NEAR_COPIES}. Use --time or --group.", out)
     held, kept = rows.split(seed, [min(len(rows.targets) // 5, _MOST_HELD_OUT)])
-    which = "the latest" if time else "whole groups" if group else "chosen at random"
+    which = "the latest" if time else "chosen at random"
+    if group:
+        which = "whole groups" + ", the latest by their mean time" * bool(time)
     print(f"Training without {len(held):,} rows, {which}, to score them", file=sys.stderr)
     say(_try_out(model, rows, kept, held, seed, which), out)
+    scored = model.target_kinds_
     if conformal and isinstance(model, DiscoRegressor):
         model.calibrate(rows.inputs.iloc[held], rows.target[held])
         say(_promise(len(held), rows), out)
@@ -124,6 +129,8 @@ def fit(
     for name, support in zip(model.target_names_, model.network_.supports, strict=True):
         if not support.classes:
             say(f"The kind of {name!r} is {support.describe()}", out)
+        if scored[name] != str(support):
+            say(f"The scores above took it for {scored[name]}. To settle it, use --kind.", out)
     model.trained_on_ = f"{len(kept if conformal else rows.targets):,} rows of {table.name}"
     model.save(out)
     say(f"Saved {out}. To use it: disco predict {out} INPUT --out FILE", out)
@@ -185,6 +192,8 @@ def _promise(count: int, rows: "Labelled") -> str:
     from disco.generative.regressor import NO_GUARANTEE
 
     said = f"Those {count:,} rows calibrate the intervals of `disco predict --interval`. "
+    if "weight" in rows.roles:
+        said += "Each counts once, so the level is a share of rows, and not of their weight. "
     if "time" in rows.roles:
         return f"{said}{NO_GUARANTEE}."
     if "group" in rows.roles:

@@ -1,6 +1,5 @@
 """What `disco predict` writes for a table: the columns' names, and their values in chunks."""
 
-import itertools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -8,11 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from torch import Tensor
 
 from disco.errors import InputError
 from disco.generative.regressor import DiscoRegressor, Point, samples_for, summaries
 from disco.generative.tabular.estimator import TableModel
 from disco.scoring.label_decisions import best_labels
+from disco.scoring.losses import euclidean
+from disco.tables.scores import embedded
 
 Written = tuple[list[str], Iterator[list[NDArray]]]
 
@@ -30,12 +32,16 @@ def points(
     for name, classes in model.labels_.items():
         names += [name, *(f"{name}_p_{each}" for each in classes)]
 
+    def distance(a: Tensor, b: Tensor) -> Tensor:
+        return euclidean(*(embedded(each, model.network_.classes) for each in (a, b)))
+
     def of_numbers() -> Iterator[list[NDArray]]:
+        """Ends with the codes of the labels in the same sample, if one is picked."""
         done = 0
-        for found in summaries(model, inputs, count, point, levels):
+        for found in summaries(model, inputs, count, point, levels, distance):
             own = slice(done, done := done + len(found))
             values = found.numpy() if ends is None else np.hstack([found.numpy(), ends[own]])
-            yield list(values.T[numeric].reshape(-1, len(values)))
+            yield [*values.T[numeric].reshape(-1, len(values)), *values[:, 0].T[picked]]
 
     def of_labels() -> Iterator[list[NDArray]]:
         for each in model.even_batches(inputs, count):
@@ -49,14 +55,23 @@ def points(
             ]
 
     count = samples_for(levels)
+    picked = [at for at, size in enumerate(model.network_.classes) if size and point == "meu"]
     if not (numeric and model.labels_):
         return names, of_numbers() if numeric else of_labels()
     # The two come in chunks of different lengths.
-    whole = (map(np.concatenate, zip(*each, strict=True)) for each in (of_numbers(), of_labels()))
-    return names, iter([list(itertools.chain(*whole))])
+    numbers, labels = (
+        list(map(np.concatenate, zip(*each, strict=True))) for each in (of_numbers(), of_labels())
+    )
+    split = len(numbers) - len(picked)
+    columns = numbers[:split] + labels
+    for (name, classes), codes in zip(model.labels_.items(), numbers[split:], strict=False):
+        columns[names.index(name, split)] = classes[codes.astype(int)]
+    return names, iter([columns])
 
 
 def ends(model: DiscoRegressor, inputs: pd.DataFrame, level: float, joint: bool) -> NDArray:
+    if model.labels_:
+        raise InputError("--interval is for targets that are all numbers")
     if model.calibration_ is None:
         raise InputError("--interval needs a model from `disco fit --conformal`")
     with warnings.catch_warnings(record=True) as caught:

@@ -63,7 +63,9 @@ def test_intervals_keep_to_a_kind_unless_the_calibration_rows_do_not(model):
     ends = np.array(model.calibrate(x, y).predict_interval(x, conformal=True))[..., 1]
     assert (ends.min(), (ends % 1).any()) == (0, False)
     assert np.mean((ends[0] <= y[:, 1]) & (y[:, 1] <= ends[1])) >= 0.9
-    assert (model.calibrate(x, -y).predict_interval(x, conformal=True)[0][:, 1] == -np.inf).all()
+    with pytest.warns(UserWarning, match="infinite.*--kind"):
+        low, _ = model.calibrate(x, -y).predict_interval(x, conformal=True)
+    assert (low[:, 1] == -np.inf).all()
 
 
 def test_what_cannot_be_guaranteed_is_said(model):

@@ -246,9 +246,9 @@ def test_a_gpu_learns_what_the_cpu_does(device):
 @pytest.mark.parametrize(
     ("name", "targets", "best_peer"),
     [
-        ("enb", ["Y1", "Y2"], 0.651),
-        ("jura", ["Cd", "Co", "Cu"], 5.42),
-        ("concrete", ["strength"], 2.54),
+        ("enb", ["Y1", "Y2"], 0.736),
+        ("jura", ["Cd", "Co", "Cu"], 4.07),
+        ("concrete", ["strength"], 2.10),
     ],
 )
 def test_the_defaults_beat_the_best_peer(disco_data, name, targets, best_peer):

@@ -60,7 +60,10 @@ def test_a_series_gets_a_warning_unless_it_has_times_but_a_sorted_table_gets_non
     with pytest.warns(UserWarning, match="Pass `time` or `groups`"):
         brief().fit(windows[:, :4], windows[:, 4])
     with warnings.catch_warnings(action="error"):
-        brief().fit(windows[:, :4], windows[:, 4], time=pd.date_range("2020", periods=400))
+        brief().fit(
+            windows[:, :4], windows[:, 4], time=(days := pd.date_range("2020", periods=400))
+        )
+        brief().fit(windows[:, :4], windows[:, 4], time=days.astype(str))
         for x in (X, X[:, :1]):
             brief().fit(x[X[:, 0].argsort()], np.sort(X[:, 0]))
 
@@ -73,6 +76,7 @@ def test_a_series_gets_a_warning_unless_it_has_times_but_a_sorted_table_gets_non
         ({"groups": GROUPS[1:]}, "400 rows need one group each"),
         ({"groups": [None, *GROUPS[1:]]}, "row 0 has no group"),
         ({"groups": GROUPS % 4}, "4 group.*5 are needed"),
+        ({"time": ["2024-13-01"] * 400}, "neither a number nor a date"),
         ({"time": ["soon"] * 400}, "neither a number nor a date"),
     ],
 )

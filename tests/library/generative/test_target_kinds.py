@@ -92,6 +92,34 @@ def test_rare_claims_keep_their_rate_and_their_mean(rate):
     assert model.predict(new).mean() == pytest.approx(claims.mean(), rel=0.25)
 
 
+@pytest.mark.parametrize("payout", [250, 99.9, -3])
+def test_a_fixed_payout_is_all_or_nothing(payout):
+    y = payout * (NOISE > 1.2)
+    samples = brief().fit(X, y).sample(X, 50, random_state=0)
+    assert np.unique(samples.round(4)).tolist() == sorted([0, payout])
+    assert samples.mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize(("times", "top"), [([148, 44, 8], np.inf), ([60, 60, 80], 2), ([9, 1], 1)])
+def test_a_small_count_has_no_top_but_a_rating_has(times, top):
+    values = np.arange(len(times), dtype=float).repeat(times).repeat(5)
+    assert Support.find(values, np.ones(len(values))).high == top
+
+
+def test_amounts_that_begin_late_keep_their_mean():
+    y = np.exp(2 + 1.3 * NOISE) * (X.index >= 0.9 * COUNT)
+    model = brief(max_steps=200).fit(X, y, time=X.index)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.5)
+
+
+def test_the_scorer_finds_targets_by_name_and_needs_all_rows(model):
+    scores = [disco.scoring.energy_scorer(model, X[:9], y[:9]) for y in (Y, Y.iloc[:, ::-1])]
+    assert scores[0] == scores[1]
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        disco.scoring.energy_scorer(model, X[:9], Y)
+    assert brief().fit(X, X.x).predict_cdf(X[:3], [0, 1]).shape == (3, 2)
+
+
 def test_wild_targets_barely_widen_the_intervals_and_a_new_gap_does():
     clean = 100 + 50 * X.x + NOISE
     wild = clean * np.where(X.index % 50, 1, 1000)

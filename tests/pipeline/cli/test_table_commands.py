@@ -121,6 +121,10 @@ def test_fit_holds_out_the_latest_rows_or_whole_groups_and_says_what_it_found(co
         assert part in printed
     model = disco.load_model("m.disco")
     assert model.network_.donors.numbers[:, 0].max() == series().day[319].timestamp()
+    both = ["--time", "day", "--group", "shop", "--weight", "size", "--conformal"]
+    printed = command("fit", "series.csv", *rest, "y", *both)
+    assert "groups, the latest by their mean time" in printed
+    assert "not of their weight" in printed
     roles = ["--group", "shop", "--weight", "size", "--kind", "n=real"]
     printed = command("fit", "series.csv", *rest, "n", *roles)
     assert "80 held-out rows, whole groups" in printed
@@ -186,7 +190,20 @@ def test_a_label_and_a_number_are_sampled_together(command):
     command("predict", "m.disco", "orders.csv", "--out", "p.csv")
     found = pd.read_csv("p.csv").mean(numeric_only=True)[["price", "size_p_small"]]
     np.testing.assert_allclose(found, [5, 0.5], rtol=0.15)
+    command("predict", "m.disco", "orders.csv", "--out", "p.csv", "--point", "meu")
+    picked = pd.read_csv("p.csv")
+    assert ((picked.price > 5) == (picked["size"] != "small")).all()
     assert "all numbers" in command(*fit, "--conformal", status=2)
+
+
+def test_evaluate_knows_classes_by_their_value_and_names_new_ones(command):
+    table = orders(200)
+    labels = pd.DataFrame({"gift": table.gift.astype(float), "plain": table.gift == 0})
+    disco.DiscoClassifier(max_steps=25).fit(table[["x"]], labels).save("m.disco")
+    table.assign(gift=[7, *table.gift[1:]], plain=1 - table.gift).to_csv("new.csv", index=False)
+    printed = command("evaluate", "m.disco", "new.csv")
+    assert re.search(r" (9\d|100) ± [\d.]+%", printed)
+    assert ", 1 row(s) have a class" in Path("new-evaluation.html").read_text()
 
 
 def test_numbers_are_labels_only_if_the_user_says_so(command):
