@@ -58,8 +58,7 @@ class Assembly:
             raise InputError(f"there are {len(how.weights)} weight(s) for {len(learnt)} target(s)")
         chosen = [(y if kind.classes else y != 0).long() for kind, y in pairs if kind.outcomes]
         codes = torch.stack(chosen, dim=1) if chosen else target[:, :0].long()
-        sizes = [kind.outcomes for kind in supports if kind.outcomes]
-        choices = self._choices(data, codes, Choices(sizes)) if chosen else None
+        choices = self._choices(data, codes, Choices(supports)) if chosen else None
         amounts = self._amounts(data, codes, torch.stack(learnt, 1), supports) if learnt else None
         self.sampler = TableSampler(supports, amounts, choices, Donors.from_rows(data)).to(device)
 
@@ -80,7 +79,7 @@ class Assembly:
         guides, inputs, shares = self._guide("Choices", data, robust=False)
         net = self._untrained("Choices", inputs)
         net.centre, net.scale = torch.zeros_like(net.centre), torch.ones_like(net.scale)
-        inputs = {**inputs, "odds": choices.log_odds(shares).float(), "codes": codes}
+        inputs = {**inputs, "odds": choices.starting_odds(shares).float(), "codes": codes}
         self._tasks.append(("Choices", net, inputs, choices))
         return Guided(net, guides)
 

@@ -31,6 +31,8 @@ MAX_HIDDEN_SIZE = 4096
 _LEARNING_RATE = 0.015
 _SLOWER = {Energy: 0.1, Choices: 0.03}
 """The guides leave little but noise, which an encoder at the full rate would learn by heart."""
+_FASTER = 3.3
+"""Labels' dependence must be learnt before the encoder overfits, which takes few epochs."""
 _BLIND_STEPS = 300
 """At first only the errors' shape is learnt, or overfitting to the inputs would cut that short."""
 _SAMPLES = 4
@@ -141,7 +143,9 @@ class _Learner(nn.Module):
         self._averaged: list[Tensor] = list(self.average.parameters())
         self._learnt: list[Tensor] = list(self.live.parameters())
         if not isinstance(objective, Point):
-            self.speeds = dict.fromkeys(self.live.encoder_weights(), _SLOWER[type(objective)])
+            faster = self._learnt if isinstance(objective, Choices) and objective.joint else []
+            self.speeds = dict.fromkeys(faster, _FASTER)
+            self.speeds |= dict.fromkeys(self.live.encoder_weights(), _SLOWER[type(objective)])
         self._folds = torch.arange(MEMBERS, device=net.spread.device)
         self.register_buffer("sees", torch.ones_like(net.spread[0]))
 
@@ -157,5 +161,7 @@ class _Learner(nn.Module):
         encoded = self.live.summary.bias.lerp(encoded, self.sees)
         draws = draws_for(self._objective, self.net, noise, encoded.shape[1], _SAMPLES)
         losses = self._objective(self.net, self.live.decode(encoded, draws), batch)
+        # Sure guides leave a loss near zero, beside which any step would pass for divergence.
+        losses = losses + isinstance(self._objective, Choices)
         losses = losses * (batch["fold"] != self._folds[:, None])
         return losses.sum(0) * batch["weight"] / (batch["weight"].mean() * (MEMBERS - 1))

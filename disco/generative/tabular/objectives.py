@@ -13,11 +13,12 @@ from disco.devices import to_device
 from disco.generative.tablenet import TableNet
 from disco.generative.tabular.supports import Support
 from disco.scoring.coefficients import energy_score
-from disco.scoring.kernels import mixture_kernel_score
+from disco.scoring.kernels import DECAY, mixture_kernel_score
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 
 _RAREST, _SELDOM, _ROUNDED = 0.003, 0.02, 0.05
+_SHARPER, _JOINT_DECAY = 1.5, 1.0
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,15 @@ class Choices:
     """T discrete outcomes as W outputs: one for a choice of two, and otherwise one for each class.
 
     Args:
-        sizes: Each one's number of classes.
+        supports: The targets' kinds. Those that have no outcomes are passed over.
+
+    Attributes:
+        joint: Whether there are several labels, so that their dependence matters most.
     """
 
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self.sizes = list(sizes)
+    def __init__(self, supports: Sequence[Support]) -> None:
+        self.sizes = sizes = [each.outcomes for each in supports if each.outcomes]
+        self.joint = sum(bool(each.classes) for each in supports) > 1
         outputs = [
             (at, code)
             for at, size in enumerate(sizes)
@@ -87,6 +92,10 @@ class Choices:
         """Of predictions for the indicators, which may stray beyond 0 and 1."""
         shares = shares.clamp(least, 1 - least)
         return shares.logit().where(self._is_pair.to(shares.device), shares.log())
+
+    def starting_odds(self, shares: Tensor) -> Tensor:
+        """Noise that ties labels together also flattens each one's odds, so they start sharper."""
+        return self.log_odds(shares) * (_SHARPER if self.joint else 1)
 
     def shares(self, odds: Tensor) -> Tensor:
         """Each indicator's probability, (..., W)."""
@@ -113,7 +122,8 @@ class Choices:
         misses = (chances := logs.exp()) - truth.to(logs)
         brier = (misses.sum(-3).square() - misses.square().sum(-3)) / (count * (count - 1))
         own = (brier / (self.log_chances(batch["odds"]).exp() + _SELDOM)).sum(-1).mean(-1)
-        return mixture_kernel_score(chances, codes) + own / 32
+        decay = _JOINT_DECAY if self.joint else DECAY
+        return mixture_kernel_score(chances, codes, decay=decay) + own / 32
 
 
 Objective = Energy | Point | Choices

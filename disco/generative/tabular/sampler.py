@@ -72,7 +72,7 @@ class TableSampler(DiscoNet):
         self.amounts, self.choices, self.donors = amounts, choices, donors
         self._chosen = [at for at, each in enumerate(supports) if each.outcomes]
         self._numeric = [at for at, each in enumerate(supports) if not each.classes]
-        self._outcomes = Choices([supports[at].outcomes for at in self._chosen])
+        self._outcomes = Choices(supports)
         self._parts = [part.net.noise_size if part else 0 for part in (amounts, choices)]
         self._parts += [len(self._chosen), int(donors is not None)]
         self.noise_size = sum(self._parts)
@@ -152,7 +152,8 @@ class TableSampler(DiscoNet):
             return (x, which), coins[..., None], coins.long()
         inputs, shares = self.choices.inputs(x)
         added = self.choices.net.sample_rows(inputs, draws, which)
-        chances = self._outcomes.log_chances(self._outcomes.log_odds(shares)[which] + added).exp()
+        odds = self._outcomes.starting_odds(shares)[which] + added
+        chances = self._outcomes.log_chances(odds).exp()
         return (x, which), chances, draw_labels(chances, coins)
 
     def _measure(self, x: Batch, which: Tensor, noise: Tensor, codes: Tensor) -> list[Tensor]:

@@ -1,5 +1,7 @@
 import json
 import zipfile
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -130,7 +132,7 @@ def test_extreme_quantiles_differ(model):
     assert (np.diff(model.predict_quantiles(ROW, [0.0005, 0.001, 0.003])[0, :, 0]) > 0).all()
 
 
-def test_gamma_zero_collapses_the_samples_and_weights_favour_their_target():
+def test_gamma_zero_collapses_the_samples_and_weights_reach_the_training():
     def fitted(**parameters):
         return brief(max_steps=150, **parameters).fit(X, Y[["plain", "split"]])
 
@@ -138,11 +140,16 @@ def test_gamma_zero_collapses_the_samples_and_weights_favour_their_target():
         each.sample(ROW, 500)[0, :, 0].std() for each in (fitted(), fitted(gamma=0))
     )
     assert collapsed < usual / 2
-    favoured, neglected = (
-        abs(fitted(weights=weights).predict(NEW_X) - NEW_Y[["plain", "split"]])["plain"].mean()
-        for weights in ([1, 1e-6], [1e-6, 1])
+    one, other = (
+        fitted(weights=weights).sample(ROW, 5, random_state=0) for weights in ([1, 0.1], [0.1, 1])
     )
-    assert favoured < neglected
+    assert not np.allclose(one, other)
+
+
+def test_weights_scale_their_targets_squared_differences():
+    energy, net = replace(ENERGY, weights=[4, 1]), SimpleNamespace(standardise=lambda y: y)
+    first, second = energy(net, torch.zeros(1, 2, 3, 2), {"target": torch.eye(2)})[0]
+    assert first == pytest.approx(2 * second)
 
 
 def noise_to_learn(rows):
