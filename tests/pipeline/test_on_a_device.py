@@ -26,6 +26,7 @@ from support.jobs import search_here
 from support.project import REPOSITORY, TABLE_2_ONLY, Project, set_params
 from support.structured_files import ocr_lines, write_ocr
 
+SMALL_WHOLE = {"head": {"hidden_size": 8, "noise_size": 4}, "gains": {"pairs": 10, "head": 1}}
 CHANGES = {
     "hand": {"hand.grid": {"C": 0.0001, "seed": 0}, "hand.cgan.penalty": 1},
     "words": {"words.hidden_sizes": [[16]]},
@@ -36,8 +37,9 @@ CHANGES = {
         "ocr.training.epochs": 2,
         "ocr.second_stage.epochs": 1,
         "ocr.inference.max_sweeps": 5,
+        "ocr.whole": SMALL_WHOLE,
     },
-    "tags": {},
+    "tags": {"tags.whole": SMALL_WHOLE},
     # From an untrained network the CRF's gradient is mere rounding, which Adam would scale up.
     "segmentation": {"segmentation.second_stage.optimiser": "sgd"},
     "tabular": {"tabular.hidden_size": 8},

@@ -93,7 +93,7 @@ def test_the_structured_experiments_run_from_their_archives_shortened(new, archi
     write_mirflickr(raw / "mirflickr", [1, 2, 3, 4, 10_001, 10_002, 20_001, 25_000], packed=True)
     (raw / "alexnet").mkdir()
     torch.save(torchvision.models.alexnet().state_dict(), raw / "alexnet/alexnet-owt-7be5be79.pth")
-    rows = {"words": 21, "ocr": 8, "tags": 4}
+    rows = {"words": 25, "ocr": 12, "tags": 8}
     new.set({f"{name}.{key}.epochs": 1 for name in rows for key in ("training", "second_stage")})
     new.set({f"{name}.grid.seed": 0 for name in rows} | {"tags.grid.C": 0.1})
     new.set({"words.data.words": {"train": 20, "validation": 4, "test": 4}, "ocr.refit": False})

@@ -89,8 +89,8 @@ def test_every_figure_is_drawn(clone):
 @pytest.mark.parametrize(
     ("name", "rows", "metric", "value"),
     [
-        ("words", 21, "word_accuracy", lambda right: right.all(1)),
-        ("words", 21, "char_accuracy", lambda right: right.mean(1)),
+        ("words", 25, "word_accuracy", lambda right: right.all(1)),
+        ("words", 25, "char_accuracy", lambda right: right.mean(1)),
         ("tags", 4, "tag_error", lambda right: 1 - right.mean(1)),
     ],
 )

@@ -122,6 +122,10 @@ words:
     hinge_gain: 20
     algorithm1: {max_sweeps: 100, tolerance: 0.01}
     longer_epochs: 45
+  whole:
+    head: {hidden_size: 256, noise_size: 64, components: 8}
+    gains: {pairs: 10000, head: 40}
+    samples: {validation: 16, test: 64}
   pairs: {counting: convex, gain: 100, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
   training:
@@ -148,6 +152,10 @@ ocr:
   regimes: [piecewise, joint, joint_pretrained]
   equal_steps: true
   variants: null
+  whole:
+    head: {hidden_size: 256, noise_size: 64, components: 8}
+    gains: {pairs: 300, head: 20}
+    samples: {validation: 16, test: 64}
   pairs: {counting: convex, gain: 30, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
   training:
@@ -176,6 +184,10 @@ tags:
     backbone: alexnet
     frozen_stages: 0
   head_gain: 10
+  whole:
+    head: {hidden_size: 256, noise_size: 64, components: 8}
+    gains: {pairs: 2000, head: 50}
+    samples: {validation: 16, test: 64}
   pairs: {counting: convex, gain: 1000, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
   training:
@@ -318,6 +330,7 @@ profiles:
         words: {train: 100, validation: 20, test: 20}
       hidden_sizes: [[16], [16, 8]]
       variants: {longer_epochs: 4}
+      whole: {head: {hidden_size: 8, noise_size: 4}, gains: {pairs: 30, head: 1}}
       inference: {max_sweeps: 5}
       training: {epochs: 2, batch_size: 32}
       second_stage: {epochs: 1, batch_size: 32}
@@ -330,6 +343,7 @@ profiles:
         images: {train: [1, 100], validation: [101, 120], test: [121, 140]}
         size: 16
         backbone: small
+      whole: null
       pairs: {gain: 30}
       inference: {max_sweeps: 5}
       training: {epochs: 2, batch_size: 32, learning_rate: 0.003}
@@ -389,6 +403,7 @@ profiles:
         words: {train: 1000, validation: 200, test: 1000}
       hidden_sizes: [[64], [64, 64]]
       regimes: [piecewise, joint]
+      whole: {gains: {pairs: 100, head: 10}}
       variants: {mlp_hidden_size: 64, linear: false, hinge_gain: null, longer_epochs: 36}
       pairs: {counting: bethe}
       training: {epochs: 16, batch_size: 50, learning_rate: 0.005}
@@ -405,6 +420,7 @@ profiles:
         size: 16
         backbone: small
       head_gain: 3
+      whole: {gains: {pairs: 100, head: 5}}
       pairs: {counting: bethe, gain: 3}
       training: {epochs: 7, batch_size: 32, learning_rate: 0.005}
       second_stage: {epochs: 4, batch_size: 64, learning_rate: 0.002}

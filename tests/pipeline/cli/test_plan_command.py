@@ -37,9 +37,9 @@ def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
     [
         (
             "words",
-            ["10,000 / 2,000 / 2,000 examples", "197 trials", "chars74k: 134 MB to download"],
+            ["10,000 / 2,000 / 2,000 examples", "233 trials", "chars74k: 134 MB to download"],
         ),
-        ("ocr", ["81 trials", "ocr-letters: 2 MB to download"]),
+        ("ocr", ["117 trials", "ocr-letters: 2 MB to download"]),
         (
             "tags",
             ["10,000 / 5,000 / 10,000 examples", "41 trials", "mirflickr: 3.1 GB to download"],
@@ -49,6 +49,7 @@ def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
 def test_the_structured_experiments_are_planned(params, disco_command, name, expected):
     set_params(params, {f"{name}.{key}.batch_size": 2 for key in ("training", "second_stage")})
     set_params(params, {"tags.data.backbone": "small", f"{name}.inference.max_sweeps": 2})
+    set_params(params, {"tags.whole": None})
     printed = disco_command("plan", "--profile", "paper", "--only", name)
     assert [text for text in expected if text not in printed] == []
 

@@ -1,6 +1,7 @@
 """The parts that the tables of all structured experiments have."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from disco_pipelines.api import (
     REFIT,
@@ -8,11 +9,13 @@ from disco_pipelines.api import (
     Columns,
     Metric,
     Results,
+    Table,
     describe_gap,
     paired_difference,
     selected_line,
 )
 from disco_pipelines.experiments.structured.settings import JOINT, LONGER, PIECEWISE, UNARY
+from disco_pipelines.experiments.structured.whole.rows import CONTROL, DISCO, GRAPH, INDEPENDENT
 
 SLIDES = "Deep Structured Models, slides"
 PROB_LOSS = Metric("prob_loss", "ProbLoss", decimals=3)
@@ -29,6 +32,13 @@ REGIMES = {
     "piecewise": "piecewise",
     "joint": "joint",
     "joint_pretrained": "joint, pre-trained",
+}
+_SCORE = Metric("kernel_score", "Kernel score", decimals=3)
+_WHOLE = {
+    INDEPENDENT: "Independent labels",
+    GRAPH: "Graphical model",
+    CONTROL: "DISCO's head, without noise",
+    DISCO: "DISCO",
 }
 
 
@@ -57,7 +67,22 @@ def comparisons(
 ) -> list[str]:
     return [
         f"{metric.title}, paired: ({labels[first]}) minus ({labels[second]}) is "
-        f"{describe_gap(gap)}."
+        f"{describe_gap(gap, max(2, metric.decimals))}."
         for first, second in pairs
         if (gap := paired_difference(results, first, second, metric.name))
     ]
+
+
+def with_whole_outputs(table: Table, results: Results) -> Table:
+    if not (rows := results.sweep.of_kind(*_WHOLE)):
+        return table
+    dataset = results.sweep.dataset
+    title = "Whole outputs, from the same network and steps. Each row predicts its likeliest one."
+    lines = [selected_line(results, row, _WHOLE[row.name]) for row in rows]
+    notes = comparisons(results, _WHOLE, [(DISCO, CONTROL), (DISCO, GRAPH)], _SCORE)
+    return replace(
+        table,
+        metrics=[*table.metrics, _SCORE],
+        blocks=[*table.blocks, Block(title, dataset.kind, lines, dataset.conditions)],
+        notes=[*table.notes, *notes],
+    )

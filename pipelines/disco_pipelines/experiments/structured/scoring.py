@@ -1,12 +1,13 @@
 """The values for each example that all structured experiments report."""
 
-from torch import Tensor
+from typing import Any
 
 from disco.structured.inference import infer
 from disco.structured.learning import hamming_prob_loss
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
+from disco_pipelines.experiments.structured.whole.rows import Sampling, whole_values
 
 MAP_ACCURACY = "map_accuracy"
 
@@ -15,9 +16,13 @@ class Testing(Stopping):
     """It adds the MAP labels, which validation has no use for."""
 
 
-def common_values(
-    model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping
-) -> dict[str, Tensor]:
+def common_values(model: Any, batch: Batch, noise: Noise, scoring: Stopping | Sampling) -> Batch:
+    if isinstance(scoring, Sampling):
+        return whole_values(model, batch, noise, scoring)
+    return _inferred(model, batch, noise, scoring)
+
+
+def _inferred(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping) -> Batch:
     """Inference is the one that the model was trained for, from a cold start."""
     losses, found = model.solve(batch, noise, **stopping.model_dump())
     labels = batch["labels"]

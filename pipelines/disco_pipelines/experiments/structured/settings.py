@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from disco.training.recipe import Recipe
 from disco_pipelines.api import Axes, Axis, Descent, Row, Searchable, Settings
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
 from disco_pipelines.experiments.structured.scoring import Testing
+from disco_pipelines.experiments.structured.whole.rows import Whole
 
 UNARY, LONGER, PIECEWISE, JOINT = "unary", "unary_longer", "piecewise", "joint_pretrained"
 """The rows over a pre-trained backbone. The second is the control: it takes the joint model's
@@ -31,7 +32,8 @@ class Regimes(Searchable):
 
     def row_keys(self) -> tuple[str, ...]:
         of_the_data = ("length", "pixels", "num_labels", "backbone", "frozen_stages")
-        return ("piecewise", "loss", "order", "hidden_sizes", "pairs.hidden_size", *of_the_data)
+        of_the_model = ("order", "hidden_sizes", "pairs.hidden_size", "output", "output.noise_size")
+        return ("piecewise", "loss", *of_the_model, *of_the_data)
 
     @property
     @abstractmethod
@@ -67,6 +69,8 @@ class Regimes(Searchable):
 class StructuredSettings(Regimes):
     pairs: Pairs
     inference: Stopping
+    # Left out where it is the default, so that the settings of stored results still match.
+    whole: Whole | None = Field(default=None, exclude_if=lambda given: not given)
 
     @property
     def scoring(self) -> Stopping:

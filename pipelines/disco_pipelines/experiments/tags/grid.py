@@ -12,6 +12,7 @@ from disco_pipelines.experiments.structured.settings import (
 )
 from disco_pipelines.experiments.tags.data import TagData
 from disco_pipelines.experiments.tags.model import TagTrial
+from disco_pipelines.experiments.tags.whole import WholeTagTrial
 
 
 class TagSettings(StructuredSettings):
@@ -28,9 +29,12 @@ def rows(settings: TagSettings) -> list[Row]:
         frozen_stages=settings.data.frozen_stages,
         head_gain=settings.head_gain,
     )
+    network = unary.model_dump(include={"C", "seed", "backbone", "frozen_stages", "head_gain"})
+    whole = WholeTagTrial(training=settings.second_stage, **network)
     return [
         settings.row(UNARY, unary),
         settings.row(LONGER, unary, [UNARY]),
         settings.row(PIECEWISE, unary, [UNARY], pairs=settings.pairs, piecewise=True),
         settings.row(JOINT, unary, [UNARY], pairs=settings.pairs),
+        *(settings.whole.rows(whole, settings.grid, UNARY) if settings.whole else ()),
     ]

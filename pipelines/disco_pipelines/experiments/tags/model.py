@@ -25,17 +25,18 @@ class TagTrial(StructuredTrial):
             if self.pairs
             else RegionGraph.chain(NUM_TAGS, 2, order=0)
         )
-        return self.with_speeds(StructuredModel(self, graph, _Tags(self), shared_tables=False))
+        tags = Tags(self.backbone, self.frozen_stages)
+        return self.with_speeds(StructuredModel(self, graph, tags, shared_tables=False))
 
     def speed(self, name: str) -> float:
         return self.head_gain if name.startswith("unary.head.") else super().speed(name)
 
 
-class _Tags(nn.Module):
-    def __init__(self, trial: TagTrial) -> None:
+class Tags(nn.Module):
+    def __init__(self, name: Backbone, frozen_stages: int) -> None:
         super().__init__()
-        self.stages = backbone(trial.backbone, part=slice(trial.frozen_stages, None))
-        self.head = nn.Linear(NUM_FEATURES[trial.backbone], NUM_TAGS)
+        self.stages = backbone(name, part=slice(frozen_stages, None))
+        self.head = nn.Linear(NUM_FEATURES[name], NUM_TAGS)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from disco.datasets import mirflickr, tagged_scenes
 from disco.training.batches import Batch
@@ -13,6 +14,7 @@ from disco_pipelines.api import Dataset, Examples
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
 from disco_pipelines.experiments.structured.scoring import common_values
 from disco_pipelines.experiments.structured.settings import JOINT
+from disco_pipelines.experiments.structured.whole.rows import Sampling
 from disco_pipelines.experiments.tags.data import GALLERY
 from disco_pipelines.experiments.tags.grid import TagSettings
 
@@ -20,8 +22,8 @@ PAIRS = "tag_pairs"
 NAMES = {"mirflickr": mirflickr.TAGS, "scenes": tagged_scenes.TAGS}
 
 
-def score(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping) -> Batch:
-    values = common_values(model, batch, noise, stopping)
+def score(model: nn.Module, batch: Batch, noise: Noise, scoring: Stopping | Sampling) -> Batch:
+    values = dict(common_values(model, batch, noise, scoring))
     return values | {"tag_error": 100 * (values["predicted"] != values["truth"]).float().mean(1)}
 
 

@@ -27,4 +27,4 @@ def tabulate(results: Results) -> list[Table]:
         headline=True,
         featured=[JOINT, LONGER],
     )
-    return [table]
+    return [lines.with_whole_outputs(table, results)]

@@ -13,6 +13,7 @@ from disco_pipelines.experiments.structured.settings import LONGER, StructuredSe
 from disco_pipelines.experiments.words.composed import ComposedData
 from disco_pipelines.experiments.words.handwritten import OcrData
 from disco_pipelines.experiments.words.model import WordTrial
+from disco_pipelines.experiments.words.whole import WholeWordTrial
 
 Width = Annotated[int, Field(ge=1, le=2**14)]
 
@@ -84,6 +85,10 @@ def _rows(settings: WordSettings | OcrSettings) -> Iterator[Row]:
                 yield row("joint", joint)
             if "joint_pretrained" in settings.regimes:
                 yield row("joint_pretrained", joint, [first.name])
+    if settings.whole:
+        network = unary.model_dump(include={"C", "seed", "length", "pixels", "hidden_sizes"})
+        whole = WholeWordTrial(training=settings.second_stage, order=order, **network)
+        yield from settings.whole.rows(whole, settings.grid, first.name)
     if variants := settings.variants:
         if variants.mlp_hidden_size:
             pairs = settings.pairs.changed({"hidden_size": variants.mlp_hidden_size})

@@ -23,13 +23,14 @@ class WordTrial(StructuredTrial):
 
     def build(self) -> StructuredModel:
         graph = RegionGraph.chain(self.length, NUM_LETTERS, order=self.order)
-        return self.with_speeds(StructuredModel(self, graph, _Letters(self), shared_tables=True))
+        letters = Letters(self.pixels, self.hidden_sizes)
+        return self.with_speeds(StructuredModel(self, graph, letters, shared_tables=True))
 
 
-class _Letters(nn.Module):
-    def __init__(self, trial: WordTrial) -> None:
+class Letters(nn.Module):
+    def __init__(self, pixels: int, hidden_sizes: list[int]) -> None:
         super().__init__()
-        sizes = [trial.pixels, *trial.hidden_sizes]
+        sizes = [pixels, *hidden_sizes]
         hidden = ((nn.Linear(*pair), nn.ReLU()) for pair in itertools.pairwise(sizes))
         self.layers = nn.Sequential(*itertools.chain(*hidden), nn.Linear(sizes[-1], NUM_LETTERS))
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from torch import nn
+
 from disco.scoring.uncertainty import WEIGHT
 from disco.training.batches import Batch
 from disco.training.noise import Noise
@@ -10,13 +12,14 @@ from disco.training.split_files import read_split
 from disco_pipelines.api import Dataset, Examples
 from disco_pipelines.experiments.structured.model import Stopping, StructuredModel
 from disco_pipelines.experiments.structured.scoring import common_values
+from disco_pipelines.experiments.structured.whole.rows import Sampling
 
 GALLERY = "gallery"
 _SHOWN = 12
 
 
-def score(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping) -> Batch:
-    values = common_values(model, batch, noise, stopping)
+def score(model: nn.Module, batch: Batch, noise: Noise, scoring: Stopping | Sampling) -> Batch:
+    values = dict(common_values(model, batch, noise, scoring))
     lengths = (values["predicted"] >= 0).sum(1)
     wrong = ((values["predicted"] != values["truth"]) & (values["predicted"] >= 0)).sum(1)
     return values | {

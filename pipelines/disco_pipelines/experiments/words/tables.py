@@ -48,7 +48,7 @@ def tabulate(results: Results) -> list[Table]:
         headline=True,
         featured=rungs[-1:] + rungs[:1],
     )
-    return [table]
+    return [lines.with_whole_outputs(table, results)]
 
 
 def _label(row: SweepRow) -> str:

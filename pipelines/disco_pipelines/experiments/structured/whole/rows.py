@@ -1,0 +1,82 @@
+"""The key `whole` of an experiment, its rows, and their metrics."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from disco.scoring.coefficients import dissimilarity
+from disco.scoring.kernels import kernel_score
+from disco.training.batches import Batch
+from disco.training.noise import Noise
+from disco_pipelines.api import Row, Settings
+from disco_pipelines.experiments.structured.whole.models import Head, WholeModel
+from disco_pipelines.experiments.structured.whole.trial import WholeTrial
+
+INDEPENDENT, GRAPH, CONTROL, DISCO = (
+    f"whole_{name}" for name in ("independent", "graph", "control", "disco")
+)
+
+SampleCount = Annotated[int, Field(ge=2, le=1000)]
+
+
+class SampleCounts(Settings):
+    validation: SampleCount
+    test: SampleCount
+
+
+class Gains(Settings):
+    pairs: PositiveFloat
+    head: PositiveFloat
+
+
+class Whole(Settings):
+    head: Head
+    gains: Gains
+    samples: SampleCounts
+
+    def rows(self, trial: WholeTrial, grid: Settings, starts_from: str) -> Iterator[Row]:
+        """They share the network, its start, the steps and the grid."""
+        control = self.head.changed({"noise_size": 0, "components": 2})
+        outputs = {
+            INDEPENDENT: ("independent", 1),
+            GRAPH: ("graph", self.gains.pairs),
+            CONTROL: (control, self.gains.head),
+            DISCO: (self.head, self.gains.head),
+        }
+        for name, (output, gain) in outputs.items():
+            yield Row(
+                name,
+                trial.model_copy(update={"output": output, "gain": gain}).varied(grid.model_dump()),
+                Sampling(samples=self.samples.validation),
+                Sampling(samples=self.samples.test),
+                criterion="kernel_score",
+                starts_from=[starts_from],
+                kind=name,
+                control=1,
+            )
+
+
+class Sampling(Settings):
+    samples: int
+
+
+def whole_values(model: WholeModel, batch: Batch, noise: Noise, sampling: Sampling) -> Batch:
+    scores, mask = model.scores(batch, noise)
+    truth = batch["labels"].where(mask, -1)
+    samples = model.output.sample(scores, mask, sampling.samples, noise).where(mask[:, None], -1)
+    best = model.output.mode(scores, mask, noise).where(mask, -1).short()
+    return {
+        "kernel_score": kernel_score(samples, truth),
+        "prob_loss": dissimilarity(samples, truth, _hamming),
+        "map_accuracy": 100.0 * (best == truth).all(1),
+        "map": best,
+        "predicted": best,
+        "truth": truth.short(),
+    }
+
+
+def _hamming(a: Tensor, b: Tensor) -> Tensor:
+    return (a != b).sum(-1, dtype=torch.float32)
