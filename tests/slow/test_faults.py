@@ -51,7 +51,8 @@ def test_a_killed_sweep_redoes_no_finished_trial_and_gives_the_same_tables(new, 
 )
 def test_a_range_in_params_is_searched_and_survives_a_kill(new, name, key, ends, smaller):
     search = {"space": {key: ends}, "configurations": 6, "random_first": 2}
-    changes = smaller | {"search": search} | ({"variants": None} if name == "words" else {})
+    changes = smaller | {"search": search}
+    changes |= {"variants": None, "whole": None} if name == "words" else {}
     new.set({f"profiles.smoke.{name}.{each}": value for each, value in changes.items()})
     new.kill_when(lambda: len(finished_trials(new)) >= 3, f"search@{name}")
     before = finished_trials(new)
