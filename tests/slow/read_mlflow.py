@@ -32,8 +32,8 @@ with sync_playwright() as playwright:
         table = page.locator("table", has_text="ProbLoss").first
         expect(table).to_be_in_viewport()
         seen["table"] = " ".join(table.inner_text().split())
-        page.wait_for_load_state("networkidle")
         figures = "[...document.querySelectorAll('img[src^=get-artifact]')]"
+        page.wait_for_function(f"() => {figures}.every(image => image.complete)")
         seen["figures"] = page.evaluate(f"{figures}.filter(image => image.naturalWidth).length")
     finally:
         page.screenshot(path=folder / "mlflow-table.png")
