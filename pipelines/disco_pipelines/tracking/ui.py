@@ -1,6 +1,7 @@
 """MLflow's web interface over the local store."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -36,6 +37,7 @@ def serve(port: int, *, open_browser: bool) -> None:
     command += [f"--host={_HOST}", f"--port={port}", f"--backend-store-uri={tracking_uri()}"]
     lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with subprocess.Popen(command, env=os.environ | lean) as server:
+        signal.signal(signal.SIGTERM, lambda *_: server.terminate())  # Or it would live on.
         while server.poll() is None and not _listening(port):
             time.sleep(0.2)
         if server.poll() is None:
