@@ -14,7 +14,7 @@ from torch import Tensor
 from disco.errors import InputError
 from disco.generative.tabular.crossfit import TableFit
 from disco.generative.tabular.estimator import EVEN, TableModel, joined, target_names
-from disco.scoring.label_decisions import LabelLoss, best_labels
+from disco.scoring.label_decisions import LabelLoss
 from disco.training.noise import Seed
 
 
@@ -99,9 +99,7 @@ class DiscoClassifier(ClassifierMixin, TableModel):
                 two classes to be the positive one.
             n_samples: How many draws of the noise stand for the distribution.
         """
-        found = self.decode(
-            joined(best_labels(each, loss).numpy() for each in self._components(X, n_samples))
-        )
+        found = self.decode(joined(best.numpy() for best, _ in self._decide(X, n_samples, loss)))
         return found[:, 0] if self._flat else found
 
     def predict_proba(self, X: ArrayLike, *, n_samples: int = EVEN) -> NDArray | list[NDArray]:
@@ -110,7 +108,7 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         For one label they are (N, C). For several that are 0 or 1, they are those of 1, (N, T).
         Otherwise they are a list with one array (N, C) for each label.
         """
-        means = joined(each.mean(1).numpy() for each in self._components(X, n_samples))
+        means = joined(each.numpy() for _, each in self._decide(X, n_samples, "hamming"))
         classes = [each.tolist() for each in self.labels_.values()]
         found = [means[:, at, : len(each)] for at, each in enumerate(classes)]
         if len(found) == 1:
@@ -122,5 +120,5 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _components(self, X: ArrayLike, count: int) -> Iterator[Tensor]:
-        return (self.network_.chances(*each) for each in self.even_batches(X, count))
+    def _decide(self, X: ArrayLike, count: int, loss: LabelLoss) -> Iterator[tuple[Tensor, Tensor]]:
+        return (self.network_.decide(*each, loss) for each in self.even_batches(X, count))

@@ -11,6 +11,7 @@ from disco.generative.tabular.crossfit import TableFit
 from disco.generative.tabular.donors import Donors
 from disco.generative.tabular.folds import dealt, with_folds
 from disco.generative.tabular.guides import MOST_ROWS, Guides
+from disco.generative.tabular.known_sets import KnownSets
 from disco.generative.tabular.objectives import Choices, Energy, Objective, Point
 from disco.generative.tabular.sampler import Guided, TableSampler, guided
 from disco.generative.tabular.supports import Support
@@ -58,9 +59,12 @@ class Assembly:
             raise InputError(f"there are {len(how.weights)} weight(s) for {len(learnt)} target(s)")
         chosen = [(y if kind.classes else y != 0).long() for kind, y in pairs if kind.outcomes]
         codes = torch.stack(chosen, dim=1) if chosen else target[:, :0].long()
-        choices = self._choices(data, codes, Choices(supports)) if chosen else None
+        outcomes = Choices(supports)
+        outcomes.known = KnownSets.commonest(codes) if outcomes.joint else None
+        choices = self._choices(data, codes, outcomes) if chosen else None
         amounts = self._amounts(data, codes, torch.stack(learnt, 1), supports) if learnt else None
-        self.sampler = TableSampler(supports, amounts, choices, Donors.from_rows(data)).to(device)
+        donors = Donors.from_rows(data)
+        self.sampler = TableSampler(supports, amounts, choices, donors, outcomes.known).to(device)
 
     def train(
         self,

@@ -140,6 +140,7 @@ class _Learner(nn.Module):
         super().__init__()
         self.live, self.average = deepcopy(net.members), deepcopy(net.members).requires_grad_(False)
         self.net, self._objective = net.requires_grad_(False), objective
+        self.known = objective.known if isinstance(objective, Choices) else None  # To be saved.
         self._averaged: list[Tensor] = list(self.average.parameters())
         self._learnt: list[Tensor] = list(self.live.parameters())
         if not isinstance(objective, Point):

@@ -98,12 +98,20 @@ class HeldOut:
         return stretches
 
     def _shift(self, choices: Choices) -> Tensor:
-        """What to add to each log-odds, so that each class is drawn as often as it occurs."""
+        """What to add to each log-odds, so that each class is drawn as often as it occurs.
+
+        Any known sets get their boosts in the same way.
+        """
         odds = self._samples(self._net.members) + self._rows["odds"][..., None, :]
         shift, least = torch.zeros_like(odds[0, 0, 0]), 0.1 / self._weights.sum().item()
         wanted = self._mean(self._rows["target"].movedim(-1, 0)).to(odds)
+        weights = self._weights / self._weights[self._weights > 0].mean()
         for _ in range(_SHIFTS):
-            found = self._mean(choices.shares(odds + shift).mean(2).movedim(-1, 0))
+            chances = choices.log_chances(odds + shift).exp()
+            if known := choices.known:
+                known.improve(*(x.flatten(0, 1) for x in (chances, self._rows["codes"], weights)))
+                chances = known.marginals(chances)
+            found = self._mean(choices.shares(chances).mean(2).movedim(-1, 0))
             shift += choices.log_odds(wanted, least) - choices.log_odds(found, least)
         return shift
 

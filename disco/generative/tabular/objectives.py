@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from disco.devices import to_device
 from disco.generative.tablenet import TableNet
+from disco.generative.tabular.known_sets import KnownSets
 from disco.generative.tabular.supports import Support
 from disco.scoring.coefficients import energy_score
 from disco.scoring.kernels import DECAY, mixture_kernel_score
@@ -66,11 +67,13 @@ class Choices:
 
     Attributes:
         joint: Whether there are several labels, so that their dependence matters most.
+        known: In that case, the sets that training is to boost at its end.
     """
 
     def __init__(self, supports: Sequence[Support]) -> None:
         self.sizes = sizes = [each.outcomes for each in supports if each.outcomes]
         self.joint = sum(bool(each.classes) for each in supports) > 1
+        self.known: KnownSets | None = None
         outputs = [
             (at, code)
             for at, size in enumerate(sizes)
@@ -97,9 +100,9 @@ class Choices:
         """Noise that ties labels together also flattens each one's odds, so they start sharper."""
         return self.log_odds(shares) * (_SHARPER if self.joint else 1)
 
-    def shares(self, odds: Tensor) -> Tensor:
-        """Each indicator's probability, (..., W)."""
-        return self.log_chances(odds)[..., self._choice, self._code].exp()
+    def shares(self, chances: Tensor) -> Tensor:
+        """Each indicator's probability, (..., T, C) to (..., W)."""
+        return chances[..., self._choice, self._code]
 
     def log_chances(self, odds: Tensor) -> Tensor:
         """(..., W) to (..., T, C)."""

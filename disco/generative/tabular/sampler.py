@@ -11,10 +11,11 @@ from disco.generative.disconet import DiscoNet
 from disco.generative.tablenet import TableNet
 from disco.generative.tabular.donors import Donors
 from disco.generative.tabular.guides import Guides
+from disco.generative.tabular.known_sets import KnownSets
 from disco.generative.tabular.objectives import Choices
 from disco.generative.tabular.supports import Support
 from disco.model_file import State, part_of
-from disco.scoring.label_decisions import draw_labels
+from disco.scoring.label_decisions import LabelLoss, best_labels, draw_labels
 from disco.training.batches import Batch
 
 _DRAWS_FOR_A_MEAN = 64
@@ -56,6 +57,7 @@ class TableSampler(DiscoNet):
             categories are the choices.
         choices: Samples their log-odds. They share its noise, and so depend on each other.
         donors: For inputs that are missing for the first time.
+        known: The sets of choices that get more chance than the network gives them.
     """
 
     _samples_at_once = 2**20
@@ -66,15 +68,16 @@ class TableSampler(DiscoNet):
         amounts: Guided | None,
         choices: Guided | None = None,
         donors: Donors | None = None,
+        known: KnownSets | None = None,
     ) -> None:
         nn.Module.__init__(self)
         self.supports = list(supports)
-        self.amounts, self.choices, self.donors = amounts, choices, donors
+        self.amounts, self.choices, self.donors, self.known = amounts, choices, donors, known
         self._chosen = [at for at, each in enumerate(supports) if each.outcomes]
         self._numeric = [at for at, each in enumerate(supports) if not each.classes]
         self._outcomes = Choices(supports)
         self._parts = [part.net.noise_size if part else 0 for part in (amounts, choices)]
-        self._parts += [len(self._chosen), int(donors is not None)]
+        self._parts += [len(self._chosen), int(donors is not None), int(known is not None)]
         self.noise_size = sum(self._parts)
         kinds = torch.tensor(list(map(astuple, supports)), dtype=torch.float64)
         self.register_buffer("kinds", kinds)
@@ -84,12 +87,14 @@ class TableSampler(DiscoNet):
         if "kinds" not in state:  # A model of the first release, which samples as it did.
             supports = [Support(knee=each or 1) for each in state["scale"].tolist()]
             return cls(supports, Guided(TableNet.from_state(state), None))
-        amounts, choices, donors = (part_of(state, n) for n in ("amounts", "choices", "donors"))
+        parts = ("amounts", "choices", "donors", "known")
+        amounts, choices, donors, known = (part_of(state, name) for name in parts)
         return cls(
             [Support(*each) for each in state["kinds"].tolist()],
             Guided.from_state(amounts) if amounts else None,
             Guided.from_state(choices) if choices else None,
             Donors(**donors) if donors else None,
+            KnownSets(**known) if known else None,
         )
 
     @property
@@ -115,10 +120,21 @@ class TableSampler(DiscoNet):
                 means[:, at] = (chances[..., place, 1] * amounts).mean(1)
         return means
 
-    def chances(self, x: Batch, noise: Tensor) -> Tensor:
-        """For each draw of the noise, the probabilities (B, K, T, C) of the labels' classes."""
+    def decide(self, x: Batch, noise: Tensor, loss: LabelLoss) -> tuple[Tensor, Tensor]:
+        """The labels (B, T) with the least expected loss, and their probabilities (B, T, C).
+
+        Any other choices are decided along with them.
+        """
         labels = [place for place, at in enumerate(self._chosen) if self.supports[at].classes]
-        return self._choose(x, noise)[1][:, :, labels]
+        chances = self._chances(x, noise)[1]
+        marginals = (self.known.marginals(chances) if self.known else chances).mean(1)
+        if loss == "hamming":
+            best = marginals.argmax(-1)
+        elif loss == "subset" and self.known:
+            best = self.known.likeliest(chances)
+        else:
+            best = best_labels(self._picked(chances, noise), loss)
+        return best[:, labels], marginals[:, labels]
 
     def _encode(self, x: Batch) -> Tensor:
         """The inputs side by side. The noise may yet fill their gaps, so the head does the work."""
@@ -144,17 +160,25 @@ class TableSampler(DiscoNet):
 
     def _choose(self, x: Batch, noise: Tensor) -> tuple[tuple[Batch, Tensor], Tensor, Tensor]:
         """The rows, with which of them each draw is for; the choices' chances; and their codes."""
-        _, draws, coins, for_donors = noise.split(self._parts, dim=-1)
+        rows, chances = self._chances(x, noise)
+        chances, coins = self._picked(chances, noise), noise.split(self._parts, dim=-1)[2]
+        return rows, chances, draw_labels(chances, coins) if self.choices else coins.long()
+
+    def _picked(self, chances: Tensor, noise: Tensor) -> Tensor:
+        return self.known.pick(chances, noise[..., -1]) if self.known else chances
+
+    def _chances(self, x: Batch, noise: Tensor) -> tuple[tuple[Batch, Tensor], Tensor]:
+        """The rows as in `_choose`, and the chances (B, K, T, C) that the network alone gives."""
+        _, draws, coins, for_donors, _ = noise.split(self._parts, dim=-1)
         which = torch.arange(len(noise), device=noise.device)[:, None].expand(noise.shape[:2])
         if self.donors:
             x, which = self.donors.fill(x, for_donors[..., 0], self._scaling)
         if not self.choices:
-            return (x, which), coins[..., None], coins.long()
+            return (x, which), coins[..., None]
         inputs, shares = self.choices.inputs(x)
         added = self.choices.net.sample_rows(inputs, draws, which)
         odds = self._outcomes.starting_odds(shares)[which] + added
-        chances = self._outcomes.log_chances(odds).exp()
-        return (x, which), chances, draw_labels(chances, coins)
+        return (x, which), self._outcomes.log_chances(odds).exp()
 
     def _measure(self, x: Batch, which: Tensor, noise: Tensor, codes: Tensor) -> list[Tensor]:
         """Each numeric target's samples (B, K), before any of them is set to zero."""

@@ -12,7 +12,6 @@ from torch import Tensor
 from disco.errors import InputError
 from disco.generative.regressor import DiscoRegressor, Point, samples_for, summaries
 from disco.generative.tabular.estimator import TableModel
-from disco.scoring.label_decisions import best_labels
 from disco.scoring.losses import euclidean
 from disco.tables.scores import embedded
 
@@ -45,12 +44,11 @@ def points(
 
     def of_labels() -> Iterator[list[NDArray]]:
         for each in model.even_batches(inputs, count):
-            chances = model.network_.chances(*each)
-            best = best_labels(chances, "subset" if point == "meu" else "hamming").numpy()
-            means, labels = chances.mean(1).numpy(), enumerate(model.labels_.values())
+            found = model.network_.decide(*each, "subset" if point == "meu" else "hamming")
+            best, means = (values.numpy() for values in found)
             yield [
                 column
-                for at, classes in labels
+                for at, classes in enumerate(model.labels_.values())
                 for column in (classes[best[:, at]], *means[:, at, : len(classes)].T)
             ]
 
