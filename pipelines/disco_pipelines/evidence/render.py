@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -116,11 +117,17 @@ def to_note(table: Table) -> str:
 
 def to_brief(table: Table) -> str:
     """Writes plain text for the end of a run: the computed rows, in their first few metrics."""
-    metrics, lines = table.metrics[:_BRIEF_METRICS], table.computed()
-    rows = [["", *(metric.title for metric in metrics)]]
-    rows += ([line.title, *(plain_cell(line, m) for m in metrics)] for _, line in lines)
+
+    def shown(block: Block) -> list[Metric]:
+        own = [m for m in table.metrics if any(m.name in line.cells for line in block.lines)]
+        return list(own or table.metrics)[:_BRIEF_METRICS]
+
+    lines, text = table.computed(), list[str]()
+    for metrics, alike in itertools.groupby(lines, lambda pair: shown(pair[0])):
+        rows = [[line.title, *(plain_cell(line, m) for m in metrics)] for _, line in alike]
+        text += aligned([["", *(metric.title for metric in metrics)], *rows])
     data = dict.fromkeys(block.data for block, _ in lines)
-    return "\n".join([f"{table.caption}; {' and '.join(data)} data", *aligned(rows)])
+    return "\n".join([f"{table.caption}; {' and '.join(data)} data", *text])
 
 
 def plain_cell(line: Line, metric: Metric) -> str:
