@@ -9,6 +9,7 @@ experiments:
   tags: disco_pipelines.experiments.tags:EXPERIMENT
   segmentation: disco_pipelines.experiments.segmentation:EXPERIMENT
   tabular: disco_pipelines.experiments.tabular:EXPERIMENT
+  labels: disco_pipelines.experiments.labels:EXPERIMENT
   pose: disco_pipelines.experiments.pose:EXPERIMENT
 
 # Changing these retrains nothing. With null, a run fits itself to the machines that it finds.
@@ -271,6 +272,14 @@ tabular:
   grid: {gamma: [0, 0.25, 0.5], beta: [1], C: [0.05], seed: [0, 1]}
   refit: false
 
+# Tables with several labels a row, which neither paper has. These are DiscoClassifier's defaults.
+labels:
+  data: {sets: [emotions, yeast, enron], validation: 0.1, seed: 0}
+  hidden_size: 96
+  max_steps: null
+  samples: {validation: 50, test: 200}
+  grid: {C: [0.05], seed: [0, 1, 2]}
+
 # Keypoints on photographs, which neither paper has. For your own, give a COCO file's path.
 pose:
   data:
@@ -368,6 +377,8 @@ profiles:
       data: {generated_rows: 200}
       max_steps: 50
       grid: {gamma: [0, 0.5], seed: [0]}
+    labels:
+      data: {sets: []}
     pose:
       data:
         source: stick_figures
@@ -442,6 +453,8 @@ profiles:
       grid: {C: [0.1], seed: [0, 1]}
       search: {convergence: double}
       refit: false
+    labels:
+      data: {sets: []}
     pose:
       data:
         source: stick_figures
@@ -506,6 +519,8 @@ profiles:
       second_stage: {epochs: 3, batch_size: 4, learning_rate: 0.0001}
       grid: {C: [0.1], seed: [0]}
       refit: false
+    labels:
+      grid: {seed: [0, 1]}
     pose:
       data:
         backbone: {grid: 10}

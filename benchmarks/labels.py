@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -20,8 +19,9 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 import disco
+from disco.datasets.multilabel import SETS, read_multilabel
 
-SETS, SEEDS, SAMPLES = ["emotions", "yeast", "enron"], range(3), 200
+SEEDS, SAMPLES = range(3), 200
 
 Answer = tuple[NDArray, NDArray]
 """Samples (N, K, T), and the decisions (N, T) for whole sets."""
@@ -93,14 +93,12 @@ METHODS: dict[str, Method] = {
 
 
 def read(name: str, split: str) -> tuple[NDArray, NDArray]:
-    table = pd.read_csv(Path(os.environ["DISCO_DATA"], f"multilabel/{name}-{split}.csv"))
-    labels = table.filter(regex="^label_")
-    return table.drop(columns=labels.columns).to_numpy(float), labels.to_numpy(int)
+    return read_multilabel(Path(os.environ["DISCO_DATA"], "multilabel"), name, split)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=SETS)
+    parser.add_argument("sets", nargs="*", default=list(SETS))
     parser.add_argument("--validate", action="store_true", help="score a quarter of `train`")
     given = parser.parse_args()
     for name, (title, method) in itertools.product(given.sets, METHODS.items()):

@@ -20,7 +20,7 @@ from support.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.cluster
 
-EXPERIMENTS = ["hand", "ocr", "pose", "segmentation", "tabular", "tags", "toy", "words"]
+EXPERIMENTS = ["hand", "labels", "ocr", "pose", "segmentation", "tabular", "tags", "toy", "words"]
 TOLERANCE = 1e-6
 # There two workers refit, and here one. Their weights round differently, so MEU's picks may differ.
 REFIT_TOLERANCE = 2e-3

@@ -23,6 +23,7 @@ from disco_pipelines.records.results import Results
 from disco_pipelines.stages import evaluate
 from disco_pipelines.stages.prepare import run as prepare
 from support.jobs import search_here
+from support.multilabel_files import write_multilabel
 from support.project import REPOSITORY, TABLE_2_ONLY, Project, set_params
 from support.structured_files import ocr_lines, write_ocr
 
@@ -43,6 +44,12 @@ CHANGES = {
     # From an untrained network the CRF's gradient is mere rounding, which Adam would scale up.
     "segmentation": {"segmentation.second_stage.optimiser": "sgd"},
     "tabular": {"tabular.hidden_size": 8},
+    "labels": {
+        "labels.data.sets": ["emotions"],
+        "labels.hidden_size": 8,
+        "labels.max_steps": 50,
+        "labels.grid.seed": 0,
+    },
     "pose": {},
     "toy": {},
 }
@@ -53,6 +60,7 @@ PER_CENT = re.compile("accuracy|converged|coverage|ff80|pck|tag_error")
 @pytest.fixture
 def prepared_task(params, tmp_path, monkeypatch):
     write_ocr(tmp_path / "raw/ocr-letters", ocr_lines(40))
+    write_multilabel(tmp_path / "raw/multilabel", "emotions")
     monkeypatch.setenv("DISCO_DATA", str(tmp_path / "raw"))
 
     def make(name, changes=None):

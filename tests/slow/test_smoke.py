@@ -234,7 +234,7 @@ def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(clone):
     assert {name: each["status"] for name, each in audited["experiments"].items()} == {
         **dict.fromkeys(("toy", "hand", "words", "tags", "segmentation"), "intact"),
         **dict.fromkeys(("tabular", "pose"), "intact"),
-        "ocr": "not run",
+        **dict.fromkeys(("ocr", "labels"), "not run"),
     }
     assert "NOT rescored" not in str(audited)
     assert stages_run(clone.log)[-1] == "report"

@@ -30,7 +30,7 @@ def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, a
     found = audit()
     statuses = {name: each["status"] for name, each in found["experiments"].items()}
     assert statuses == dict.fromkeys(
-        ("toy", "words", "ocr", "segmentation", "tabular", "pose"), "not run"
+        ("toy", "words", "ocr", "segmentation", "tabular", "labels", "pose"), "not run"
     ) | {
         "hand": "intact",
         "tags": "intact",

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from itertools import zip_longest
 from typing import Annotated, Any, Self
 
@@ -50,7 +51,8 @@ class TabularTrial(TrialSettings):
 
     @property
     def how(self) -> TableFit:
-        return TableFit(weight_decay=self.C, **self.model_dump(exclude={"C", "seed", "kinds"}))
+        shared = self.model_dump(include={each.name for each in fields(TableFit)})
+        return TableFit(weight_decay=self.C, **shared)
 
     def build(self) -> TabularModel:
         return TabularModel(self.how)

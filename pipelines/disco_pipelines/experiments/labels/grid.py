@@ -1,0 +1,115 @@
+"""The block `labels` of `params.yaml`, its rows, and their metrics."""
+
+from collections.abc import Callable
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from disco.generative.tabular.crossfit import MAX_HIDDEN_SIZE
+from disco.scoring.coefficients import energy_score
+from disco.scoring.kernels import kernel_score
+from disco.scoring.label_decisions import draw_labels
+from disco.scoring.uncertainty import WEIGHT
+from disco_pipelines.api import (
+    Axes,
+    Axis,
+    Batch,
+    Checkpoints,
+    History,
+    Noise,
+    Row,
+    Searchable,
+    Settings,
+)
+from disco_pipelines.experiments.labels.data import LabelData, SetName, rows_of
+from disco_pipelines.experiments.tabular.grid import SampleCounts
+from disco_pipelines.experiments.tabular.model import Decay, TabularModel, TabularTrial
+
+INDEPENDENT, DISCO = "independent", "disco"
+
+
+class Grid(Axes):
+    C: Axis[Decay]
+    seed: Axis[NonNegativeInt]
+
+
+class LabelSettings(Searchable):
+    data: LabelData
+    hidden_size: int = Field(ge=1, le=MAX_HIDDEN_SIZE)
+    max_steps: PositiveInt | None
+    samples: SampleCounts
+    grid: Grid
+
+    def row_keys(self) -> list[str]:
+        return ["set", "gamma", "beta", "weights"]
+
+
+class LabelTrial(TabularTrial):
+    """The network of `DiscoClassifier`, on the rows of one set."""
+
+    set: SetName
+
+    def train(
+        self,
+        model: TabularModel,
+        data: Batch,
+        checkpoints: Checkpoints | None,
+        after_epoch: Callable[[History], None],
+    ) -> History:
+        return super().train(model, rows_of(self.set, data)[1], checkpoints, after_epoch)
+
+
+class LabelScoring(Settings):
+    set: SetName
+    samples: int
+    kind: str
+
+
+def rows(settings: LabelSettings) -> list[Row]:
+    """A set's two rows share their trials, so they differ in dependence alone."""
+    shared = settings.model_dump(include={"hidden_size", "max_steps"})
+    trial = LabelTrial(set="yeast", gamma=0.5, beta=1, C=0, seed=0, weights=None, **shared)
+    return [
+        Row(
+            f"{name}_{kind}",
+            trial.varied({"set": [name], **settings.grid.model_dump()}),
+            LabelScoring(set=name, samples=settings.samples.validation, kind=kind),
+            LabelScoring(set=name, samples=settings.samples.test, kind=kind),
+            model=name,
+            kind=kind,
+        )
+        for name in settings.data.sets
+        for kind in (INDEPENDENT, DISCO)
+    ]
+
+
+def score(model: TabularModel, batch: Batch, noise: Noise, scoring: LabelScoring) -> Batch:
+    """The rows of other sets get zeros, and no weight."""
+    (own, mine), network = rows_of(scoring.set, batch), model.network
+    truth, predicted = mine["target"], torch.zeros_like(batch["labels"])
+    draws = noise.uniform(scoring.samples, network.noise_size)[own]
+    coins = noise.uniform(scoring.samples, truth.shape[1])[own]
+    if not len(truth):
+        best, samples = truth, coins
+    elif scoring.kind == DISCO:
+        best, samples = network.decide(mine, draws, "subset")[0], network(mine, draws)
+    else:
+        best, marginals = network.decide(mine, draws, "hamming")
+        samples = draw_labels(marginals[:, None], coins)
+    predicted[own, : truth.shape[1]] = best.to(predicted)
+    metrics = {
+        "prob_loss": energy_score(samples.to(truth), truth),
+        "kernel_score": kernel_score(samples.to(truth), truth),
+        "set_accuracy": 100.0 * (best == truth).all(1),
+    }
+
+    def spread(values: Tensor) -> Tensor:
+        return own.double().masked_scatter(own, values.double())
+
+    return {
+        **{name: spread(values) for name, values in metrics.items()},
+        **{WEIGHT + name: own.double() for name in metrics},
+        "predicted": predicted,
+        "truth": batch["labels"],
+    }
