@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
@@ -114,6 +114,13 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         if len(found) == 1:
             return found[0]
         return means[..., 1] if all(each in ([0, 1], ["0", "1"]) for each in classes) else found
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of rows in which `predict` gets all labels right."""
+        check_consistent_length(found := self.predict(X), y, sample_weight)
+        right = found.astype(object) == np.asarray(y, dtype=object).reshape(found.shape)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        return float(np.average(right.reshape(len(right), -1).all(1), weights=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

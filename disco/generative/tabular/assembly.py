@@ -56,7 +56,10 @@ class Assembly:
         pairs = list(zip(supports, target.T, strict=True))
         learnt = [kind.to_learn(y) for kind, y in pairs if not kind.classes]
         if how.weights is not None and len(how.weights) != len(learnt):
-            raise InputError(f"there are {len(how.weights)} weight(s) for {len(learnt)} target(s)")
+            counts = f"{len(how.weights)} weight(s) for {len(learnt)} target(s)"
+            raise InputError(
+                f"there are {counts}" + ", as labels take none" * (len(learnt) < len(pairs))
+            )
         chosen = [(y if kind.classes else y != 0).long() for kind, y in pairs if kind.outcomes]
         codes = torch.stack(chosen, dim=1) if chosen else target[:, :0].long()
         outcomes = Choices(supports)
@@ -102,9 +105,8 @@ class Assembly:
         # Of the guides' values, it starts out with the blend and the forest's spread alone.
         net.members.mute(slice(data["numbers"].shape[1] + len(net.scale), -len(net.scale)))
         weights = None if how.weights is None else list(how.weights)
-        energy = Energy(
-            how.beta, how.gamma, weights, [s for s in supports if not s.classes], self._in_time
-        )
+        numeric = [each for each in supports if not each.classes]
+        energy = Energy(how.beta, how.gamma, weights, numeric, self._in_time, numeric != supports)
         self._tasks.append(("Amounts", net, {**inputs, "guided": predicted.clone()}, energy))
         return Guided(net, guides)
 

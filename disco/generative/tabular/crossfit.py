@@ -98,7 +98,10 @@ class TableFit:
         learner, held = _Learner(net, objective), HeldOut(net, data, objective, seed)
         recipe, copies = self.schedule(len(data["fold"]))
         steps = copies * len(data["fold"]) / recipe.batch_size
-        blind = min(round(_BLIND_STEPS / steps), recipe.epochs // 2) * isinstance(objective, Energy)
+        blind = 0
+        # Labels are among the inputs, and may be all that gives the errors their shape.
+        if isinstance(objective, Energy) and not objective.given_labels:
+            blind = min(round(_BLIND_STEPS / steps), recipe.epochs // 2)
         if blind:
             learner.blindfold()
         if copies > 1:

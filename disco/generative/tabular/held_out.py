@@ -47,7 +47,12 @@ class HeldOut:
         """Fits the network's samples to its errors on new rows."""
         net, objective = self._net, self._objective
         if isinstance(objective, Choices):
-            net.centre.copy_(self._shift(objective))
+            odds = self._samples(net.members) + self._rows["odds"][..., None, :]
+            if known := objective.known:
+                chances = objective.log_chances(odds + self._shift(objective, odds)).exp()
+                weights = self._weights / self._weights[self._weights > 0].mean()
+                known.fit(*(each.flatten(0, 1) for each in (chances, self._rows["codes"], weights)))
+            net.centre.copy_(self._shift(objective, odds))
         if isinstance(objective, Energy):
             middles = net.middles(net.members.encode(*self._inputs))
             net.spread.copy_(self._spread(objective, middles))
@@ -97,20 +102,13 @@ class HeldOut:
             stretches[at] = _STRETCHES[int(biases.abs().argmin())]
         return stretches
 
-    def _shift(self, choices: Choices) -> Tensor:
-        """What to add to each log-odds, so that each class is drawn as often as it occurs.
-
-        Any known sets get their boosts in the same way.
-        """
-        odds = self._samples(self._net.members) + self._rows["odds"][..., None, :]
+    def _shift(self, choices: Choices, odds: Tensor) -> Tensor:
+        """What to add to each log-odds, so that each class is drawn as often as it occurs."""
         shift, least = torch.zeros_like(odds[0, 0, 0]), 0.1 / self._weights.sum().item()
         wanted = self._mean(self._rows["target"].movedim(-1, 0)).to(odds)
-        weights = self._weights / self._weights[self._weights > 0].mean()
         for _ in range(_SHIFTS):
             chances = choices.log_chances(odds + shift).exp()
-            if known := choices.known:
-                known.improve(*(x.flatten(0, 1) for x in (chances, self._rows["codes"], weights)))
-                chances = known.marginals(chances)
+            chances = choices.known.marginals(chances) if choices.known else chances
             found = self._mean(choices.shares(chances).mean(2).movedim(-1, 0))
             shift += choices.log_odds(wanted, least) - choices.log_odds(found, least)
         return shift

@@ -54,13 +54,19 @@ class KnownSets(nn.Module):
         best = (plain * torch.cat(found, dim=-1)).sum(1).argmax(-1)
         return own.where(best[:, None] == 0, self.codes[best - 1])
 
-    def improve(self, chances: Tensor, truth: Tensor, weights: Tensor) -> None:
-        """One step of iterative scaling, from K draws (N, K, T, C) for rows of `truth` (N, T)."""
-        own = self._probabilities(chances)
-        drawn = (own / (1 + own @ self.boosts.to(own))[..., None]).mean(1)
-        seen = (truth[:, None] == self.codes).all(-1)
-        wanted, found = (weights.to(own) @ each.to(own) + _PRIOR for each in (seen, drawn))
-        self.boosts.copy_((wanted / found - 1).clamp(min=0))
+    def fit(self, chances: Tensor, truth: Tensor, weights: Tensor) -> None:
+        """Sets the boosts from K draws (N, K, T, C) for held-out rows of `truth` (N, T).
+
+        A set's factor is how often it is seen, over how often it is drawn. All other sets share
+        one. Rows whose set is unique count for those too, since they tell how often a new set
+        comes (Good and Turing's estimate). Iterating this to an exact fit does worse on new rows.
+        """
+        known, seen = self._probabilities(chances).mean(1), (truth[:, None] == self.codes).all(-1)
+        repeated = (seen & (seen.sum(0) > 1)).any(1, keepdim=True)
+        both = [~repeated, seen], [(1 - known.sum(1, keepdim=True)).clamp(min=0), known]
+        wanted, drawn = (weights.to(known) @ torch.cat(x, dim=1).to(known) + _PRIOR for x in both)
+        factors = wanted / drawn
+        self.boosts.copy_((factors[1:] / factors[0].clamp(max=1) - 1).clamp(min=0))
 
     def _shares(self, chances: Tensor) -> Tensor:
         """The boosted distribution is a mixture of the labels as they are, and each known set."""

@@ -34,6 +34,7 @@ class Energy:
     weights: Sequence[float] | None
     supports: Sequence[Support]
     in_time: bool = False
+    given_labels: bool = False
 
     def __call__(self, net: TableNet, samples: Tensor, batch: Batch) -> Tensor:
         target = batch["target"].expand(*samples.shape[:2], -1)

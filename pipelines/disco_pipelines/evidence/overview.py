@@ -39,7 +39,7 @@ def describe_run(root: Path, experiments: Sequence[str]) -> Iterator[str]:
     shown = {name: table for name, table in tables.items() if table and table.computed()}
     yield from (f"{name}. {to_brief(table)}" for name, table in shown.items())
     if idle := [name for name in found if name not in shown]:
-        yield f"{', '.join(idle)}: params.yaml calls for no rows under this profile."
+        yield f"{', '.join(idle)}: params.yaml calls for no rows under this profile. Try `real`."
     if any(metric.name == "prob_loss" for table in shown.values() for metric in table.metrics):
         yield PROB_LOSS
     yield count_verdicts(verdict for each in found.values() for verdict in each.verdicts)

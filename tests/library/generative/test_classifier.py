@@ -48,6 +48,30 @@ def test_the_decision_for_whole_sets_gives_only_sets_that_occur(model):
     )
 
 
+def test_a_brief_fit_on_many_classes_samples_only_the_pairs_that_occur():
+    x, first = draw(600, 0)[0], np.arange(600) % 20
+    model = DiscoClassifier(**BRIEF).fit(x, np.column_stack([first, (first + 1) % 20]))
+    samples = model.sample(x[:20], 100)
+    assert (samples[..., 1] == (samples[..., 0] + 1) % 20).mean() > 0.98
+
+
+def test_a_brief_fit_keeps_the_link_between_a_label_and_a_number():
+    x, y = draw(600, 0)
+    price = np.random.default_rng(5).normal(2 + 6 * y[:, 0], 0.3)
+    targets = pd.DataFrame({"drink": np.where(y[:, 0], "coffee", "tea"), "price": price})
+    samples = TableModel(max_steps=150, random_state=0).fit(x, targets).sample(x[:20], 100)
+    assert ((samples[..., 0] == "coffee") == (samples[..., 1] > 5)).mean() > 0.98
+
+
+def test_the_score_is_the_share_of_rows_that_are_wholly_right():
+    x, _ = draw(100, 0)
+    labels = pd.DataFrame({"size": np.where(x[:, 0], "l", "s"), "sold": x[:, 0] > 0})
+    model = DiscoClassifier(**BRIEF).fit(x, labels)
+    labels.loc[:19, "size"] = "m"
+    assert model.score(x, labels) == 0.8
+    assert model.score(x, labels, sample_weight=np.arange(100) < 40) == 0.5
+
+
 def test_labels_keep_their_types_through_a_file(tmp_path):
     x, y = draw(100, 0)
     labels = pd.DataFrame({"size": np.array(["s", "m", "l"])[y.sum(1) % 3], "sold": y[:, 0] > 0})

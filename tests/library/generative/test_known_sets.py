@@ -39,9 +39,8 @@ def test_the_marginals_the_picks_and_the_likeliest_set_follow_the_definition(see
 
 
 def test_the_boosts_bring_sets_to_their_frequencies():
-    truth = torch.tensor([[0, 0]] * 400 + [[1, 1]] * 300 + [[0, 1]] * 200 + [[1, 0]] * 100)
+    truth = torch.tensor([[0, 0]] * 600 + [[1, 1]] * 300 + [[0, 1]] * 100)
     known, chances = KnownSets.commonest(truth), torch.full((1000, 1, 2, 2), 0.5)
-    for _ in range(50):
-        known.improve(chances, truth, torch.ones(1000))
-    expected = torch.tensor([[0.6, 0.4], [0.5, 0.5]])
+    known.fit(chances, truth, torch.ones(1000))
+    expected = torch.tensor([[0.7, 0.3], [0.6, 0.4]])
     torch.testing.assert_close(known.marginals(chances)[0, 0], expected, atol=0.005, rtol=0)

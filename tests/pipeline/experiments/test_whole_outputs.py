@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import pytest
 import torch
@@ -82,6 +83,41 @@ def test_samples_and_modes_agree_with_enumeration(make, classes, pair):
         assert mode.tolist() == every[chances.argmax()].tolist()
 
 
+@torch.no_grad()
+def test_gibbs_sampling_has_enough_sweeps_for_labels_that_are_strongly_tied():
+    """It starts from all zeros, and must reach the state of all ones, which is as likely."""
+    ising, scores = Ising(4), torch.tensor([0, -2.25]).expand(1, 4, 2)
+    ising.pairs.fill_(1.5)
+    every, chances = enumerated(scores[0], lambda y, a, b: 1.5 * y[a] * y[b])
+    (samples,) = ising.sample(scores, MASK[:1], 20_000, noise(1))
+    assert total_variation(samples, every, chances) < 0.03
+
+
+@torch.no_grad()
+def test_padding_changes_no_chains_samples():
+    chain, scores = scrambled(Chain((4, 3), 2)), torch.randn(3, 4, 3).log_softmax(-1)
+    every, chances = enumerated(scores[1, :2], lambda y, a, b: chain.pairs[0, y[a], y[b]])
+    samples = chain.sample(scores, MASK, 20_000, noise())[1, :, :2]
+    assert total_variation(samples, every, chances) < 0.03
+
+
+def test_the_tags_rows_share_their_start_and_steps_and_pass_the_audit(run, disco_command):
+    small = {"head": {"hidden_size": 8, "noise_size": 4}, "gains": {"pairs": 10, "head": 1}}
+    results, _ = run("tags", {"whole": small})
+    rows = [row for row in results.sweep.rows if row.name.startswith("whole_")]
+    trials = [results.trial(row.selected) for row in rows]
+    assert len({row.selected for row in rows}) == 4
+    assert (
+        len(
+            {(str(each.identity.start), str(each.identity.settings["training"])) for each in trials}
+        )
+        == 1
+    )
+    assert all(0 < results.shown(row.name).cells()["kernel_score"].mean < 1 for row in rows)
+    audited = json.loads(disco_command("audit", "--json", "--rescore"))
+    assert audited["experiments"]["tags"]["status"] == "intact"
+
+
 def test_pseudo_likelihood_is_least_at_the_true_couplings():
     ising, scores = scrambled(Ising(4)), torch.randn(4, 2)
     every, chances = enumerated(scores, lambda y, a, b: ising.pairs[a, b] * y[a] * y[b])
@@ -117,3 +153,4 @@ def test_only_noise_lets_the_head_make_labels_depend_on_each_other(noise_size, l
         optimiser.step()
     first, second = disco.sample(scores, mask, 20, noise(64)).unbind(-1)
     assert low <= (first == second).float().mean() <= high
+    assert not noise_size or not disco.mode(scores, mask, noise(64)).diff().any()

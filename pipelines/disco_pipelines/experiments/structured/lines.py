@@ -77,7 +77,7 @@ def with_whole_outputs(table: Table, results: Results) -> Table:
     if not (rows := results.sweep.of_kind(*_WHOLE)):
         return table
     dataset = results.sweep.dataset
-    title = "Whole outputs, from the same network and steps. Each row predicts its likeliest one."
+    title = "Whole outputs, from the same network and steps. Each row seeks its likeliest one."
     lines = [selected_line(results, row, _WHOLE[row.name]) for row in rows]
     notes = comparisons(results, _WHOLE, [(DISCO, CONTROL), (DISCO, GRAPH)], _SCORE)
     return replace(

@@ -35,8 +35,8 @@ def tabulate(results: Results) -> list[Table]:
     sweep, labels, rungs = results.sweep, row_labels(results), ladder(results)
     notes = lines.comparisons(results, labels, zip(rungs[1:], rungs, strict=False), _WORDS)
     notes.append(
-        "Words and characters count each letter's likeliest label, but in the hinge row. MAP takes "
-        "the word with the highest score, as the slides do."
+        "MAP takes the word with the highest score, as the slides do. So do the hinge row and any "
+        "whole outputs in all columns. Otherwise each letter takes its own likeliest label."
     )
     table = Table(
         sweep.experiment,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
 from disco.scoring.coefficients import dissimilarity
@@ -36,6 +36,13 @@ class Whole(Settings):
     head: Head
     gains: Gains
     samples: SampleCounts
+
+    @field_validator("head")
+    @classmethod
+    def _has_noise(cls, head: Head) -> Head:
+        if not head.noise_size:
+            raise ValueError("noise_size must be at least 1: the control is the head without noise")
+        return head
 
     def rows(self, trial: WholeTrial, grid: Settings, starts_from: str) -> Iterator[Row]:
         """They share the network, its start, the steps and the grid."""
