@@ -38,8 +38,10 @@ def test_help_does_not_wait_for_torch():
 
 def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
     absent = ["PIL", "matplotlib", "pydantic", "pyarrow", "ray", "mlflow", "dvc", "tqdm", "timm"]
-    absent += ["pandas", "sklearn", "numba", "joblib", "resource"]
-    with_more = r"\.(plots|regressor|classifier|table_models|tabular\.|tables\.|compiled\.)"
+    absent += ["pandas", "sklearn", "numba", "joblib", "arff", "resource"]
+    with_more = (
+        r"\.(plots|regressor|classifier|table_models|multilabel|tabular\.|tables\.|compiled\.)"
+    )
     wanted = [name for name in MODULES if not re.search(with_more, name)]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {', '.join(wanted)}"
     assert python(f"{code}; print('imported')") == "imported"
