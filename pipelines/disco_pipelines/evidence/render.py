@@ -118,13 +118,20 @@ def to_note(table: Table) -> str:
 def to_brief(table: Table) -> str:
     """Writes plain text for the end of a run: the computed rows, in their first few metrics."""
 
-    def shown(block: Block) -> list[Metric]:
+    def metrics_of(block: Block) -> list[Metric]:
         own = [m for m in table.metrics if any(m.name in line.cells for line in block.lines)]
-        return list(own or table.metrics)[:_BRIEF_METRICS]
+        return own or list(table.metrics)
+
+    def shown(block: Block) -> list[Metric]:
+        """A later block's new metrics are the reason for it, so they are never left out."""
+        own, first = metrics_of(block), metrics_of(table.blocks[0])
+        return sorted(sorted(own, key=first.__contains__)[:_BRIEF_METRICS], key=own.index)
 
     lines, text = table.computed(), list[str]()
     for metrics, alike in itertools.groupby(lines, lambda pair: shown(pair[0])):
-        rows = [[line.title, *(plain_cell(line, m) for m in metrics)] for _, line in alike]
+        blocks, own = zip(*alike, strict=True)
+        rows = [[line.title, *(plain_cell(line, m) for m in metrics)] for line in own]
+        text += [f"  {blocks[0].title}"] * bool(text)
         text += aligned([["", *(metric.title for metric in metrics)], *rows])
     data = dict.fromkeys(block.data for block, _ in lines)
     return "\n".join([f"{table.caption}; {' and '.join(data)} data", *text])
