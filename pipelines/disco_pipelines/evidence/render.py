@@ -3,7 +3,6 @@
 import csv
 import html
 import io
-import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -127,13 +126,13 @@ def to_brief(table: Table) -> str:
         own, first = metrics_of(block), metrics_of(table.blocks[0])
         return sorted(sorted(own, key=first.__contains__)[:_BRIEF_METRICS], key=own.index)
 
-    lines, text = table.computed(), list[str]()
-    for metrics, alike in itertools.groupby(lines, lambda pair: shown(pair[0])):
-        blocks, own = zip(*alike, strict=True)
-        rows = [[line.title, *(plain_cell(line, m) for m in metrics)] for line in own]
-        text += [f"  {blocks[0].title}"] * bool(text)
+    blocks, text = [b for b in table.blocks if not all(x.quoted for x in b.lines)], list[str]()
+    for block in blocks:
+        metrics, lines = shown(block), (line for line in block.lines if not line.quoted)
+        rows = [[line.title, *(plain_cell(line, m) for m in metrics)] for line in lines]
+        text += [f"  {block.title}"] * bool(text)
         text += aligned([["", *(metric.title for metric in metrics)], *rows])
-    data = dict.fromkeys(block.data for block, _ in lines)
+    data = dict.fromkeys(block.data for block in blocks)
     return "\n".join([f"{table.caption}; {' and '.join(data)} data", *text])
 
 
