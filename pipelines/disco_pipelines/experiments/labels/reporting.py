@@ -30,9 +30,9 @@ def tabulate(results: Results) -> list[Table]:
         if gap := paired_difference(results, lines[1].name, lines[0].name, _SCORE.name):
             notes.append(f"On {name}, DISCO's score minus the other's is {describe_gap(gap, 3)}.")
     notes.append(
-        "The independent labels have DISCO's probabilities, and each is drawn alone. The energy "
-        "score's distance is the root of the number of wrong labels. Each row predicts its "
-        "likeliest set."
+        "The independent labels come from DISCO's trials, and each is drawn alone. The energy "
+        "score's distance is the root of the number of wrong labels. Each row selects its own "
+        "trial, and predicts its likeliest set."
     )
     table = Table(
         sweep.experiment,
