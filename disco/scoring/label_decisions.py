@@ -13,7 +13,7 @@ from disco.scoring.losses import Loss, apply_loss, at_least_float32
 
 LabelLoss = Literal["hamming", "subset", "f1"] | Loss
 
-_CLIMBS, _DRAWS = 3, 256
+_CLIMBS, _STARTS, _DRAWS = 3, 256, 256
 
 
 @torch.no_grad()
@@ -63,13 +63,13 @@ def _likeliest_each(chances: Tensor) -> Tensor:
 
 
 def _likeliest_whole(chances: Tensor) -> Tensor:
-    """Climbs from each component's mode by EM, in which no step lowers the probability."""
+    """Climbs from the first components' modes by EM, in which no step lowers the probability."""
     logs, shape = chances.clamp(min=1e-30).log().flatten(2), chances.shape[2:]
 
     def in_each_component(labels: Tensor) -> Tensor:
         return functional.one_hot(labels, shape[1]).flatten(2).to(logs) @ logs.mT
 
-    found = torch.cat([_likeliest_each(chances)[:, None], chances.argmax(-1)], dim=1)
+    found = torch.cat([_likeliest_each(chances)[:, None], chances[:, :_STARTS].argmax(-1)], dim=1)
     for _ in range(_CLIMBS):
         found = (in_each_component(found).softmax(-1) @ logs).unflatten(2, shape).argmax(-1)
     return take(found, in_each_component(found).logsumexp(-1).argmax(-1))
@@ -108,6 +108,8 @@ def _descend(chances: Tensor, loss: Loss) -> Tensor:
 
 def _even_draws(chances: Tensor) -> Tensor:
     """As many samples of each component, with the same evenly spread coins for every example."""
-    chances = chances.repeat(1, -(-_DRAWS // chances.shape[1]), 1, 1)
+    # The components may come from a Sobol sequence too, which would be in step with the coins.
+    order = torch.randperm(chances.shape[1], generator=torch.Generator().manual_seed(0))
+    chances = chances[:, order.repeat_interleave(-(-_DRAWS // len(order))).to(chances.device)]
     coins = torch.quasirandom.SobolEngine(chances.shape[2], scramble=True, seed=1)
     return draw_labels(chances, 2 * coins.draw(chances.shape[1]).to(chances) - 1)

@@ -12,6 +12,7 @@ from torch import Tensor
 from disco.errors import InputError
 from disco.generative.regressor import DiscoRegressor, Point, samples_for, summaries
 from disco.generative.tabular.estimator import TableModel
+from disco.scoring.label_decisions import LabelLoss
 from disco.scoring.losses import euclidean
 from disco.tables.scores import embedded
 
@@ -43,9 +44,9 @@ def points(
             yield [*values.T[numeric].reshape(-1, len(values)), *values[:, 0].T[picked]]
 
     def of_labels() -> Iterator[list[NDArray]]:
+        loss: LabelLoss = "subset" if point == "meu" and not numeric else "hamming"
         for each in model.even_batches(inputs, count):
-            found = model.network_.decide(*each, "subset" if point == "meu" else "hamming")
-            best, means = (values.numpy() for values in found)
+            best, means = (values.numpy() for values in model.network_.decide(*each, loss))
             yield [
                 column
                 for at, classes in enumerate(model.labels_.values())

@@ -68,6 +68,21 @@ def test_a_decision_has_the_least_expected_loss(seed, given, loss, slack):
     assert loss(best_labels(chances[None], given), outputs).double() @ each.mean(0) <= least + slack
 
 
+@pytest.mark.parametrize("count", [4, 64, 256])
+def test_the_draws_behind_a_decision_are_not_in_step_with_evenly_spread_noise(count):
+    noise = torch.quasirandom.SobolEngine(3, scramble=True, seed=0).draw(count)
+    for low, high, wanted in ((0.05, 0.75, 0), (0.25, 0.95, 1)):
+        ones = torch.stack([torch.where(side, low, high) for side in (noise < 0.5, noise >= 0.5)])
+        found = best_labels(torch.stack([1 - ones, ones], -1), disco.scoring.manhattan)
+        assert found.tolist() == [[wanted] * 3] * 2
+
+
+def test_the_likeliest_set_of_very_many_components_is_found():
+    chances, outputs, each = mixture(0, 6, 4, 2)
+    found = best_labels(chances.repeat(30_000, 1, 1)[None], "subset")
+    assert torch.equal(found[0], outputs[each.mean(0).argmax()])
+
+
 def test_decisions_refuse_what_they_cannot_use():
     chances = mixture(0, 2, 2, 3)[0][None]
     for given, loss, message in (
