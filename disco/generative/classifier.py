@@ -68,10 +68,13 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         """Learns from labels y (N,) or (N, T), none missing. The rest is as in `DiscoRegressor`."""
         if y is None:
             raise InputError("DiscoClassifier requires y to be passed, but the target y is None")
-        given = check_array(y, dtype=None, ensure_2d=False, input_name="y")
-        frame = y if isinstance(y, pd.DataFrame) else pd.DataFrame(given)
-        columns = {}
+        given = y  # A data frame's columns may have no dtype in common.
+        if not isinstance(given, pd.DataFrame):
+            given = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+        frame, columns = pd.DataFrame(given), {}
         for name, (_, column) in zip(target_names(y, frame.shape[1]), frame.items(), strict=True):
+            if name in columns:
+                raise InputError(f"two labels have the name {name!r}")
             if column.isna().any():
                 raise InputError(f"the label {name!r} is missing in some rows")
             check_classification_targets(values := np.array(column.tolist()))

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.files import blame
-from disco.tables.cells import Cells, Hints, fold_labels, to_labels
+from disco.tables.cells import Cells, Hints, to_labels
+from disco.tables.classes import as_classes, coded, lost_words, respelt
 from disco.tables.columns import Columns
 from disco.tables.limits import check_size
 from disco.tables.names import list_names, match_names
-from disco.tables.numbers import parse_numbers
 from disco.tables.reading import read_cells
 from disco.tables.roles import Roles, encode_roles
 from disco.tables.survey import Survey, describe, listed, survey
@@ -161,7 +161,10 @@ def read_labelled(
             found = survey(cells, replace(hints, ignore=[*ignored, *unused], categories=told), own)
             fewest = MIN_ROWS
         table, labels = found.values, found.values[own].select_dtypes("category")
-        table = table.assign(**{name: _classes(column, hints) for name, column in labels.items()})
+        for name, column in labels.items():
+            spelt = column if columns or name in told else respelt(column)
+            table = table.assign(**{name: as_classes(spelt, classes.get(name, ()))})
+            notes += lost_words(column, table[name])
         whole = table[own].notna().all(axis=1)
         dropped = int(blank.sum() + (~whole).sum())
         if not found.columns.inputs:
@@ -177,7 +180,7 @@ def read_labelled(
             role: _role(role, cells.loc[table.index, [name]], hints) for role, name in given.items()
         }
         encoded = encode_roles(len(table), **values)
-    table = table.assign(**{name: _coded(table[name], classes.get(name)) for name in labels})
+    table = table.assign(**{name: coded(table[name], classes.get(name)) for name in labels})
     inputs = table.drop(columns=own)
     notes += [*found.notes, *_subtotals(inputs)]
     notes += (
@@ -190,31 +193,11 @@ def read_labelled(
     )
 
 
-def _classes(labels: pd.Series, hints: Hints) -> pd.Series:
-    """A target's labels, each in its commonest spelling, and NaN for a cell without one."""
-    folded = fold_labels(labels).astype(str).where(Cells(labels, hints.missing).has_value)
-    spellings = labels.astype(str).groupby(folded).agg(lambda each: each.mode().iloc[0])
-    return folded.map(spellings).astype("category")
-
-
-def _coded(labels: pd.Series, known: Sequence[Any] | None) -> pd.Series:
-    """With the classes that occur, or else with a model's, whatever their spelling."""
-    if known is None:
-        return labels.cat.remove_unused_categories()
-    found = fold_labels(labels).astype(str)
-    if isinstance(known[0], str):
-        folded = fold_labels(pd.Series(known, dtype="category")).astype(str)
-        codes = pd.Index(folded).get_indexer(found)
-    else:  # Numbers or booleans, from a model that was fitted in Python.
-        values = parse_numbers(found.replace({"true": "1", "false": "0"}).tolist())
-        codes = pd.Index(known, dtype=float).get_indexer(values)
-    return pd.Series(pd.Categorical.from_codes(codes, known), labels.index)
-
-
 def _role(role: str, cells: pd.DataFrame, hints: Hints) -> pd.Series:
     (name,) = cells
     if role == "group":
-        return _classes(pd.Series(to_labels(cells[name], ()), cells.index, name=name), hints)
+        labels = pd.Series(to_labels(cells[name], ()), cells.index, name=name)
+        return respelt(labels).where(Cells(labels, hints.missing).has_value)
     return survey(cells, replace(hints, categories=(), ignore=(), keep=[name])).values[name]
 
 

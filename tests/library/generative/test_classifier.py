@@ -75,7 +75,7 @@ def test_the_score_is_the_share_of_rows_that_are_wholly_right():
 def test_labels_keep_their_types_through_a_file(tmp_path):
     x, y = draw(100, 0)
     labels = pd.DataFrame({"size": np.array(["s", "m", "l"])[y.sum(1) % 3], "sold": y[:, 0] > 0})
-    model = DiscoClassifier(**BRIEF).fit(x, labels.assign(never=0))
+    model = DiscoClassifier(**BRIEF).fit(x, labels.astype({"size": "category"}).assign(never=0))
     model.save(tmp_path / "m.disco")
     loaded = disco.load_model(tmp_path / "m.disco")
     assert [each.tolist() for each in loaded.classes_] == [["l", "m", "s"], [False, True], [0, 1]]
@@ -91,6 +91,8 @@ def test_a_frame_of_labels_and_numbers_is_sampled_in_its_own_types():
     assert (set(samples[..., 0].ravel()), type(samples[0, 0, 1])) == ({"up", "down"}, float)
 
 
-def test_a_missing_label_is_refused():
+def test_a_missing_label_and_a_repeated_name_are_refused():
+    with pytest.raises(InputError, match="two labels have the name 'tag'"):
+        DiscoClassifier().fit(np.ones((20, 1)), pd.DataFrame(np.eye(20, 2), columns=["tag"] * 2))
     with pytest.raises(InputError, match="'y' is missing"):
         DiscoClassifier().fit(np.ones((20, 1)), pd.Series(["a", None] * 10, dtype=object))
