@@ -85,16 +85,26 @@ def test_the_latest_rows_are_tested_by_their_weights(run, disco_command):
     assert "intact" in disco_command("audit", "--rescore")
 
 
+SIDED = TABLE.assign(side=np.where(TABLE["$y$"] > TABLE["$y$"].median(), "up", "down"))
+
+
 def test_a_target_may_be_a_label(run, disco_command):
-    TABLE.assign(side=np.where(TABLE["$y$"] > TABLE["$y$"].median(), "up", "down")).to_csv(
-        "my table.csv", index=False
-    )
-    results, _ = run("tabular", OWN | {"data.targets": ["side", "$y$"], "grid.gamma": 0.5})
+    SIDED.to_csv("my table.csv", index=False)
+    mixed = {"data.targets": ["side", "$y$"], "grid.gamma": 0.5, "weights": [2]}
+    results, _ = run("tabular", OWN | mixed)
     own, blind = results.shown("disco_gamma0.5").cells(), results.examples("baseline").cells()
     assert own["accuracy"].mean > blind["accuracy"].mean + 15
     assert "intact" in disco_command("audit", "--rescore")
     samples = served(results.model_path("disco_gamma0.5")).predict(TABLE, params={"n_samples": 2})
     assert set(samples[..., 0].ravel()) == {"up", "down"}
+
+
+def test_settings_for_numbers_are_not_applied_to_a_label_in_silence(run, disco_command):
+    SIDED.to_csv("my table.csv", index=False)
+    run("tabular", OWN | {"data.targets": ["side"], "grid.gamma": 0.5})
+    assert "act on numbers alone" in " ".join(disco_command("show", "tabular").split())
+    with pytest.raises(InputError, match="kinds names a target that holds labels"):
+        run("tabular", {"kinds": {"side": "real"}})
 
 
 def test_an_edit_to_the_table_is_seen_and_its_faults_name_the_key(params, run):

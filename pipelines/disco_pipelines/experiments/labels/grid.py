@@ -67,7 +67,7 @@ class LabelScoring(Settings):
 
 
 def rows(settings: LabelSettings) -> list[Row]:
-    """A set's two rows share their trials, so they differ in dependence alone."""
+    """A set's two rows share their trials, and each selects its own."""
     shared = settings.model_dump(include={"hidden_size", "max_steps"})
     trial = LabelTrial(set="yeast", gamma=0.5, beta=1, C=0, seed=0, weights=None, **shared)
     return [

@@ -42,9 +42,10 @@ class TabularSettings(Searchable):
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:
-        count = len(self.data.targets) or 2
-        if self.weights is not None and len(self.weights) != count:
-            raise ValueError(f"weights must have one number for each of the {count} target(s)")
+        # Labels take none, and only the file can tell which targets those are.
+        counts = range(1, len(self.data.targets) + 1) or [2]
+        if self.weights is not None and len(self.weights) not in counts:
+            raise ValueError("weights must have one number for each numeric target")
         for kind in filter(None, self.target_kinds):
             Support.parse(kind)
         return self

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from disco.errors import InputError
 from disco.generative.tabular.assembly import Assembly
 from disco.generative.tabular.crossfit import TableFit
 from disco.generative.tabular.sampler import TableSampler
@@ -66,7 +67,9 @@ class TabularTrial(TrialSettings):
     ) -> History:
         kinds = [Support.parse(each) if each else None for each in self.kinds]
         if "classes" in (data := dict(data)):
-            both = zip_longest(data.pop("classes")[0].tolist(), kinds)
+            both = list(zip_longest(data.pop("classes")[0].tolist(), kinds))
+            if any(count and kind for count, kind in both):
+                raise InputError("kinds names a target that holds labels, and is for numbers")
             kinds = [Support(classes=count) if count else kind for count, kind in both]
         assembly = Assembly(self.how, data, self.seed, kinds, model.place.device)
         model.network = assembly.sampler

@@ -37,6 +37,9 @@ def tabulate(results: Results) -> list[Table]:
     best = _best_row(results)
     gap = best and paired_difference(results, best, BASELINE, "prob_loss")
     note = f"{best} is best on validation. Its energy score minus the baseline's is"
+    notes = [f"{note} {describe_gap(gap, decimals)}."] if gap else []
+    if "mae" not in baseline:
+        notes.append("γ and β act on numbers alone, so they make no difference to these labels.")
     metrics = [
         score,
         Metric("mae", "Median's error", decimals, decimals),
@@ -48,7 +51,7 @@ def tabulate(results: Results) -> list[Table]:
         "A table's targets: test scores ± SEM over rows, in the targets' units",
         [each for each in metrics if each.name in baseline],
         [Block(sweep.dataset.description, sweep.dataset.kind, lines)],
-        notes=[f"{note} {describe_gap(gap, decimals)}."] if gap else [],
+        notes=notes,
         over_seeds=score,
         headline=True,
         featured=[best, BASELINE] if best else [],
