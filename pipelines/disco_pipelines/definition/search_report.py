@@ -121,7 +121,8 @@ def plot_curves(results: Results) -> "Figure | None":
     figure = Figure(figsize=(9, max(4, 0.22 * len(rows))), layout="constrained")
     axes, palette = figure.subplots(), colormaps["tab10" if len(rows) <= 10 else "tab20"]
     for at, row in enumerate(rows):
-        for part, style in ((row, ".-"), (row.control, ":")):
+        marker = ".x+"[at // palette.N % 3]  # Tells rows apart once the colours repeat.
+        for part, style in ((row, f"{marker}-"), (row.control, ":")):
             if part and part.selected:
                 trial = results.trial(part.selected)
                 before, each = steps_before(results, trial), trial.steps / len(trial.epochs) or 1
