@@ -59,7 +59,7 @@ def test_both_modes_are_found_and_little_between_them():
 def test_the_modes_of_one_target_show_through_the_noise_of_another(model):
     samples = model.sample(ROW, 4000, random_state=0)[0, :, 1]
     low, between, high = (np.mean(abs(samples - place) < 0.5) for place in (-1.5, 0, 1.5))
-    assert min(low, high) > 4 * between
+    assert min(low, high) > 2 * between  # Seeds and CPUs give 3 to 100 times; one mode, under 1.
 
 
 def test_quantiles_are_those_of_the_true_distribution(model):
@@ -238,7 +238,7 @@ def test_a_damaged_newer_or_pickled_file_is_refused(model, tmp_path):
         def __reduce__(self):
             return zipfile.ZipFile, (str(tmp_path / "sprung"), "w")
 
-    for about, message in ((Trap(), "is damaged"), (json.dumps({"format": 3}), "upgrade")):
+    for about, message in ((Trap(), "is damaged"), (json.dumps({"format": 99}), "upgrade")):
         np.savez(tmp_path / "b.npz", about=about)
         with pytest.raises(InputError, match=message):
             disco.load_model(tmp_path / "b.npz")
