@@ -1,4 +1,4 @@
-"""From a zip of depth frames to a prepared split, beside decoding the same PNGs alone."""
+"""From a zip of depth frames to located and stored cubes, beside decoding the same PNGs alone."""
 
 import atexit
 import io
@@ -6,6 +6,7 @@ import os
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,12 @@ from harness import Pair
 from PIL import Image
 
 from disco.datasets.hand_crops import Cropper, Frame
-from disco.datasets.nyu import Nyu
-from disco.hands import crop_cube, xyz_to_uvd
+from disco.datasets.nyu import Nyu, decode_frame
+from disco.hands import crop_cube
+from disco.hands.camera import NYU, NYU_FRAME
 from disco.hands.kinematics import sample_pose
+from disco.hands.locator import new_locator
 from disco.hands.render import render_depth
-from disco.hands.skeleton import PALM
 from disco.training.split_files import read_split, write_split
 
 DISTINCT = 16
@@ -34,14 +36,16 @@ def cubes(scale: int) -> Pair:
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
         for at in range(count):
             zipped.writestr(f"train/depth_1_{at + 1:07d}.png", pngs[at % DISTINCT])
-    nyu, cropper = Nyu(archive), Cropper(size=128, centre="labelled_palm")
+    nyu, cropper = Nyu(archive), Cropper(NYU, 128, new_locator(NYU, NYU_FRAME, 800, 0))
 
     def ours() -> None:
         frames = (
-            Frame("", poses[at % DISTINCT], nyu.frame("train", at + 1)[0], 300)
+            Frame(
+                "", poses[at % DISTINCT], partial(decode_frame, nyu.frame("train", at + 1)[0]), 300
+            )
             for at in range(count)
         )
-        write_split(split, list(map(str, range(count))), cropper.crop(frames))
+        write_split(split, list(map(str, range(count))), cropper.crop_all(frames))
 
     def peer() -> list[int]:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:  # Pillow frees the GIL.
@@ -49,7 +53,8 @@ def cubes(scale: int) -> Pair:
 
     def check(*_: object) -> None:
         pixels = _decode(pngs[1]).astype(int)
-        wanted = crop_cube(256 * pixels[..., 1] + pixels[..., 2], xyz_to_uvd(poses[1][PALM]))
+        depth = 256 * pixels[..., 1] + pixels[..., 2]
+        wanted = crop_cube(depth, cropper.locator.locate(depth, NYU))
         np.testing.assert_allclose(read_split(split)[1]["depth"][1], wanted, atol=1e-3)
 
     return Pair("Pillow's decoding alone", 1 / 1.25, ours, peer, check, repeats=5, items=count)

@@ -15,7 +15,7 @@ from disco.generative.tablenet import TableNet
 from disco.hands.augmentation import NUM_DRAWS, Augmentation
 from disco.hands.metrics import sample_metrics
 from disco.hands.network import Architecture, hand_network
-from disco.hands.residual import ResidualArchitecture, residual_network
+from disco.hands.voting import VotingArchitecture, VotingNet
 from disco.keypoints import network as keypoints
 from disco.keypoints.backbones import Backbone
 from disco.structured import backbones
@@ -37,8 +37,8 @@ def cases(small: bool) -> Iterator[tuple[str, Case]]:
     torch.manual_seed(0)
     paper = hand_network(Architecture(initial_std=None))
     yield "The paper's network: 256 frames", sampler(paper, (batch(256), 1, 128, 128), 2, 42)
-    modern = residual_network(ResidualArchitecture((48, 96, 192, 192), 2, 512, 64), 128)
-    yield "The residual network: 64 frames", sampler(modern, (batch(64), 1, 128, 128), 8, 42)
+    modern = VotingNet(VotingArchitecture((48, 96, 192, 192), 2, 512, 64), 14)
+    yield "The voting network: 64 frames", sampler(modern, (batch(64), 1, 128, 128), 8, 42)
     yield "Augmenting those", augmenting(batch(64))
     inputs = [torch.randn(batch(256), *shape) for shape in ((648,), (1, 42), (42,))]
     critic = Case(Critic(648, 42, 1024), inputs, partial(adversarial_loss, penalty=1.0))
@@ -83,7 +83,7 @@ def augmenting(size: int) -> Case:
     """It compares each crop's mean, since rounding may move a point to the next pixel."""
     crops, centres = (2 * torch.rand(size, 128, 128)).clamp(max=1), torch.full((size, 3), 700.0)
     inputs = [crops, torch.rand(size, 42), centres, torch.full((size,), 300.0)]
-    apply = Augmentation(45, 25, 0.15, 7).apply
+    apply = Augmentation(60, 25, 0.2, 15, mirror=True).apply
     draws = torch.rand(size, NUM_DRAWS)
     return Case(nn.Module(), [*inputs, draws], lambda _, *given: apply(*given)[0].mean((1, 2)))
 

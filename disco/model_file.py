@@ -17,8 +17,8 @@ from disco.files import atomic, check_format
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 2
-"""Version 1 differs only in that a table's model is one network, with no guides."""
+FORMAT = 3
+"""In version 1 a table's model is one network, with no guides. Up to 2, hands are always NYU's."""
 MAX_BYTES = 4 * 10**9
 
 State = Mapping[str, "Tensor"]
@@ -47,7 +47,7 @@ def read_about(path: Path) -> dict[str, Any]:
     """The description of the model in a file, without its weights."""
     with opened(path) as arrays:
         about = json.loads(arrays["about"].item())
-        if about["format"] != 1:
+        if about["format"] not in (1, 2):
             check_format(path, about["format"], FORMAT)
     return about
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.generative.trained import TrainedModel
-from disco.hands.camera import HEIGHT, WIDTH
-from disco.hands.skeleton import NUM_SCORED
+from disco.hands.trained import upgrade_description
 from disco.loading import load_model
 
 MAX_SAMPLES_A_REQUEST = 10**6
@@ -28,7 +27,8 @@ ArrayType = tuple[str, tuple[int, ...]]
 def signature(about: Mapping[str, Any]) -> tuple[ArrayType | list[str], ArrayType]:
     """What a saved model takes, as an array or as named columns, and the array that it returns."""
     if about["kind"] == "hand":
-        return ("float32", (-1, HEIGHT, WIDTH)), ("float32", (-1, -1, NUM_SCORED, 3))
+        joints = len(upgrade_description(about)["skeleton"]["names"])
+        return ("float32", (-1, -1, -1)), ("float32", (-1, -1, joints, 3))
     if about["kind"] == "keypoints":
         return ("uint8", (-1, -1, -1, 3)), ("float32", (-1, -1, len(about["skeleton"]["names"]), 2))
     dtype = "object" if about.get("classes") else "float64"

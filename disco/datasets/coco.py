@@ -17,7 +17,7 @@ from disco.datasets.keypoints import Box, Instance, Picture
 from disco.errors import InputError
 from disco.files import blame, read_text
 from disco.images import SIDEWAYS, SUFFIXES, read_header, read_upright
-from disco.keypoints.skeleton import Skeleton
+from disco.skeleton import Skeleton
 
 MAX_BYTES, MAX_POINTS = 10**9, 1000
 

@@ -1,23 +1,21 @@
 """From depth frames, recorded or rendered, to the crops that networks train on."""
 
-import multiprocessing
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.datasets.parallel import count_cores, map_chunks
-from disco.errors import InputError
-from disco.hands.camera import uvd_to_xyz, xyz_to_uvd
-from disco.hands.cube import Centre, crop_cube, find_centre
-from disco.hands.depth import decode_depth
-from disco.hands.render import render_depth
-from disco.hands.skeleton import PALM, SCORED_JOINTS
+from disco.files import blame
+from disco.hands.camera import Camera, FrameSize, uvd_to_xyz, xyz_to_uvd
+from disco.hands.cube import crop_cube, frame_key
+from disco.hands.locator import Locator, new_locator, train_locator
+from disco.parallel import on_all_cores
+from disco.training.batches import as_batch
 
-_CHUNK = 64
+Arrays = dict[str, NDArray]
+
+_CHUNK = 16
 
 
 @dataclass(frozen=True)
@@ -25,57 +23,83 @@ class Frame:
     """A frame that has yet to be decoded or rendered.
 
     Attributes:
-        joints: All 36, in camera coordinates.
-        image: A depth PNG's bytes, or the seed from which to render the joints.
+        name: What a message calls it.
+        joints: Its label (J, 3), in camera coordinates.
+        depth: Returns its image (H, W), in millimetres.
+        extras: Further arrays to store with its crop.
     """
 
     name: str
     joints: NDArray
-    image: bytes | tuple[int, ...]
+    depth: Callable[[], NDArray]
     cube_mm: float
-
-    def depth(self) -> NDArray:
-        if isinstance(self.image, bytes):
-            return decode_depth(self.image, "the file")
-        return render_depth(self.joints, np.random.default_rng(self.image))
+    extras: Mapping[str, NDArray] = field(default_factory=dict)
 
 
+def fit_locator(
+    frames: Iterable[Frame], camera: Camera, size: FrameSize, *, mm: float, steps: int, seed: int
+) -> Locator:
+    """Trains a locator on frames whose hands are about `mm` away."""
+    locator = new_locator(camera, size, mm, seed)
+
+    def example(frame: Frame) -> Arrays:
+        with blame(frame.name):
+            thumbnail = locator.thumbnail(frame.depth(), camera, size)
+        centre = xyz_to_uvd(frame.joints.mean(0), camera=camera)
+        return {"thumbnail": thumbnail, "target": locator.target(centre, camera)}
+
+    chunks = on_all_cores(lambda some: list(map(example, some)), frames, size=_CHUNK)
+    examples = _stack([example for chunk in chunks for example in chunk])
+    train_locator(locator, as_batch(examples), steps, seed)
+    return locator
+
+
+@dataclass(frozen=True)
 class Cropper:
-    """Crops frames on all cores, in order, holding only a few chunks in memory at a time."""
+    """Cuts the cube that the locator finds out of each frame.
 
-    def __init__(self, *, size: int, centre: Centre) -> None:
-        self._size, self._centre = size, centre
-        self._workers = count_cores()
-        self._pool = ProcessPoolExecutor(self._workers, multiprocessing.get_context("spawn"))
+    Attributes:
+        palm: A joint. If given, `depth` and `centre` are of a cube around its label, and the
+            locator's cube is in `located_depth` and `located_centre`.
+    """
 
-    def __enter__(self) -> "Cropper":
-        return self
+    camera: Camera
+    size: int
+    locator: Locator
+    palm: int | None = None
 
-    def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+    def crop_all(self, frames: Iterable[Frame]) -> Iterator[Arrays]:
+        """Crops on all cores, in order, and holds only a few chunks in memory at a time."""
+        return on_all_cores(self.crop, frames, size=_CHUNK)
 
-    def crop(self, frames: Iterable[Frame]) -> Iterator[dict[str, NDArray]]:
-        """Chunks of `depth` (n, size, size), `pose` (n, 42), `centre` (n, 3) and `cube_mm` (n,).
+    def crop(self, frames: list[Frame]) -> Arrays:
+        """Returns the arrays of a prepared split, which `docs/formats.md` lists."""
+        return _stack(list(map(self._example, frames)))
 
-        The pose and the centre are in camera coordinates.
-        """
-        work = partial(crop_frames, size=self._size, centre=self._centre)
-        return map_chunks(self._pool, work, frames, size=_CHUNK, ahead=2 * self._workers)
-
-
-def crop_frames(frames: list[Frame], size: int, centre: Centre) -> dict[str, NDArray]:
-    crops, centres = [], []
-    for frame in frames:
-        try:
+    def _example(self, frame: Frame) -> Arrays:
+        with blame(frame.name):
             depth = frame.depth()
-            uvd = find_centre(depth) if centre == "label_free" else xyz_to_uvd(frame.joints[PALM])
-            crops.append(crop_cube(depth, uvd, cube_mm=frame.cube_mm, size=size))
-        except InputError as error:
-            raise InputError(f"{frame.name}: {error}") from None
-        centres.append(uvd_to_xyz(uvd))
-    return {
-        "depth": np.array(crops, dtype=np.float16),  # Steps of at most 0.07 mm, in half the space.
-        "pose": np.array([f.joints[SCORED_JOINTS].ravel() for f in frames], dtype=np.float32),
-        "centre": np.array(centres, dtype=np.float32),
-        "cube_mm": np.array([frame.cube_mm for frame in frames], dtype=np.float32),
-    }
+            cubes = self._cube(depth, self.locator.locate(depth, self.camera), frame.cube_mm)
+            if self.palm is not None:
+                palm = xyz_to_uvd(frame.joints[self.palm], camera=self.camera)
+                cubes = {f"located_{name}": values for name, values in cubes.items()}
+                cubes |= self._cube(depth, palm, frame.cube_mm)
+        return {
+            **cubes,
+            "pose": frame.joints.ravel().astype(np.float32),
+            "cube_mm": np.array(frame.cube_mm, np.float32),
+            "camera": np.array(self.camera, np.float64),
+            "key": np.array(frame_key(depth), np.int64),
+            **frame.extras,
+        }
+
+    def _cube(self, depth: NDArray, uvd: NDArray, cube_mm: float) -> Arrays:
+        crop = crop_cube(depth, uvd, cube_mm=cube_mm, size=self.size, camera=self.camera)
+        return {
+            "depth": crop.astype(np.float16),  # Steps of at most 0.07 mm, in half the space.
+            "centre": uvd_to_xyz(uvd, camera=self.camera).astype(np.float32),
+        }
+
+
+def _stack(examples: list[Arrays]) -> Arrays:
+    return {name: np.stack([example[name] for example in examples]) for name in examples[0]}

@@ -14,7 +14,7 @@ from disco.datasets.archives import unpacked
 from disco.datasets.keypoints import Instance, Picture
 from disco.errors import InputError
 from disco.images import read_header, read_upright
-from disco.keypoints.skeleton import Skeleton
+from disco.skeleton import Skeleton
 
 COMMIT = "8fabf3183516b1be5f9d44bd1c516609637e983e"
 ARCHIVE, LABELS = f"lsp-{COMMIT}.zip", "joints.mat"

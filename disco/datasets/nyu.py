@@ -11,6 +11,8 @@ import scipy.io
 from numpy.typing import NDArray
 
 from disco.errors import InputError
+from disco.hands.camera import NYU_FRAME
+from disco.hands.depth import decode_depth
 from disco.hands.pose_files import read_rows
 from disco.hands.skeleton import NUM_LABELLED
 
@@ -74,6 +76,14 @@ class Nyu:
             return self._archive.read(self._prefix + name), described
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{described} is corrupt or unreadable: {error}") from error
+
+
+def decode_frame(content: bytes) -> NDArray[np.uint16]:
+    """A frame's millimetres, from the bytes of its PNG."""
+    depth = decode_depth(content, "the file")
+    if depth.shape[::-1] != NYU_FRAME:
+        raise InputError(f"it is {depth.shape[1]} × {depth.shape[0]}, and NYU's are 640 × 480")
+    return depth
 
 
 def decode_joints(content: bytes, name: str) -> NDArray[np.float64]:

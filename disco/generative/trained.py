@@ -49,8 +49,10 @@ class TrainedModel(ABC):
 
 
 @torch.no_grad()
-def sample_one(network: DiscoNet, x: Tensor, n_samples: int, random_state: Seed) -> Tensor:
-    """Samples (n_samples, D) for a single input without a batch axis."""
+def sample_one(
+    network: DiscoNet, x: Tensor, n_samples: int, random_state: Seed, example: int = 0
+) -> Tensor:
+    """Samples (n_samples, D) for a single input without a batch axis, as that `example`."""
     check_sample_count(n_samples)
-    noise = Noise(torch.arange(1), to_seed(random_state))
+    noise = Noise(torch.tensor([example]), to_seed(random_state))
     return network.eval().sample(x[None], n_samples, noise=noise)[0]

@@ -1,4 +1,9 @@
-"""Other cubes around the same hand, made from its crop. Poses are in the crop's view."""
+"""Poses as their crop shows them, and other cubes around the same hand, made from that crop.
+
+In a crop's view, a joint is (right, up, depth): where it appears in the crop, from −1 to 1, and the
+depth that the crop would give it. Unlike camera coordinates, these do not depend on where in the
+frame the cube lies, which a network cannot see.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +14,23 @@ from torch.nn import functional
 
 from disco.errors import InputError
 
-NUM_DRAWS = 7
+NUM_DRAWS = 8
+
+
+def to_view(pose: Tensor, centre: Tensor, cube_mm: Tensor) -> Tensor:
+    """Poses (B, K, 3 J) from camera coordinates to the views of cubes (B, 3) and (B,)."""
+    joints, centre = pose.unflatten(-1, (-1, 3)), centre[:, None, None]
+    across = joints[..., :2] * (centre[..., 2:] / joints[..., 2:])
+    seen = torch.cat([across, joints[..., 2:]], dim=-1)
+    return (seen - centre).flatten(-2) / (cube_mm[:, None, None] / 2)
+
+
+def from_view(view: Tensor, centre: Tensor, cube_mm: Tensor) -> Tensor:
+    """The inverse of `to_view`."""
+    centre = centre[:, None, None]
+    seen = centre + (view * (cube_mm[:, None, None] / 2)).unflatten(-1, (-1, 3))
+    across = seen[..., :2] * (seen[..., 2:] / centre[..., 2:])
+    return torch.cat([across, seen[..., 2:]], dim=-1).flatten(-2)
 
 
 @dataclass(frozen=True)
@@ -21,12 +42,14 @@ class Augmentation:
         tilt_degrees: About each of the other two axes. What was hidden stays missing.
         scale: The cube's side changes by a factor between 1 / (1 + scale) and 1 + scale.
         shift_mm: Of its centre, along each axis.
+        mirror: Whether half of the cubes are mirrored, which makes a left hand of a right one.
     """
 
     turn_degrees: float = 0.0
     tilt_degrees: float = 0.0
     scale: float = 0.0
     shift_mm: float = 0.0
+    mirror: bool = False
 
     def __post_init__(self) -> None:
         limits = {"turn_degrees": 180, "tilt_degrees": 60, "scale": 1, "shift_mm": 100}
@@ -39,7 +62,7 @@ class Augmentation:
     ) -> tuple[Tensor, Tensor]:
         """New crops (B, S, S) and their poses (B, 3 J), for cubes (B, 3) and (B,).
 
-        The draws (B, 7) are in [−1, 1]: the turn, the scale, three shifts and two tilts.
+        The draws (B, 8) are in [−1, 1]: the turn, the scale, three shifts, two tilts, the mirror.
         """
         turn = math.radians(self.turn_degrees) * draws[:, 0]
         scale = (1 + self.scale) ** draws[:, 1, None, None]
@@ -47,15 +70,25 @@ class Augmentation:
         # A cube that moves back covers less of the image.
         zoom = (1 + shift_mm[..., 2:] / centre[:, None, 2:]) / scale
         plane = zoom * _rotation(functional.pad(turn[:, None], (2, 0)))[:, :2, :2]
+        if self.mirror:
+            plane[..., 0] *= torch.where(draws[:, 7:] < 0, -1, 1)
         shift = shift_mm / (cube_mm[:, None, None] / 2)
 
         joints = pose.unflatten(-1, (-1, 3)) - shift
         joints = torch.cat([joints[..., :2] @ plane, joints[..., 2:] / scale], dim=-1)
         crop = _resample(crop, plane.mT / zoom**2, shift, scale)
         if self.tilt_degrees:
-            tilt = _rotation(functional.pad(math.radians(self.tilt_degrees) * draws[:, 5:], (0, 1)))
+            tilt = _rotation(
+                functional.pad(math.radians(self.tilt_degrees) * draws[:, 5:7], (0, 1))
+            )
             crop, joints = _reproject(crop, tilt), joints @ tilt
         return crop, joints.flatten(1)
+
+
+def turn_crops(crops: Tensor, plane: Tensor) -> Tensor:
+    """Crops (B, S, S) after a rotation or reflection (2, 2), which multiplies rows (right, up)."""
+    shift, scale = crops.new_zeros(len(crops), 1, 3), crops.new_ones(())
+    return _resample(crops, plane.mT, shift, scale)
 
 
 def _rotation(vectors: Tensor) -> Tensor:

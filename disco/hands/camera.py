@@ -1,13 +1,16 @@
-"""NYU's frontal Kinect. Points are (u, v, d) in pixels and millimetres, or (x, y, z) with y up."""
+"""A depth camera. Points are (u, v, d) in pixels and millimetres, or (x, y, z) with y up."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-WIDTH, HEIGHT = 640, 480
-FX, FY = 588.03, 587.07
-CX, CY = 320.0, 240.0
+from disco.errors import InputError
+
+FrameSize = tuple[int, int]
+"""The width and the height, in pixels."""
+
+_SPARE_PIXELS = 2
 
 
 class Camera(NamedTuple):
@@ -19,7 +22,8 @@ class Camera(NamedTuple):
     cy: float
 
 
-NYU = Camera(FX, FY, CX, CY)
+NYU, NYU_FRAME = Camera(588.03, 587.07, 320.0, 240.0), (640, 480)
+"""The frontal Kinect of the NYU Hand Pose data set, which is the default camera."""
 
 
 def uvd_to_xyz(uvd: ArrayLike, *, camera: Camera = NYU) -> NDArray[np.float64]:
@@ -32,3 +36,35 @@ def xyz_to_uvd(xyz: ArrayLike, *, camera: Camera = NYU) -> NDArray[np.float64]:
     """Camera coordinates (..., 3) in millimetres to image points."""
     (x, y, z), (fx, fy, cx, cy) = np.moveaxis(np.asarray(xyz, dtype=np.float64), -1, 0), camera
     return np.stack([cx + x * fx / z, cy - y * fy / z, z], axis=-1)
+
+
+def as_camera(values: ArrayLike) -> Camera:
+    """Checks four numbers, and returns them as a camera."""
+    numbers = np.asarray(values, dtype=np.float64)
+    if numbers.shape != (4,) or not np.isfinite(numbers).all() or numbers[:2].min() <= 0:
+        raise InputError(
+            f"a camera is finite (fx, fy, cx, cy), with fx and fy above 0, not {numbers}"
+        )
+    return Camera(*numbers.tolist())
+
+
+def is_same_size(one: FrameSize, other: FrameSize) -> bool:
+    """Whether two frames can be of one camera. Some recorders add a row or a column."""
+    return all(abs(a - b) <= _SPARE_PIXELS for a, b in zip(one, other, strict=True))
+
+
+def with_camera(
+    depth: ArrayLike, camera: Camera | None, default: Camera = NYU, size: FrameSize = NYU_FRAME
+) -> tuple[NDArray, Camera]:
+    """Checks a frame (H, W) and its camera. The `default` camera serves only frames of `size`."""
+    depth = np.asarray(depth)
+    if depth.ndim != 2:
+        raise InputError(f"depth must have shape (H, W), not {depth.shape}")
+    height, width = depth.shape
+    if camera is None and not is_same_size((width, height), size):
+        raise InputError(
+            f"the frame is {width} × {height}, but the known camera's are {size[0]} × {size[1]}. "
+            "Give its own camera: --camera fx,fy,cx,cy, or in Python "
+            "camera=disco.hands.Camera(fx, fy, cx, cy)"
+        )
+    return depth, default if camera is None else as_camera(camera)

@@ -1,19 +1,21 @@
 """The metric cube around a hand, which is all that a network sees of a frame."""
 
 import math
+import zlib
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from disco.errors import InputError
-from disco.hands.camera import HEIGHT, NYU, WIDTH, Camera, uvd_to_xyz, xyz_to_uvd
+from disco.hands.camera import Camera, uvd_to_xyz, with_camera, xyz_to_uvd
 
 Centre = Literal["labelled_palm", "label_free"]
 
-NEAREST_MM, FARTHEST_MM = 10, 1500
-"""Depths outside this range count as missing."""
+NEAREST_MM = 10
+"""Smaller depths count as missing."""
 
+_FARTHEST_MM = 1500
 _SPECK_PIXELS = 200
 _HAND_RADIUS_MM = 110
 
@@ -39,7 +41,7 @@ def crop_cube(
         Depths (size, size), from −1 at the cube's front to 1 at its back. Nearer pixels are −1.
         Farther and missing ones, and those outside the frame, are 1.
     """
-    depth, camera = _as_frame(depth, camera)
+    depth, camera = with_camera(depth, camera)
     centre = np.asarray(centre_uvd, dtype=np.float64)
     if centre.shape != (3,) or not np.isfinite(centre).all() or centre[2] < NEAREST_MM:
         raise InputError(f"the centre must be finite (u, v, d), d in millimetres, not {centre}")
@@ -51,8 +53,13 @@ def crop_cube(
     values = depth[rows[inside[0], None], columns[inside[1]]].astype(np.float64)
     scaled = np.clip((values - centre[2]) / (cube_mm / 2), -1, 1)
     crop = np.ones((size, size), dtype=np.float32)
-    np.copyto(crop[inside], scaled, where=_measured(values))
+    np.copyto(crop[inside], scaled, where=values >= NEAREST_MM)
     return crop
+
+
+def frame_key(depth: NDArray) -> int:
+    """A number that stands for a frame's content. It picks the noise of that frame's samples."""
+    return zlib.crc32(np.ascontiguousarray(depth, np.float32).data)
 
 
 def _inside(indices: NDArray, length: int) -> slice:
@@ -72,22 +79,24 @@ def _source_pixels(
     return rows, columns
 
 
-def crop_coordinates(uvd: NDArray, centre_uvd: NDArray, cube_mm: float, size: int) -> NDArray:
+def crop_coordinates(
+    uvd: NDArray, centre_uvd: NDArray, cube_mm: float, size: int, camera: Camera
+) -> NDArray:
     """Where points (..., 3) of a frame fall in its crop: (..., 2), as column and row."""
-    start, length, offset, resized = np.transpose(_spans(centre_uvd, cube_mm, size))
+    start, length, offset, resized = np.transpose(_spans(centre_uvd, cube_mm, size, camera))
     return offset + (uvd[..., :2] - start) * resized / length
 
 
 def find_centre(depth: ArrayLike, *, camera: Camera | None = None) -> NDArray[np.float64]:
-    """A cube centre (u, v, d) that needs no label: the centre of mass of the nearest object.
+    """Returns the centre of mass (u, v, d) of the nearest object, which takes no training.
 
     It starts at the nearest surface and moves to the mean of the points within a hand's radius, a
     few times. So the hand must be the nearest thing in the frame, specks of noise aside.
     """
-    depth, camera = _as_frame(depth, camera)
-    measured = _measured(depth)
+    depth, camera = with_camera(depth, camera)
+    measured = (depth >= NEAREST_MM) & (depth <= _FARTHEST_MM)
     if not measured.any():
-        raise InputError(f"the frame shows nothing between {NEAREST_MM} and {FARTHEST_MM} mm")
+        raise InputError(f"the frame shows nothing between {NEAREST_MM} and {_FARTHEST_MM} mm")
     depths = depth[measured]
     rank = min(_SPECK_PIXELS, len(depths) // 2)
     front = float(np.partition(depths, rank)[rank])
@@ -102,7 +111,7 @@ def find_centre(depth: ArrayLike, *, camera: Camera | None = None) -> NDArray[np
 
 
 def _spans(
-    centre_uvd: NDArray, cube_mm: float, size: int, camera: Camera = NYU
+    centre_uvd: NDArray, cube_mm: float, size: int, camera: Camera
 ) -> list[tuple[int, int, int, int]]:
     """For columns, then rows: the box's start and length in the frame, and the same in the crop."""
     u, v, d = centre_uvd
@@ -113,23 +122,3 @@ def _spans(
     resized = [max(1, length * size // max(lengths)) for length in lengths]
     offsets = [size // 2 - length // 2 for length in resized]
     return list(zip(starts, lengths, offsets, resized, strict=True))
-
-
-def _measured(depth: NDArray) -> NDArray[np.bool_]:
-    return (depth >= NEAREST_MM) & (depth <= FARTHEST_MM)
-
-
-def _as_frame(depth: ArrayLike, camera: Camera | None) -> tuple[NDArray, Camera]:
-    depth = np.asarray(depth)
-    if depth.ndim != 2:
-        raise InputError(f"depth must have shape (H, W), not {depth.shape}")
-    if camera is None and depth.shape != (HEIGHT, WIDTH):
-        raise InputError(
-            f"the frame is {depth.shape[1]} × {depth.shape[0]}, and NYU's are {WIDTH} × {HEIGHT}. "
-            "Give its own camera, as camera=disco.hands.Camera(fx, fy, cx, cy)"
-        )
-    if camera is not None and not (np.isfinite(camera).all() and min(camera[:2]) > 0):
-        raise InputError(
-            f"a camera is finite (fx, fy, cx, cy), with fx and fy above 0, not {camera}"
-        )
-    return depth, NYU if camera is None else Camera(*camera)

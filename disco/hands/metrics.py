@@ -1,4 +1,6 @@
-"""The paper's metrics, frame by frame. A pose is 14 joints × (x, y, z), flat, in millimetres."""
+"""The paper's metrics, frame by frame. A pose is J joints × (x, y, z), flat, in millimetres."""
+
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -6,6 +8,9 @@ from torch import Tensor
 from disco.scoring.coefficients import energy_score
 from disco.scoring.decisions import take, total_losses
 from disco.scoring.minimisers import best_decision
+
+Decision = Literal["meu", "mean", "best"]
+"""How one pose is chosen from many samples."""
 
 WITHIN_MM = 80
 DISTANCES_MM = tuple(range(0, WITHIN_MM + 1, 5))
@@ -38,6 +43,11 @@ def meu_poses(samples: Tensor) -> dict[str, Tensor]:
     return {metric: take(samples, total.argmin(-1)) for metric, total in totals.items()}
 
 
+def mean_poses(samples: Tensor) -> dict[str, Tensor]:
+    """The samples' mean, for every point metric."""
+    return dict.fromkeys(("mejee", "majee", "ff80"), samples.mean(1))
+
+
 def best_poses(samples: Tensor) -> dict[str, Tensor]:
     """As `meu_poses`, among all poses. FF's loss has no slope, so it takes MaJEE's pose."""
     by_joint = samples.unflatten(-1, (-1, 3)).transpose(1, 2)
@@ -45,9 +55,13 @@ def best_poses(samples: Tensor) -> dict[str, Tensor]:
     return {"mejee": best_decision(by_joint).flatten(1), "majee": worst, "ff80": worst}
 
 
-def sample_metrics(samples: Tensor, truth: Tensor) -> dict[str, Tensor]:
+DECISIONS = {"meu": meu_poses, "mean": mean_poses, "best": best_poses}
+
+
+def sample_metrics(samples: Tensor, truth: Tensor, decision: Decision = "meu") -> dict[str, Tensor]:
     """ProbLoss and the point metrics, and as `pose_<metric>` the pose that each one scored."""
-    return {"prob_loss": energy_score(samples, truth), **pose_metrics(meu_poses(samples), truth)}
+    poses = DECISIONS[decision](samples)
+    return {"prob_loss": energy_score(samples, truth), **pose_metrics(poses, truth)}
 
 
 def pose_metrics(poses: dict[str, Tensor], truth: Tensor) -> dict[str, Tensor]:

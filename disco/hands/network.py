@@ -10,7 +10,6 @@ from disco.channels import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce, SharingLinear
-from disco.hands.skeleton import NUM_SCORED
 
 _FILTERS, _KERNEL = 8, 5
 _LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")
@@ -55,8 +54,8 @@ class Architecture:
         return _FILTERS * self.sides(image_size)[-1] ** 2
 
 
-def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
-    """A network from crops (B, 1, size, size) to poses in the cube's coordinates, (B, K, 42)."""
+def hand_network(architecture: Architecture, image_size: int = 128, joints: int = 14) -> DiscoNet:
+    """A network from crops (B, 1, size, size) to poses in the cube's coordinates, (B, K, 3 J)."""
     hidden, noise_size = architecture.hidden_size, architecture.noise_size
     entry = _LAYERS.index(architecture.noise_layer) if noise_size else _LAYERS.index("dense1")
     features = architecture.count_features(image_size)
@@ -66,7 +65,7 @@ def hand_network(architecture: Architecture, image_size: int = 128) -> DiscoNet:
         nn.ReLU(),
         SharingLinear(hidden + noise_size * (_LAYERS[entry] == "dense2"), hidden),
         nn.ReLU(),
-        nn.Linear(hidden, 3 * NUM_SCORED),
+        nn.Linear(hidden, 3 * joints),
     ]
     if architecture.noise_layer.startswith("conv") and noise_size:
         split = [at for at, layer in enumerate(layers) if isinstance(layer, nn.ReLU)][entry]

@@ -1,6 +1,6 @@
 """Skeletons over depth crops, and the correlation of joints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,38 +10,41 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from disco.hands.camera import xyz_to_uvd
+from disco.hands.camera import Camera, xyz_to_uvd
 from disco.hands.cube import crop_coordinates
-from disco.hands.skeleton import CHAINS, NUM_SCORED, SCORED
 
 _TRUTH, _MODEL = "tab:blue", "tab:red"
 
 
 @dataclass(frozen=True)
 class Sampled:
-    """A crop with any label (42,) and samples (K, 42). They and the centre are in camera space."""
+    """A crop with any label (3 J,) and samples (K, 3 J), in camera space as the centre is."""
 
     crop: NDArray
     centre: NDArray
     cube_mm: float
     truth: NDArray | None
     samples: NDArray
+    camera: Camera
+    bones: Iterable[Sequence[int]]
 
     def show(self, axes: Axes, title: str, poses: NDArray | None = None) -> None:
         """The crop alone, or under `poses` and its label."""
         axes.imshow(self.crop, cmap="gray", vmin=-1.6, vmax=1, interpolation="nearest")
-        axes.set(title=title, xticks=[], yticks=[], autoscale_on=False)
+        axes.set(xticks=[], yticks=[], autoscale_on=False)
+        axes.set_title(title, parse_math=False)
         if poses is not None:
-            count = poses.size // (3 * NUM_SCORED)
+            count = poses.size // poses.shape[-1]
             alpha = float(np.clip(10 / count, 0.02, 1))
             self._draw(axes, poses, colors=_MODEL, linewidths=1 if count > 1 else 2, alpha=alpha)
         if poses is not None and self.truth is not None:
             self._draw(axes, self.truth, colors=_TRUTH, linewidths=1.5)
 
     def _draw(self, axes: Axes, poses: NDArray, **style: object) -> None:
-        uvd = xyz_to_uvd(poses.reshape(-1, NUM_SCORED, 3))
-        points = crop_coordinates(uvd, xyz_to_uvd(self.centre), self.cube_mm, len(self.crop))
-        bones = LineCollection([pose[list(chain)] for pose in points for chain in CHAINS])
+        uvd = xyz_to_uvd(poses.reshape(-1, poses.shape[-1] // 3, 3), camera=self.camera)
+        centre = xyz_to_uvd(self.centre, camera=self.camera)
+        points = crop_coordinates(uvd, centre, self.cube_mm, len(self.crop), self.camera)
+        bones = LineCollection([pose[list(bone)] for pose in points for bone in self.bones])
         bones.update(style)
         axes.add_collection(bones)
 
@@ -51,7 +54,7 @@ def plot_prediction(frame: Sampled, prediction: NDArray) -> Figure:
     alone, sampled, chosen = figure.subplots(1, 3)
     frame.show(alone, "Input")
     frame.show(sampled, f"{len(frame.samples)} samples", frame.samples)
-    frame.show(chosen, "Prediction (MEU)", prediction)
+    frame.show(chosen, "Prediction", prediction)
     return figure
 
 
@@ -78,15 +81,15 @@ def plot_noise_draws(frame: Sampled, noise: NDArray) -> Figure:
     return figure
 
 
-def plot_correlations(matrices: Mapping[str, NDArray]) -> Figure:
-    """Matrices (14, 14) by their titles, palm first as in the paper. NaN is left grey."""
+def plot_correlations(matrices: Mapping[str, NDArray], names: Sequence[str]) -> Figure:
+    """Matrices (J, J) by their titles, last joint first as in the paper. NaN is left grey."""
     figure = Figure(figsize=(5 * len(matrices) + 1.5, 5.3), layout="constrained")
     panels = figure.subplots(1, len(matrices), sharey=True, squeeze=False)[0]
     for axes, (title, matrix) in zip(panels, matrices.items(), strict=True):
         image = axes.imshow(matrix[::-1, ::-1], cmap="RdBu_r", vmin=-1, vmax=1, origin="lower")
         axes.set(title=title, facecolor="0.7")
-        axes.set_xticks(range(NUM_SCORED), reversed(SCORED), rotation=90)
-        axes.set_yticks(range(NUM_SCORED), reversed(SCORED))
+        axes.set_xticks(range(len(names)), names[::-1], rotation=90, parse_math=False)
+        axes.set_yticks(range(len(names)), names[::-1], parse_math=False)
     figure.colorbar(image, ax=list(panels), label="Pearson's coefficient", shrink=0.8)
     return figure
 

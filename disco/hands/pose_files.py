@@ -1,118 +1,182 @@
 """Poses as people exchange them: text with one frame a line, or a NumPy array."""
 
 import itertools
+import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.files import atomic, read_text
-from disco.hands.camera import HEIGHT, WIDTH, uvd_to_xyz, xyz_to_uvd
+from disco.hands.camera import NYU, Camera, uvd_to_xyz, xyz_to_uvd
 from disco.hands.cube import NEAREST_MM
-from disco.hands.skeleton import NUM_SCORED
 from disco.tables.numbers import parse_numbers
 
 MAX_TEXT_BYTES = 200 * 2**20
 """Six times what all of NYU's 81,009 frames take."""
+MAX_JOINTS = 200
 
 _LINES_AT_ONCE = 1000
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # But not a spreadsheet's error.
+_IMAGE = re.compile(r"""\s*+["']?+(?!#)(.*?\.png)["']?(?=[\s,;]|$)""", re.IGNORECASE)
 
 
-def read_poses(path: Path, *, xyz: bool = False) -> NDArray[np.float64]:
-    """Poses in camera coordinates: (N, 42), or (N, K, 42) from an array of samples.
+class Line(NamedTuple):
+    """A line of numbers in a text file, with the normalised path of any PNG that stands first."""
+
+    number: int
+    image: str | None
+    values: NDArray
+
+
+def read_poses(
+    path: Path, *, xyz: bool = False, camera: Camera = NYU, joints: int | None = None
+) -> NDArray[np.float64]:
+    """Reads poses in camera coordinates: (N, 3 J), or (N, K, 3 J) from an array of samples.
 
     Args:
-        path: Text with 42 numbers a line, or a `.npy` array whose last axes are (42,) or (14, 3).
-        xyz: Whether the file holds (x, y, z) rather than (u, v, d).
+        path: Text with 3 J numbers a line, or a `.npy` array whose last axes are (3 J,) or (J, 3).
+        xyz: Whether the file holds (x, y, z) rather than (u, v, d) of `camera`.
+        joints: J, if it is known.
     """
-    values = _read_array(path) if path.suffix == ".npy" else read_rows(path, 3 * NUM_SCORED)
-    joints = values.reshape(*values.shape[:-1], NUM_SCORED, 3)
-    if np.median(np.abs(joints[..., 2])) < NEAREST_MM:
+    width = joints and 3 * joints
+    values = _read_array(path, width) if path.suffix == ".npy" else read_rows(path, width)
+    points = values.reshape(*values.shape[:-1], -1, 3)
+    if np.median(np.abs(points[..., 2])) < NEAREST_MM:
         raise InputError(f"{path}: every third number must be a depth in millimetres")
     if xyz:
         return values
-    visible = ((joints[..., :2] >= 0) & (joints[..., :2] <= (WIDTH, HEIGHT))).all(-1)
-    if visible.mean() < 0.5:
+    corner = 2 * camera.cx, 2 * camera.cy
+    if ((points[..., :2] >= 0) & (points[..., :2] <= corner)).all(-1).mean() < 0.5:
         raise InputError(
             f"{path}: read as (u, v, d), most joints fall outside the image. "
             f"If they are (x, y, z), say so with --xyz or --truth-xyz."
         )
-    return uvd_to_xyz(joints).reshape(values.shape)
+    return uvd_to_xyz(points, camera=camera).reshape(values.shape)
 
 
-def read_predictions(path: Path, labels: Path, count: int, *, xyz: bool = False) -> NDArray:
-    """`read_poses`, for a file that must have one frame for each of the `count` in `labels`."""
-    poses = read_poses(path, xyz=xyz)
-    if len(poses) != count:
-        raise InputError(f"{path} has {len(poses):,} frames, but {labels} has {count:,}")
-    return poses
+def read_predictions(
+    path: Path, labels_path: Path, labels: NDArray, *, xyz: bool = False, camera: Camera = NYU
+) -> NDArray:
+    """`read_poses`, for a file that must have the frames and the joints of `labels` (N, 3 J).
+
+    If both files name their frames, the poses are put into the labels' order.
+    """
+    poses = read_poses(path, xyz=xyz, camera=camera, joints=labels.shape[-1] // 3)
+    if len(poses) != len(labels):
+        raise InputError(f"{path} has {len(poses):,} frames, but {labels_path} has {len(labels):,}")
+    mine, theirs = _frame_names(path), _frame_names(labels_path)
+    if not (mine and theirs):
+        return poses
+    places = {name: at for at, name in enumerate(mine)}
+    for name in theirs:
+        if name not in places:
+            raise InputError(f"{path} has no line for {name}, which {labels_path} has")
+    return poses[[places[name] for name in theirs]]
 
 
-def write_poses(path: Path, poses: NDArray) -> None:
-    """Poses (N, [K,] 42) in camera coordinates, as (u, v, d). Text has one pose a line."""
-    uvd = xyz_to_uvd(poses.reshape(*poses.shape[:-1], NUM_SCORED, 3))
+def _frame_names(path: Path) -> list[str]:
+    """Those before each line's numbers, if all lines have one."""
+    lines = [] if path.suffix == ".npy" else read_lines(path)
+    names = [line.image for line in lines if line.image]
+    return names if len(names) == len(lines) else []
+
+
+def write_poses(path: Path, poses: NDArray, camera: Camera) -> None:
+    """Writes poses (N, [K,] 3 J) in camera coordinates as (u, v, d). Text has one pose a line."""
+    uvd = xyz_to_uvd(poses.reshape(*poses.shape[:-1], -1, 3), camera=camera)
     with atomic(path) as scratch, scratch.open("wb") as file:
         if path.suffix == ".npy":
             np.save(file, uvd)
         else:
             delimiter = "," if path.suffix == ".csv" else " "
-            np.savetxt(file, uvd.reshape(-1, 3 * NUM_SCORED), "%.3f", delimiter)
+            np.savetxt(file, uvd.reshape(-1, poses.shape[-1]), "%.3f", delimiter)
 
 
-def read_rows(path: Path, width: int) -> NDArray[np.float64]:
-    """The lines of a text file as (N, width). Blank lines, comments and a heading are skipped."""
+def read_rows(path: Path, width: int | None = None) -> NDArray[np.float64]:
+    """The numbers of `read_lines`, as (N, width)."""
+    return np.stack([line.values for line in read_lines(path, width)])
+
+
+def read_lines(path: Path, width: int | None = None) -> list[Line]:
+    """Reads a text file whose lines have `width` numbers each, or else three for each joint.
+
+    It skips blank lines, comments, a heading, and a count of frames that stands alone.
+    """
     if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over {MAX_TEXT_BYTES >> 20} MB; save it as a .npy array")
-    rows: list[NDArray] = []
-    for number, (fields, values) in enumerate(_parsed_lines(read_text(path), width), start=1):
-        finite = np.isfinite(values)
-        is_heading = not rows and any(
-            field[0].isalpha() and field.lower() not in ("nan", "inf") for field in fields[:2]
-        )
-        numbered = not rows and len(values) == width and (np.diff(values) == 1).all()
-        if not fields or numbered or (is_heading and finite.sum() < width / 2):
+    lines: list[Line] = []
+    for number, (image, fields, values) in enumerate(_parsed_lines(read_text(path)), start=1):
+        is_count = len(fields) == 1 and fields[0].isdecimal()
+        if not image and (not fields or is_count or (not lines and _is_heading(fields, values))):
             continue
-        if not finite.all():
+        if not (finite := np.isfinite(values)).all():
             raise InputError(f"{path}, line {number}: {fields[finite.argmin()]!r} is not a number")
-        if len(values) != width:
-            raise InputError(f"{path}, line {number}: {len(values)} numbers instead of {width}")
-        rows.append(values)
-    if not rows:
-        raise InputError(f"{path} has no line of {width} numbers")
-    return np.stack(rows)
+        lines.append(Line(number, image, values))
+    if not lines:
+        raise InputError(f"{path} has no line of numbers")
+    usual = width or Counter(len(line.values) for line in lines).most_common(1)[0][0]
+    for line in lines:
+        if len(line.values) != usual:
+            raise InputError(
+                f"{path}, line {line.number}: {len(line.values)} numbers instead of {usual}"
+            )
+    if not width and (usual % 3 or not 0 < usual <= 3 * MAX_JOINTS):
+        raise InputError(
+            f"{path}, line {lines[0].number}: {usual} numbers, which are not three for each of "
+            f"1 to {MAX_JOINTS} joints"
+        )
+    return lines
 
 
-def _parsed_lines(text: str, width: int) -> Iterator[tuple[list[str], NDArray]]:
-    """Each line's fields and their values. Many lines are parsed in one call, for speed."""
-    lines = (_split(_COMMENT.split(line)[0], width) for line in text.splitlines())
+def _is_heading(fields: list[str], values: NDArray) -> bool:
+    """Whether a line names its columns, or numbers them."""
+    named = any(field[0].isalpha() and field.lower() not in ("nan", "inf") for field in fields[:2])
+    numbered = len(values) > 3 and (np.diff(values) == 1).all()
+    return bool(numbered or (named and np.isfinite(values).mean() < 0.5))
+
+
+def _parsed_lines(text: str) -> Iterator[tuple[str | None, list[str], NDArray]]:
+    """Each line's image, other fields and their values. Many are parsed in a call, for speed."""
+    lines = map(_split, text.splitlines())
     while some := list(itertools.islice(lines, _LINES_AT_ONCE)):
-        values = parse_numbers(list(itertools.chain(*some)))
-        yield from zip(some, np.split(values, np.cumsum(list(map(len, some)))), strict=False)
+        images, fields = zip(*some, strict=True)
+        values = parse_numbers(list(itertools.chain(*fields)))
+        by_line = np.split(values, np.cumsum([*map(len, fields)]))
+        yield from zip(images, fields, by_line, strict=False)
 
 
-def _split(line: str, width: int) -> list[str]:
-    """Commas separate numbers, unless the line has its full count without them."""
-    line = line.replace('"', " ").replace(";", " ")
+def _split(line: str) -> tuple[str | None, list[str]]:
+    """Commas separate numbers, unless the line has other separators and no decimal point."""
+    image = _IMAGE.match(line)
+    path = os.path.normpath(image[1].replace("\\", "/")) if image else None
+    line = line[image.end() :] if image else line
+    line = _COMMENT.split(line)[0].replace('"', " ").replace(";", " ")
     fields = [field.strip(",") for field in line.split() if field.strip(",")]
-    if len(fields) > width / 2 and "." not in line:
-        return [field.replace(",", ".") for field in fields]
-    return line.replace(",", " ").split()
+    if len(fields) > 1 and "." not in line and all(field.count(",") < 2 for field in fields):
+        return path, [field.replace(",", ".") for field in fields]
+    return path, line.replace(",", " ").split()
 
 
-def _read_array(path: Path) -> NDArray[np.float64]:
+def _read_array(path: Path, width: int | None) -> NDArray[np.float64]:
     try:
         values = np.load(path, allow_pickle=False).astype(np.float64)
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"{path} cannot be read as an array of numbers: {error}") from error
     shape = values.shape
-    if shape[-2:] == (NUM_SCORED, 3):
-        values = values.reshape(*shape[:-2], 3 * NUM_SCORED)
-    if values.ndim not in (2, 3) or values.shape[-1] != 3 * NUM_SCORED or not values.size:
-        raise InputError(f"{path} has shape {shape}, not (frames, [samples,] 14, 3) or (…, 42)")
+    if values.ndim > 2 and shape[-1] == 3:
+        values = values.reshape(*shape[:-2], 3 * shape[-2])
+    fits = values.ndim in (2, 3) and values.size and values.shape[-1] % 3 == 0
+    if not fits or width not in (None, values.shape[-1]):
+        joints, numbers = (width // 3, width) if width else ("joints", "3 × joints")
+        raise InputError(
+            f"{path} has shape {shape}, not (frames, [samples,] {joints}, 3) or (…, {numbers})"
+        )
     if not np.isfinite(values).all():
         frame = np.argwhere(~np.isfinite(values))[0, 0] + 1
         raise InputError(f"{path}: frame {frame} has a value that is not finite")

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from disco.errors import InputError
 from disco.hands import skeleton
-from disco.hands.camera import CX, CY, FX, FY, HEIGHT, WIDTH, xyz_to_uvd
+from disco.hands.camera import NYU, NYU_FRAME, xyz_to_uvd
 
 BACKGROUND_MM = 2001
 """What NYU's frames hold where nothing is in range. Missing pixels are zero."""
@@ -38,8 +38,9 @@ def render_depth(joints: NDArray, rng: np.random.Generator) -> NDArray[np.float3
 
 def cast_rays(capsules: list[Capsule]) -> NDArray[np.float32]:
     """The exact depth of the nearest surface at each pixel, or infinity."""
-    depth = np.full((HEIGHT, WIDTH), np.inf, dtype=np.float32)
-    x, y = (np.arange(WIDTH) - CX) / FX, (CY - np.arange(HEIGHT)[:, None]) / FY
+    width, height = NYU_FRAME
+    depth = np.full((height, width), np.inf, dtype=np.float32)
+    x, y = (np.arange(width) - NYU.cx) / NYU.fx, (NYU.cy - np.arange(height)[:, None]) / NYU.fy
     for capsule, (left, top, right, bottom) in zip(capsules, _boxes(capsules), strict=True):
         window = depth[top:bottom, left:right]
         np.fmin(window, _hit_capsule(x[left:right], y[top:bottom], *capsule), out=window)
@@ -75,7 +76,7 @@ def _boxes(capsules: list[Capsule]) -> list[list[int]]:
     corners = np.concatenate([starts[:, None] + offsets, ends[:, None] + offsets], axis=1)
     pixels = xyz_to_uvd(corners)[..., :2]
     boxes = np.concatenate([pixels.min(1), pixels.max(1) + 1], axis=1)
-    return boxes.clip(0, (WIDTH, HEIGHT) * 2).astype(int).tolist()
+    return boxes.clip(0, NYU_FRAME * 2).astype(int).tolist()
 
 
 def _hit_capsule(x: NDArray, y: NDArray, start: NDArray, end: NDArray, radius: float) -> NDArray:

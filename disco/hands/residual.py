@@ -1,4 +1,4 @@
-"""A residual network in place of the paper's."""
+"""A residual network that regresses the pose from all of its features, with no votes."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from disco.channels import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
-from disco.hands.skeleton import NUM_SCORED, POSE_SCALE
+from disco.hands.hourglass import convolution_block, dense_block
+from disco.hands.skeleton import POSE_SCALE
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class ResidualArchitecture:
             raise InputError("it needs at least one width, and every size must be positive")
 
 
-def residual_network(architecture: ResidualArchitecture, image_size: int) -> DiscoNet:
-    """A network from crops (B, 1, size, size) to poses (B, K, 42).
+def residual_network(architecture: ResidualArchitecture, image_size: int, joints: int) -> DiscoNet:
+    """A network from crops (B, 1, size, size) to poses (B, K, 3 J).
 
     Each block starts as the identity, which lets the encoder do without normalisation.
     """
@@ -40,17 +41,13 @@ def residual_network(architecture: ResidualArchitecture, image_size: int) -> Dis
         if stage:
             encoder.extend([nn.ReLU(), nn.Conv2d(widths[stage - 1], width, 3, 2, 1)])
             side = (side + 1) // 2
-        for _ in range(architecture.blocks):
-            first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
-            encoder.append(_Block(nn.ReLU(), first, second))
+        encoder.extend(convolution_block(width) for _ in range(architecture.blocks))
     encoder.extend([nn.ReLU(), nn.Flatten(), nn.Linear(widths[-1] * side**2, hidden)])
     head = nn.Sequential(
         _AddNoise(hidden, architecture.noise_size),
-        *(
-            _Block(nn.LayerNorm(hidden), nn.Linear(hidden, hidden), nn.Linear(hidden, hidden))
-            for _ in range(2)
-        ),
-        _Pose(hidden, 3 * NUM_SCORED),
+        dense_block(hidden),
+        dense_block(hidden),
+        _Pose(hidden, 3 * joints),
     )
     return DiscoNet(encoder, head, noise_size=architecture.noise_size)
 
@@ -60,16 +57,6 @@ class _Relief(nn.Module):
 
     def forward(self, crop: Tensor) -> Tensor:
         return for_convolutions(1 - crop)
-
-
-class _Block(nn.Sequential):
-    def __init__(self, before: nn.Module, first: nn.Module, second: nn.Module) -> None:
-        super().__init__(before, first, nn.ReLU(), second)
-        for parameter in second.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
 
 
 class _AddNoise(nn.Module):

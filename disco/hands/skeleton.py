@@ -1,7 +1,16 @@
-"""NYU's 36 labelled joints, and the 14 that are scored.
+"""Hand skeletons: NYU's, and one for joints that come with no description.
 
-The 36 are six for each finger, tip first, in the order of `FINGERS`; then six on the palm.
+NYU labels 36 joints: six for each finger, tip first, in the order of `FINGERS`; then six on the
+palm. Fourteen of them are scored.
 """
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disco.skeleton import Skeleton
 
 FINGERS = ("pinky", "ring", "middle", "index", "thumb")
 NUM_LABELLED = 36
@@ -24,10 +33,32 @@ SCORED = {
     "palm": 32,
 }
 SCORED_JOINTS = list(SCORED.values())
-NUM_SCORED = len(SCORED)
 
 POSE_SCALE = 0.2
 """About the standard deviation of a joint's coordinates in its cube, which runs from −1 to 1."""
 
-CHAINS = ((0, 1, 13), (2, 3, 13), (4, 5, 13), (6, 7, 13), (8, 9, 10, 13), (11, 13, 12))
-"""The lines that draw a skeleton, as indices into the scored joints."""
+
+def chained(names: Sequence[str], chains: Sequence[Sequence[int]]) -> Skeleton:
+    """A skeleton whose bones join the neighbours in each chain of joints."""
+    return Skeleton(list(names), [list(bone) for chain in chains for bone in pairwise(chain)])
+
+
+NYU_SKELETON = chained(
+    list(SCORED), [(0, 1, 13), (2, 3, 13), (4, 5, 13), (6, 7, 13), (8, 9, 10, 13), (11, 13, 12)]
+)
+
+
+def infer_skeleton(poses: NDArray, names: Sequence[str] | None = None) -> Skeleton:
+    """Finds the bones of poses (N, J, 3): the tree of joints that always stay close together."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    some = poses[:: max(1, len(poses) // 500)]
+    distances = np.linalg.norm(some[:, :, None] - some[:, None], axis=-1)
+    # Two fingers may lie closer than a bone is long, but their distance varies.
+    tree = minimum_spanning_tree(distances.mean(0) + 5 * distances.std(0))
+    names = names or numbered_joints(poses.shape[1])
+    return Skeleton(list(names), np.transpose(tree.nonzero()).tolist() or [[0, 0]])
+
+
+def numbered_joints(count: int) -> list[str]:
+    return [f"joint {number + 1}" for number in range(count)]

@@ -8,16 +8,35 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.generative.trained import TrainedModel, sample_one
-from disco.hands.camera import NYU, Camera, uvd_to_xyz
-from disco.hands.cube import Centre, crop_cube, find_centre
+from disco.hands.augmentation import from_view
+from disco.hands.camera import NYU, NYU_FRAME, Camera, FrameSize, uvd_to_xyz, with_camera
+from disco.hands.cube import Centre, crop_cube, find_centre, frame_key
+from disco.hands.locator import Locator
+from disco.hands.metrics import DECISIONS
 from disco.hands.network import Architecture, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
-from disco.hands.skeleton import NUM_SCORED
-from disco.hands.views import from_view
-from disco.model_file import State
+from disco.hands.skeleton import NYU_SKELETON
+from disco.hands.voting import VotingArchitecture, VotingNet
+from disco.model_file import State, part_of
+from disco.skeleton import Skeleton
 from disco.training.noise import Seed
+
+AnyArchitecture = Architecture | ResidualArchitecture | VotingArchitecture
+
+_NETWORKS = {"paper": Architecture, "residual": ResidualArchitecture, "voting": VotingArchitecture}
+_PLAIN = ("image_size", "cube_mm", "centre", "trained_on", "test_samples")
+_USUAL_SAMPLES = 100
+
+
+def build_network(architecture: AnyArchitecture, image_size: int, joints: int) -> DiscoNet:
+    if isinstance(architecture, VotingArchitecture):
+        return VotingNet(architecture, joints)
+    if isinstance(architecture, ResidualArchitecture):
+        return residual_network(architecture, image_size, joints)
+    return hand_network(architecture, image_size, joints)
 
 
 @dataclass(frozen=True)
@@ -25,23 +44,52 @@ class PoseModel(TrainedModel):
     """Samples hand poses for a depth image. The pipeline saves these; `disco.load_model` opens one.
 
     Attributes:
-        centre: Where its training cubes were centred.
+        centre: Where its training cubes were centred: `label_free` or `labelled_palm`.
         trained_on: A description of its data.
+        skeleton: The `names` of its joints, and the `edges` between them.
+        camera: That of its training frames, which have about `frame_size`.
+        locator: What finds the hand. Without one, a `label_free` model takes the nearest object.
+        test_samples: How many samples its table scored. If that is known, a frame's samples for
+            `random_state=0` are those very ones.
     """
 
     kind = "hand"
 
     network: DiscoNet
-    architecture: Architecture | ResidualArchitecture
+    architecture: AnyArchitecture
     image_size: int
     cube_mm: float
     centre: Centre
     trained_on: str
+    skeleton: Skeleton = NYU_SKELETON
+    camera: Camera = NYU
+    frame_size: FrameSize = NYU_FRAME
+    locator: Locator | None = None
+    test_samples: int | None = None
+
+    @property
+    def decision_samples(self) -> int:
+        """How many samples `predict` decides from."""
+        return self.test_samples or _USUAL_SAMPLES
+
+    def locate(self, depth: ArrayLike, camera: Camera | None = None) -> NDArray[np.float64]:
+        """Finds the hand in a frame, and returns the centre (u, v, d) of its cube."""
+        if self.centre == "labelled_palm":
+            raise InputError(
+                "this model learnt on cubes around the labelled palm, and cannot find the hand "
+                "itself. Give the palm as --centre u,v,d, or in Python as centre_uvd; or train one "
+                "with hand.data.centre: label_free"
+            )
+        depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
+        if self.locator is None:
+            return find_centre(depth, camera=camera)
+        return self.locator.locate(depth, camera)
 
     def crop(
         self, depth: ArrayLike, centre_uvd: ArrayLike, camera: Camera | None = None
     ) -> NDArray[np.float32]:
         """Cuts out the cube that the network sees."""
+        depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
         return crop_cube(
             depth, centre_uvd, cube_mm=self.cube_mm, size=self.image_size, camera=camera
         )
@@ -55,41 +103,77 @@ class PoseModel(TrainedModel):
         random_state: Seed = None,
         camera: Camera | None = None,
     ) -> NDArray[np.float32]:
-        """Poses (n_samples, 14, 3) in camera coordinates, for a frame (H, W) in millimetres.
+        """Draws poses (n_samples, J, 3) in camera coordinates, for a frame (H, W) in millimetres.
 
-        Without `centre_uvd`, the cube is centred on the nearest object. Without `camera`, the
-        frame must be NYU's.
+        Without `centre_uvd`, the model finds the hand. Without `camera`, the frame must be of the
+        camera that it was trained on.
         """
-        centre_uvd = find_centre(depth, camera=camera) if centre_uvd is None else centre_uvd
-        crop = torch.from_numpy(self.crop(depth, centre_uvd, camera))[None]
-        centre = torch.from_numpy(uvd_to_xyz(centre_uvd, camera=camera or NYU)).float()[None]
-        poses = sample_one(self.network, crop, n_samples, random_state)[None]
-        if isinstance(self.architecture, ResidualArchitecture):
-            poses = from_view(poses, centre, torch.tensor([self.cube_mm]))
+        depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
+        centre_uvd = self.locate(depth, camera) if centre_uvd is None else centre_uvd
+        crop, example = torch.from_numpy(self.crop(depth, centre_uvd, camera))[None], 0
+        if self.test_samples:  # As the prepared splits have it.
+            crop, example = crop.half().float(), frame_key(depth)
+        poses = sample_one(self.network, crop, n_samples, random_state, example)[None]
+        centre = torch.from_numpy(uvd_to_xyz(centre_uvd, camera=camera)).float()[None]
+        if isinstance(self.architecture, Architecture):
+            poses = centre.repeat(1, len(self.skeleton.names)) + self.cube_mm / 2 * poses
         else:
-            poses = centre.repeat(1, NUM_SCORED) + self.cube_mm / 2 * poses
-        return poses.view(n_samples, NUM_SCORED, 3).numpy()
+            poses = from_view(poses, centre, torch.tensor([self.cube_mm]))
+        return poses.view(n_samples, -1, 3).numpy()
+
+    def predict(
+        self, depth: ArrayLike, *, centre_uvd: ArrayLike | None = None, camera: Camera | None = None
+    ) -> NDArray[np.float32]:
+        """Returns one pose (J, 3), the one that its table scores for the mean joint error."""
+        count = self.decision_samples
+        return self.decide(
+            self.sample(depth, count, centre_uvd=centre_uvd, random_state=0, camera=camera)
+        )
+
+    def decide(self, samples: NDArray) -> NDArray[np.float32]:
+        """One pose from samples (K, J, 3): the best decision for a voting network, or else MEU."""
+        rule = "best" if isinstance(self.architecture, VotingArchitecture) else "meu"
+        poses = DECISIONS[rule](torch.from_numpy(samples).flatten(1)[None])
+        return poses["mejee"].view(-1, 3).numpy()
 
     def _contents(self) -> tuple[Mapping[str, Any], State]:
         about = {
-            "network": "paper" if isinstance(self.architecture, Architecture) else "residual",
+            "network": next(n for n, kind in _NETWORKS.items() if type(self.architecture) is kind),
             "architecture": asdict(self.architecture),
+            "skeleton": asdict(self.skeleton),
+            "camera": self.camera,
+            "frame_size": self.frame_size,
             **{key: getattr(self, key) for key in _PLAIN},
         }
-        return about, self.network.state_dict()
+        locator = self.locator.state_dict(prefix="locator.") if self.locator else {}
+        return about, {**self.network.state_dict(), **locator}
 
     @classmethod
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:
-        kind, build = _NETWORKS[about["network"]]
-        architecture = kind(**about["architecture"])
+        about = upgrade_description(about)
+        architecture = _NETWORKS[about["network"]](**about["architecture"])
+        skeleton, of_locator = Skeleton(**about["skeleton"]), part_of(state, "locator")
         with torch.device("meta"):
-            network = build(architecture, about["image_size"])
-        network.load_state_dict(state, assign=True)
-        return cls(network, architecture, *(about[key] for key in _PLAIN))
+            network = build_network(architecture, about["image_size"], len(skeleton.names))
+            locator = Locator() if of_locator else None
+        own = {name: values for name, values in state.items() if not name.startswith("locator.")}
+        network.load_state_dict(own, assign=True)
+        if locator:
+            locator.load_state_dict(of_locator, assign=True)
+        return cls(
+            network,
+            architecture,
+            skeleton=skeleton,
+            camera=Camera(*about["camera"]),
+            frame_size=tuple(about["frame_size"]),
+            locator=locator,
+            **{key: about[key] for key in _PLAIN},
+        )
 
 
-_PLAIN = ("image_size", "cube_mm", "centre", "trained_on")
-_NETWORKS: dict[str, Any] = {
-    "paper": (Architecture, hand_network),
-    "residual": (ResidualArchitecture, residual_network),
-}
+def upgrade_description(about: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Up to version 2 of the model file, every hand model was of NYU's camera and skeleton."""
+    if about["format"] > 2:
+        return about
+    nyu = {"skeleton": asdict(NYU_SKELETON), "camera": NYU, "frame_size": NYU_FRAME}
+    return {**about, **nyu, "test_samples": None}

@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from disco.keypoints.skeleton import Skeleton
 from disco.keypoints.views import View
+from disco.skeleton import Skeleton
 
 _SIDES = {-1: ("left", "#00b7ff"), 1: ("right", "#ff3d1f"), 0: ("middle", "#ffc400")}
 _PICTURE_SIZE = 512

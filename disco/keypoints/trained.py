@@ -16,9 +16,9 @@ from disco.generative.trained import TrainedModel, sample_one
 from disco.images import as_shown, read_upright
 from disco.keypoints.backbones import Backbone
 from disco.keypoints.network import Architecture, KeypointNet
-from disco.keypoints.skeleton import Skeleton
 from disco.keypoints.views import View
 from disco.model_file import State
+from disco.skeleton import Skeleton
 from disco.training.noise import Seed
 
 if TYPE_CHECKING:

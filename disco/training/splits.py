@@ -56,6 +56,23 @@ def _hashes(columns: Sequence[NDArray]) -> NDArray:
     return keys
 
 
+def split_in_time(count: int, validation: float, test: float, gap: int) -> list[range]:
+    """Cuts a video into its training, validation and test frames, in that order of time.
+
+    The last two are shares of all frames, and `gap` frames are left out before each, since
+    neighbours are near-duplicates. A video that is too short for all three only trains.
+    """
+    test_start = count - round(test * count)
+    validation_end = test_start - gap if test else count
+    validation_start = validation_end - round(validation * count)
+    parts = [
+        range(validation_start - gap),
+        range(validation_start, validation_end),
+        range(test_start, count),
+    ]
+    return parts if parts[0] and parts[1] else [range(count), range(0), range(0)]
+
+
 def hold_out(
     count: int, size: int, *, block: int, seed: int, with_first: bool = False
 ) -> tuple[NDArray, NDArray]:

@@ -14,7 +14,7 @@ from disco_pipelines.stages.evaluate import run as evaluate
 from disco_pipelines.stages.prepare import run as prepare
 from disco_pipelines.stages.search import copy_out
 from disco_pipelines.stages.tables import run as publish
-from support.jobs import drain
+from support.jobs import drain, on_the_cpu
 from support.project import REPOSITORY, set_params
 
 
@@ -73,12 +73,14 @@ def run(params, tmp_path, monkeypatch):
     monkeypatch.setenv("DISCO_DATA", str(tmp_path / "raw"))
     threads = torch.get_num_threads()
 
-    def run(name, changes):
+    def run(name, changes, refit=False):
         set_params(params, {f"profiles.smoke.{name}.{key}": each for key, each in changes.items()})
         task, store = load_task(name), Store(store_root())
         prepare(task)
         plan = Planner(task, store)
         trained = drain(plan)
+        if refit and not (last := plan.add_refit()).is_done():
+            on_the_cpu(last)
         plan.finish()
         copy_out(plan.sweep, store, Results(task.results))
         evaluate(task)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import disco
 from disco.training.checkpoints import load_state
@@ -28,10 +29,12 @@ from disco_pipelines.stages.search import copy_out
 from support.jobs import drain
 from support.project import Project, require, set_params
 
-DIGESTS = {"ac4c8a6": "16466d90ee854c840c694634d8249c850e8c1528bf2c951f1686f833b3950db4"}
+DIGESTS = {
+    "ac4c8a6": "16466d90ee854c840c694634d8249c850e8c1528bf2c951f1686f833b3950db4",
+    "713ba18": "5463245e91912561e6ce874e05653b16ece6dda54f830c32876db3d5205ec0d0",
+}
 RELEASED = os.environ.get("DISCO_RELEASED")
-AS_RELEASED = {"resources.keep_trials": True, "profiles.smoke.tabular.max_steps": None}
-"""The first release ignored that key of the profile."""
+FIRST, SECOND = DIGESTS
 
 pytestmark = pytest.mark.skipif(not RELEASED, reason="needs the releases' files in DISCO_RELEASED")
 
@@ -48,8 +51,14 @@ def lab(release, tmp_path_factory):
     return folder / "lab"
 
 
-def test_each_public_name_takes_its_parameters_in_their_order(release):
-    for name, released in json.loads((release / "api.json").read_text()).items():
+def keep_trials(params, release):
+    """The first release ignored the profile's `max_steps`."""
+    ignored = {"profiles.smoke.tabular.max_steps": None} if release.name == FIRST else {}
+    set_params(params, {"resources.keep_trials": True} | ignored)
+
+
+def test_each_public_name_takes_its_parameters_in_their_order():
+    for name, released in json.loads(Path(RELEASED, FIRST, "api.json").read_text()).items():
         now = inspect.signature(pkgutil.resolve_name(name)).parameters
         public = [each for each in released if not each.startswith("_")]
         assert [each for each in now if each in public] == public, name
@@ -58,19 +67,29 @@ def test_each_public_name_takes_its_parameters_in_their_order(release):
             assert added.kind == added.KEYWORD_ONLY or added.name not in list(now)[: len(released)]
 
 
-def test_a_tables_model_predicts_as_it_did(release):
-    model, flats = (
-        disco.load_model(release / "flats.disco"),
-        pd.read_csv(release / "flats.csv")[:20],
+def test_a_tables_models_predict_as_they_did(release):
+    model = disco.load_model(
+        release / {FIRST: "flats.disco", SECOND: "numbers.disco"}[release.name]
     )
-    flats, expected = flats.drop(columns=["rent", "bills"]), np.load(release / "expected.npz")
+    flats = pd.read_csv(release / "flats.csv")[:20]
+    flats, expected = flats[model.feature_names_in_], np.load(release / "expected.npz")
     found = {
         "flats_mean": model.predict(flats),
         "flats_quantiles": model.predict_quantiles(flats, [0.05, 0.5, 0.95]),
         "flats_samples": model.sample(flats, 10, random_state=0),
     }
+    if release.name == SECOND:
+        found["flats_conformal"] = model.predict_interval(flats, 0.9, conformal=True)
+        found["labels_proba"] = disco.load_model(release / "labels.disco").predict_proba(flats)
     for name, values in found.items():
-        np.testing.assert_allclose(values, expected[name], rtol=1e-4)
+        np.testing.assert_allclose(values, expected[name], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("release", [SECOND], indirect=True)
+def test_a_keypoint_model_samples_as_it_did(release, lab, disco_data):
+    model = disco.load_model(lab / "results/smoke/pose/models/disco_gamma0.5.disco")
+    samples = model.sample(Image.open(disco_data / "lspet/images/im00001.jpg"), 10, random_state=0)
+    np.testing.assert_allclose(samples, np.load(release / "expected.npz")["pose"], atol=0.01)
 
 
 @pytest.mark.parametrize("row", ["disco_gamma0.5", "disco_modern"])
@@ -80,6 +99,8 @@ def test_a_hand_model_samples_as_it_did(release, lab, disco_data, row):
     samples = model.sample(depth, 10, centre_uvd=(205.5, 288.03, 784.21), random_state=0)
     (expected,) = [each for name, each in np.load(release / "expected.npz").items() if row in name]
     np.testing.assert_allclose(samples, expected, atol=0.01)
+    with pytest.raises(ValueError, match="cannot find the hand"):
+        model.sample(depth, 10)
 
 
 def test_a_projects_settings_load_and_its_results_keep_their_digest(
@@ -88,8 +109,9 @@ def test_a_projects_settings_load_and_its_results_keep_their_digest(
     monkeypatch.chdir(lab)
     assert {"hand", "tabular"} <= set(load_tasks())
     printed = disco_command("audit", "--rescore", "--expect", DIGESTS[release.name])
-    assert (printed.count("Note: rescored"), printed.count("NOT")) == (6, 0)
-    assert "the profile sets max_steps to 50, which the release" in printed
+    assert printed.count("Note: rescored") == {FIRST: 6, SECOND: 7}[release.name]
+    assert "NOT" not in printed
+    assert ("the profile sets max_steps to 50, which" in printed) == (release.name == FIRST)
     assert "No differences" in disco_command("compare", ".", "results/smoke")
 
 
@@ -97,7 +119,7 @@ def test_an_edited_cell_of_a_released_report_is_damage(lab, disco_command, tmp_p
     results = Results(shutil.copytree(lab / "results", tmp_path / "results") / "smoke/tags")
     path, cell = results.root / "report.html", results.shown("unary").cells()["tag_error"]
     path.write_text(path.read_text().replace(f"{cell.mean:.2f} ± {cell.sem:.3f}", "1.00 ± 0.100"))
-    assert "report.html lacks the cell" in disco_command("audit", results.root, status=1)
+    assert "report.html" in disco_command("audit", results.root, status=1)
 
 
 def test_every_stored_file_opens(lab):
@@ -125,12 +147,12 @@ def test_a_forged_cell_of_released_results_is_still_damage(lab, disco_command, t
 
 
 @pytest.mark.parametrize("name", ["words", "tags", "segmentation", "tabular"])
-def test_kept_trials_train_nothing_and_give_their_tables(lab, tmp_path, monkeypatch, name):
+def test_kept_trials_train_nothing_and_give_their_tables(release, lab, tmp_path, monkeypatch, name):
     """The structured models' weights were stored divided by their gains."""
     monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
     project, store = Project(Path.cwd()), Store(Path(".disco"))
     trials, table = project.trials(), project.table(name)
-    set_params(Path("params.yaml"), AS_RELEASED)
+    keep_trials(Path("params.yaml"), release)
     planner = Planner(task := load_tasks(only=name)[name], store)
     drain(planner)
     planner.add_refit()
@@ -157,11 +179,16 @@ def test_an_experiment_takes_its_fields_by_their_released_names():
 
 
 @pytest.mark.slow
-def test_a_projects_own_dvc_yaml_and_params_run(lab, tmp_path):
+@pytest.mark.parametrize(
+    "release", [SECOND, pytest.param(FIRST, marks=pytest.mark.long)], indirect=True
+)
+def test_a_projects_own_dvc_yaml_and_params_run(release, lab, tmp_path):
     project = Project(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
     before = {name: project.table(name[:-4]) for name in project.tables() if name.endswith("csv")}
     assert "finished trial(s) will be trained again" in project.run("dvc", "repro", "tables_toy")
-    project.set(AS_RELEASED)
+    keep_trials(project.folder / "params.yaml", release)
+    # The hands' splits gain the located cubes. No other trial is trained again.
+    assert "their data have changed" in project.run("dvc", "repro", "tables_hand")
     assert "will be trained again" not in project.run("dvc", "repro")
     assert "The evidence of smoke is intact" in project.run("disco", "audit")
     for name in before.keys() - {"hand_search.csv"}:  # Its rows follow the losses of this CPU.

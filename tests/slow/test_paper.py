@@ -28,6 +28,7 @@ FROM_THE_ZIP = {
     "profile": "paper",
     "hand.data.frames": {"train": None, "validation": 4, "test": None},
     "hand.data.published": False,
+    "hand.data.locator_steps": 1,
 }
 
 
@@ -74,7 +75,7 @@ def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, a
     new.run("dvc", "repro", "tables@hand", env=with_data(new, archive))
 
     assert read_split(new.folder / "data/paper/hand/train.h5")[1]["depth"].shape == (8, 128, 128)
-    for name, rows in {"hand": 8, "hand_cgan": 3, "hand_task": 2, "hand_search": 24}.items():
+    for name, rows in {"hand": 10, "hand_cgan": 3, "hand_task": 2, "hand_search": 24}.items():
         table = new.table(name)
         assert len({row for row, _ in table}) == rows
         assert all(each["mean"] and each["data"] == "substitute" for each in table.values())
@@ -143,7 +144,7 @@ def test_a_zip64_of_730_000_entries_whose_frames_lie_beyond_4_gb(tree, archive):
 
 
 def test_preprocessing_ten_times_the_frames_takes_no_more_memory(new, tree, archive):
-    """Holding the 4,500 further crops would take 147 MB."""
+    """Holding the 4,500 further pairs of crops would take 295 MB. The locator's frames take 49."""
     new.set(FROM_THE_ZIP)
     peak = (
         "import resource, subprocess; subprocess.check_call('disco stage prepare hand'.split());"
@@ -155,7 +156,7 @@ def test_preprocessing_ten_times_the_frames_takes_no_more_memory(new, tree, arch
         printed = new.run(sys.executable, "-c", peak, env=with_data(new, archive))
         assert f"{count - 4:,} / 4 / 4 frames" in printed
         megabytes.append(int(printed.split()[-1]))
-    assert megabytes[1] - megabytes[0] < 50, megabytes
+    assert megabytes[1] - megabytes[0] < 150, megabytes
 
 
 def test_interrupted_preprocessing_leaves_nothing_that_passes_for_finished(new, tree, archive):

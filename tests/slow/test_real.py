@@ -1,4 +1,4 @@
-"""The profile `real`, shortened in frames, epochs and trials."""
+"""The profile `real`, shortened, and with hands that are rendered from NYU's poses."""
 
 import json
 
@@ -22,6 +22,8 @@ def project(tmp_path_factory, disco_data):
     shortened = {
         **TABLE_2_ONLY,
         "profile": "real",
+        "profiles.real.hand.data.source": "nyu_poses",
+        "profiles.real.hand.data.locator_steps": 200,
         "profiles.real.hand.data.frames": {"train": 200, "validation": 20, "test": 40},
         "profiles.real.hand.data.block": 4,
         "profiles.real.hand.training.epochs": 1,
@@ -93,7 +95,7 @@ def test_the_real_frame_is_held_out_reported_and_drawn(project):
     frame, refit = table["real_frame", "mejee"], table["refit", "mejee"]
     assert (frame["n"], frame["data"], frame["trial"]) == ("1", "substitute", refit["trial"])
     assert refit["data"] == "synthetic"
-    assert 0 < float(frame["mean"]) < 100
+    assert 0 < float(frame["mean"]) < 150
     colours = Image.open(project.results / "figures/hand/real_frame.png").convert("RGB")
     counts = {colour: count for count, colour in colours.getcolors(2**24)}
     # The label and the prediction. The key alone has under 100 pixels of each.

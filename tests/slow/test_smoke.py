@@ -13,7 +13,7 @@ from support.project import Project, require, stages_run
 pytestmark = pytest.mark.slow
 
 ROWS = [*(f"base_sigma{s}" for s in (1, 5, 10)), *(f"disco_gamma{g}" for g in (0, 0.25, 0.5))]
-ROWS += ["disco_equal_time", "disco_modern"]
+ROWS += ["disco_equal_time", "gaussian_modern", "disco_modern"]
 METRICS = ["prob_loss", "mejee", "majee", "ff80"]
 
 

@@ -10,20 +10,27 @@ from disco import file_kinds
 from disco.errors import InputError
 from disco.files import is_stream
 
+Test = Callable[[Path, str], bool]
+"""Whether a file, of a kind from `file_kinds`, is a command's own output."""
+
 _PREDICTED = re.compile(
     r'_q0\.\d+"?(,|$)|^"?(row_number|photo)"?,"?sample_number|(^|,)"?(?P<label>[^,"]+)"?,"?(?P=label)_p_'
 )
 
 
-def check_output(out: Path, what: str, *inputs: Path) -> None:
-    """`what` is a key of `_TESTS`. An empty file, or a stream, may take anything."""
+def check_output(out: Path, what: str, *inputs: Path, test: Test | None = None) -> None:
+    """Refuses a file that is not `what`, by `test` or else by that key of `_TESTS`.
+
+    An empty file, or a stream, may take anything.
+    """
+    test = test or _TESTS[what]
     if out.is_dir():
         raise InputError(f"{out} is a folder, and the output must be a file")
     if is_stream(out) or not out.exists():
         out.parent.mkdir(parents=True, exist_ok=True)
     elif any(each.exists() and out.samefile(each) for each in inputs):
         raise InputError(f"{out} is an input, and would be overwritten. Name another file.")
-    elif out.stat().st_size and not _TESTS[what](out, kind := file_kinds.kind_of(out)):
+    elif out.stat().st_size and not test(out, kind := file_kinds.kind_of(out)):
         raise InputError(
             f"{out} is not {what} but {kind}, and would be overwritten. Name another file."
         )
@@ -56,15 +63,6 @@ def _has_predictions(path: Path, kind: str) -> bool:
     return kind == file_kinds.TEXT and bool(_PREDICTED.search(_start(path).partition("\n")[0]))
 
 
-def _has_poses(path: Path, kind: str) -> bool:
-    from disco.hands.pose_files import read_poses
-
-    try:
-        return kind in (file_kinds.TEXT, file_kinds.ARRAY) and read_poses(path, xyz=True).size > 0
-    except InputError:
-        return False
-
-
 def _is_evidence(path: Path, kind: str) -> bool:
     from disco_pipelines.evidence.audit import PACKED
 
@@ -74,12 +72,11 @@ def _is_evidence(path: Path, kind: str) -> bool:
         return False
 
 
-_TESTS: dict[str, Callable[[Path, str], bool]] = {
+_TESTS: dict[str, Test] = {
     "a model": lambda _, kind: kind == file_kinds.MODEL,
     "a picture": lambda _, kind: kind == file_kinds.PNG,
     "a report": lambda path, kind: kind == file_kinds.HTML and "<title>disco-nets" in _start(path),
     "an evaluation": lambda path, _: "<title>Evaluation by disco-nets" in _start(path),
     "a file of predictions": _has_predictions,
-    "a file of poses": _has_poses,
     "an archive of evidence": _is_evidence,
 }

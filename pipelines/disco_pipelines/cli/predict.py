@@ -2,23 +2,20 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from disco.errors import InputError
 from disco.files import is_stream
 from disco_pipelines.cli.fit import Dates, Decimal, Encoding, Missing, RandomSeed, Sheet, numbers
-from disco_pipelines.cli.outputs import beside, check_output, say
-
-if TYPE_CHECKING:
-    from disco.hands.trained import PoseModel
+from disco_pipelines.cli.outputs import check_output, say
 
 _NEVER_WRITTEN = (
     *(".bz2", ".disco", ".gz", ".json", ".npz", ".ods", ".png"),
     *(".tsv", ".xls", ".xlsb", ".xlsm", ".xlsx", ".xz", ".zip"),
 )
-_QUANTILES, _POSE_SAMPLES = "0.05,0.5,0.95", 100
+_QUANTILES = "0.05,0.5,0.95"
 
 
 def predict(
@@ -33,8 +30,8 @@ def predict(
     out: Annotated[
         Path | None,
         Option(
-            help="CSV or .parquet; for hands, text or .npy. Only photographs can do without: "
-            "they get INPUT-keypoints.csv in the current folder."
+            help="CSV or .parquet; for hands, text or .npy. Images can do without: they get "
+            "INPUT-keypoints.csv or INPUT-pose.txt, in the current folder."
         ),
     ] = None,
     samples: Annotated[
@@ -48,7 +45,7 @@ def predict(
     missing: Missing = None,
     decimal: Decimal = None,
     centre: Annotated[
-        str | None, Option(help="A hand's centre as u,v,d; the nearest object's if unset.")
+        str | None, Option(help="A hand's centre as u,v,d; the model finds it if unset.")
     ] = None,
     seed: RandomSeed = 0,
     box: Annotated[
@@ -65,6 +62,9 @@ def predict(
     joint: Annotated[
         bool, Option(help="The level of --interval is for all targets at once.")
     ] = False,
+    camera: Annotated[
+        str | None, Option(help="A depth camera as fx,fy,cx,cy; the model's own if unset.")
+    ] = None,
 ) -> None:
     """Predict for each row of a table, in their order, for photographs, or for a depth image."""
     from disco.hands.trained import PoseModel
@@ -74,10 +74,12 @@ def predict(
     loaded = load_model(model)
     if isinstance(loaded, KeypointModel):
         out = out or Path(f"{source.resolve().stem}-keypoints.csv")
+    if isinstance(loaded, PoseModel):
+        out = out or Path(f"{source.stem}-pose.txt")
     if not out:
         raise InputError("This model needs --out, the file to write its predictions to")
-    what = "a file of poses" if isinstance(loaded, PoseModel) else "a file of predictions"
-    check_output(out, what, model, source)
+    if not isinstance(loaded, PoseModel):
+        check_output(out, "a file of predictions", model, source)
     reading: dict[str, Any] = {"missing": missing or (), "decimal": decimal, "dates": dates}
     reading |= {"encoding": encoding, "sheet": sheet}
     if samples:
@@ -88,7 +90,7 @@ def predict(
     if isinstance(loaded, KeypointModel):
         from disco_pipelines.cli.keypoints import Request, predict_keypoints
 
-        _refuse("a keypoint model", centre=centre, interval=interval, **reading)
+        _refuse("a keypoint model", centre=centre, camera=camera, interval=interval, **reading)
         if out.suffix.lower() != ".csv" and not is_stream(out):
             raise InputError("--out must be a .csv file for a keypoint model")
         corners = None if box is None else numbers(box, "--box")
@@ -100,8 +102,10 @@ def predict(
     if out.suffix.lower() in (*others, *_NEVER_WRITTEN):
         raise InputError(f"--out cannot be a {out.suffix} file here. Name a .csv file instead.")
     if isinstance(loaded, PoseModel):
+        from disco_pipelines.cli.hands import predict_hand
+
         _refuse("a hand model", point=point, quantiles=quantiles, interval=interval, **reading)
-        _predict_poses(loaded, source, out, samples, centre, seed)
+        predict_hand(loaded, source, out, samples, centre, camera, seed)
         return
 
     from disco.tables.cells import Hints
@@ -110,7 +114,7 @@ def predict(
     from disco.tables.writing import write_table
     from disco_pipelines.cli import predicted_rows
 
-    _refuse("a table's model", centre=centre)
+    _refuse("a table's model", centre=centre, camera=camera)
     inputs = read_inputs(source, loaded.columns_, Hints(prefix="--", **reading))
     for remark in listed(list(loaded.columns_.remarks(inputs))):
         print(f"Note: {remark}", file=sys.stderr)
@@ -125,39 +129,3 @@ def predict(
 def _refuse(case: str, **options: object) -> None:
     for name in (name for name, value in options.items() if value):
         raise InputError(f"--{name} does not go with {case}")
-
-
-def _predict_poses(
-    model: "PoseModel", source: Path, out: Path, count: int | None, centre: str | None, seed: int
-) -> None:
-    import numpy as np
-    import torch
-
-    from disco.files import atomic, blame
-    from disco.hands import find_centre, plots, read_depth, uvd_to_xyz
-    from disco.hands.metrics import meu_poses
-    from disco.hands.pose_files import write_poses
-
-    picture = beside(out, "-picture.png")
-    check_output(picture, "a picture", source)
-    depth = read_depth(source)
-    with blame(source):
-        uvd = np.array(numbers(centre, "--centre")) if centre else find_centre(depth)
-    samples = model.sample(depth, count or _POSE_SAMPLES, centre_uvd=uvd, random_state=seed)
-    samples = samples.reshape(1, len(samples), -1)
-    shown = samples[:, :_POSE_SAMPLES]
-    pose = meu_poses(torch.from_numpy(shown))["mejee"].numpy()
-    write_poses(out, samples if count else pose)
-    frame = plots.Sampled(model.crop(depth, uvd), uvd_to_xyz(uvd), model.cube_mm, None, shown[0])
-    figure = plots.plot_prediction(frame, pose[0])
-    figure.suptitle(f"Trained on {model.trained_on}", fontsize="small", wrap=True, parse_math=False)
-    with atomic(picture) as scratch:
-        figure.savefig(scratch, format="png", dpi=130)
-    if not centre and model.centre == "labelled_palm":
-        print(
-            "Note: this model learnt on cubes around the labelled palm, so its poses are off by "
-            "the error of the centre that was found. Give the palm with --centre, or train with "
-            "hand.data.centre: label_free.",
-            file=sys.stderr,
-        )
-    say(f"The model was trained on {model.trained_on}.\nWrote {out} as (u v d), and {picture}", out)

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from disco.errors import InputError
+from disco_pipelines.cli.fit import numbers
 
 _DISTANCES = {"prob_loss": "ProbLoss", "mejee": "MeJEE", "majee": "MaJEE"}
 
 
 def score(
     predictions: Annotated[
-        Path, Argument(help="Text with 14 × (u v d) a line, or a .npy array of poses or samples.")
+        Path, Argument(help="Text with u v d for each joint a line, or a .npy of poses or samples.")
     ],
     truth: Annotated[Path, Option(help="The labels, in either form.")],
     xyz: Annotated[bool, Option("--xyz", help="The predictions are (x y z).")] = False,
@@ -28,15 +29,26 @@ def score(
             "With none, they are scored as they are, however they look.",
         ),
     ] = None,
+    camera: Annotated[
+        str | None, Option(help="As fx,fy,cx,cy, for any number of joints. NYU's 14 need none.")
+    ] = None,
 ) -> None:
     """Score anyone's hand pose predictions, by NYU's protocol."""
+    from disco.hands.camera import NYU, as_camera
     from disco.hands.pose_files import read_poses, read_predictions
+    from disco.hands.skeleton import SCORED
 
-    labels = read_poses(truth, xyz=truth_xyz)
+    lens = as_camera(numbers(camera, "--camera")) if camera else NYU
+    labels = read_poses(truth, xyz=truth_xyz, camera=lens)
+    if not (camera or (xyz and truth_xyz)) and labels.shape[-1] != 3 * len(SCORED):
+        raise InputError(
+            f"{truth} has {labels.shape[-1] // 3} joints, and NYU has {len(SCORED)}. For another "
+            "data set, give its camera as --camera fx,fy,cx,cy"
+        )
     if labels.ndim != 2:
         raise InputError(f"{truth} holds samples, but the truth is one pose a frame")
-    poses = read_predictions(predictions, truth, len(labels), xyz=xyz)
-    poses = _checked(poses, labels, predictions, flip)
+    poses = read_predictions(predictions, truth, labels, xyz=xyz, camera=lens)
+    poses = _checked(poses, labels, predictions, flip, lens)
 
     import torch
 
@@ -66,7 +78,7 @@ def score(
         )
 
 
-def _checked(poses: Any, labels: Any, path: Path, flip: str | None) -> Any:
+def _checked(poses: Any, labels: Any, path: Path, flip: str | None, camera: Any) -> Any:
     from disco.hands import conventions
 
     if flip == "none":
@@ -74,7 +86,7 @@ def _checked(poses: Any, labels: Any, path: Path, flip: str | None) -> Any:
     if flip and not set(flip) <= set(conventions.AXES):
         raise InputError(f"--flip takes some of the letters x, y and z, or none; not {flip!r}")
     poses = conventions.flipped(poses, flip or "")
-    if cause := conventions.other_convention(poses, labels):
+    if cause := conventions.other_convention(poses, labels, camera):
         raise InputError(f"{path}: {cause}. To score them as they are, use --flip none.")
     if conventions.are_far_apart(poses, labels):
         print(

@@ -284,7 +284,7 @@ class _Number:
         parts = zip((cell.mean, cell.sem or 0), self.printed.split(" ± "), strict=False)
         ours = " ± ".join(f"{value:.{_decimals(text)}f}" for value, text in parts)
         if data != "original":
-            raise NotRunError(f"A number belongs to its data. On {data} data it is {ours}.")
+            raise NotRunError(f"A number belongs to its data. These are {data} data.")
         if not self.tolerance:
             return Finding(ours == self.printed, f"{ours}.", data)
         wanted, (low, high) = _cell(self.printed).mean, cell.interval or (cell.mean, cell.mean)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +44,7 @@ class Source:
         patterns: For an archive that may also lie unpacked, globs of the files that are read.
         advice: How to get it by hand.
         file: A user's own, which takes the place of all else; see `own_file`.
+        refers_to: Lists the other files that this one names.
         folder: The same for a whole folder, of which `suffixes` may pick some; see `own_folder`.
         repository: Where Hugging Face hosts the files; see `hub_file`.
     """
@@ -57,11 +58,18 @@ class Source:
     folder: Path | None = None
     suffixes: tuple[str, ...] = ()
     repository: str | None = None
+    refers_to: Callable[[Path], Iterable[Path]] | None = None
 
 
-def own_file(name: str, path: str) -> Source:
-    """A source that is a file on your disk. A relative path starts at the project's folder."""
-    return Source(name, {}, 0, file=home() / Path(path).expanduser())
+def own_file(
+    name: str, path: str, *, refers_to: Callable[[Path], Iterable[Path]] | None = None
+) -> Source:
+    """A source that is a file on your disk. A relative path starts at the project's folder.
+
+    If the file names others, as a list of images does, let `refers_to(file)` return their paths.
+    The stages then run again when one of those changes.
+    """
+    return Source(name, {}, 0, file=home() / Path(path).expanduser(), refers_to=refers_to)
 
 
 def own_folder(name: str, path: str, suffixes: Collection[str] = ()) -> Source:
@@ -184,7 +192,7 @@ def _files(source: Source, folder: Path) -> list[Path]:
     if source.file:
         if not source.file.is_file():
             raise InputError(f"{source.file} is not a file")
-        return [source.file]
+        return [source.file, *(source.refers_to(source.file) if source.refers_to else ())]
     if source.folder:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
@@ -217,7 +225,7 @@ def _hash_files(source: Source, folder: Path) -> dict[str, str]:
     known = _KnownHashes.read(cache).files if cache.exists() else {}
     files = {}
     for path in tqdm(_files(source, folder), f"Hashing {source.name}", delay=5, disable=None):
-        name, stat = path.relative_to(folder).as_posix(), path.stat()
+        name, stat = Path(os.path.relpath(path, folder)).as_posix(), path.stat()
         stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
         unchanged = name in known and known[name][0] == stamp
         if not unchanged and stat.st_size > 10**9:

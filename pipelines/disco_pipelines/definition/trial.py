@@ -37,6 +37,12 @@ class TrialSettings(Settings):
         """Initialises the model from pre-trained weights, or from the trial it starts from."""
         model.load_state_dict(weights)
 
+    def calibrate(self, model: Any, validation: Data) -> None:
+        """Fits a few last numbers of the trained model, such as a temperature, on validation.
+
+        Keep them in buffers, so that they are stored. A refit has no validation, and skips this.
+        """
+
     def upgrade(self, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Converts stored weights, in case an earlier version of the model saved them."""
         return weights

@@ -105,7 +105,8 @@ class Runner:
         """Do what the store lacks. All workers of a group call this, and the first writes."""
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         torch.backends.cudnn.deterministic = True
-        validation = self._load(["validation"], _FOR_VALIDATION) if self.scorings else {}
+        is_refit = "validation" in self.identity.trained_on
+        validation = {} if is_refit else self._load(["validation"], _FOR_VALIDATION)
         trial = self._ended() or self._train(device, validation, self._checkpoints(preempted))
         for scoring in from_first(partial(self._unscored, trial)):
             model = load_model(self.settings, self.store.weights(self.id, trial.weights), device)
@@ -198,6 +199,8 @@ class Runner:
         else:
             trial.status, trial.epochs = "finished", history.epochs
             trial.steps = len(history.losses)
+            if validation:
+                self.settings.calibrate(model, validation)
             weights = encode_state({"model": model.state_dict()})
         trial.seconds = round(time.time() - trial.started, 3)
         trial.peak_bytes = max(from_each(peak_bytes(device)), key=lambda peaks: peaks["host"])

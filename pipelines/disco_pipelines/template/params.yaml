@@ -39,15 +39,22 @@ toy:
   samples: {train: 32, test: 100}
   seed: [0, 1, 2]
 
-# The paper's settings, down to `grid`. A profile below may override any key.
+# The paper's network and training, down to `grid`. A profile below may override any key.
+# For your own frames, give the path of their labels, and their camera.
 hand:
   data:
+    path: null
+    camera: null
+    joints: null
     source: nyu
+    stretches: {validation: 0.12, test: 0.2, gap: 10}
+    test_videos: []
     frames: {train: null, validation: 10000, test: null}
-    block: 1
+    block: 200
     seed: 0
     size: 128
-    centre: labelled_palm
+    centre: label_free
+    locator_steps: 8000
     cube_mm: 300
     second_subject_cube_mm: null
     published: true
@@ -95,7 +102,8 @@ hand:
     stop_from_epoch: 40
   modern:
     network: {widths: [48, 96, 192, 192], blocks: 2, hidden_size: 512, noise_size: 64}
-    augmentation: {turn_degrees: 45, tilt_degrees: 25, scale: 0.15, shift_mm: 7}
+    voting: {views: 8, turn_degrees: 45}
+    augmentation: {turn_degrees: 60, tilt_degrees: 25, scale: 0.2, shift_mm: 15, mirror: true}
     training:
       epochs: 60
       batch_size: 64
@@ -321,6 +329,7 @@ profiles:
         source: kinematic
         frames: {train: 150, validation: 30, test: 30}
         size: 32
+        locator_steps: 120
         published: false
       network: {hidden_size: 32, noise_size: 8, pooling: 2, initial_std: null}
       training: {epochs: 2, batch_size: 16}
@@ -331,6 +340,7 @@ profiles:
       adaptive: {seed: [0, 1], configurations: 6, batch: 2, random_first: 2, stop_from_epoch: 1}
       modern:
         network: {widths: [4, 8], blocks: 1, hidden_size: 16, noise_size: 4}
+        voting: {views: 2}
         training: {epochs: 2, batch_size: 16}
         equal_time: {epochs: 3, C: [0.0001]}
     words:
@@ -396,6 +406,7 @@ profiles:
         source: kinematic
         frames: {train: 800, validation: 250, test: 1000}
         size: 32
+        locator_steps: 1000
         published: false
       network: {hidden_size: 128, noise_size: 32, pooling: 2, initial_std: null}
       training: {epochs: 38, batch_size: 32, optimiser: adam, learning_rate: 0.01, schedule: cosine}
@@ -469,20 +480,22 @@ profiles:
   real:
     hand:
       data:
-        source: nyu_poses
-        frames: {validation: 800, test: 1200}
-        block: 200
+        source: cvar
+        frames: {validation: 800, test: 1200}  # For the source nyu_poses.
         size: 64
+        locator_steps: 3000
+        cube_mm: 280
       network: {hidden_size: 256, pooling: 2, initial_std: null}
-      training: {epochs: 24, batch_size: 32}
+      training: {epochs: 36, batch_size: 32}
       search: {screening: 0.2, convergence: half}
       task: {C: [0.001]}
       cgan: {learning_rate: [0.0003, 0.001, 0.003]}
       adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
       modern:
-        network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
-        training: {epochs: 24, batch_size: 32, learning_rate: 0.003}
-        equal_time: {epochs: 45, C: [0.001]}
+        network: {widths: [32, 64, 96], blocks: 1, hidden_size: 128, noise_size: 32}
+        training: {epochs: 150, batch_size: 16, learning_rate: 0.003}
+        seed: [0, 1]
+        equal_time: {epochs: 650, C: [0.001], seed: [0]}
     words:
       hidden_sizes: [[256], [256, 256]]
       variants: {longer_epochs: 24}
@@ -529,7 +542,9 @@ profiles:
       grid: {C: [0.3], seed: [0]}
 
   paper:
-    hand: {search: {convergence: half}}
+    hand:
+      data: {block: 1, centre: labelled_palm}  # As the paper: random frames, and a label's help.
+      search: {convergence: half}
     words: {search: {convergence: half}}
     ocr: {search: {convergence: half}}
     tags: {search: {convergence: half}}

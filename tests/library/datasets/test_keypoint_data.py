@@ -13,8 +13,8 @@ from disco.datasets.keypoints import Instance
 from disco.datasets.stick_figures import stick_figure
 from disco.errors import InputError
 from disco.images import read_header, read_upright
-from disco.keypoints.skeleton import Skeleton
 from disco.keypoints.views import View
+from disco.skeleton import Skeleton
 from support.keypoint_files import coco, dots, find_dots, save, write_lspet
 
 POINTS = np.array([[15.0, 15], [62, 20], [35, 45]])

@@ -7,13 +7,14 @@ from torch import nn
 
 import disco
 from disco.generative.trained import TrainedModel
-from disco.hands.network import Architecture, hand_network
-from disco.hands.residual import ResidualArchitecture, residual_network
-from disco.hands.trained import PoseModel
+from disco.hands.network import Architecture
+from disco.hands.residual import ResidualArchitecture
+from disco.hands.trained import PoseModel, build_network
+from disco.hands.voting import VotingArchitecture
 from disco.keypoints import network as keypoints
 from disco.keypoints.backbones import Backbone
-from disco.keypoints.skeleton import Skeleton
 from disco.keypoints.trained import KeypointModel
+from disco.skeleton import Skeleton
 from disco.training.noise import Noise
 
 RNG = np.random.default_rng(0)
@@ -28,8 +29,8 @@ def table():
     return model, ROWS[:1], model.network_, batch
 
 
-def hand(architecture, build):
-    network = build(architecture, 32)
+def hand(architecture):
+    network = build_network(architecture, 32, 14)
     model = PoseModel(network, architecture, 32, 300, "label_free", "nothing")
     return model, DEPTH, network, torch.randn(3, 1, 32, 32)
 
@@ -52,8 +53,9 @@ def plain():
 
 TRAINED = {
     "table": table,
-    "paper's hand": lambda: hand(Architecture(16, 4, 2, None), hand_network),
-    "residual hand": lambda: hand(ResidualArchitecture((4,), 1, 8, 4), residual_network),
+    "paper's hand": lambda: hand(Architecture(16, 4, 2, None)),
+    "residual hand": lambda: hand(ResidualArchitecture((4,), 1, 8, 4)),
+    "voting hand": lambda: hand(VotingArchitecture((4, 8), 1, 8, 4, 3, 30, True)),
     "keypoints": pose,
 }
 

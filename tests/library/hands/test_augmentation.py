@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from disco.hands import crop_cube, xyz_to_uvd
-from disco.hands.augmentation import Augmentation
+from disco.hands.augmentation import Augmentation, from_view, to_view
+from disco.hands.camera import NYU
 from disco.hands.cube import crop_coordinates
 from disco.hands.render import cast_rays
-from disco.hands.views import from_view, to_view
 
 SIZE = 128
 CENTRE = np.array([-150.0, 60.0, 700.0])
@@ -32,7 +32,7 @@ def pixels(view):
 
 def test_a_view_says_where_the_crop_shows_a_joint():
     _, view, *cube = cut(CENTRE, 300)
-    expected = crop_coordinates(xyz_to_uvd(BALLS), xyz_to_uvd(CENTRE), 300, SIZE)
+    expected = crop_coordinates(xyz_to_uvd(BALLS), xyz_to_uvd(CENTRE), 300, SIZE, NYU)
     np.testing.assert_allclose(pixels(view), expected, atol=1.5)  # The box is rounded.
     np.testing.assert_allclose(from_view(view[None], *cube).view(3, 3), BALLS, atol=1e-3)
 
@@ -55,11 +55,19 @@ def test_a_shift_and_a_scale_give_the_cube_that_would_be_cut_there():
     assert (crop - expected_crop)[both].abs().median() < 1 / 180  # A millimetre.
 
 
+def test_a_mirror_exchanges_left_and_right_alone():
+    crop, view, *cube = cut(CENTRE, 300)
+    mirrored, seen = Augmentation(mirror=True).apply(crop, view, *cube, -torch.ones(1, 8))
+    torch.testing.assert_close(seen.view(3, 3), view.view(3, 3) * torch.tensor([-1, 1, 1]))
+    torch.testing.assert_close(mirrored[..., 1:], crop[..., 1:].flip(-1))
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_joints_stay_under_their_surfaces(seed):
-    draws = 2 * torch.rand(1, 7, generator=torch.Generator().manual_seed(seed)) - 1
+    draws = 2 * torch.rand(1, 8, generator=torch.Generator().manual_seed(seed)) - 1
+    draws[0, 7] = (-1) ** seed
     before = cut(CENTRE, 300)
-    crop, view = Augmentation(180, 25, 0.2, 15).apply(*before, draws)
+    crop, view = Augmentation(180, 25, 0.2, 15, mirror=True).apply(*before, draws)
     assert (view - before[1]).abs().max() > 0.1
     rows, columns = (crop[0] < 1).nonzero().T
     seen = torch.stack([2 * columns / SIZE - 1, 1 - 2 * rows / SIZE, crop[0, rows, columns]], -1)

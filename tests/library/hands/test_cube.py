@@ -9,6 +9,7 @@ from PIL import Image
 from disco.datasets.nyu import Nyu
 from disco.errors import InputError
 from disco.hands import Camera, crop_cube, find_centre, read_depth, uvd_to_xyz, xyz_to_uvd
+from disco.hands.camera import NYU
 from disco.hands.cube import crop_coordinates
 from support.nyu_files import write_depth
 
@@ -50,7 +51,7 @@ def crop_pixel_by_pixel(depth, u, v, d, side, size):
     crop = np.ones((size, size))
     for i, j in np.ndindex(rows, columns):
         row, column = top + i * height // rows, left + j * width // columns
-        if 0 <= row < 480 and 0 <= column < 640 and 10 <= depth[row, column] <= 1500:
+        if 0 <= row < 480 and 0 <= column < 640 and depth[row, column] >= 10:
             value = (depth[row, column] - d) / (side / 2)
             crop[size // 2 - rows // 2 + i, size // 2 - columns // 2 + j] = min(1, max(-1, value))
     return crop
@@ -78,7 +79,7 @@ def test_crop_coordinates_land_on_the_point():
     depth, centre = np.zeros((480, 640)), np.array([300.0, 200.0, 800.0])
     depth[150:155, 350:355] = 800
     rows, columns = np.nonzero(crop_cube(depth, centre) < 1)
-    found = crop_coordinates(np.array([352.0, 152.0, 800.0]), centre, 300, 128)
+    found = crop_coordinates(np.array([352.0, 152.0, 800.0]), centre, 300, 128, NYU)
     assert found == pytest.approx([columns.mean(), rows.mean()], abs=0.7)
 
 
@@ -118,8 +119,9 @@ def test_depth_files_in_each_encoding(tmp_path):
         (lambda path: path.write_bytes(path.read_bytes()[:-500]), "corrupt"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"\x55", b"\x56", 1)), "corrupt"),
         (lambda path: Image.open(path).save(path, "JPEG"), "not a PNG"),
-        (lambda path: Image.open(path).convert("L").save(path), "mode L"),
-        (lambda path: write_depth(path, FRAME[:240]), "640 × 240"),
+        (lambda path: Image.open(path).convert("L").save(path), "8-bit image"),
+        (lambda path: write_depth(path, np.ones((1, 5000))), "over 4,096 pixels"),
+        (lambda path: write_depth(path, 30 * FRAME), "over 12 m away"),
         (lambda path: Image.merge("RGB", Image.open(path).split()[::-1]).save(path), "swapped"),
         (lambda path: Image.new("RGB", (640, 480), "tan").save(path), "it is a picture"),
     ],
@@ -129,6 +131,15 @@ def test_a_bad_depth_file_is_named(tmp_path, damage, message):
     damage(tmp_path / "frame.png")
     with pytest.raises(InputError, match=rf"frame\.png.*{message}"):
         read_depth(tmp_path / "frame.png")
+
+
+def test_a_far_background_value_is_no_fault_in_a_frame_of_any_size(tmp_path):
+    depth = np.full((90, 121), 32001, np.uint16)
+    depth[30:50, 40:60], depth[:, -1] = 1600, 0
+    Image.fromarray(depth).save(tmp_path / "frame.png")
+    camera = Camera(100, 100, 60, 45)
+    crop = crop_cube(read_depth(tmp_path / "frame.png"), (50, 40, 1675), cube_mm=600, camera=camera)
+    assert set(crop.flat) == {-0.25, 1}
 
 
 def test_a_frame_of_another_size_needs_its_camera():

@@ -79,7 +79,7 @@ def test_convolutions_have_their_channels_last_on_a_cpu_alone(device):
     def note(_layer, _inputs, maps):
         layouts.add(maps.is_contiguous(memory_format=torch.channels_last))
 
-    for net in (paper, residual_network(ResidualArchitecture((4, 8), 1, 16, 4), 40)):
+    for net in (paper, residual_network(ResidualArchitecture((4, 8), 1, 16, 4), 40, 14)):
         for layer in net.to(device).modules():
             if isinstance(layer, nn.Conv2d):
                 assert layer.weight.is_contiguous()

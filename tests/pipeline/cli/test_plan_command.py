@@ -28,7 +28,7 @@ def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
     assert "62,757 / 10,000 / 8,252 examples" in printed
     assert re.search(r"disco_gamma0.5 +9 × +[\d.]+ (h|days|min) ", printed)
     assert "nyu: 92.0 GB to download" in printed
-    assert "2 × 2.7 GB of prepared data" in printed
+    assert "2 × 5.3 GB of prepared data" in printed
     assert (list(tmp_path.iterdir()), params.read_bytes()) == ([params], before)
 
 

@@ -80,7 +80,7 @@ def test_samples_get_a_prob_loss(score):
         (as_text(PREDICTED).replace("320.000", "nan", 1), "line 1: 'nan' is not a number"),
         (as_text(PREDICTED / 1000), "depth in millimetres"),
         (as_text(PREDICTED - [400, 0, 0]), "--xyz"),
-        ("", "no line of 42 numbers"),
+        ("", "no line of numbers"),
         (PREDICTED[:, :13], "has shape (3, 13, 3)"),
         (PREDICTED * np.inf, "frame 1 has a value that is not finite"),
         (np.array([{}]), "cannot be read as an array"),

@@ -4,12 +4,11 @@ import torch
 import disco
 from disco.hands.augmentation import Augmentation
 from disco.hands.network import Architecture
-from disco.hands.residual import ResidualArchitecture
+from disco.hands.voting import VotingArchitecture
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
-from disco_pipelines.experiments.hand.fingers import FingerWeights
-from disco_pipelines.experiments.hand.model import HandModel, HandTrial
-from disco_pipelines.experiments.hand.modern import ModernTrial
+from disco_pipelines.experiments.hand.model import HandTrial, JointWeights
+from disco_pipelines.experiments.hand.modern import VotingTrial
 from disco_pipelines.experiments.hand.scoring import HandScoring, score
 
 _RANDOM = torch.Generator().manual_seed(0)
@@ -26,7 +25,13 @@ def build(noise_size, gamma, beta=1.0):
     torch.manual_seed(0)
     network = Architecture(16, noise_size, 2, 0.3)
     settings = {"training": Recipe(), "C": 0.0, "seed": 0, "image_size": 32, "samples": 3}
-    return HandModel(HandTrial(network=network, gamma=gamma, beta=beta, **settings))
+    return created(HandTrial(network=network, gamma=gamma, beta=beta, **settings))
+
+
+def created(trial):
+    model = trial.build()
+    model.create(14)
+    return model
 
 
 def noise():
@@ -47,8 +52,8 @@ def test_prob_loss_keeps_its_half_whatever_the_model_trained_with():
 
 
 def test_finger_weights_decide_which_errors_count():
-    weights = FingerWeights(thumb=3, index=3, middle=0, ring=0, pinky=0, palm=0)
-    model = HandModel(build(4, gamma=0.5).trial.changed({"weights": weights.model_dump()}))
+    weights = JointWeights(thumb=3, index=3, middle=0, ring=0, pinky=0, palm=0)
+    model = created(build(4, gamma=0.5).trial.changed({"weights": weights.model_dump()}))
     samples = model.sample(BATCH, 3, noise=noise())
     kept = slice(3 * 6, 3 * 11)  # The index finger's two joints, and the thumb's three.
     expected = (14 / 5) ** 0.5 * disco.energy_score(samples[..., kept], BATCH["pose"][:, kept])
@@ -66,16 +71,38 @@ def test_the_spread_is_the_mean_distance_between_samples():
     assert found.tolist() == pytest.approx(expected, rel=1e-3)
 
 
-def test_the_modern_loss_of_an_example_does_not_depend_on_its_batch():
-    model = ModernTrial(
+def modern(**changes):
+    return VotingTrial(
         training=Recipe(),
         C=0,
         seed=0,
-        network=ResidualArchitecture((4, 4, 8), 2, 16, 4),
+        network=VotingArchitecture((4, 4, 8), 2, 16, 4, 3, 30, True),
         image_size=32,
-        augmentation=Augmentation(40, 15, 0.2, 10),
+        augmentation=Augmentation(40, 15, 0.2, 10, True),
         samples=3,
-    ).build()
+    ).changed(changes)
+
+
+@pytest.mark.parametrize("gaussian", [False, True])
+def test_after_calibration_each_head_covers_80_per_cent_of_labels_like_its_own_samples(gaussian):
+    torch.manual_seed(0)
+    model, scoring = created(modern()).eval(), HandScoring(samples=50, gaussian=gaussian)
+    batch = {name: values[torch.arange(200) % 2] for name, values in BATCH.items()}
+    sample = model.sample_gaussian if gaussian else model.sample
+    with torch.no_grad():
+        samples = sample(batch, 40, noise=Noise(torch.arange(200), "labels"))
+        batch["pose"] = samples.mean(1).lerp(samples[:, 0], 2)
+
+        def covered():
+            return score(model, batch, Noise(torch.arange(200)), scoring)["coverage80"].mean()
+
+        assert covered() < 60
+        model.trial.calibrate(model, batch)
+        assert covered() == pytest.approx(80, abs=3)
+
+
+def test_the_modern_loss_of_an_example_does_not_depend_on_its_batch():
+    model = created(modern())
     last = {name: values[1:] for name, values in BATCH.items()}
     alone = model(last, Noise(torch.tensor([1]), "test"))
     torch.testing.assert_close(model(BATCH, noise())[1:], alone)

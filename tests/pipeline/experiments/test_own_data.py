@@ -11,17 +11,16 @@ import torch
 from PIL import Image
 
 import disco
-from disco.datasets.hand_crops import Frame, crop_frames
 from disco.errors import InputError, PreemptedError
-from disco.hands import uvd_to_xyz, xyz_to_uvd
+from disco.hands import uvd_to_xyz
 from disco.hands.kinematics import sample_pose
+from disco.hands.network import Architecture, hand_network
+from disco.hands.render import render_depth
 from disco.hands.skeleton import PALM
+from disco.hands.trained import PoseModel
 from disco.training.checkpoints import Checkpoints
-from disco.training.noise import Noise
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
-from disco_pipelines.experiments.hand.export import export
-from disco_pipelines.records.trials import Dataset
 from disco_pipelines.stages.fingerprint import FOLDER
 from disco_pipelines.stages.fingerprint import run as write_fingerprints
 from disco_pipelines.tracking.models import package, pyfunc
@@ -141,48 +140,28 @@ def test_a_trial_that_is_interrupted_ends_with_the_same_weights(params, tmp_path
     )
 
 
-@pytest.fixture
-def frame(tmp_path):
-    frame = Frame("frame", sample_pose(np.random.default_rng(0)), (0,), 300)
-    Image.fromarray(frame.depth().astype(np.uint16)).save(tmp_path / "depth.png")
-    return Frame("frame", frame.joints, (tmp_path / "depth.png").read_bytes(), 300)
-
-
-def save_hand_model(name):
-    task = load_task("hand")
-    (row,) = [row for row in task.experiment.rows(task.settings) if row.name == name]
-    Dataset(kind="synthetic", description="none").write(task.data / "dataset.json")
-    model = row.candidates[0].build().eval()
-    export(task.settings, task.data, {name: model})[name].save("hand.disco")
-    return model
-
-
-@pytest.mark.parametrize("row", ["disco_gamma0.5", "disco_modern"])
-def test_a_saved_hand_model_samples_as_its_trial_does(params, frame, row):
-    model, saved = save_hand_model(row), disco.load_model("hand.disco")
-    crops = crop_frames([frame], saved.image_size, "labelled_palm")
-    batch = {name: torch.from_numpy(values) for name, values in crops.items()}
-    wanted = model.sample(batch, 5, noise=Noise(torch.arange(1), 7)).detach().view(5, 14, 3)
-    found = saved.sample(
-        frame.depth(), 5, centre_uvd=xyz_to_uvd(frame.joints[PALM]), random_state=7
-    )
-    np.testing.assert_allclose(found, wanted, atol=0.05)
-
-
-def test_an_unlabelled_frame_gets_poses_and_a_picture(params, frame, disco_command, tmp_path):
-    save_hand_model("disco_gamma0.5")
+def test_an_unlabelled_frame_gets_poses_and_a_picture(disco_command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, architecture = np.random.default_rng(0), Architecture(16, 4, 2, None)
+    depth = render_depth(joints := sample_pose(rng), rng)
+    Image.fromarray(depth.astype(np.uint16)).save("depth.png")
+    before, network = Path("depth.png").read_bytes(), hand_network(architecture, 32)
+    PoseModel(network, architecture, 32, 300, "label_free", "synthetic data").save("hand.disco")
     assert "synthetic data" in disco_command(
         "predict", "hand.disco", "depth.png", "--out", "depth.txt"
     )
     disco_command("predict", "hand.disco", "depth.png", "--out", "all.npy", "--samples", 100)
-    assert (tmp_path / "depth.png").read_bytes() == frame.image
+    assert Path("depth.png").read_bytes() == before
     assert Image.open("depth-picture.png").format == "PNG"
     scores = json.loads(disco_command("score", "all.npy", "--truth", "depth.txt", "--json"))
     assert scores["mejee"] < 0.01  # The prediction is MEU's choice among those samples.
+    Path("other.txt").write_text("1 2 300\n4 5 600\n")
+    command = ["predict", "hand.disco", "depth.png", "--out", "other.txt"]
+    assert "would be overwritten" in disco_command(*command, status=2)
 
     samples = uvd_to_xyz(np.load("all.npy"))
-    assert np.linalg.norm(samples.mean((0, 1, 2)) - frame.joints[PALM]) < 100
-    model, depth = served(Path("hand.disco")), frame.depth()[None].astype("float32")
+    assert np.linalg.norm(samples.mean((0, 1, 2)) - joints[PALM]) < 100
+    model, depth = served(Path("hand.disco")), depth[None]
     np.testing.assert_allclose(model.predict(depth).mean(1), samples.mean(1), atol=5)
     centred = model.predict(depth, params={"n_samples": 2, "centre_uvd": [320.0, 240.0, 400.0]})
     assert centred.shape == (1, 2, 14, 3)

@@ -14,7 +14,7 @@ from PIL import Image
 import disco
 from disco.datasets.keypoints import Instance, Picture
 from disco.errors import InputError, PreemptedError
-from disco.keypoints.skeleton import Skeleton
+from disco.skeleton import Skeleton
 from disco.training.batches import load_splits
 from disco.training.checkpoints import Checkpoints
 from disco.training.noise import Noise

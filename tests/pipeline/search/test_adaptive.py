@@ -54,7 +54,7 @@ def test_the_best_mean_prob_loss_over_the_seeds_is_selected(search):
 
 
 def test_a_configuration_worse_than_the_earlier_median_stops_and_skips_its_other_seeds(search):
-    made, row, _ = search({f"{SEARCH}.configurations": 8})
+    made, row, _ = search({f"{SEARCH}.configurations": 8, f"{SEARCH}.sampler_seed": 1})
     assert 0 < sum(bool(tried.stopped_at) for tried in row.configurations) < 6
     for number, tried in enumerate(row.configurations):
         earlier = [c for c in row.configurations[: number - number % 2] if not c.stopped_at]

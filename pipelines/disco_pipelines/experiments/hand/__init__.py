@@ -2,8 +2,7 @@
 
 from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.hand.data import prepare, preparing, stand_in
-from disco_pipelines.experiments.hand.export import export
-from disco_pipelines.experiments.hand.extras import extras
+from disco_pipelines.experiments.hand.extras import export, extras
 from disco_pipelines.experiments.hand.grid import rows
 from disco_pipelines.experiments.hand.origins import sources
 from disco_pipelines.experiments.hand.scoring import score

@@ -4,10 +4,11 @@ from torch import Tensor, nn
 
 from disco.generative.cgan import Critic, adversarial_loss
 from disco.hands.network import convolutions, initialise
-from disco.hands.skeleton import NUM_SCORED, POSE_SCALE
+from disco.hands.skeleton import POSE_SCALE
 from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.experiments.hand.model import PaperModel, PaperTrial, crops, pose_in_cube
+from disco_pipelines.experiments.hand.learner import crops
+from disco_pipelines.experiments.hand.model import PaperModel, PaperTrial, pose_in_cube
 
 
 class CganTrial(PaperTrial):
@@ -20,6 +21,7 @@ class CganTrial(PaperTrial):
         """Give both players a DISCO model's convolutions, and freeze them."""
         source = PaperModel(self)
         source.load_state_dict(weights)
+        model.create(int(source.joints))
         for player in (model.network, model.encoder):
             for layer, trained in zip(_convolutions(player), _convolutions(source), strict=True):
                 layer.load_state_dict(trained.state_dict())
@@ -29,13 +31,13 @@ class CganTrial(PaperTrial):
 class CganModel(PaperModel):
     """The discriminator is `critic`, over an `encoder` like the generator's convolutions."""
 
-    def __init__(self, trial: CganTrial) -> None:
-        super().__init__(trial)
-        self.trial = trial
+    def _add_layers(self, joints: int) -> None:
+        super()._add_layers(joints)
+        trial = self.trial
         self.encoder = convolutions(trial.network)
         initialise(self.encoder, trial.network.initial_std)
         features = trial.network.count_features(trial.image_size)
-        self.critic = Critic(features, 3 * NUM_SCORED, trial.network.hidden_size)
+        self.critic = Critic(features, 3 * joints, trial.network.hidden_size)
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
         return adversarial_loss(

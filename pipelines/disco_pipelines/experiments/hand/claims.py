@@ -7,7 +7,6 @@ from statistics import fmean
 
 import numpy as np
 
-from disco.hands.skeleton import SCORED
 from disco_pipelines.api import (
     CONVERGED,
     REFIT,
@@ -21,8 +20,10 @@ from disco_pipelines.api import (
     SweepRow,
     budget_of,
 )
-from disco_pipelines.experiments.hand.extras import BEST, POINTWISE
+from disco_pipelines.experiments.hand.extras import POINTWISE
 from disco_pipelines.experiments.hand.grid import CGAN, CGAN_FIXED, DISCO, GAMMA_ZERO
+from disco_pipelines.experiments.hand.lines import data_settings
+from disco_pipelines.experiments.hand.model import finger_of
 
 _BASES = ("base_sigma1", "base_sigma5", "base_sigma10")
 _DISCOS = (GAMMA_ZERO, "disco_gamma0.25", DISCO)
@@ -96,8 +97,17 @@ def _convergence(results: Results) -> Finding:
     return Finding(holds, f"{budget.test.capitalize()}.", effects=[effect])
 
 
+def _is_end_of_a_finger(one: str, other: str) -> bool:
+    finger = finger_of(one)
+    return bool(finger) and finger == finger_of(other) and "tip" in one + other
+
+
 def _correlations(results: Results) -> Finding:
-    tips = [at for at, name in enumerate(SCORED) if name.endswith("tip")]
+    joints = [name.lower() for name in data_settings(results).joint_names or ()]
+    neighbours = enumerate(itertools.pairwise(joints))
+    tips = [at for at, pair in neighbours if _is_end_of_a_finger(*pair)]
+    if not tips:
+        raise NotRunError("No joint is named as a finger's tip: see hand.data.joints.")
     means = {}
     for name in (GAMMA_ZERO, DISCO):
         by_frame = results.examples(f"figures_{_row(results, name).name}").columns["correlations"]
@@ -140,7 +150,7 @@ def _collapse(results: Results) -> str:
 
 
 def _cost_of_meu(results: Results) -> str:
-    meu, best = (_mean(results, name, "mejee") for name in (DISCO, f"{DISCO}_{BEST}"))
+    meu, best = (_mean(results, name, "mejee") for name in (DISCO, f"{DISCO}_best"))
     if not best < (1 - _ALIKE) * meu:
         return ""
     return (
@@ -150,7 +160,7 @@ def _cost_of_meu(results: Results) -> str:
 
 
 def _behind_base(results: Results) -> str:
-    meu, best, base = (_mean(results, n, "mejee") for n in (DISCO, f"{DISCO}_{BEST}", _BASES[0]))
+    meu, best, base = (_mean(results, n, "mejee") for n in (DISCO, f"{DISCO}_best", _BASES[0]))
     if not meu - best > (meu - base) / 2 > 0:
         return ""
     return (
@@ -159,8 +169,15 @@ def _behind_base(results: Results) -> str:
     )
 
 
-def _by_eye(_: Results) -> Finding:
-    raise NotRunError("NYU does not label occlusion. See the figures samples_*.")
+_OCCLUSION = Gap("spread", [(f"{DISCO}_visible", f"{DISCO}_hidden")])
+
+
+def _occlusion(results: Results) -> Finding:
+    if not results.shown(f"{DISCO}_hidden"):
+        raise NotRunError(
+            "These data do not say which joints are hidden. See the figures samples_*."
+        )
+    return _OCCLUSION.apply(results, ())
 
 
 _SETUP, _RESULTS, _GANS, _OTHERS = (f"DISCO Nets, section 4.{part}" for part in "1234")
@@ -244,7 +261,7 @@ CLAIMS = (
         "DISCO Nets, Figure 4",
         "At γ = 0.5 the joints of a finger are more correlated than at γ = 0.",
         Measured(
-            "The mean correlation of fingertips with their middle joints is higher. It is of one "
+            "The mean correlation of fingertips with their next joints is higher. It is of one "
             f"seed, so a difference under {_CLEAR_CORRELATION} is inconclusive.",
             _correlations,
         ),
@@ -254,7 +271,7 @@ CLAIMS = (
         "occlusion",
         "DISCO Nets, Figure 3",
         "The samples spread where the hand is occluded.",
-        Measured("None: the paper shows three pictures.", _by_eye),
+        Measured(f"Visible minus hidden joints, at γ = 0.5. {_OCCLUSION.text}", _occlusion),
     ),
     Claim(
         "cgan_needs_features",

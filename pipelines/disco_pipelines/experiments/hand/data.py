@@ -1,166 +1,136 @@
-"""The prepared splits: crops of NYU's frames, or of frames that are rendered from poses."""
+"""The prepared splits: the cubes that a locator finds, once it has learnt on training frames."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from tqdm import tqdm
 
-from disco.datasets.hand_crops import Cropper, Frame, crop_frames
-from disco.datasets.nyu import NUM_FRAMES, Nyu, read_joint_tables
-from disco.errors import InputError
-from disco.hands.camera import uvd_to_xyz
-from disco.hands.kinematics import sample_pose
+from disco.datasets import cvar
+from disco.datasets.hand_crops import Cropper, Frame, fit_locator
+from disco.datasets.hand_videos import group_videos, read_labels
+from disco.datasets.nyu import NUM_FRAMES
+from disco.files import write_whole
+from disco.hands.camera import NYU, NYU_FRAME
+from disco.hands.locator import Locator, new_locator
 from disco.hands.pose_files import read_poses, read_predictions
-from disco.training.batches import Batch
+from disco.hands.skeleton import NYU_SKELETON
+from disco.training.batches import Batch, as_batch
+from disco.training.checkpoints import encode_state, load_state
 from disco.training.split_files import write_split
-from disco.training.splits import hold_out
-from disco_pipelines.api import DataKind, Dataset
+from disco_pipelines.api import Dataset
 from disco_pipelines.experiments.hand import origins
 from disco_pipelines.experiments.hand.data_settings import DataSettings
+from disco_pipelines.experiments.hand.splits import (
+    SPLITS,
+    Origin,
+    Setup,
+    cut_videos,
+    generated_frame,
+    open_origin,
+)
 
-SPLITS = ("train", "validation", "test")
-REAL_FRAME, PUBLISHED = "real_frame", "published"
+PUBLISHED = "published"
 
-
-@dataclass(frozen=True)
-class _Split:
-    """Frames by their index, which are named `<prefix>/<index + 1>` and are read when needed."""
-
-    prefix: str
-    indices: NDArray
-    frame: Callable[[int], Frame]
-
-
-_Splits = tuple[dict[str, _Split], DataKind, str]
+_SETUP_FILE, LOCATOR_FILE = "setup.json", "locator.pt"
+_MOST_LOCATOR_FRAMES = 4000
 
 
 def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Dataset:
-    if data.published:
+    if data.scores_published:
         _store_published(folders[origins.PUBLISHED.name], out / f"{PUBLISHED}.h5")
-    choose = {"nyu": _recorded, "nyu_poses": _rendered, "kinematic": _generated}[data.source]
-    splits, kind, description = choose(data, folders)
-    with Cropper(size=data.size, centre=data.centre) as cropper:
-        for name, split in splits.items():
-            indices = split.indices.tolist()
-            frames = map(split.frame, tqdm(indices, name, unit=" frames", disable=None))
-            ids = [f"{split.prefix}/{index + 1}" for index in indices]
-            write_split(out / f"{name}.h5", ids, cropper.crop(frames))
-    counts = " / ".join(f"{len(splits[name].indices):,}" for name in SPLITS)
+    with open_origin(data, folders) as origin:
+        locator = _train_locator(data, origin)
+        cropper = Cropper(origin.setup.camera, data.size, locator, _palm(data))
+        for name, split in origin.splits.items():
+            places = tqdm(range(len(split.ids)), name, unit=" frames", disable=None)
+            write_split(out / f"{name}.h5", split.ids, cropper.crop_all(map(split.frame, places)))
+    write_whole(out / LOCATOR_FILE, encode_state({"model": locator.state_dict()}))
+    origin.setup.write(out / _SETUP_FILE)
+    counts = " / ".join(f"{len(origin.splits[name].ids):,}" for name in SPLITS)
+    held_out = f", which is {' and '.join(data.test_videos)} whole" if data.test_videos else ""
     return Dataset(
-        kind=kind,
-        description=f"{description}, {data.size} × {data.size}; {counts} frames for training / "
-        f"validation / test",
-        conditions={"centre": data.centre},
-        video=data.source != "kinematic",
+        kind=origin.kind,
+        description=f"{origin.title}, in crops of {data.size} × {data.size}; {counts} frames "
+        f"for training / validation / test{held_out}",
+        conditions={"centre": data.papers_centre},
+        video=data.origin != "kinematic",
     )
 
 
+def read_setup(folder: Path) -> Setup:
+    """That of the prepared data in a folder. Data that lack the file are NYU's."""
+    return Setup.find(folder / _SETUP_FILE) or Setup()
+
+
+def read_locator(folder: Path) -> Locator:
+    locator = Locator()
+    locator.load_state_dict(load_state(folder / LOCATOR_FILE)["model"])
+    return locator.eval()
+
+
 def stand_in(data: DataSettings) -> tuple[Batch, dict[str, int]]:
-    frames = _generated_split(data, 0, "stand-in", 8)
-    crops = crop_frames([frames.frame(index) for index in frames.indices], data.size, data.centre)
-    counts = data.frames.model_dump()
-    counts["test"] = counts["test"] or NUM_FRAMES["test"]
-    video = NUM_FRAMES["train"] if data.source == "nyu" else NUM_FRAMES["test"] - counts["test"]
-    counts["train"] = counts["train"] or video - counts["validation"]
-    return {name: torch.from_numpy(values) for name, values in crops.items()}, counts
+    joints, counts = _sizes(data)
+    frames = [generated_frame(data, "train", index) for index in range(8)]
+    frames = [replace(frame, joints=np.resize(frame.joints, (joints, 3))) for frame in frames]
+    return as_batch(_untrained_cropper(data).crop(frames)), counts
 
 
 def preparing(data: DataSettings) -> Callable[[], object]:
     """Rendering a frame stands in for decoding one."""
-    frame = _generated_split(data, 0, "stand-in", 1).frame(0)
-    return lambda: crop_frames([frame], data.size, data.centre)
+    cropper, frame = _untrained_cropper(data), generated_frame(data, "train", 0)
+    return lambda: cropper.crop([frame])
 
 
-def _recorded(data: DataSettings, folders: Mapping[str, Path]) -> _Splits:
-    nyu = Nyu(folders[origins.NYU.name])
-    joints = {part: uvd_to_xyz(nyu.joints(part)) for part in NUM_FRAMES}
+def _train_locator(data: DataSettings, origin: Origin) -> Locator:
+    """Evenly spaced frames are enough for it, and bound its memory."""
+    train, setup = origin.splits["train"], origin.setup
+    places = np.linspace(0, len(train.ids) - 1, min(len(train.ids), _MOST_LOCATOR_FRAMES))
 
-    def split(part: str, indices: NDArray) -> _Split:
-        def frame(index: int) -> Frame:
-            image, name = nyu.frame(part, index + 1)
-            cube = data.cube_of_test_frame(index) if part == "test" else data.cube_mm
-            return Frame(name, joints[part][index], image, cube)
+    def frames(step: int) -> "map[Frame]":
+        return map(train.frame, places[::step].round().astype(int).tolist())
 
-        nyu.check_frames(part, (indices + 1).tolist())
-        return _Split(part, indices, frame)
-
-    train, validation = _hold_out(np.arange(len(joints["train"])), "validation", data)
-    splits = {
-        "train": split("train", _thin(train, "train", data)),
-        "validation": split("train", validation),
-        "test": split("test", _thin(np.arange(len(joints["test"])), "test", data)),
-    }
-    if sum(len(each.indices) for each in splits.values()) == sum(NUM_FRAMES.values()):
-        return splits, "original", "NYU Hand Pose"
-    return splits, "substitute", "A part of NYU Hand Pose, or other frames in its layout"
+    distance = float(np.median([frame.joints[:, 2].mean() for frame in frames(10)]))
+    return fit_locator(
+        frames(1),
+        setup.camera,
+        setup.frame_size,
+        mm=distance,
+        steps=data.locator_steps,
+        seed=data.seed,
+    )
 
 
-def _rendered(data: DataSettings, folders: Mapping[str, Path]) -> _Splits:
-    joints = uvd_to_xyz(read_joint_tables(folders[origins.JOINTS.name]))
-    path = folders[origins.SAMPLE.name] / origins.SAMPLE_FRAME
-    real = Frame(str(path), joints[0], path.read_bytes(), data.cube_mm)
-
-    def frame(index: int) -> Frame:
-        name = f"the pose on line {index + 1} of {origins.JOINTS.name}"
-        return Frame(name, joints[index], (data.seed, index), data.cube_of_test_frame(index))
-
-    # The first block goes to the test split, since the real frame shows its first pose.
-    rest, test = _hold_out(np.arange(len(joints)), "test", data, with_first=True)
-    train, validation = _hold_out(rest, "validation", data)
-    indices = {"train": _thin(train, "train", data), "validation": validation, "test": test}
-    splits = {name: _Split("rendered", each, frame) for name, each in indices.items()}
-    splits = {REAL_FRAME: _Split("test", np.arange(1), lambda _: real), **splits}
-    return splits, "synthetic", "Depth rendered from the real poses of NYU's test set"
+def _palm(data: DataSettings) -> int | None:
+    return NYU_SKELETON.names.index("palm") if data.papers_centre == "labelled_palm" else None
 
 
-def _generated(data: DataSettings, _: Mapping[str, Path]) -> _Splits:
-    splits = {
-        name: _generated_split(data, number, name, getattr(data.frames, name))
-        for number, name in enumerate(SPLITS)
-    }
-    return splits, "synthetic", "Depth rendered from a kinematic hand model"
+def _untrained_cropper(data: DataSettings) -> Cropper:
+    return Cropper(NYU, data.size, new_locator(NYU, NYU_FRAME, 800, 0), _palm(data))
 
 
-def _generated_split(data: DataSettings, number: int, name: str, count: int) -> _Split:
-    def frame(index: int) -> Frame:
-        joints = sample_pose(np.random.default_rng((data.seed, number, index, 1)))
-        return Frame(
-            f"{name} pose {index + 1}", joints, (data.seed, number, index, 2), data.cube_mm
-        )
-
-    return _Split(f"kinematic/{name}", np.arange(count), frame)
-
-
-def _hold_out(
-    indices: NDArray, split: str, data: DataSettings, *, with_first: bool = False
-) -> tuple[NDArray, NDArray]:
-    size = getattr(data.frames, split)
-    try:
-        rest, held = hold_out(
-            len(indices), size, block=data.block, seed=data.seed, with_first=with_first
-        )
-    except InputError as error:
-        raise InputError(f"data.frames.{split} in params.yaml: {error}") from None
-    return indices[rest], indices[held]
-
-
-def _thin(indices: NDArray, split: str, data: DataSettings) -> NDArray:
-    """Evenly spaced frames, so that a shortened split still spans its video."""
-    count = getattr(data.frames, split) or len(indices)
-    if count > len(indices):
-        raise InputError(
-            f"data.frames.{split} in params.yaml is {count}, but there are {len(indices)}"
-        )
-    return indices[np.arange(count) * len(indices) // count]
+def _sizes(data: DataSettings) -> tuple[int, dict[str, int]]:
+    """The joints, and about how many frames each split has, as known before any download."""
+    if data.path and (labels := origins.sources(data)[0].file):
+        frames = read_labels(labels)
+        chosen = cut_videos(data, group_videos(frames))
+        return len(frames[0].joints), {split: len(among) for split, among in chosen.items()}
+    if data.source == "cvar":
+        validation, test = data.stretches.validation, data.stretches.test
+        shares = zip(SPLITS, (1 - validation - test, validation, test), strict=True)
+        counts = {split: round(share * cvar.NUM_FRAMES) for split, share in shares}
+        return len(cvar.SKELETON.names), counts
+    counts = data.frames.model_dump()
+    counts["test"] = counts["test"] or NUM_FRAMES["test"]
+    video = NUM_FRAMES["train"] if data.source == "nyu" else NUM_FRAMES["test"] - counts["test"]
+    counts["train"] = counts["train"] or video - counts["validation"]
+    return len(NYU_SKELETON.names), counts
 
 
 def _store_published(folder: Path, path: Path) -> None:
     labels = folder / origins.PUBLISHED_LABELS
-    poses = {"truth": read_poses(labels)}
+    poses = {"truth": read_poses(labels, joints=len(NYU_SKELETON.names))}
     for row, name in origins.PUBLISHED_PREDICTIONS.items():
-        poses[row] = read_predictions(folder / name, labels, len(poses["truth"]))
+        poses[row] = read_predictions(folder / name, labels, poses["truth"])
     write_split(path, [f"test/{index + 1}" for index in range(len(poses["truth"]))], [poses])

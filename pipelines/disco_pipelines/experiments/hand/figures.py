@@ -8,11 +8,19 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from disco.hands import plots
+from disco.hands.camera import NYU, Camera
 from disco.hands.metrics import DISTANCES_MM, WITHIN_MM
+from disco.hands.skeleton import NYU_SKELETON, numbered_joints
 from disco_pipelines.api import REFIT, Drawn, Line, Results, plot_search
 from disco_pipelines.experiments.hand import grid
 from disco_pipelines.experiments.hand.extras import DRAWN, UNCERTAINTIES, real_frame_of
-from disco_pipelines.experiments.hand.lines import PROB_LOSS, lines, published_lines
+from disco_pipelines.experiments.hand.lines import (
+    PROB_LOSS,
+    centre_of,
+    data_settings,
+    lines,
+    published_lines,
+)
 
 _BINS = 10
 _COLOURS = {
@@ -22,21 +30,30 @@ _COLOURS = {
     grid.CGAN_FIXED: "tab:olive",
     grid.EQUAL_TIME: "tab:pink",
     grid.MODERN: "tab:cyan",
+    grid.GAUSSIAN: "tab:purple",
 }
 
 
 def draw(results: Results) -> Drawn:
     """A figure whose rows are absent, or have failed, is left out."""
-    dataset = results.sweep.dataset
-    about = f"data: {dataset.kind}; centre: {dataset.conditions['centre']}"
-    for name, title, figure in _figures(results):
-        figure.suptitle(f"{title} ({about})")
+    for name, title, figure, shown in _figures(results):
+        about = f"data: {results.sweep.dataset.kind}; centre: {_centres(results, shown)}"
+        figure.suptitle(f"{title} ({about})", parse_math=False, wrap=True)
         yield name, figure
     if (adaptive := results.sweep.row(grid.ADAPTIVE)) and not adaptive.screening:
         yield "search", plot_search(results, adaptive, PROB_LOSS)
 
 
-def _figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
+def _centres(results: Results, shown: Sequence[Line]) -> str:
+    helped = [line.title for line in shown if centre_of(results, line) == "labelled_palm"]
+    if 0 < len(helped) < len(shown):
+        return f"labelled_palm for {' and '.join(helped)}, else label_free"
+    return "labelled_palm" if helped else "label_free"
+
+
+def _figures(results: Results) -> Iterator[tuple[str, str, Figure, Sequence[Line]]]:
+    """Each figure with its name, its title, and the lines that it shows."""
+
     def trained(*names: str) -> list[Line]:
         return [line for line in lines(results, names) if line.cells]
 
@@ -52,39 +69,46 @@ def _figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
             f"samples_{line.name}",
             f"{count} samples of {line.title}",
             plots.plot_samples(frames, titles),
+            [line],
         )
         if line.name == grid.DISCO:
             draws = plots.plot_noise_draws(frames[-1], gallery.columns["noise"][-1])
-            yield "noise_draws", f"{line.title} on {gallery.ids[-1]}", draws
+            yield "noise_draws", f"{line.title} on {gallery.ids[-1]}", draws, [line]
     for line in trained(REFIT, grid.MODERN):
         if results.examples_path(name := real_frame_of(line.name)).exists():
             columns = results.examples(name).columns
             title = f"NYU's real test frame 1: MeJEE {columns['mejee'][0]:.1f} mm\n"
             figure = plots.plot_prediction(_frame(columns, 0), columns["pose_mejee"][0])
-            yield name, f"{title}{line.title}, trained on rendered depth", figure
+            yield name, f"{title}{line.title}, trained on rendered depth", figure, [line]
     if shown := trained(grid.GAMMA_ZERO, grid.DISCO):
         matrices = {line.subscript: _correlations(results, line) for line in shown}
-        yield "correlations", "Joints' correlation over samples", plots.plot_correlations(matrices)
-    yield (
-        "fraction_of_frames",
-        "Frames whose worst joint is within d",
-        _fractions(results, trained(*DRAWN)),
-    )
-    if shown := trained(grid.GAMMA_ZERO, grid.DISCO, grid.CGAN_FIXED, grid.MODERN):
-        yield "calibration", "Calibration on the test frames", _calibration(results, shown)
+        figure = plots.plot_correlations(matrices, _joint_names(results, shown[0]))
+        yield "correlations", "Joints' correlation over samples", figure, shown
+    shown = trained(*DRAWN)
+    title = "Frames whose worst joint is within d"
+    yield "fraction_of_frames", title, _fractions(results, shown), shown
+    if shown := trained(grid.GAMMA_ZERO, grid.DISCO, grid.CGAN_FIXED, grid.GAUSSIAN, grid.MODERN):
+        yield "calibration", "Calibration on the test frames", _calibration(results, shown), shown
     if shown := trained(grid.EQUAL_TIME, grid.MODERN):
-        yield "training_time", "Each seed's progress", _progress(results, shown)
+        yield "training_time", "Each seed's progress", _progress(results, shown), shown
 
 
 def _frame(columns: dict[str, NDArray], index: int) -> plots.Sampled:
     depth, cube, truth, samples = (columns[k][index] for k in ("depth", "cube", "truth", "samples"))
-    return plots.Sampled(depth, cube[:3], cube[3], truth, samples)
+    camera = Camera(*columns["camera"][index]) if "camera" in columns else NYU
+    bones = columns["bones"][index] if "bones" in columns else NYU_SKELETON.edges
+    return plots.Sampled(depth, cube[:3], cube[3], truth, samples, camera, bones)
+
+
+def _joint_names(results: Results, line: Line) -> list[str]:
+    count = results.examples(line.name, line.trial).columns["truth"].shape[1] // 3
+    return data_settings(results).joint_names or numbered_joints(count)
 
 
 def _correlations(results: Results, line: Line) -> NDArray:
     by_frame = results.examples(f"figures_{line.name}").columns["correlations"]
     mean = np.ma.masked_invalid(by_frame).mean(0).filled(np.nan)
-    if results.sweep.dataset.conditions["centre"] == "labelled_palm":
+    if centre_of(results, line) == "labelled_palm":
         mean[-1] = mean[:, -1] = np.nan  # Its label never varies, and its samples hardly do.
     return mean
 
@@ -108,7 +132,11 @@ def _fractions(results: Results, own: Sequence[Line]) -> Figure:
             worst = results.examples(line.name).columns["majee"]
             curve(panels[-1], line, 100 * (worst[:, None] <= DISTANCES_MM))
     for line in own:
-        curve(panels[0], line, results.examples(f"figures_{line.name}").columns["fractions"])
+        if results.shown(f"{line.name}_meu"):  # Its table has the best decision instead.
+            worst = results.examples(line.name, line.trial).columns["majee"]
+            curve(panels[0], line, 100 * (worst[:, None] <= DISTANCES_MM))
+        else:
+            curve(panels[0], line, results.examples(f"figures_{line.name}").columns["fractions"])
     panels[0].set(title="This run's test frames", ylabel="frames (%)")
     panels[-1].set(title="NYU's test set (data: original)")
     for axes in panels:
@@ -137,7 +165,7 @@ def _calibration(results: Results, shown: Sequence[Line]) -> Figure:
     errors.axline((0, 0), slope=1, color="black", linestyle="dotted")
     errors.set(title="Frames in tenths, by their spread", xlim=(0, None), ylim=(0, None))
     errors.set(xlabel="distance between samples (mm)", ylabel="distance from the truth (mm)")
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

@@ -1,23 +1,26 @@
 """The rows that the block `hand` calls for."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from disco.hands.voting import VotingArchitecture
 from disco_pipelines.api import Row, number
 from disco_pipelines.experiments.hand.cgan import CganTrial
-from disco_pipelines.experiments.hand.modern import ModernTrial
+from disco_pipelines.experiments.hand.model import JointWeights, finger_of
+from disco_pipelines.experiments.hand.modern import ResidualTrial, VotingTrial
 from disco_pipelines.experiments.hand.scoring import HandScoring
 from disco_pipelines.experiments.hand.settings import HandSettings
 
 BASE, GAMMA, VARIANT = "base", "gamma", "variant"
-"""The kinds of row: Table 2's BASE and DISCO, and other DISCO Nets. The cGANs have none."""
+"""The kinds of row: Table 2's BASE and DISCO, and other DISCO Nets. The rivals have none."""
 
 GAMMA_ZERO, DISCO = "disco_gamma0", "disco_gamma0.5"
 CGAN, CGAN_FIXED, CGAN_START = "cgan", "cgan_init_fixed", "cgan_pretraining"
 TASK, ADAPTIVE = "disco_task", "disco_adaptive"
-MODERN, EQUAL_TIME = "disco_modern", "disco_equal_time"
+MODERN, GAUSSIAN, EQUAL_TIME = "disco_modern", "gaussian_modern", "disco_equal_time"
+LABEL_FREE = "disco_label_free"
 
 _variant = partial(Row, kind=VARIANT, control=1)  # No claim compares these.
 
@@ -34,7 +37,9 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
     grid = settings.grid
     for beta in grid.beta:
         suffix = "" if beta == 1 else f"_beta{number(beta)}"
-        disco = settings.disco_trial().changed({"beta": beta})
+        disco = settings.disco_trial().changed(
+            {"beta": beta, "centre": settings.data.papers_centre}
+        )
         base = disco.changed(
             {"network.noise_size": 0, "network.noise_layer": "dense1", "gamma": 0.0, "samples": 1}
         )
@@ -50,7 +55,7 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
             yield Row(
                 f"disco_gamma{number(gamma)}{suffix}",
                 disco.varied({"gamma": [gamma], "C": grid.C, "seed": grid.seed}),
-                *_scorings(settings, task=settings.task and settings.task.weights),
+                *_scorings(settings, task=task_weights(settings)),
                 refit=True,
                 kind=GAMMA,
             )
@@ -60,12 +65,19 @@ def _other_rows(settings: HandSettings) -> Iterator[Row]:
     grid, disco = settings.grid, settings.disco_trial()
     axes: dict[str, Any]
     if control := settings.modern and settings.modern.equal_time:
-        axes = {"training.epochs": [control.epochs], "C": control.C, "seed": grid.seed}
+        axes = {
+            "training.epochs": [control.epochs],
+            "C": control.C,
+            "seed": control.seed or grid.seed,
+        }
         yield _variant(EQUAL_TIME, disco.varied(axes), *_scorings(settings))
-    if task := settings.task:
-        axes = {"weights": [task.weights.model_dump()], "C": task.C, "seed": grid.seed}
-        scorings = _scorings(settings, task=task.weights)
-        yield _variant(TASK, disco.varied(axes), *scorings, "task_loss")
+    if settings.task and (weights := task_weights(settings)):
+        axes = {"C": settings.task.C, "seed": grid.seed}
+        scorings = _scorings(settings, task=weights)
+        weighted = disco.changed({"weights": weights.model_dump()})
+        yield _variant(TASK, weighted.varied(axes), *scorings, "task_loss")
+        if settings.data.papers_centre == "labelled_palm":  # Its rival needs the same cubes.
+            yield _variant(LABEL_FREE, disco.varied(axes), *scorings)
     if adaptive := settings.adaptive:
         searched = "gamma" in adaptive.dimensions
         runs_away = searched and max(adaptive.extremes("gamma", disco)) > 0.5
@@ -87,6 +99,7 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
             seed=0,
             network=settings.network,
             image_size=settings.data.size,
+            centre=settings.data.papers_centre,
             samples=1,
             penalty=0,
         )
@@ -98,7 +111,9 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
         }
         yield Row(CGAN, template.varied(axes), *_scorings(settings))
         if cgan.equal_steps and (half := settings.training.epochs // 2):
-            first = settings.disco_trial().changed({"training.epochs": half})
+            first = settings.disco_trial().changed(
+                {"training.epochs": half, "centre": template.centre}
+            )
             yield Row(CGAN_START, [first], *_scorings(settings))
             template = template.changed({"training.epochs": settings.training.epochs - half})
             disco = [CGAN_START]
@@ -106,23 +121,42 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
 
 
 def _modern_rows(settings: HandSettings) -> Iterator[Row]:
-    """The modern recipe's row. Its trials take the longest, and so start first."""
-    if modern := settings.modern:
-        template = ModernTrial(
-            training=modern.training,
-            C=0,
-            seed=0,
-            network=modern.network,
-            image_size=settings.data.size,
-            augmentation=modern.augmentation,
-            samples=modern.samples,
-        )
-        axes = {"C": modern.C, "seed": settings.grid.seed}
-        yield _variant(MODERN, template.varied(axes), *_scorings(settings))
+    """The modern recipe's rows. Its trials take the longest, and so start first."""
+    if not (modern := settings.modern):
+        return
+    axes = {"C": modern.C, "seed": modern.seed or settings.grid.seed}
+    shared: dict[str, Any] = {
+        "training": modern.training,
+        "C": 0,
+        "seed": 0,
+        "image_size": settings.data.size,
+        "augmentation": modern.augmentation,
+        "samples": modern.samples,
+    }
+    if not modern.voting:
+        trials = ResidualTrial(network=modern.network, **shared).varied(axes)
+        yield _variant(MODERN, trials, *_scorings(settings))
+        return
+    network = VotingArchitecture(
+        **asdict(modern.network), **modern.voting.model_dump(), mirror=modern.augmentation.mirror
+    )
+    candidates = VotingTrial(network=network, **shared).varied(axes)
+    # The last row of those that share trials draws their learning curve.
+    for name, kind in ((GAUSSIAN, ""), (MODERN, VARIANT)):
+        # The best decision is too slow to take after every epoch.
+        validation = _scorings(settings, gaussian=name == GAUSSIAN, decision="mean")[0]
+        test = _scorings(settings, gaussian=name == GAUSSIAN, decision="best")[1]
+        yield Row(name, candidates, validation, test, model=MODERN, kind=kind, control=1)
+
+
+def task_weights(settings: HandSettings) -> JointWeights | None:
+    """The task's weights, if it has any, and the joints' names tell their fingers."""
+    names = settings.data.joint_names or []
+    if not settings.task or not any(map(finger_of, names)):
+        return None
+    return JointWeights(**settings.task.weights.model_dump(), joints=names)
 
 
 def _scorings(settings: HandSettings, **shared: Any) -> tuple[HandScoring, HandScoring]:
-    counts = settings.samples
-    return HandScoring(samples=counts.validation, **shared), HandScoring(
-        samples=counts.test, **shared
-    )
+    scoring = partial(HandScoring, without_palm=not settings.data.has_videos, **shared)
+    return scoring(samples=settings.samples.validation), scoring(samples=settings.samples.test)

@@ -1,7 +1,15 @@
-"""Where the NYU files come from. All labels are Tompson, Stein, LeCun and Perlin's, CC BY 4.0."""
+"""Where the hand data come from.
 
+NYU's labels are Tompson, Stein, LeCun and Perlin's, under CC BY 4.0. CVAR is by Oberweger, Riegler,
+Wohlhart and Lepetit, for non-commercial research only.
+"""
+
+from pathlib import Path
+
+from disco.datasets import cvar
+from disco.datasets.hand_videos import read_labels
 from disco.datasets.nyu import ARCHIVE
-from disco_pipelines.api import Download, Source
+from disco_pipelines.api import Download, Source, own_file
 from disco_pipelines.experiments.hand.data_settings import DataSettings
 
 _DRIVE = (
@@ -87,8 +95,29 @@ SAMPLE = Source(
     },
     size=10**5,
 )
+# A third party's copy of the authors' files. `open_cvar` checks its content against a pinned hash.
+CVAR = Source(
+    "cvar",
+    {
+        cvar.ARCHIVE: Download(
+            f"https://github.com/monajalal/OpenARK_test/archive/{cvar.COMMIT}.zip", None
+        )
+    },
+    size=5 * 10**7,
+    patterns=cvar.PATTERNS,
+    advice=(
+        f"Put {cvar.ARCHIVE}, or the data set's folder {cvar.FOLDER}, into a folder named cvar, "
+        "and set DISCO_DATA to its parent."
+    ),
+)
 
 
 def sources(data: DataSettings) -> list[Source]:
-    needed = {"nyu": [NYU], "nyu_poses": [JOINTS, SAMPLE], "kinematic": []}[data.source]
-    return [*needed, PUBLISHED] if data.published else needed
+    if data.path:
+        return [own_file("labels", data.path, refers_to=_frames_of)]
+    needed = {"nyu": [NYU], "nyu_poses": [JOINTS, SAMPLE], "cvar": [CVAR], "kinematic": []}
+    return [*needed[data.source], PUBLISHED] if data.scores_published else needed[data.source]
+
+
+def _frames_of(labels: Path) -> list[Path]:
+    return [frame.path for frame in read_labels(labels)]

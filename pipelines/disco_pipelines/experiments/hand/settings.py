@@ -7,11 +7,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, mod
 from disco.hands.augmentation import Augmentation
 from disco.hands.network import Architecture
 from disco.hands.residual import ResidualArchitecture
+from disco.hands.voting import MAX_VIEWS
 from disco.training.recipe import Recipe
 from disco_pipelines.api import Adaptive, Axes, Axis, Searchable, Settings
 from disco_pipelines.experiments.hand.data_settings import DataSettings
-from disco_pipelines.experiments.hand.fingers import FingerWeights
-from disco_pipelines.experiments.hand.model import MAX_SAMPLES, HandTrial
+from disco_pipelines.experiments.hand.model import MAX_SAMPLES, FingerWeights, HandTrial
 
 SampleCount = Annotated[int, Field(ge=2, le=MAX_SAMPLES)]
 
@@ -56,14 +56,24 @@ class EqualTime(Settings):
 
     epochs: int = Field(ge=1)
     C: Axis[NonNegativeFloat]
+    seed: Axis[NonNegativeInt] | None = None
+
+
+class Voting(Settings):
+    """The views in which the voting network sees a crop, and how far they are turned."""
+
+    views: int = Field(ge=1, le=MAX_VIEWS)
+    turn_degrees: float = Field(ge=0, le=180)
 
 
 class Modern(Settings):
     network: ResidualArchitecture
+    voting: Voting | None = None
     augmentation: Augmentation
     training: Recipe
     samples: SampleCount
     C: Axis[NonNegativeFloat]
+    seed: Axis[NonNegativeInt] | None = None
     equal_time: EqualTime | None
 
 
@@ -79,15 +89,21 @@ class HandSettings(Searchable):
     modern: Modern | None
 
     def row_keys(self) -> tuple[str, ...]:
-        return ("gamma", "beta", "image_size", "weights", "network.noise_size", "samples")
+        return ("gamma", "beta", "image_size", "centre", "weights", "network.noise_size", "samples")
 
     @model_validator(mode="after")
     def _check_parts_together(self) -> Self:
         self.network.sides(self.data.size)
         if self.network.noise_size < 1:
             raise ValueError("network.noise_size must be at least 1; BASE does without it anyway")
+        if (
+            self.modern
+            and self.modern.voting
+            and (self.modern.voting.turn_degrees > self.modern.augmentation.turn_degrees)
+        ):
+            raise ValueError("modern.voting turns its views further than modern.augmentation does")
         if self.adaptive:
-            self.adaptive.check(self.disco_trial(), fixed=["image_size", "weights"])
+            self.adaptive.check(self.disco_trial(), fixed=["image_size", "centre", "weights"])
         return self
 
     def disco_trial(self) -> HandTrial:

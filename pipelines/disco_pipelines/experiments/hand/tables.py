@@ -1,8 +1,11 @@
 """The paper's Tables 2 to 4, and the tables that look further into them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import PurePosixPath
 
+from disco.scoring.uncertainty import BLOCK
 from disco_pipelines.api import (
     REFIT,
     Block,
@@ -15,23 +18,33 @@ from disco_pipelines.api import (
     search_table,
 )
 from disco_pipelines.experiments.hand import grid
-from disco_pipelines.experiments.hand.extras import BEST, POINTWISE, RULES, SUBJECTS, real_frame_of
+from disco_pipelines.experiments.hand.extras import (
+    LOCATOR,
+    POINTWISE,
+    RULES,
+    SUBJECTS,
+    WIDENING,
+    real_frame_of,
+)
 from disco_pipelines.experiments.hand.lines import (
     POINT_METRICS,
     PROB_LOSS,
     SPREAD,
-    block,
+    blocks,
+    data_settings,
     lines,
     paper_rows,
     published_lines,
 )
+from disco_pipelines.experiments.hand.occlusion import VISIBILITY
 from disco_pipelines.experiments.hand.references import RANDOM_POSES
 from disco_pipelines.experiments.hand.scoring import LEVELS
 
 COLLAPSE = 0.1
 """The ratio of spread to distance below which a model has collapsed. Calibrated ones have 1."""
 
-_BEYOND = (grid.EQUAL_TIME, grid.MODERN)
+_MOST_SUBJECTS = 12
+_BEYOND = (grid.LABEL_FREE, grid.EQUAL_TIME, grid.GAUSSIAN, grid.MODERN)
 _METRICS = (PROB_LOSS, *POINT_METRICS)
 
 
@@ -40,8 +53,13 @@ def tabulate(results: Results) -> list[Table]:
     tables = (_hand, _cgan, _reference, _decisions, _subjects, _calibration, _task)
     return [
         *(table(results) for table in tables),
+        *_occlusion(results),
         search_table("hand_search", results, adaptive, _METRICS),
     ]
+
+
+def _error_bars(results: Results) -> str:
+    return f"± SEM over {'videos' if BLOCK in results.examples(SUBJECTS).columns else 'frames'}"
 
 
 def _hand(results: Results) -> Table:
@@ -54,18 +72,29 @@ def _hand(results: Results) -> Table:
     for line in lines(results, (name for name in paper_rows(results) if name != grid.DISCO)):
         if gap := paired_difference(results, grid.DISCO, line.name, PROB_LOSS.name):
             notes.append(f"ProbLoss, paired: γ=0.5 minus {line.title} is {describe_gap(gap, 1)}.")
-    if len(means := [line.over_seeds["prob_loss"].mean for line in beyond if line.cells]) == 2:
+    means = {line.name: line.over_seeds["prob_loss"].mean for line in beyond if line.cells}
+    if means.keys() >= {grid.MODERN, grid.EQUAL_TIME}:
+        share = means[grid.MODERN] / means[grid.EQUAL_TIME]
         notes.append(
-            f"Over the seeds, the modern recipe has {means[1] / means[0]:.0%} of the ProbLoss of "
-            f"its control, the paper's recipe at γ=0.5. training_time.png shows how long each took."
+            f"Over the seeds, the modern recipe has {share:.0%} of the ProbLoss of its control, "
+            "the paper's recipe at γ=0.5. training_time.png shows how long each took."
         )
+    if means.keys() >= {grid.MODERN, grid.GAUSSIAN}:
+        notes += [
+            "The modern rows' point metrics are of the best decision, and the other rows' of MEU.",
+            "The modern rows are two heads of one network. Over its seeds, DISCO's ProbLoss minus "
+            f"the Gaussian's is {means[grid.MODERN] - means[grid.GAUSSIAN]:+.2f}.",
+        ]
+    if locator := results.shown(LOCATOR):
+        error = locator.cells()["error"].mean
+        notes.append(f"The label-free centre is {error:.1f} mm from the joints' mean, on average.")
     return Table(
         "hand",
-        "Hand pose: test metrics ± SEM over frames (the paper's Table 2)",
+        f"Hand pose: test metrics {_error_bars(results)} (the paper's Table 2)",
         _METRICS,
         [
-            block(results, lines(results, paper_rows(results))),
-            block(results, beyond, "Beyond the paper, on the same frames"),
+            *blocks(results, lines(results, paper_rows(results))),
+            *blocks(results, beyond, "Beyond the paper, on the same frames"),
         ],
         notes,
         over_seeds=PROB_LOSS,
@@ -94,9 +123,9 @@ def _cgan(results: Results) -> Table:
     cgans = list(map(diagnosed, lines(results, (grid.CGAN, grid.CGAN_FIXED))))
     return Table(
         "hand_cgan",
-        "Conditional GANs: test metrics ± SEM over frames (the paper's Table 3)",
+        f"Conditional GANs: test metrics {_error_bars(results)} (the paper's Table 3)",
         (*_METRICS, SPREAD),
-        [block(results, cgans + lines(results, [grid.DISCO] if cgans else []))],
+        blocks(results, cgans + lines(results, [grid.DISCO] if cgans else [])),
         notes=(
             "In init, fixed, both players keep a DISCO Net's convolutions, whose steps count.",
             "The spread is the mean distance between two samples of a frame.",
@@ -119,7 +148,7 @@ def _reference(results: Results) -> Table:
     title = "Models that were trained on rendered depth, on NYU's real test frame 1"
     return Table(
         "hand_reference",
-        "Hand pose beside published methods, ± SEM over frames (the paper's Table 4)",
+        "Hand pose beside published methods, ± SEM (the paper's Table 4)",
         POINT_METRICS,
         [
             Block(
@@ -128,8 +157,8 @@ def _reference(results: Results) -> Table:
                 published,
                 {"centre": "as published"},
             ),
-            block(results, refit),
-            replace(block(results, real, title), data="substitute"),
+            *blocks(results, refit),
+            *(replace(block, data="substitute") for block in blocks(results, real, title)),
         ],
         notes=(
             "Blocks come from different data or protocols: compare within a block.",
@@ -147,8 +176,13 @@ def _decisions(results: Results) -> Table:
         return Line(name, label, cells=results.examples(name).cells(), trial=line.trial)
 
     def with_best(line: Line) -> list[Line]:
-        name, meu = f"{line.name}_{BEST}", replace(line, label="MEU of DISCO")
-        return [meu, variant(line, name, "Best decision")] if results.shown(name) else [meu]
+        """The row's own results are those of one of the two rules."""
+        meu, best = f"{line.name}_meu", f"{line.name}_best"
+        if results.shown(meu):
+            by_meu = replace(variant(line, meu, "MEU of DISCO"), subscript=line.subscript)
+            return [by_meu, Line(best, "Best decision", cells=line.cells, trial=line.trial)]
+        by_meu = replace(line, label="MEU of DISCO")
+        return [by_meu, variant(line, best, "Best decision")] if results.shown(best) else [by_meu]
 
     shown = []
     trained = [line for line in lines(results, paper_rows(results)) if line.cells]
@@ -162,9 +196,9 @@ def _decisions(results: Results) -> Table:
         shown += with_best(line)
     return Table(
         "hand_decisions",
-        "One pose from many samples: test metrics ± SEM over frames",
+        f"One pose from many samples: test metrics {_error_bars(results)}",
         POINT_METRICS,
-        [block(results, shown)],
+        blocks(results, shown),
         notes=(
             "Each row that follows an MEU row is the same trial under another rule.",
             "MEU picks the sample with the least expected loss, and the best decision any pose.",
@@ -173,12 +207,11 @@ def _decisions(results: Results) -> Table:
 
 
 def _subjects(results: Results) -> Table:
-    subjects = results.examples(SUBJECTS).columns["subject"]
-    generated = results.sweep.settings["data"]["source"] == "kinematic"
-    titles = ("The larger generated hands", "The smaller generated hands")
+    examples, data = results.examples(SUBJECTS), data_settings(results)
+    subjects = examples.columns["subject"]
     trained = [line for line in lines(results, (*paper_rows(results), *_BEYOND)) if line.cells]
-    blocks = []
-    for subject in sorted(set(subjects.tolist())):
+    numbers, found = sorted(set(subjects.tolist())), []
+    for subject in numbers[:_MOST_SUBJECTS]:
         own = subjects == subject
         shown = [
             Line(
@@ -190,9 +223,53 @@ def _subjects(results: Results) -> Table:
             )
             for line in trained
         ]
-        title = titles[subject - 1] if generated else f"NYU's test subject {subject}"
-        blocks.append(block(results, shown, f"{title}: {own.sum():,} frames"))
-    return Table("hand_subjects", "Test metrics by subject, ± SEM over frames", _METRICS, blocks)
+        if data.has_videos:
+            title = f"The video {PurePosixPath(examples.ids[own.argmax()]).parent}"
+        elif data.source == "kinematic":
+            title = f"The {'larger' if subject == 1 else 'smaller'} generated hands"
+        else:
+            title = f"NYU's test subject {subject}"
+        found += blocks(results, shown, f"{title}: {own.sum():,} frames")
+    caption = "by video" if data.has_videos else "by subject, ± SEM over frames"
+    notes = [f"These are the first of {len(numbers):,}."] if numbers[_MOST_SUBJECTS:] else []
+    return Table("hand_subjects", f"Test metrics {caption}", _METRICS, found, notes)
+
+
+def _occlusion(results: Results) -> list[Table]:
+    shown, notes = [], []
+    for line in lines(results, (grid.DISCO, grid.MODERN)):
+        names = {kind: f"{line.name}_{kind}" for kind in VISIBILITY}
+        if not results.shown(names["hidden"]):
+            continue
+        for kind, name in names.items():
+            cells = results.examples(name).cells()
+            shown.append(Line(name, f"{line.title}: {kind}", cells=cells, trial=line.trial))
+        for metric, title in (("spread", "spread"), ("mejee", "error")):
+            if gap := paired_difference(results, names["hidden"], names["visible"], metric):
+                notes.append(f"{line.title}, hidden minus visible {title}: {describe_gap(gap, 1)}.")
+    if not shown:
+        return []
+    frames = shown[0].cells["spread"].n
+    table = Table(
+        "hand_occlusion",
+        f"Hidden and visible joints: means over frames, {_error_bars(results)}",
+        (
+            Metric("spread", "Spread (mm)", best=None),
+            Metric("mejee", "Joint error (mm)", best=None),
+            Metric("joints", "Joints a frame", sem_decimals=None, best=None),
+        ),
+        blocks(
+            results, shown, f"{frames} validation and test frames that have joints of both kinds"
+        ),
+        notes=(
+            "A joint's spread is the mean distance between two of its samples, and its error that "
+            "of the best decision.",
+            "No network trained on these frames, but the validation ones chose the trials and "
+            "fitted the modern recipe's spread.",
+            *notes,
+        ),
+    )
+    return [table]
 
 
 def _calibration(results: Results) -> Table:
@@ -200,38 +277,49 @@ def _calibration(results: Results) -> Table:
         level: Metric(f"coverage{level}", f"In {level}% interval", sem_decimals=2, best=None)
         for level in LEVELS
     }
+    names = (*paper_rows(results), grid.CGAN, grid.CGAN_FIXED, *_BEYOND)
+    without_palm = not data_settings(results).has_videos
     return Table(
         "hand_calibration",
-        "Calibration: per cent of the labels' coordinates in central intervals, ± SEM over frames",
+        f"Calibration: per cent of the labels' coordinates in central intervals, "
+        f"{_error_bars(results)}",
         (*coverages.values(), SPREAD, replace(SPREAD, name="distance", title="Distance (mm)")),
-        [
-            block(
-                results,
-                lines(results, (*paper_rows(results), grid.CGAN, grid.CGAN_FIXED, *_BEYOND)),
-            )
-        ],
+        blocks(results, lines(results, names)),
         notes=(
-            "The intervals leave out the palm.",
+            *(["The intervals leave out the palm."] if without_palm else []),
             "A calibrated model's samples are as far from each other (spread) as from the truth "
             "(distance).",
+            *_widenings(results),
         ),
         over_seeds=coverages[80],
     )
 
 
+def _widenings(results: Results) -> Iterator[str]:
+    if not (fits := results.shown(WIDENING)):
+        return
+    rows = zip(lines(results, fits.ids), fits.columns["factor_and_power"], strict=True)
+    for line, (factor, power) in rows:
+        if (factor, power) == (1, 0):
+            yield f"{line.title}'s spread is NOT fitted: it has learnt too little for that."
+        else:
+            yield f"{line.title}'s spread is fitted: factor {factor:.2f}, power {power:g}."
+
+
 def _task(results: Results) -> Table:
     weights = (results.sweep.settings["task"] or {}).get("weights", {})
-    losses = {grid.DISCO: "the Euclidean loss", grid.TASK: "the weighted loss"} if weights else {}
+    plain = grid.LABEL_FREE if results.sweep.row(grid.LABEL_FREE) else grid.DISCO
+    losses = {plain: "the Euclidean loss", grid.TASK: "the weighted loss"}
     shown = [
         replace(line, label=f"Trained with {losses[line.name]}", subscript="")
-        for line in lines(results, losses)
+        for line in lines(results, losses if results.sweep.row(grid.TASK) else ())
     ]
     weighted = Metric("task_loss", "Weighted task (mm)")
     return Table(
         "hand_task",
-        "Training loss against task loss: the energy score ± SEM over test frames",
+        f"Training loss against task loss: the energy score {_error_bars(results)}",
         (replace(PROB_LOSS, title="Euclidean task (mm)"), weighted),
-        [block(results, shown)],
+        blocks(results, shown),
         notes=(
             f"The weights are {', '.join(f'{name} {each:g}' for name, each in weights.items())}.",
             "Each row is selected on validation by its own loss.",

@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from disco.datasets import lspet
 from disco.datasets.keypoints import Picture
-from disco.datasets.parallel import on_all_cores
 from disco.datasets.stick_figures import stick_figure
 from disco.keypoints.dinov2 import Dinov2
-from disco.keypoints.skeleton import Skeleton
+from disco.parallel import on_all_cores
+from disco.skeleton import Skeleton
 from disco.training.batches import Batch
 from disco.training.checkpoints import save_state
 from disco_pipelines.api import Dataset, Document, write_split

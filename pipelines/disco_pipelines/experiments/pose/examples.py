@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disco.datasets.keypoints import Instance, Picture
-from disco.keypoints.skeleton import Skeleton
 from disco.keypoints.views import View
 from disco.scoring.uncertainty import BLOCK
+from disco.skeleton import Skeleton
 from disco.training.noise import derive_seed
 from disco_pipelines.experiments.pose.data_settings import Augmentation, PoseData
 

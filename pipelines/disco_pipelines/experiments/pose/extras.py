@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from disco.keypoints.skeleton import Skeleton
 from disco.keypoints.trained import KeypointModel
+from disco.skeleton import Skeleton
 from disco.training.batches import Batch
 from disco.training.checkpoints import load_state
 from disco.training.predict import predict

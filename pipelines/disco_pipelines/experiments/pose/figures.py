@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from disco.keypoints.metrics import LEVEL
 from disco.keypoints.plots import add_key, draw_poses, show_picture
-from disco.keypoints.skeleton import Skeleton
+from disco.skeleton import Skeleton
 from disco_pipelines.api import Examples, Results
 from disco_pipelines.experiments.pose.extras import CASES, GALLERY, SKELETON
 from disco_pipelines.experiments.pose.grid import WHOLE

@@ -13,7 +13,7 @@ from disco.datasets.keypoints import Picture
 from disco.datasets.stick_figures import stick_figure
 from disco.errors import InputError
 from disco.images import SUFFIXES
-from disco.keypoints.skeleton import Skeleton
+from disco.skeleton import Skeleton
 from disco_pipelines.api import Download, Source, hub_file, own_file, own_folder
 from disco_pipelines.experiments.pose.data_settings import PoseData
 

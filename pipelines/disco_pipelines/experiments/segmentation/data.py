@@ -14,9 +14,9 @@ from pydantic import Field, model_validator
 from tqdm import tqdm
 
 from disco.datasets import camvid, textured_shapes, voc
-from disco.datasets.parallel import on_all_cores
 from disco.datasets.segments import IGNORED, Segmented
 from disco.errors import InputError
+from disco.parallel import on_all_cores
 from disco.scoring.uncertainty import BLOCK
 from disco.structured.backbones import MapBackbone, map_backbone
 from disco.training.batches import Batch

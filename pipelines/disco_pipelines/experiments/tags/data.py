@@ -14,9 +14,9 @@ from pydantic import Field, model_validator
 from tqdm import tqdm
 
 from disco.datasets.mirflickr import NUM_IMAGES, Mirflickr, open_mirflickr
-from disco.datasets.parallel import on_all_cores
 from disco.datasets.tagged_scenes import MIN_SIZE, TaggedScenes
 from disco.errors import InputError
+from disco.parallel import on_all_cores
 from disco.structured.backbones import NUM_STAGES, Backbone, Stages, backbone
 from disco.training.batches import Batch
 from disco.training.checkpoints import save_state

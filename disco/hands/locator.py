@@ -1,0 +1,151 @@
+"""A small network that finds the hand in a whole depth frame."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from disco.errors import InputError
+from disco.hands.camera import Camera, FrameSize
+from disco.hands.cube import NEAREST_MM
+from disco.hands.hourglass import STRIDE, Hourglass
+from disco.training.batches import Batch
+from disco.training.loop import train
+from disco.training.noise import Noise, derive_seed
+from disco.training.recipe import Recipe
+
+_WIDTHS = (16, 32, 48)
+_PIXELS = 64 * 48
+"""About how many a thumbnail has."""
+_MOST_SIDE = 1024
+_BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY = 16, 0.004, 0.05
+_TURN, _ZOOM, _SHIFT, _DEPTH_SCALE = math.radians(20), 1.25, 0.15, 1.25
+"""The largest random changes in training. The shift is a share of the thumbnail's side."""
+_RADIUS = (8, 8, 0.15)
+"""Roughly a hand's radius, in a thumbnail's columns and rows and in the log of its depth."""
+_HAND_CELLS = 2.5
+"""Cells that lie farther from the likeliest one have no vote, since they may see another hand."""
+
+
+class Locator(nn.Module):
+    """Finds the mean of a hand's joints, in a thumbnail of the frame.
+
+    Each cell of a coarse map that shows a surface votes for that point, with a learnt weight.
+    A thumbnail's pixel covers a fixed angle, so one locator serves cameras of any resolution.
+
+    Args:
+        pitch: That angle, as its tangent.
+        distance_mm: A typical hand's distance from the camera.
+    """
+
+    pitch: Tensor
+    distance_mm: Tensor
+
+    def __init__(self, pitch: float = 0.0, distance_mm: float = 0.0) -> None:
+        super().__init__()
+        self.register_buffer("pitch", torch.tensor(pitch, dtype=torch.float64))
+        self.register_buffer("distance_mm", torch.tensor(distance_mm))
+        self.network = Hourglass(1, _WIDTHS, 1, 4)
+
+    @torch.no_grad()
+    def locate(self, depth: NDArray, camera: Camera) -> NDArray[np.float64]:
+        """Returns the hand's centre (u, v, d) in a frame (H, W) of millimetres."""
+        size = depth.shape[1], depth.shape[0]
+        image = torch.from_numpy(self.thumbnail(depth, camera, size))[None]
+        if not image.any():
+            raise InputError("the frame shows nothing at a hand's distance")
+        scores, votes, cells = self._vote(image)
+        near = (cells - cells[scores.argmax()]).norm(dim=-1) <= _HAND_CELLS * STRIDE
+        column, row, log_depth = (scores.where(near, -math.inf).softmax(-1) @ votes[0])[0].tolist()
+        across, down = self._steps(camera)
+        return np.array([column * across, row * down, math.exp(log_depth)])
+
+    def thumbnail(self, depth: NDArray, camera: Camera, size: FrameSize) -> NDArray[np.float32]:
+        """Samples a frame of about `size`, as nearness: 1 at the typical distance, 0 if empty."""
+        steps = self._steps(camera)
+        sides = [
+            STRIDE * math.ceil(side / step / STRIDE) for side, step in zip(size, steps, strict=True)
+        ]
+        if max(sides) > _MOST_SIDE:
+            raise InputError(f"{camera} cannot be right: its focal lengths must be in pixels")
+        columns, rows = (
+            np.rint(np.arange(side) * step).astype(int)
+            for side, step in zip(sides, steps, strict=True)
+        )
+        seen = depth[rows[rows < depth.shape[0], None], columns[columns < depth.shape[1]]]
+        nearness = np.zeros(sides[::-1], np.float32)
+        distance = float(self.distance_mm)
+        measured = (seen >= NEAREST_MM) & (seen < 4 * distance)
+        np.divide(distance, seen, out=nearness[: len(seen), : seen.shape[1]], where=measured)
+        return nearness
+
+    def target(self, centre_uvd: NDArray, camera: Camera) -> NDArray[np.float32]:
+        """A centre as the votes give it: the thumbnail's column and row, and the log of depth."""
+        return np.append(centre_uvd[:2] / self._steps(camera), math.log(centre_uvd[2])).astype(
+            np.float32
+        )
+
+    def forward(self, batch: Batch, noise: Noise) -> Tensor:
+        """The loss of each `thumbnail` with its `target`, after a random change to both."""
+        images, target = _augment(batch["thumbnail"], batch["target"], noise.uniform(5))
+        scores, votes, cells = self._vote(images)
+        distances = (cells - target[:, None, :2]).square().sum(-1) / STRIDE**2
+        wanted = (-distances).where(scores > -1e3, -1e4).softmax(-1)
+        errors = ((votes - target[:, None]) / votes.new_tensor(_RADIUS)).norm(dim=-1)
+        return (wanted * (5 * errors - scores.log_softmax(-1))).sum(-1)
+
+    def _steps(self, camera: Camera) -> tuple[float, float]:
+        """The frame's columns and rows to a pixel of the thumbnail."""
+        return camera.fx * float(self.pitch), camera.fy * float(self.pitch)
+
+    def _vote(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each cell's score (B, N), its vote (B, N, 3), and its own column and row (N, 2)."""
+        maps = self.network(images[:, None].clamp(max=3))[0]
+        scores, offsets = maps.flatten(2).mT.tensor_split([1], dim=-1)
+        rows, columns = (STRIDE * (torch.arange(side) + 0.5) - 0.5 for side in maps.shape[2:])
+        cells = torch.cartesian_prod(rows, columns).flip(-1)
+        nearest = functional.max_pool2d(images, STRIDE).flatten(1)
+        log_depths = (self.distance_mm / nearest.clamp(min=0.1)).log()
+        surfaces = torch.cat([cells.expand(len(images), -1, -1), log_depths[..., None]], dim=-1)
+        votes = surfaces + offsets * offsets.new_tensor(_RADIUS)
+        return scores[..., 0].where(nearest > 0, -1e4), votes, cells
+
+
+def new_locator(camera: Camera, size: FrameSize, distance_mm: float, seed: int) -> Locator:
+    """An untrained locator for frames like these."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(derive_seed(seed, "locator"))
+        return Locator(math.sqrt(size[0] / camera.fx * size[1] / camera.fy / _PIXELS), distance_mm)
+
+
+def train_locator(locator: Locator, examples: Batch, steps: int, seed: int) -> None:
+    """Trains for about `steps` steps. It uses one thread, so that any number of cores agree."""
+    epochs = math.ceil(steps / math.ceil(len(examples["target"]) / _BATCH_SIZE))
+    recipe = Recipe(epochs, _BATCH_SIZE, "adamw", _LEARNING_RATE, schedule="cosine")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        train(locator, examples, recipe, seed=seed, weight_decay=_WEIGHT_DECAY)
+    finally:
+        torch.set_num_threads(threads)
+    locator.eval()
+
+
+def _augment(images: Tensor, target: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """Turns, zooms and shifts each image about its hand, and scales its depths."""
+    height, width = images.shape[1:]
+    size = torch.tensor([width, height])
+    turn, zoom, scale = _TURN * draws[:, 0], _ZOOM ** draws[:, 1], _DEPTH_SCALE ** draws[:, 2]
+    moved = (target[:, :2] + _SHIFT * size * draws[:, 3:]).clamp(0 * size, size - 1)
+    rotation = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], -1).view(-1, 2, 2)
+    pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(-1)
+    source = (pixels - moved[:, None]) @ rotation / zoom[:, None, None] + target[:, None, :2]
+    grid = ((2 * source + 1) / size - 1).view(-1, height, width, 2)
+    warped = functional.grid_sample(images[:, None], grid, "nearest", align_corners=False)[:, 0]
+    # A hand that looks larger is nearer, apart from the change to its real size.
+    nearer = zoom / scale
+    log_depth = target[:, 2] - nearer.log()
+    return warped * nearer[:, None, None], torch.cat([moved, log_depth[:, None]], dim=1)
