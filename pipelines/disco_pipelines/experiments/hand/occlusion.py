@@ -32,7 +32,7 @@ def by_visibility(row: str, model: Any, data: Path, count: int) -> dict[str, Exa
         samples = model.sample(batch, count, noise=noise_of(batch, noise))
         joints = samples.unflatten(-1, (-1, 3)).transpose(1, 2), batch["pose"].unflatten(1, (-1, 3))
         return {
-            "mejee": joint_errors(best_poses(samples)["mejee"], batch["pose"]),
+            "joint_error": joint_errors(best_poses(samples)["mejee"], batch["pose"]),
             "spread": 2 * (energy_score(*joints, gamma=0) - energy_score(*joints)),
         }
 

@@ -244,7 +244,7 @@ def _occlusion(results: Results) -> list[Table]:
         for kind, name in names.items():
             cells = results.examples(name).cells()
             shown.append(Line(name, f"{line.title}: {kind}", cells=cells, trial=line.trial))
-        for metric, title in (("spread", "spread"), ("mejee", "error")):
+        for metric, title in (("spread", "spread"), ("joint_error", "error")):
             if gap := paired_difference(results, names["hidden"], names["visible"], metric):
                 notes.append(f"{line.title}, hidden minus visible {title}: {describe_gap(gap, 1)}.")
     if not shown:
@@ -255,7 +255,7 @@ def _occlusion(results: Results) -> list[Table]:
         f"Hidden and visible joints: means over frames, {_error_bars(results)}",
         (
             Metric("spread", "Spread (mm)", best=None),
-            Metric("mejee", "Joint error (mm)", best=None),
+            Metric("joint_error", "Joint error (mm)", best=None),
             Metric("joints", "Joints a frame", sem_decimals=None, best=None),
         ),
         blocks(
