@@ -102,8 +102,8 @@ hand:
     stop_from_epoch: 40
   modern:
     network: {widths: [48, 96, 192, 192], blocks: 2, hidden_size: 512, noise_size: 64}
-    voting: {views: 8, turn_degrees: 45}
-    augmentation: {turn_degrees: 60, tilt_degrees: 25, scale: 0.2, shift_mm: 15, mirror: true}
+    voting: {views: 8, turn_degrees: 30}
+    augmentation: {turn_degrees: 45, tilt_degrees: 25, scale: 0.2, shift_mm: 15, mirror: false}
     training:
       epochs: 60
       batch_size: 64
@@ -341,6 +341,7 @@ profiles:
       modern:
         network: {widths: [4, 8], blocks: 1, hidden_size: 16, noise_size: 4}
         voting: {views: 2}
+        augmentation: {mirror: true}
         training: {epochs: 2, batch_size: 16}
         equal_time: {epochs: 3, C: [0.0001]}
     words:
@@ -417,7 +418,9 @@ profiles:
       adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
       modern:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
-        training: {epochs: 24, batch_size: 32, learning_rate: 0.003}
+        voting: {turn_degrees: 20}
+        augmentation: {turn_degrees: 30, tilt_degrees: 15}
+        training: {epochs: 30, batch_size: 16, learning_rate: 0.003}
         equal_time: null
     words:
       data:
@@ -493,6 +496,8 @@ profiles:
       adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
       modern:
         network: {widths: [32, 64, 96], blocks: 1, hidden_size: 128, noise_size: 32}
+        voting: {turn_degrees: 45}
+        augmentation: {turn_degrees: 60, mirror: true}  # CVAR shows left and right hands.
         training: {epochs: 150, batch_size: 16, learning_rate: 0.003}
         seed: [0, 1]
         equal_time: {epochs: 650, C: [0.001], seed: [0]}
