@@ -73,11 +73,12 @@ def plot_noise_draws(frame: Sampled, noise: NDArray) -> Figure:
     figure, count = _with_key(11, 4.3), min(3, len(noise))
     strips, panels = figure.subplots(2, count + 1, height_ratios=[1, 8])
     strips[0].axis("off")
-    frame.show(panels[0], "input $x$")
+    frame.show(panels[0], "input x")
     for k, (strip, panel) in enumerate(zip(strips[1:], panels[1:], strict=True), start=1):
+        index = "₁₂₃"[k - 1]
         strip.imshow(noise[k - 1, None], cmap="coolwarm", vmin=-1, vmax=1, aspect="auto")
-        strip.set(title=f"noise $z_{k}$", xticks=[], yticks=[])
-        frame.show(panel, f"$y_{k} = G(z_{k}, x)$", frame.samples[k - 1])
+        strip.set(title=f"noise z{index}", xticks=[], yticks=[])
+        frame.show(panel, f"y{index} = G(z{index}, x)", frame.samples[k - 1])
     return figure
 
 
