@@ -329,7 +329,7 @@ profiles:
         source: kinematic
         frames: {train: 150, validation: 30, test: 30}
         size: 32
-        locator_steps: 120
+        locator_steps: 250
         published: false
       network: {hidden_size: 32, noise_size: 8, pooling: 2, initial_std: null}
       training: {epochs: 2, batch_size: 16}

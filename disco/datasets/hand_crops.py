@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from disco.files import blame
 from disco.hands.camera import Camera, FrameSize, uvd_to_xyz, xyz_to_uvd
 from disco.hands.cube import crop_cube, frame_key
-from disco.hands.locator import Locator, new_locator, train_locator
+from disco.hands.locator import Locator, locate, new_locator, train_locator
 from disco.parallel import on_all_cores
 from disco.training.batches import as_batch
 
@@ -65,7 +65,7 @@ class Cropper:
 
     camera: Camera
     size: int
-    locator: Locator
+    locator: Locator | None
     palm: int | None = None
 
     def crop_all(self, frames: Iterable[Frame]) -> Iterator[Arrays]:
@@ -79,7 +79,7 @@ class Cropper:
     def _example(self, frame: Frame) -> Arrays:
         with blame(frame.name):
             depth = frame.depth()
-            cubes = self._cube(depth, self.locator.locate(depth, self.camera), frame.cube_mm)
+            cubes = self._cube(depth, locate(depth, self.camera, self.locator), frame.cube_mm)
             if self.palm is not None:
                 palm = xyz_to_uvd(frame.joints[self.palm], camera=self.camera)
                 cubes = {f"located_{name}": values for name, values in cubes.items()}

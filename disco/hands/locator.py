@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from disco.errors import InputError
 from disco.hands.camera import Camera, FrameSize
-from disco.hands.cube import NEAREST_MM
+from disco.hands.cube import NEAREST_MM, find_centre
 from disco.hands.hourglass import STRIDE, Hourglass
 from disco.training.batches import Batch
 from disco.training.loop import train
@@ -112,6 +112,11 @@ class Locator(nn.Module):
         surfaces = torch.cat([cells.expand(len(images), -1, -1), log_depths[..., None]], dim=-1)
         votes = surfaces + offsets * offsets.new_tensor(_RADIUS)
         return scores[..., 0].where(nearest > 0, -1e4), votes, cells
+
+
+def locate(depth: NDArray, camera: Camera, locator: Locator | None) -> NDArray[np.float64]:
+    """The hand's centre (u, v, d) by the locator, or without one the nearest object's."""
+    return locator.locate(depth, camera) if locator else find_centre(depth, camera=camera)
 
 
 def new_locator(camera: Camera, size: FrameSize, distance_mm: float, seed: int) -> Locator:

@@ -13,7 +13,7 @@ from disco_pipelines.records.storage import S3Path
 from disco_pipelines.stages.prepare import run as prepare
 from support import families
 from support.cluster import RAY_ADDRESS
-from support.project import REPOSITORY, Project
+from support.project import NO_LOCATOR, REPOSITORY, Project
 
 pytestmark = pytest.mark.cluster
 
@@ -38,6 +38,7 @@ def project(cluster):
     shutil.copy(REPOSITORY / "params.yaml", project.folder)
     project.set({f"profiles.smoke.{key}": value for key, value in UNEVEN.items()})
     project.set({"profile": "smoke", "resources.workers": 2, "resources.checkpoint_seconds": 0})
+    project.set(NO_LOCATOR)
     with chdir(project.folder):
         for name in ("hand", "words", "segmentation"):
             prepare(load_task(name))

@@ -16,7 +16,7 @@ from disco_pipelines.stages.tables import run as publish
 from disco_pipelines.tracking.client import MlflowClient
 from support.cluster import SUBMIT
 from support.jobs import search_here
-from support.project import REPOSITORY, Project
+from support.project import NO_LOCATOR, REPOSITORY, Project
 
 pytestmark = pytest.mark.cluster
 
@@ -37,7 +37,7 @@ def ray_options():
 
 @pytest.fixture(scope="module")
 def laptop(cluster):
-    origin = Project(cluster.disk / "origin").create()
+    origin = Project(cluster.disk / "origin").create(NO_LOCATOR)
     origin.run("git", "clone", ".", cluster.disk / "laptop")
     laptop = Project(cluster.disk / "laptop")
     laptop.set(MISSING_TABLE)
@@ -61,6 +61,7 @@ def trials(laptop):
 def test_the_tables_match_those_of_one_process(laptop, tmp_path):
     local = Project(tmp_path)
     shutil.copy(REPOSITORY / "params.yaml", tmp_path)
+    local.set(NO_LOCATOR)
     with chdir(tmp_path):
         for task in load_tasks("smoke").values():
             for stage in (prepare, search_here, evaluate, publish):

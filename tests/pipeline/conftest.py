@@ -15,7 +15,7 @@ from disco_pipelines.stages.prepare import run as prepare
 from disco_pipelines.stages.search import copy_out
 from disco_pipelines.stages.tables import run as publish
 from support.jobs import drain, on_the_cpu
-from support.project import REPOSITORY, set_params
+from support.project import NO_LOCATOR, REPOSITORY, set_params
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def params(tmp_path, monkeypatch):
     """The project's params.yaml, set to `smoke`, in an otherwise empty current folder."""
     monkeypatch.chdir(tmp_path)
     path = shutil.copy(REPOSITORY / "params.yaml", tmp_path / "params.yaml")
-    set_params(path, {"profile": "smoke"})
+    set_params(path, {"profile": "smoke"} | NO_LOCATOR)
     return path
 
 

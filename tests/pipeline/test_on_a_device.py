@@ -29,7 +29,12 @@ from support.structured_files import ocr_lines, write_ocr
 
 SMALL_WHOLE = {"head": {"hidden_size": 8, "noise_size": 4}, "gains": {"pairs": 10, "head": 1}}
 CHANGES = {
-    "hand": {"hand.grid": {"C": 0.0001, "seed": 0}, "hand.cgan.penalty": 1},
+    # Filters with a mean of zero would leave it to rounding whether the background passes a ReLU.
+    "hand": {
+        "hand.grid": {"C": 0.0001, "seed": 0},
+        "hand.cgan.penalty": 1,
+        "hand.network.initial_std": 0.05,
+    },
     "words": {"words.hidden_sizes": [[16]]},
     "ocr": {
         "ocr.data.source": "taskar",

@@ -14,7 +14,7 @@ from disco_pipelines.stages.prepare import run as prepare
 from disco_pipelines.stages.tables import run as publish
 from support.forgery import AWKWARD, ROOT
 from support.jobs import search_here
-from support.project import REPOSITORY, set_params
+from support.project import NO_LOCATOR, REPOSITORY, set_params
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +23,7 @@ def audited(tmp_path_factory):
     for name in ("params.yaml", "constraints.txt", "pyproject.toml", "dvc.yaml"):
         shutil.copy(REPOSITORY / name, folder)
     changes = {"hand.task": None, "hand.modern": None, "profiles.smoke.hand.grid.gamma": [0, 0.5]}
-    set_params(folder / "params.yaml", {"profile": "smoke", **changes})
+    set_params(folder / "params.yaml", {"profile": "smoke", **changes, **NO_LOCATOR})
     with chdir(folder):
         for task in map(load_task, ("hand", "tags")):
             prepare(task)

@@ -33,7 +33,7 @@ from disco_pipelines.experiments.hand.splits import (
 
 PUBLISHED = "published"
 
-_SETUP_FILE, LOCATOR_FILE = "setup.json", "locator.pt"
+_SETUP_FILE, _LOCATOR_FILE = "setup.json", "locator.pt"
 _MOST_LOCATOR_FRAMES = 4000
 
 
@@ -41,15 +41,17 @@ def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Datas
     if data.scores_published:
         _store_published(folders[origins.PUBLISHED.name], out / f"{PUBLISHED}.h5")
     with open_origin(data, folders) as origin:
-        locator = _train_locator(data, origin)
+        locator = _train_locator(data, origin) if data.locator_steps else None
         cropper = Cropper(origin.setup.camera, data.size, locator, _palm(data))
         for name, split in origin.splits.items():
             places = tqdm(range(len(split.ids)), name, unit=" frames", disable=None)
             write_split(out / f"{name}.h5", split.ids, cropper.crop_all(map(split.frame, places)))
-    write_whole(out / LOCATOR_FILE, encode_state({"model": locator.state_dict()}))
+    if locator:
+        write_whole(out / _LOCATOR_FILE, encode_state({"model": locator.state_dict()}))
     origin.setup.write(out / _SETUP_FILE)
     counts = " / ".join(f"{len(origin.splits[name].ids):,}" for name in SPLITS)
-    held_out = f", which is {' and '.join(data.test_videos)} whole" if data.test_videos else ""
+    whole = " and ".join(data.test_videos if data.has_videos else ())
+    held_out = f", which is {whole} whole" if whole else ""
     return Dataset(
         kind=origin.kind,
         description=f"{origin.title}, in crops of {data.size} × {data.size}; {counts} frames "
@@ -64,9 +66,11 @@ def read_setup(folder: Path) -> Setup:
     return Setup.find(folder / _SETUP_FILE) or Setup()
 
 
-def read_locator(folder: Path) -> Locator:
+def read_locator(folder: Path) -> Locator | None:
+    if not (folder / _LOCATOR_FILE).exists():
+        return None
     locator = Locator()
-    locator.load_state_dict(load_state(folder / LOCATOR_FILE)["model"])
+    locator.load_state_dict(load_state(folder / _LOCATOR_FILE)["model"])
     return locator.eval()
 
 

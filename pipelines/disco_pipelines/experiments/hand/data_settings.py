@@ -54,7 +54,7 @@ class DataSettings(Settings):
     seed: int = Field(ge=0)
     size: int = Field(ge=1, le=1024)
     centre: Centre = "label_free"
-    locator_steps: int = Field(default=2000, ge=1, le=10**6)
+    locator_steps: int = Field(default=2000, ge=0, le=10**6)
     cube_mm: float = Field(gt=0)
     second_subject_cube_mm: float | None = Field(gt=0)
     published: bool
@@ -67,8 +67,6 @@ class DataSettings(Settings):
             )
         if not self.path and (self.camera or self.joints):
             raise ValueError("camera and joints need a path, which names the file of labels")
-        if self.test_videos and not self.has_videos:
-            raise ValueError("test_videos needs a path, or the source cvar")
         needed = {"nyu_poses": ("test",), "kinematic": ("train", "test")}.get(self.origin, ())
         for split in needed:
             if getattr(self.frames, split) is None:

@@ -26,7 +26,7 @@ from disco.training.noise import Noise
 from disco.training.predict import predict
 from disco_pipelines.api import REFIT, Dataset, Examples
 from disco_pipelines.experiments.hand import references
-from disco_pipelines.experiments.hand.data import LOCATOR_FILE, read_locator, read_setup
+from disco_pipelines.experiments.hand.data import read_locator, read_setup
 from disco_pipelines.experiments.hand.grid import (
     BASE,
     DISCO,
@@ -62,11 +62,10 @@ def extras(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dic
         references.RANDOM_POSES: references.random_poses(known, test, count),
         SUBJECTS: {"subject": _subjects(settings, ids, test)},
     }
-    if (data / LOCATOR_FILE).exists():
+    if "located_centre" in test or dataset.conditions["centre"] == "label_free":
+        located = test.get("located_centre", test["centre"])
         middle = test["pose"].unflatten(1, (-1, 3)).mean(1)
-        values[LOCATOR] = {
-            "error": (test.get("located_centre", test["centre"]) - middle).norm(dim=1)
-        }
+        values[LOCATOR] = {"error": (located - middle).norm(dim=1)}
     for row in models.keys() & set(DRAWN):
         values[f"figures_{row}"] = _for_figures(models[row], test, count)
     if DISCO in models:
