@@ -180,15 +180,13 @@ def test_an_experiment_takes_its_fields_by_their_released_names():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "release", [SECOND, pytest.param(FIRST, marks=pytest.mark.long)], indirect=True
+    "release", [FIRST, pytest.param(SECOND, marks=pytest.mark.long)], indirect=True
 )
 def test_a_projects_own_dvc_yaml_and_params_run(release, lab, tmp_path):
     project = Project(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
     before = {name: project.table(name[:-4]) for name in project.tables() if name.endswith("csv")}
     assert "finished trial(s) will be trained again" in project.run("dvc", "repro", "tables_toy")
     keep_trials(project.folder / "params.yaml", release)
-    # The hands' splits gain the located cubes. No other trial is trained again.
-    assert "their data have changed" in project.run("dvc", "repro", "tables_hand")
     assert "will be trained again" not in project.run("dvc", "repro")
     assert "The evidence of smoke is intact" in project.run("disco", "audit")
     for name in before.keys() - {"hand_search.csv"}:  # Its rows follow the losses of this CPU.

@@ -308,8 +308,8 @@ def _widenings(results: Results) -> Iterator[str]:
 
 def _task(results: Results) -> Table:
     weights = (results.sweep.settings["task"] or {}).get("weights", {})
-    plain = grid.LABEL_FREE if results.sweep.row(grid.LABEL_FREE) else grid.DISCO
-    losses = {plain: "the Euclidean loss", grid.TASK: "the weighted loss"}
+    losses = dict.fromkeys((grid.DISCO, grid.LABEL_FREE), "the Euclidean loss")
+    losses[grid.TASK] = "the weighted loss"
     shown = [
         replace(line, label=f"Trained with {losses[line.name]}", subscript="")
         for line in lines(results, losses if results.sweep.row(grid.TASK) else ())
