@@ -63,6 +63,11 @@ class KeypointModel(TrainedModel):
                 at the whole photograph.
             random_state: Fixes the samples.
         """
+        if box is None and not self.knows_whole_images:
+            raise InputError(
+                "this model has learnt from boxes alone. Give it --box, or in Python box=; or "
+                "train one with pose.data.augmentation.whole_views above 0"
+            )
         image = _opened(photo)
         view = view_of(image, box)
         pixels = torch.from_numpy(view.crop(image, self.backbone.image_size))

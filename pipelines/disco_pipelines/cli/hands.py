@@ -1,19 +1,20 @@
 """`disco predict` for a hand model: a depth frame."""
 
+import hashlib
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from disco import file_kinds
-from disco.errors import InputError
-from disco.files import atomic, blame
+from disco.files import atomic, blame, is_stream
 from disco.hands import plots, read_depth, uvd_to_xyz
 from disco.hands.camera import as_camera, with_camera
-from disco.hands.pose_files import read_lines, read_poses, write_poses
+from disco.hands.pose_files import write_poses
 from disco.hands.trained import PoseModel
 from disco_pipelines.cli.fit import numbers
-from disco_pipelines.cli.outputs import beside, check_output, say
+from disco_pipelines.cli.outputs import beside, check_output, picture_notes, say
+
+_POSES = "SHA-256 of the poses"
 
 
 def predict_hand(
@@ -26,11 +27,9 @@ def predict_hand(
     seed: int,
 ) -> None:
     """Writes the frame's pose, or `count` samples, and a picture."""
-    check_output(
-        out, "a file of poses", source, test=partial(_has_poses, len(model.skeleton.names))
-    )
     picture = beside(out, "-picture.png")
-    check_output(picture, "a picture", source)
+    check_output(out, "an earlier prediction", source, test=partial(_is_predicted, picture))
+    check_output(picture, "a plot", source)
     given = as_camera(numbers(intrinsics, "--camera")) if intrinsics else None
     frame = read_depth(source)
     with blame(source):
@@ -53,17 +52,17 @@ def predict_hand(
     )
     figure = plots.plot_prediction(sampled, pose)
     figure.suptitle(f"Trained on {model.trained_on}", fontsize="small", wrap=True, parse_math=False)
+    notes = {} if is_stream(out) else {_POSES: _sha256(out)}
     with atomic(picture) as scratch:
-        figure.savefig(scratch, format="png", dpi=130)
+        figure.savefig(scratch, format="png", dpi=130, metadata=notes)
     say(f"The model was trained on {model.trained_on}.\nWrote {out} as (u v d), and {picture}", out)
 
 
-def _has_poses(joints: int, path: Path, kind: str) -> bool:
-    """A file that names its frames holds labels."""
-    try:
-        if kind == file_kinds.TEXT and any(line.image for line in read_lines(path)):
-            return False
-        readable = kind in (file_kinds.TEXT, file_kinds.ARRAY)
-        return readable and read_poses(path, xyz=True, joints=joints).size > 0
-    except InputError:
-        return False
+def _is_predicted(picture: Path, out: Path, _: str) -> bool:
+    """True poses look just like predicted ones, so a prediction's picture holds its file's hash."""
+    return picture.is_file() and picture_notes(picture).get(_POSES) == _sha256(out)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,7 +1,7 @@
 """`disco predict` for a keypoint model: a photograph, or a folder of them."""
 
 import csv
-import sys
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,8 @@ from disco.scoring import quantiles
 from disco_pipelines.cli.outputs import beside, check_output, say
 
 _SHOWN = 30
+_FIGURES_HELD = 5
+"""A figure is a cycle of references, so its 9 MB stay until a collection, which takes 0.2 s."""
 _PICTURES = "-pictures"
 
 
@@ -38,16 +40,17 @@ def predict_keypoints(model: KeypointModel, source: Path, out: Path, request: Re
     pictures = _pictures(source, out)
     for photo, picture in pictures.items():
         read_header(photo)
-        check_output(picture, "a picture", photo)
-    if not request.box and not model.knows_whole_images:
-        print("Note: this model has learnt from boxes alone, so give it --box.", file=sys.stderr)
+        check_output(picture, "a plot", photo)
     with atomic(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["photo", *_headings(request)])
-        for photo, picture in tqdm(pictures.items(), unit="photo", disable=None, delay=1):
+        counted = tqdm(pictures.items(), unit="photo", disable=None, delay=1)
+        for number, (photo, picture) in enumerate(counted, 1):
             name = photo.relative_to(source).as_posix() if source.is_dir() else photo.name
             for record in _predict(model, photo, picture, request):
                 writer.writerow(map(no_formula, [name, *record]))
+            if number % _FIGURES_HELD == 0:
+                gc.collect()
     where = beside(out, _PICTURES) if source.is_dir() else pictures[source]
     say(f"The model was trained on {model.trained_on}.", out)
     say(f"Wrote {out}, in pixels, for {len(pictures):,} photograph(s); and {where}", out)

@@ -46,6 +46,17 @@ def say(text: str, out: Path) -> None:
     print(text, file=sys.stderr if is_stream(out) else sys.stdout, flush=True)
 
 
+def picture_notes(path: Path) -> dict[str, str]:
+    """The texts in a PNG's header. Any other file has none."""
+    from PIL import Image
+
+    try:
+        with Image.open(path, formats=["PNG"]) as picture:
+            return {str(key): str(value) for key, value in picture.info.items()}
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return {}
+
+
 def _start(path: Path) -> str:
     with path.open(encoding="utf-8", errors="replace") as file:
         return file.read(2**16)
@@ -74,7 +85,7 @@ def _is_evidence(path: Path, kind: str) -> bool:
 
 _TESTS: dict[str, Test] = {
     "a model": lambda _, kind: kind == file_kinds.MODEL,
-    "a picture": lambda _, kind: kind == file_kinds.PNG,
+    "a plot": lambda path, _: "Matplotlib" in picture_notes(path).get("Software", ""),
     "a report": lambda path, kind: kind == file_kinds.HTML and "<title>disco-nets" in _start(path),
     "an evaluation": lambda path, _: "<title>Evaluation by disco-nets" in _start(path),
     "a file of predictions": _has_predictions,

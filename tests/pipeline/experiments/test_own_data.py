@@ -155,9 +155,7 @@ def test_an_unlabelled_frame_gets_poses_and_a_picture(disco_command, tmp_path, m
     assert Image.open("depth-picture.png").format == "PNG"
     scores = json.loads(disco_command("score", "all.npy", "--truth", "depth.txt", "--json"))
     assert scores["mejee"] < 0.01  # The prediction is MEU's choice among those samples.
-    Path("other.txt").write_text("1 2 300\n4 5 600\n")
-    command = ["predict", "hand.disco", "depth.png", "--out", "other.txt"]
-    assert "would be overwritten" in disco_command(*command, status=2)
+    check_that_only_predictions_are_replaced(disco_command)
 
     samples = uvd_to_xyz(np.load("all.npy"))
     assert np.linalg.norm(samples.mean((0, 1, 2)) - joints[PALM]) < 100
@@ -166,3 +164,19 @@ def test_an_unlabelled_frame_gets_poses_and_a_picture(disco_command, tmp_path, m
     centred = model.predict(depth, params={"n_samples": 2, "centre_uvd": [320.0, 240.0, 400.0]})
     assert centred.shape == (1, 2, 14, 3)
     assert centred[..., 2].mean() == pytest.approx(400, abs=30)
+
+
+def check_that_only_predictions_are_replaced(disco_command):
+    command = ["predict", "hand.disco", "depth.png", "--out"]
+    poses = np.loadtxt("depth.txt")[None]
+    disco_command(*command, "depth.txt", "--seed", 1)
+    assert (np.loadtxt("depth.txt") != poses).any()
+    np.savetxt("truth.txt", poses, "%.3f")
+    np.save("truth.npy", poses)
+    np.savetxt("depth.txt", poses + 1, "%.3f")  # A prediction that was corrected into a label
+    for name in ("truth.txt", "truth.npy", "depth.txt"):
+        before = Path(name).read_bytes()
+        assert "would be overwritten" in disco_command(*command, name, status=2)
+        assert Path(name).read_bytes() == before
+    Path("mine-picture.png").write_bytes(Path("depth.png").read_bytes())
+    assert "mine-picture.png is not a plot" in disco_command(*command, "mine.txt", status=2)
