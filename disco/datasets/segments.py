@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from disco.errors import InputError
-from disco.images import open_image, read_photograph
+from disco.images import SIDEWAYS, open_image, read_header, read_photograph, read_upright
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 IGNORED = 255
 _PADDING = (124, 116, 104)
@@ -35,7 +39,7 @@ class Segmented:
         """
         from PIL import Image
 
-        photograph = read_photograph(self.photograph, "RGB")
+        photograph = self._photograph()
         labels = Image.fromarray(self._labels(photograph.size))
         scale = min(1, height / photograph.height, width / photograph.width)
         across, down = (max(1, round(scale * side)) for side in photograph.size)
@@ -48,6 +52,22 @@ class Segmented:
             "labels": np.asarray(padded),
             "mask": np.outer(np.arange(height) < down, np.arange(width) < across),
         }
+
+    def _photograph(self) -> "Image":
+        """Upright or as stored, whichever its labels were drawn on."""
+        size, orientation = read_header(self.photograph)
+        if orientation == 1:
+            return read_photograph(self.photograph, "RGB")
+        if orientation not in SIDEWAYS or size[0] == size[1]:
+            raise InputError(
+                f"{self.photograph} has an EXIF orientation, and its size does not show whether "
+                f"{self.labels} obeys it. Save it without one, the same way up as its labels."
+            )
+        with open_image(self.labels) as labels:
+            is_upright = labels.size == size
+        if is_upright:
+            return read_upright(self.photograph)
+        return read_photograph(self.photograph, "RGB")
 
     def _labels(self, size: tuple[int, int]) -> NDArray[np.uint8]:
         with open_image(self.labels) as file:

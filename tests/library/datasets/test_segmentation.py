@@ -84,6 +84,21 @@ def test_the_way_that_a_picture_is_saved_changes_nothing(example, photograph, la
     np.testing.assert_array_equal(found["labels"], LABELS)
 
 
+def test_a_phones_photograph_lies_as_its_labels_do_or_is_refused(example):
+    def save(orientation):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        Image.fromarray(LABELS).save(example.photograph, exif=exif, quality=100)
+
+    save(6)
+    for labels in (LABELS, np.rot90(LABELS, -1)):
+        Image.fromarray(labels).save(example.labels)
+        np.testing.assert_allclose(example.read(*labels.shape)["image"][0], labels, atol=3)
+    save(3)
+    with pytest.raises(InputError, match=r"photograph\.jpg has an EXIF orientation"):
+        example.read(8, 12)
+
+
 def test_a_large_picture_shrinks_in_proportion_and_padding_is_ignored(example):
     found = example.read(5, 3)
     assert found["labels"].tolist() == [[0, 3, 255], [20, 1, 0], *3 * [[255] * 3]]

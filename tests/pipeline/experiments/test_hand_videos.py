@@ -102,6 +102,7 @@ def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
     LABELS.write_text("\n".join(moved))
     results, trained = run("hand", {}, refit=True)
     assert trained == []
+    assert "test labels that miss the hand" in (results.root / "tables/hand.md").read_text()
     for row, columns in before.items():
         now = results.shown(row).columns
         assert abs(now["truth"] - columns["truth"]).mean() > 30

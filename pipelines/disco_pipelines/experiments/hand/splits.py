@@ -88,10 +88,12 @@ def _own(data: DataSettings) -> Origin:
             f"hand.data.joints has {len(data.joints)} names, and {labels.file} has "
             f"{len(frames[0].joints)} joints"
         )
-    size, splits = check_frames(frames, camera), _split_videos(data, frames, camera, {})
+    size, chosen = check_frames(frames, camera), cut_videos(data, group_videos(frames))
+    title = f"The frames of {labels.file.name}{_check_labels(chosen)}"
+    splits = _as_splits(data, frames, chosen, camera, {})
     poses = np.array([splits["train"].frame(at).joints for at in range(len(splits["train"].ids))])
     setup = Setup(camera=camera, frame_size=size, skeleton=infer_skeleton(poses, data.joints))
-    return Origin(f"The frames of {labels.file.name}", "substitute", setup, splits)
+    return Origin(title, "substitute", setup, splits)
 
 
 def _cvar(data: DataSettings, files: cvar.Cvar) -> Origin:
@@ -104,18 +106,19 @@ def _cvar(data: DataSettings, files: cvar.Cvar) -> Origin:
         title = f"An altered copy of {title}"
     size = check_frames(files.frames, cvar.CAMERA)
     setup = Setup(camera=cvar.CAMERA, frame_size=size, skeleton=cvar.SKELETON)
-    splits = _split_videos(data, files.frames, cvar.CAMERA, files.visible)
+    chosen = cut_videos(data, group_videos(files.frames))
+    title += _check_labels(chosen)
+    splits = _as_splits(data, files.frames, chosen, cvar.CAMERA, files.visible)
     return Origin(title, "substitute", setup, splits)
 
 
-def _split_videos(
+def _as_splits(
     data: DataSettings,
     frames: Sequence[LabelledFrame],
+    chosen: Mapping[str, Sequence[LabelledFrame]],
     camera: Camera,
     visible: Mapping[str, NDArray],
 ) -> dict[str, Split]:
-    chosen = cut_videos(data, group_videos(frames))
-    _check_labels(chosen)
     blocks = {video: at for at, video in enumerate(group_videos(frames))}
     with_blocks = len(group_videos(chosen["test"])) >= _FEWEST_BLOCKS
     unknown = np.full(len(frames[0].joints), -1, np.int8)
@@ -137,9 +140,12 @@ def _split_videos(
     }
 
 
-def _check_labels(chosen: Mapping[str, Sequence[LabelledFrame]]) -> None:
-    """The end of a video whose other labels are right may be off, as in a test for leaks."""
-    trained = group_videos(chosen["train"])
+def _check_labels(chosen: Mapping[str, Sequence[LabelledFrame]]) -> str:
+    """Refuses labels that miss the hand, or returns what every table must then say of the data.
+
+    Only the end of a video whose other labels are right may be off, as in a test for leaks.
+    """
+    trained, remark = group_videos(chosen["train"]), ""
     for split, frames in chosen.items():
         for name, stretch in group_videos(frames).items():
             try:
@@ -148,6 +154,8 @@ def _check_labels(chosen: Mapping[str, Sequence[LabelledFrame]]) -> None:
                 if split != "test" or name not in trained:
                     raise
                 print(f"Warning: {error}", file=sys.stderr)
+                remark = ", with test labels that miss the hand, so that no test score is valid"
+    return remark
 
 
 def cut_videos(data: DataSettings, videos: Videos) -> dict[str, list[LabelledFrame]]:
