@@ -294,6 +294,7 @@ pose:
     path: null
     images: null
     category: null
+    labelled_on: null
     validation: 0.1
     test: 0.1
     source: lspet

@@ -1,9 +1,13 @@
 """Reads photographs as cameras and editors save them, with an error that names a bad file."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 from disco.errors import InputError
 
@@ -43,10 +47,24 @@ def read_header(path: Path) -> tuple[tuple[int, int], int]:
     with open_image(path) as image:
         check_depth(image, str(path))
         orientation = image.getexif().get(_ORIENTATION, 1)
+        orientation = orientation if orientation in range(1, 9) else 1
         width, height = image.size
         # Pillow turns a TIFF as it opens it, and any other kind only when asked.
         sideways = orientation in SIDEWAYS and image.format != "TIFF"
     return (height, width) if sideways else (width, height), orientation
+
+
+def turn_points(points: NDArray, size: tuple[int, int], orientation: int) -> NDArray:
+    """Moves points (N, 2) from the stored pixels to the upright picture, which has that `size`."""
+    swapped = points[:, ::-1] if orientation in SIDEWAYS else points
+    flipped = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+    return np.where(flipped, size - swapped, swapped)
+
+
+def in_counting_order(name: str) -> list[str | int]:
+    """A key that sorts frames by their names, with 9.png before 10.png."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
 @contextmanager

@@ -1,14 +1,14 @@
 """COCO keypoint files, as labelling tools export them."""
 
 import hashlib
+import itertools
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,15 @@ from numpy.typing import NDArray
 from disco.datasets.keypoints import Box, Instance, Picture
 from disco.errors import InputError
 from disco.files import blame, read_text
-from disco.images import SIDEWAYS, SUFFIXES, read_header, read_upright
+from disco.images import SIDEWAYS, read_header, read_upright, turn_points
+from disco.keypoints.photo_files import PhotoFolder
 from disco.skeleton import Skeleton
 
 MAX_BYTES, MAX_POINTS = 10**9, 1000
 
 Record = Mapping[str, Any]
+Pixels = Literal["upright", "stored"]
+"""What a labelling tool showed: each photograph turned by its EXIF orientation, or as stored."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,27 @@ class Coco:
     left_out: int
 
 
-def read_coco(path: Path, folder: Path, category: str | None = None) -> Coco:
+@dataclass(frozen=True)
+class _Photo:
+    """An image's file, with its upright size.
+
+    Attributes:
+        labelled_on: Known if it lies sideways, from which way round its size is stated.
+    """
+
+    file: Path
+    size: tuple[int, int]
+    orientation: int
+    labelled_on: Pixels | None
+
+
+def read_coco(
+    path: Path, folder: Path, category: str | None = None, *, labelled_on: Pixels | None = None
+) -> Coco:
     """Check every annotation of a category, and the header of every image that one refers to.
 
-    A keypoint is observed if its visibility is 2, or 1 (covered, but labelled), and not if it is 0.
+    A keypoint is observed if its visibility is above 0. `labelled_on` overrules what the file shows
+    of how its tool treated EXIF orientations.
     """
     content = _read_json(path)
     with blame(path):
@@ -54,13 +74,16 @@ def read_coco(path: Path, folder: Path, category: str | None = None) -> Coco:
                 raise InputError(f"{_title(annotation)} has the image_id {key}, which no image has")
             if (instance := _instance(annotation, image, len(skeleton.names))).observed.any():
                 by_image[key].append(instance)
+        files = PhotoFolder(folder)
+        photos = {key: _photo(images[key], files) for key in by_image}
+        convention = labelled_on or _convention(list(photos.values()))
         pictures: dict[str, Picture] = {}
-        for key, instances in by_image.items():
-            file = _locate(images[key], folder)
-            instances = _fitted(instances, images[key], file)
-            sha256 = hashlib.sha256(file.read_bytes()).hexdigest()
+        for key, photo in photos.items():
+            instances = _fitted(by_image[key], photo, convention or photo.labelled_on)
+            sha256 = hashlib.sha256(photo.file.read_bytes()).hexdigest()
             earlier = pictures[sha256].instances if sha256 in pictures else ()
-            pictures[sha256] = Picture(partial(read_upright, file), [*earlier, *instances])
+            read = partial(read_upright, photo.file)
+            pictures[sha256] = Picture(read, [*earlier, *instances], _name(images[key]))
         kept = [each for picture in pictures.values() for each in picture.instances]
         if kept and max(np.nanmax(each.points) for each in kept) <= 1:
             raise InputError("no coordinate is above 1, and they must be in pixels")
@@ -122,15 +145,18 @@ def _skeleton(category: Record, annotations: Sequence[Record]) -> Skeleton:
         names = range(1, max(1, max(lengths, key=lengths.__getitem__, default=1)) + 1)
     if len(names) > MAX_POINTS:
         raise InputError(f"it has {len(names):,} keypoints, and the limit is {MAX_POINTS:,}")
-    edges = category.get("skeleton") or []
+    return Skeleton(list(map(str, names)), _edges(category.get("skeleton") or [], len(names)))
+
+
+def _edges(lines: Any, count: int) -> list[list[int]]:
+    """Tools keep the lines to keypoints that were deleted. They are only drawn, so those go."""
     try:
-        ends = np.array(edges, dtype=int).reshape(len(edges), 2)
+        pairs = [pair for line in lines for pair in itertools.pairwise(line)]
+        ends = np.array(pairs, dtype=int).reshape(len(pairs), 2)
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError("the category's `skeleton` must list pairs of numbers") from error
     ends -= int(ends.all())  # COCO counts from 1, and some tools from 0.
-    if ((ends < 0) | (ends >= len(names))).any():
-        raise InputError(f"the category's `skeleton` goes beyond its {len(names)} keypoints")
-    return Skeleton(list(map(str, names)), ends.tolist())
+    return ends[((ends >= 0) & (ends < count)).all(1)].tolist()
 
 
 def _instance(annotation: Record, image: Record, count: int) -> Instance:
@@ -141,8 +167,12 @@ def _instance(annotation: Record, image: Record, count: int) -> Instance:
             f"{3 * count}: x, y and visibility for each"
         )
     points, visibility = values.reshape(-1, 3)[:, :2], values.reshape(-1, 3)[:, 2]
-    for wrong in visibility[~np.isin(visibility, (0, 1, 2))]:
-        raise InputError(f"{title} has the visibility {wrong:g}, which must be 0, 1 or 2")
+    if np.isnan(visibility).any():
+        raise InputError(f"{title} has a keypoint without a visibility")
+    for code in visibility[(visibility > 2) & (points == 0).all(1)]:
+        raise InputError(
+            f"{title} has the visibility {code:g} at (0, 0). If that means no label, make it 0"
+        )
     if not np.isfinite(points[visibility > 0]).all():
         raise InputError(f"{title} has a labelled keypoint without coordinates")
     name = f"{_name(image)}#{annotation['place']}"
@@ -178,45 +208,57 @@ def _name(image: Record) -> str:
     return name.replace("\\", "/")
 
 
-def _locate(image: Record, folder: Path) -> Path:
-    """Finds a photograph. It must be within the folder, where a change would be noticed."""
-    file = Path(os.path.normpath(folder / _name(image)))
-    if not file.is_relative_to(os.path.normpath(folder)):
-        raise InputError(
-            f"{_name(image)} lies outside the folder of the images, {folder}. Name a folder that "
-            "holds it, or make each `file_name` a path within this one."
-        )
-    if file.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{_name(image)} does not end in one of {', '.join(SUFFIXES)}")
-    return file
-
-
-def _fitted(instances: list[Instance], image: Record, file: Path) -> list[Instance]:
-    """Converts labels to the upright picture. The stated size tells if the tool obeyed EXIF."""
+def _photo(image: Record, files: PhotoFolder) -> _Photo:
+    file = files.find(_name(image))
     size, orientation = read_header(file)
     stated = tuple(str(image.get(key) or 0).removesuffix(".0") for key in ("width", "height"))
-    if "0" not in stated and stated != (found := tuple(map(str, size))):
-        if stated != found[::-1] or orientation not in SIDEWAYS:
+    found = tuple(map(str, size))
+    is_telling = orientation in SIDEWAYS and size[0] != size[1]
+    if is_telling and stated in (found, found[::-1]):
+        return _Photo(file, size, orientation, "upright" if stated == found else "stored")
+    if "0" not in stated and stated != found:
+        raise InputError(
+            f"{file} has {' × '.join(found)} pixels, but was labelled at {' × '.join(stated)}"
+        )
+    return _Photo(file, size, orientation, None)
+
+
+def _convention(photos: Sequence[_Photo]) -> Pixels | None:
+    """What the file's tool showed, as its sideways photographs tell.
+
+    None if no photograph depends on that, as in a merged file where each tells for itself.
+    """
+    shown = {photo.labelled_on for photo in photos if photo.labelled_on}
+    if len(shown) == 1:
+        return shown.pop()
+    for photo in photos:
+        if photo.orientation != 1 and not photo.labelled_on:
             raise InputError(
-                f"{file} has {' × '.join(found)} pixels, but was labelled at {' × '.join(stated)}"
+                f"{photo.file} has an EXIF orientation, and the stated sizes do not show whether "
+                "the labelling tool obeyed it. Set `labelled_on` to `upright` if the tool showed "
+                "it as a viewer does, or else to `stored`."
             )
-        instances = [_turned(each, size, orientation) for each in instances]
-    for each in instances:
-        corners = np.reshape(each.box, (2, 2)).cumsum(0) if each.box else np.empty((0, 2))
-        if (abs(np.vstack([each.points, corners]) / size - 0.5) > 1.5).any():
-            raise InputError(f"{file} has {size[0]} × {size[1]} pixels, and labels far beyond them")
+    return None
+
+
+def _fitted(instances: list[Instance], photo: _Photo, labelled_on: Pixels | None) -> list[Instance]:
+    """Converts labels to the upright picture, and checks that they lie near it."""
+    if labelled_on == "stored" and photo.orientation != 1:
+        instances = [_turned(instance, photo) for instance in instances]
+    for instance in instances:
+        corners = np.reshape(instance.box, (2, 2)).cumsum(0) if instance.box else np.empty((0, 2))
+        if (abs(np.vstack([instance.points, corners]) / photo.size - 0.5) > 1.5).any():
+            width, height = photo.size
+            raise InputError(
+                f"{photo.file} has {width} × {height} pixels, and labels far beyond them"
+            )
     return instances
 
 
-def _turned(instance: Instance, size: tuple[int, int], orientation: int) -> Instance:
-    """From the pixels as they are stored, sideways, to those of the upright picture."""
-    flipped = np.array([orientation in (6, 7), orientation in (7, 8)])
-
-    def turn(points: NDArray) -> NDArray:
-        return np.where(flipped, size - points[:, ::-1], points[:, ::-1])
-
+def _turned(instance: Instance, photo: _Photo) -> Instance:
+    turn = partial(turn_points, size=photo.size, orientation=photo.orientation)
     box = instance.box
     if box:
-        left, top = turn(np.reshape(box, (2, 2)).cumsum(0)).min(0)
-        box = (left, top, box[3], box[2])
+        corners = turn(np.reshape(box, (2, 2)).cumsum(0))
+        box = (*corners.min(0), *np.ptp(corners, axis=0))
     return replace(instance, points=turn(instance.points), box=box)

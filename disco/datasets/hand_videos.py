@@ -5,7 +5,6 @@ A line of labels is a PNG's path, then u, v and z for each joint. A folder of fr
 
 import itertools
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -19,6 +18,7 @@ from disco.hands.camera import Camera, FrameSize, is_same_size
 from disco.hands.cube import NEAREST_MM
 from disco.hands.depth import FARTHEST_MM, read_depth
 from disco.hands.pose_files import read_lines
+from disco.images import in_counting_order
 from disco.parallel import on_all_cores
 
 _CHECKED_FRAMES, _LEAST_SHARE = 8, 0.7
@@ -75,13 +75,8 @@ def read_labels(path: Path) -> list[LabelledFrame]:
 
 def group_videos(frames: Sequence[LabelledFrame]) -> Videos:
     """Groups frames by folder. Their names give their order, with 9.png before 10.png."""
-
-    def in_time(frame: LabelledFrame) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", frame.name)
-        return [int(part) if at % 2 else part for at, part in enumerate(parts)]
-
     videos: Videos = {}
-    for frame in sorted(frames, key=in_time):
+    for frame in sorted(frames, key=lambda frame: in_counting_order(frame.name)):
         videos.setdefault(frame.video, []).append(frame)
     return videos
 

@@ -47,7 +47,8 @@ class Instance:
 
 @dataclass(frozen=True)
 class Picture:
-    """`read` gives it upright and in RGB. Its instances always stay in one split."""
+    """`read` gives it upright and in RGB, and `name` is its file's. Its instances share a split."""
 
     read: Callable[[], "Image"]
     instances: Sequence[Instance]
+    name: str = ""

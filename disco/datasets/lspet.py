@@ -50,7 +50,7 @@ def open_lspet(folder: Path) -> Iterator[list[Picture]]:
             if not np.isfinite(points[known]).all():
                 raise InputError(f"{path}: a visible joint of {image.name} is not a number")
             instances = [Instance(image.stem, points, known)] if known.any() else []
-            pictures.append(Picture(partial(read_upright, image), instances))
+            pictures.append(Picture(partial(read_upright, image), instances, image.name))
         yield pictures
 
 

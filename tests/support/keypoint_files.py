@@ -20,6 +20,15 @@ def dots(points, size=(80, 60)):
     return image
 
 
+def scene(seed, size=(160, 120)):
+    """Random blots of colour, which make it unlike that of any other seed."""
+    rng, image = np.random.default_rng(seed), Image.new("RGB", size, "grey")
+    for _ in range(size[0] * size[1] // 100):
+        centre, colour = (rng.random(2) * size).tolist(), tuple(rng.integers(256, size=3).tolist())
+        ImageDraw.Draw(image).circle(centre, rng.uniform(0.03, 0.1) * size[1], colour)
+    return image
+
+
 def find_dots(pixels):
     """The centre of each colour, as x and y from the top left corner."""
     near = np.abs(np.asarray(pixels, float)[..., None, :] - COLOURS).sum(-1) < 150

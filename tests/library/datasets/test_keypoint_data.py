@@ -13,6 +13,7 @@ from disco.datasets.keypoints import Instance
 from disco.datasets.stick_figures import stick_figure
 from disco.errors import InputError
 from disco.images import read_header, read_upright
+from disco.keypoints.photo_files import PhotoFolder
 from disco.keypoints.views import View
 from disco.skeleton import Skeleton
 from support.keypoint_files import coco, dots, find_dots, save, write_lspet
@@ -37,8 +38,8 @@ def save_turned(path, orientation):
     return stored
 
 
-def read(content, folder, *category):
-    return read_coco(save(content, folder), folder / "photos", *category)
+def read(content, folder, *category, **options):
+    return read_coco(save(content, folder), folder / "photos", *category, **options)
 
 
 def instances(found):
@@ -128,8 +129,10 @@ def test_coco_gives_each_labelled_instance(tmp_path):
     np.testing.assert_allclose(last.points[:2], find_dots(picture.read())[:2], atol=0.6)
 
 
-@pytest.mark.parametrize("skeleton", [[[1, 2], [2, 3]], [[0, 1], [1, 2]]])
-def test_a_skeleton_may_count_from_one_or_from_zero(tmp_path, skeleton):
+@pytest.mark.parametrize(
+    "skeleton", [[[1, 2], [2, 3]], [[0, 1], [1, 2]], [[1, 2, 3]], [[9, 1], [1, 2], [2, 3], [3, 4]]]
+)
+def test_a_skeleton_may_count_from_one_or_from_zero_and_outlive_keypoints(tmp_path, skeleton):
     content = coco(tmp_path, 1)
     content["categories"][0]["skeleton"] = skeleton
     assert read(content, tmp_path).skeleton.edges == [[0, 1], [1, 2]]
@@ -153,30 +156,104 @@ def test_one_of_several_categories_must_be_chosen(tmp_path):
     assert len(read(content, tmp_path, "1").skeleton.names) == 3
 
 
-@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
-@pytest.mark.parametrize("tool_obeys_exif", [True, False])
-def test_labels_of_a_sideways_photograph_end_up_on_their_dots(
-    tmp_path, orientation, tool_obeys_exif
-):
-    content = coco(tmp_path, 1)
-    stored = save_turned(tmp_path / "photos/0.png", orientation)
-    seen = dots(POINTS) if tool_obeys_exif else stored
-    points = find_dots(seen)
-    content["images"][0] |= {"width": seen.width, "height": seen.height}
-    content["annotations"][0] |= {
-        "keypoints": np.column_stack([points, [2] * 3]).ravel().tolist(),
-        "bbox": [*points.min(0), *np.ptp(points, axis=0)],
-    }
-    (instance,) = instances(read(content, tmp_path))
-    np.testing.assert_allclose(instance.points, POINTS, atol=0.6)
-    np.testing.assert_allclose(instance.box, [15, 15, 47, 30], atol=0.6)
+def test_any_visibility_above_zero_is_a_label(tmp_path):
+    content = coco(tmp_path, 2)
+    content["annotations"][0]["keypoints"] = [9, 8, 0.02, -1, -1, -1, 30, 20, 1.6]
+    content["annotations"][1]["keypoints"] = [9, 8, 3, 40, 30, 0.0, 30, 20, True]
+    for instance in instances(read(content, tmp_path)):
+        np.testing.assert_array_equal(instance.points, [[9, 8], [np.nan] * 2, [30, 20]])
+
+
+def phone_photographs(folder, shown):
+    """A file with a picture for each orientation, labelled on the pixels that a tool has shown."""
+    content = coco(folder, len(shown))
+    for number, (orientation, pixels) in enumerate(shown.items()):
+        stored = save_turned(folder / f"photos/{number}.png", orientation)
+        seen = dots(POINTS) if pixels == "upright" else stored
+        points = find_dots(seen)
+        content["images"][number] |= {"width": seen.width, "height": seen.height}
+        content["annotations"][number] |= {
+            "keypoints": np.column_stack([points, [2] * 3]).ravel().tolist(),
+            "bbox": [*points.min(0), *np.ptp(points, axis=0)],
+        }
+    return content
+
+
+def assert_on_their_dots(found, count):
+    points, boxes = zip(*((one.points, one.box) for one in instances(found)), strict=True)
+    np.testing.assert_allclose(points, [POINTS] * count, atol=0.6)
+    np.testing.assert_allclose(boxes, [[15, 15, 47, 30]] * count, atol=0.6)
+
+
+@pytest.mark.parametrize("pixels", ["upright", "stored"])
+def test_one_sideways_photograph_shows_how_all_were_labelled(tmp_path, pixels):
+    content = phone_photographs(tmp_path, dict.fromkeys(STORED, pixels))
+    for image in content["images"][:-1]:
+        del image["width"], image["height"]
+    assert_on_their_dots(read(content, tmp_path), len(STORED))
+
+
+@pytest.mark.parametrize("pixels", ["upright", "stored"])
+def test_where_none_shows_it_the_user_must_say(tmp_path, pixels):
+    content = phone_photographs(tmp_path, {2: pixels, 3: pixels})
+    with pytest.raises(InputError, match=r"0\.png has an EXIF orientation.* `labelled_on`"):
+        read(content, tmp_path)
+    assert_on_their_dots(read(content, tmp_path, labelled_on=pixels), 2)
+
+
+def test_a_file_of_two_tools_is_read_only_if_each_photograph_shows_its_own(tmp_path):
+    shown = {6: "stored", 8: "upright"}
+    assert_on_their_dots(read(phone_photographs(tmp_path, shown), tmp_path), 2)
+    with pytest.raises(InputError, match=r"2\.png has an EXIF orientation"):
+        read(phone_photographs(tmp_path, shown | {3: "stored"}), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "",
+        "photos/3/",
+        "/data/upload/3/",
+        "..\\..\\media\\upload\\3\\",
+        "D:\\labels\\",
+        "https://example.org/bucket/",
+        "/data/local-files/?d=",
+    ],
+)
+def test_a_photograph_is_found_by_its_name_if_its_path_is_a_servers(tmp_path, start):
+    content = coco(tmp_path, 2)
+    (tmp_path / "photos/1.png").rename(tmp_path / "photos/a b.png")
+    for image, name in zip(content["images"], ["0.png", "a%20b.png"], strict=True):
+        image["file_name"] = start + name
+    pictures = read_coco(save(content, tmp_path), tmp_path).pictures.values()
+    assert len(pictures) == 2
+    for picture in pictures:
+        np.testing.assert_allclose(find_dots(picture.read()), picture.instances[0].points, atol=0.6)
+
+
+def test_another_photograph_of_the_same_name_is_never_taken(tmp_path):
+    for name in ("in/may/1.png", "in/june/1.png", "in/june/2.png", "in/3.png", "out/2.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    folder = PhotoFolder(tmp_path / "in")
+    assert folder.find("/srv/june/1.png") == tmp_path / "in/june/1.png"
+    for missing in ("may/2.png", "july/2.png", "may/3.png"):
+        assert not folder.find(missing).exists()
+    for name, message in {
+        "/srv/1.png": r"may be .*june/1\.png or .*may/1\.png",
+        "/old/june/1.png": "would both be",
+        "../out/2.png": "lies outside",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            folder.find(name)
 
 
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [
         ("annotations", {"keypoints": [1, 2, 2] * 2}, r"id 101 of 1\.png has 6 numbers .* need 9"),
-        ("annotations", {"keypoints": [9, 9, 3] * 3}, r"id 101 .* the visibility 3"),
+        ("annotations", {"keypoints": [0, 0, 3] * 3}, r"id 101 .* the visibility 3 at \(0, 0\)"),
+        ("annotations", {"keypoints": [9, 9, None] * 3}, r"id 101 .* without a visibility"),
         ("annotations", {"keypoints": [9, None, 2] * 3}, r"id 101 .* without coordinates"),
         ("annotations", {"keypoints": ["x"] * 9}, r"id 101 must have a list of numbers"),
         ("annotations", {"keypoints": [900, 9, 2] * 3}, r"1\.png has 80 × 60 .* far beyond"),
@@ -185,11 +262,10 @@ def test_labels_of_a_sideways_photograph_end_up_on_their_dots(
         ("images", {"id": 0}, r"2 of its images have the id 0"),
         ("images", {"file_name": "gone.png"}, r"gone\.png is missing"),
         ("images", {"file_name": "text.png"}, r"text\.png is not a whole image"),
-        ("images", {"file_name": "../1.png"}, r"lies outside"),
+        ("images", {"file_name": "../2.png"}, r"lies outside"),
         ("images", {"width": 160, "height": 120}, r"1\.png has 80 × 60 .* labelled at 160 × 120"),
         ("images", {"width": 60, "height": 80}, r"labelled at 60 × 80"),
-        ("categories", {"skeleton": [[1, 4]]}, r"`skeleton` goes beyond its 3 keypoints"),
-        ("categories", {"skeleton": [[1, 2, 3]]}, r"must list pairs"),
+        ("categories", {"skeleton": [1, 2]}, r"must list pairs"),
     ],
 )
 def test_a_fault_in_a_coco_file_is_named(tmp_path, part, change, message):

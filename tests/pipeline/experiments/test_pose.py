@@ -1,20 +1,23 @@
 """Keypoints in the pipeline, and the models that it saves."""
 
 import csv
+import gc
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
+from matplotlib.figure import Figure
+from PIL import Image, ImageOps
 
 import disco
 from disco.datasets.keypoints import Instance, Picture
 from disco.errors import InputError, PreemptedError
-from disco.skeleton import Skeleton
+from disco.keypoints.network import KeypointNet
 from disco.training.batches import load_splits
 from disco.training.checkpoints import Checkpoints
 from disco.training.noise import Noise
@@ -22,11 +25,12 @@ from disco.training.split_files import hash_split, read_split
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
 from disco_pipelines.experiments.pose.examples import held_out_examples, training_examples
+from disco_pipelines.experiments.pose.splits import split_groups
 from disco_pipelines.stages.fingerprint import FOLDER
 from disco_pipelines.stages.fingerprint import run as write_fingerprints
 from disco_pipelines.stages.prepare import run as prepare
 from disco_pipelines.tracking.models import package, pyfunc
-from support.keypoint_files import coco, dots, find_dots, save, write_lspet
+from support.keypoint_files import coco, dots, find_dots, save, scene, write_lspet
 from support.project import set_params
 
 OWN = {"data.path": "annotations.json", "data.images": "photos"}
@@ -45,7 +49,7 @@ def test_mirrored_and_whole_views_keep_their_labels_on_the_dots(params):
     data = settings(params, {f"data.{key}": each for key, each in changes.items()}).settings.data
     pictures = [Picture(lambda: dots(POINTS), [Instance("a", POINTS, np.ones(3, bool))])]
     swaps = []
-    for example in training_examples(pictures, data, Skeleton(["left", "right", "nose"])):
+    for example in training_examples(pictures, data, [1, 0, 2]):
         red, green, blue = found = find_dots(example["features"]) / 160 - 0.5
         swaps.append(np.linalg.det([green - red, blue - red]) < 0)
         np.testing.assert_allclose(
@@ -98,18 +102,67 @@ def test_nor_do_they_in_training_and_scoring_and_a_trial_resumes_exactly(params,
         torch.testing.assert_close(resumed, outcome(row, dict), rtol=0, atol=0)
 
 
-def test_an_images_instances_and_copies_stay_in_one_split(params, tmp_path):
-    content = coco(tmp_path, 40)
+def test_an_images_instances_and_near_copies_stay_in_one_split(params, tmp_path):
+    content = coco(tmp_path, 60)
     content["annotations"] *= 2
     for number in range(20):
-        shutil.copy(tmp_path / f"photos/{number}.png", tmp_path / f"photos/{number + 20}.png")
+        scene(number, (80, 60)).save(path := tmp_path / f"photos/{number}.png")
+        shutil.copy(path, path.with_stem(str(number + 20)))
+        ImageOps.mirror(Image.open(path).convert("L")).save(path.with_stem(str(number + 40)))
     save(content, tmp_path)
     prepare(task := settings(params, OWN))
     ids = [read_split(task.data / f"{name}.h5")[0] for name in SPLITS]
     images = [{int(name.partition(".")[0]) % 20 for name in each} for each in ids]
     assert list(map(len, images)) == [16, 2, 2]
     assert len(set.union(*images)) == 20
-    assert read_split(task.data / "test.h5")[1]["block"].tolist() == [0] * 4 + [1] * 4
+    assert sorted(np.bincount(read_split(task.data / "test.h5")[1]["block"])) == [2, 2, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "validation", "test"),
+    [
+        ([1] * 20, range(16, 18), range(18, 20)),
+        ([5, 5, 5, 5, 80], range(10), range(10, 20)),
+        ([50, 20, 30], range(70, 100), range(50, 70)),
+        ([60, 40], range(50, 60), range(60, 100)),
+        ([100], range(75, 85), range(90, 100)),
+    ],
+)
+def test_whole_clips_are_held_out_while_there_are_enough(lengths, validation, test):
+    clips = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+    splits = split_groups([clip[:, None].tolist() for clip in clips], 0.1, 0.1)
+    assert (splits["validation"], splits["test"]) == (list(validation), list(test))
+    for clip in clips:
+        trained, held_out = (np.intersect1d(clip, part) for part in (splits["train"], validation))
+        assert (held_out[:, None] - trained > 3).all()
+
+
+def test_versions_of_one_photograph_are_too_few_to_split(params, tmp_path):
+    content = coco(tmp_path, 8)
+    for image in content["images"]:
+        name = f"cat_png.rf.{image['id']}f.png"
+        (tmp_path / "photos" / image["file_name"]).rename(tmp_path / "photos" / name)
+        image["file_name"] = name
+    save(content, tmp_path)
+    with pytest.raises(InputError, match="8 images are 1 separate photograph"):
+        prepare(settings(params, OWN))
+
+
+@pytest.mark.parametrize(("third", "mirrored"), [((38, 45), True), ((24, 45), False)])
+def test_views_are_mirrored_only_if_the_third_point_is_central(params, tmp_path, third, mirrored):
+    content = coco(tmp_path, 12)
+    content["categories"][0]["keypoints"] = ["left", "right", "third"]
+    for number, annotation in enumerate(content["annotations"]):
+        annotation["keypoints"] = [16, 15, 2, 60, 15, 2, *third, 2]
+        image = scene(number, (80, 60))
+        image.paste("red", (0, 0, 38, 60))
+        image.save(tmp_path / f"photos/{number}.png")
+    save(content, tmp_path)
+    prepare(task := settings(params, OWN))
+    views = read_split(task.data / "train.h5")[1]["features"].astype(float)
+    half = views.shape[2] // 2
+    contrast = (views[:, :, :half] - views[:, :, half:]).mean((1, 2))
+    assert ((contrast @ contrast[0]) < 0).any() == mirrored
 
 
 def test_a_changed_image_is_seen_and_a_broken_one_is_named(params, tmp_path, disco_command):
@@ -150,13 +203,26 @@ def test_a_users_file_gets_a_table_an_audit_and_a_model(run, tmp_path, disco_com
     path = shutil.move(results.model_path("disco_gamma0.5"), tmp_path / "dots.disco")
     for folder in ("data", "results", "photos"):  # A saved model needs nothing else.
         shutil.rmtree(folder)
+    check_that_it_holds_only_weights(path)
     check_predictions(disco.load_model(path), disco_command)
     check_refusals(disco_command)
+    check_that_figures_are_freed(disco_command)
     monkeypatch.syspath_prepend("nowhere")  # Restores what MLflow puts there for a model's code.
     package(path, Path("served"))
     pixels, box = np.asarray(dots(POINTS))[None], [12.0, 15.0, 54.0, 35.0]
     served = pyfunc.load_model("served").predict(pixels, params={"box": box})
     np.testing.assert_allclose(served.mean(1), POINTS[None], atol=6)
+
+
+def check_that_it_holds_only_weights(path):
+    model = disco.load_model(path)
+    untrained = KeypointNet("disco", 3, model.backbone, model.architecture)
+    with np.load(path) as arrays:
+        stored = sum(arrays[name].size for name in arrays if name != "about")
+        about = arrays["about"].tobytes()
+    assert stored == sum(values.numel() for values in untrained.state_dict().values())
+    assert len(about) < 4000
+    assert b"png" not in about.replace(b"\0", b"")
 
 
 def check_predictions(model, disco_command):
@@ -189,18 +255,38 @@ def check_predictions(model, disco_command):
     assert Path("wide-keypoints-picture.png").exists()
     with pytest.raises(InputError, match="photo must be uint8"):
         model.sample(np.zeros((60, 80, 3)), 1)
+    with pytest.raises(InputError, match="learnt from boxes alone"):
+        replace(model, knows_whole_images=False).sample(wide, 1)
 
 
 def check_refusals(disco_command):
     before = Path("new/found.csv").read_bytes()
     Path("new/broken.jpg").write_text("Not found")
+    Path("truth.csv").write_text("photo,keypoint,x,y\nwide.png,red,312,120\n")
+    shutil.copy("annotations.json", "coco.csv")
     for arguments, message in {
         "new --out new/found.csv": "broken.jpg is not a whole image",
         "wide.png --box 1,2,3": "box must be 4 numbers",
         "wide.png --box 500,0,40,40": "within the photograph's 400 × 200",
         "wide.png --out wide.png": "would be overwritten",
+        "wide.png --out annotations.json": "would be overwritten",
+        "wide.png --out coco.csv": "would be overwritten",
+        "wide.png --out truth.csv": "would be overwritten",
         "wide.png --out a.json": "must be a .csv file",
         "wide.png --centre 1,2,3": "--centre does not go with a keypoint model",
     }.items():
         assert message in disco_command("predict", "dots.disco", *arguments.split(), status=2)
     assert Path("new/found.csv").read_bytes() == before
+
+
+def check_that_figures_are_freed(disco_command):
+    def figures():
+        return sum(type(found) is Figure for found in gc.get_objects())
+
+    Path("many").mkdir()
+    for number in range(6):
+        dots(POINTS).save(f"many/{number}.png")
+    gc.collect()
+    before = figures()
+    disco_command("predict", "dots.disco", "many")
+    assert figures() - before <= 1

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from disco.datasets import lspet
 from disco.datasets.keypoints import Picture
 from disco.datasets.stick_figures import stick_figure
 from disco.keypoints.dinov2 import Dinov2
+from disco.keypoints.mirroring import why_not_mirror
 from disco.parallel import on_all_cores
 from disco.skeleton import Skeleton
 from disco.training.batches import Batch
@@ -27,7 +27,8 @@ from disco_pipelines.experiments.pose.examples import (
     training_examples,
     training_ids,
 )
-from disco_pipelines.experiments.pose.origins import DINOV2, Origin, open_origin, own_origin
+from disco_pipelines.experiments.pose.origins import DINOV2, Origin, open_origin, read_own
+from disco_pipelines.experiments.pose.splits import split_groups
 
 HEADER, BACKBONE, PICTURES = "keypoints.json", "backbone.pt", "pictures.h5"
 _MOST_PICTURES, _PICTURE_SIZE = 500, 160
@@ -50,7 +51,7 @@ def prepare(data: PoseData, folders: Mapping[str, Path], out: Path) -> Dataset:
             ids, examples = _names(pictures), held_out_examples(pictures, data)
             if split == "train":
                 ids = training_ids(pictures, data)
-                examples = training_examples(pictures, data, origin.skeleton)
+                examples = training_examples(pictures, data, _counterparts(data, origin))
             counted = tqdm(examples, split, len(ids), disable=None, delay=1)
             write_split(out / f"{split}.h5", ids, _described(counted, backbone))
         shown = _names(test := origin.splits["test"])[:_MOST_PICTURES]
@@ -67,15 +68,17 @@ def prepare(data: PoseData, folders: Mapping[str, Path], out: Path) -> Dataset:
 
 def stand_in(data: PoseData) -> tuple[Batch, dict[str, int]]:
     """The features are blank, which costs the same to train on."""
-    counts, skeleton = dict(data.pictures), lspet.SKELETON
+    counts = dict(data.pictures)
     pictures: Sequence[Picture] = [stick_figure("stand-in", 0)]
     if data.path:
-        origin = own_origin(data)
-        counts = {split: len(_names(each)) for split, each in origin.splits.items()}
-        pictures, skeleton = origin.splits["train"], origin.skeleton
+        _, pictures = read_own(data)
+        # Finding near copies would read every photograph, and hardly change the counts.
+        groups = [[[at]] for at in range(len(pictures))]
+        for split, among in split_groups(groups, data.validation, data.test).items():
+            counts[split] = sum(len(pictures[at].instances) for at in among)
     counts["train"] = int(count_views(counts["train"], data.augmentation).sum())
     example = next(held_out_examples(pictures, data)) | next(
-        training_examples(pictures, data, skeleton)
+        training_examples(pictures, data, None)
     )
     batch = {name: torch.tensor(values)[None] for name, values in example.items()}
     grid, channels = data.backbone.grid, data.backbone.channels
@@ -95,8 +98,17 @@ def _remark(data: PoseData, origin: Origin) -> None:
             "Note: this profile has no pre-trained backbone, and photographs need one to do well. "
             "`disco profile real` has one."
         )
-    if data.augmentation.mirror and not origin.skeleton.mirrored:
-        print("Note: the keypoints' names do not pair left with right, so no view is mirrored.")
+
+
+def _counterparts(data: PoseData, origin: Origin) -> list[int] | None:
+    """Each keypoint's counterpart in a mirrored view, or None if no view is to be mirrored."""
+    if not data.augmentation.mirror:
+        return None
+    poses = [one.points for picture in origin.splits["train"] for one in picture.instances]
+    if reason := why_not_mirror(origin.skeleton, np.stack(poses)):
+        print(f"No view is mirrored: {reason}.")
+        return None
+    return origin.skeleton.mirrored
 
 
 def _names(pictures: Sequence[Picture]) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from disco.datasets.coco import Pixels
 from disco.keypoints.backbones import Backbone
 from disco_pipelines.api import Settings
 
@@ -39,6 +40,7 @@ class PoseData(Settings):
     path: str | None = Field(min_length=1)
     images: str | None = Field(min_length=1)
     category: Name | None
+    labelled_on: Pixels | None = None
     validation: Share
     test: Share
     source: Literal["lspet", "stick_figures"]

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from disco.datasets.keypoints import Instance, Picture
 from disco.keypoints.views import View
 from disco.scoring.uncertainty import BLOCK
-from disco.skeleton import Skeleton
 from disco.training.noise import derive_seed
 from disco_pipelines.experiments.pose.data_settings import Augmentation, PoseData
 
@@ -37,11 +36,10 @@ def training_ids(pictures: Sequence[Picture], data: PoseData) -> list[str]:
 
 
 def training_examples(
-    pictures: Sequence[Picture], data: PoseData, skeleton: Skeleton
+    pictures: Sequence[Picture], data: PoseData, counterparts: list[int] | None
 ) -> Iterator[Example]:
-    """Every second view of an instance is mirrored, if its keypoints allow that."""
+    """Every second view of an instance is mirrored, if each keypoint's counterpart is given."""
     augmentation = data.augmentation
-    counterparts = skeleton.mirrored if augmentation.mirror else None
     counts = iter(count_views(sum(len(each.instances) for each in pictures), augmentation))
     for picture in pictures:
         photo = picture.read()

@@ -16,6 +16,12 @@ from disco.images import SUFFIXES
 from disco.skeleton import Skeleton
 from disco_pipelines.api import Download, Source, hub_file, own_file, own_folder
 from disco_pipelines.experiments.pose.data_settings import PoseData
+from disco_pipelines.experiments.pose.splits import (
+    FEWEST_A_SPLIT,
+    SPLITS,
+    find_groups,
+    split_groups,
+)
 
 # The authors' site no longer serves it. GitHub does not keep an archive's bytes fixed.
 LSPET = Source(
@@ -35,7 +41,6 @@ DINOV2 = hub_file(
     "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     size=88 * 10**6,
 )
-_FEWEST_A_SPLIT = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ def sources(data: PoseData) -> list[Source]:
 @contextmanager
 def open_origin(data: PoseData, folders: Mapping[str, Path]) -> Iterator[Origin]:
     if data.path:
-        yield own_origin(data)
+        yield _own_origin(data)
     elif data.source == "lspet":
         with lspet.open_lspet(folders[LSPET.name]) as pictures:
             if len(pictures) < (needed := sum(count for _, count in data.pictures)):
@@ -76,27 +81,43 @@ def open_origin(data: PoseData, folders: Mapping[str, Path]) -> Iterator[Origin]
         yield Origin("Drawn stick figures", "synthetic", lspet.SKELETON, splits)
 
 
-def own_origin(data: PoseData) -> Origin:
-    """Ordered by a hash of each image, so that adding some moves few others to another split."""
+def read_own(data: PoseData) -> tuple[Skeleton, list[Picture]]:
+    """Reads the user's COCO file.
+
+    The pictures are ordered by a hash of each, so that adding some moves few to another split.
+    """
     annotations, photographs, *_ = sources(data)
     assert annotations.file
     assert photographs.folder
-    coco = read_coco(annotations.file, photographs.folder, data.category)
+    coco = read_coco(
+        annotations.file, photographs.folder, data.category, labelled_on=data.labelled_on
+    )
     if coco.left_out:
         print(f"Left out {coco.left_out:,} annotation(s): crowds, or with no labelled keypoint.")
-    if len(coco.pictures) < 3 * _FEWEST_A_SPLIT:
+    if len(coco.pictures) < (needed := len(SPLITS) * FEWEST_A_SPLIT):
         raise InputError(
             f"{annotations.file} labels {len(coco.pictures)} different image(s), "
-            f"and three splits need {3 * _FEWEST_A_SPLIT}"
+            f"and three splits need {needed}"
         )
     order = sorted(
         coco.pictures, key=lambda key: hashlib.sha256(f"{data.seed} {key}".encode()).digest()
     )
-    sizes = (
-        max(_FEWEST_A_SPLIT, round(each * len(order))) for each in (data.validation, data.test)
-    )
-    splits = _cut([coco.pictures[key] for key in order], *sizes)
-    return Origin(annotations.file.name, "substitute", coco.skeleton, splits)
+    return coco.skeleton, [coco.pictures[key] for key in order]
+
+
+def _own_origin(data: PoseData) -> Origin:
+    skeleton, pictures = read_own(data)
+    groups = find_groups(pictures)
+    indices = split_groups(groups, data.validation, data.test)
+    found = f"{len(pictures):,} images are {len(groups):,} separate photograph(s) or clip(s)"
+    if min(map(len, indices.values())) < FEWEST_A_SPLIT:
+        raise InputError(f"{data.path}: its {found}, too few for three splits. Label more.")
+    if left_out := len(pictures) - sum(map(len, indices.values())):
+        print(f"The {found}. The longest is cut by time, without {left_out} image(s) at the cuts.")
+    elif len(groups) < len(pictures):
+        print(f"The {found}. Each stays in one split.")
+    splits = {split: [pictures[at] for at in among] for split, among in indices.items()}
+    return Origin(Path(str(data.path)).name, "substitute", skeleton, splits)
 
 
 def _cut(pictures: list[Picture], validation: int, test: int) -> dict[str, list[Picture]]:
