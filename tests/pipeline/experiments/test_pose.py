@@ -137,6 +137,17 @@ def test_whole_clips_are_held_out_while_there_are_enough(lengths, validation, te
         assert (held_out[:, None] - trained > 3).all()
 
 
+def test_lspet_trains_on_no_copy_of_a_held_out_picture(params, tmp_path, monkeypatch):
+    monkeypatch.setenv("DISCO_DATA", str(tmp_path))
+    write_lspet(tmp_path / "lspet", 10)
+    for number, seed in enumerate([0, 1, 2, 3, 4, 4, 1, 5, 6, 3], 1):
+        scene(seed, (70, 50)).save(tmp_path / f"lspet/images/im{number:05d}.jpg")
+    counts = {"train": 6, "validation": 2, "test": 2}
+    prepare(task := settings(params, {"data.source": "lspet", "data.pictures": counts}))
+    ids = [read_split(task.data / f"{name}.h5")[0] for name in SPLITS]
+    assert [{int(name[2:7]) for name in among} for among in ids] == [{1, 3, 5, 6}, {7, 8}, {9, 10}]
+
+
 def test_versions_of_one_photograph_are_too_few_to_split(params, tmp_path):
     content = coco(tmp_path, 8)
     for image in content["images"]:

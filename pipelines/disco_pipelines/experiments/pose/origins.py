@@ -21,6 +21,7 @@ from disco_pipelines.experiments.pose.splits import (
     SPLITS,
     find_groups,
     split_groups,
+    without_leaks,
 )
 
 # The authors' site no longer serves it. GitHub does not keep an archive's bytes fixed.
@@ -72,6 +73,7 @@ def open_origin(data: PoseData, folders: Mapping[str, Path]) -> Iterator[Origin]
                 )
             splits = _cut(pictures, data.pictures.validation, data.pictures.test)
             splits["train"] = splits["train"][: data.pictures.train]
+            splits = without_leaks(splits)
             yield Origin("Leeds Sports Pose Extended", "substitute", lspet.SKELETON, splits)
     else:
         splits = {

@@ -1,6 +1,7 @@
 """Splits photographs so that near copies stay together."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,19 @@ def find_groups(pictures: Sequence[Picture]) -> list[Group]:
 
     descriptions = np.concatenate(list(on_all_cores(described, pictures, size=16)))
     return group_copies([picture.name for picture in pictures], descriptions)
+
+
+def without_leaks(splits: Mapping[str, Sequence[Picture]]) -> dict[str, list[Picture]]:
+    """For splits that are given: leaves out each picture with a near copy in a later one."""
+    pictures = list(itertools.chain.from_iterable(splits[split] for split in SPLITS))
+    places = np.repeat(range(len(SPLITS)), [len(splits[split]) for split in SPLITS])
+    latest = places.copy()
+    for members in map(_members, find_groups(pictures)):
+        latest[members] = places[members].max()
+    return {
+        split: [pictures[at] for at in np.flatnonzero((places == place) & (latest == place))]
+        for place, split in enumerate(SPLITS)
+    }
 
 
 def split_groups(groups: Sequence[Group], validation: float, test: float) -> dict[str, list[int]]:
