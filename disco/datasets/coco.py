@@ -66,7 +66,7 @@ def read_coco(
     content = _read_json(path)
     with blame(path):
         about, annotations = _choose(content, category)
-        usable = [each for each in annotations if each.get("keypoints") and not each.get("iscrowd")]
+        usable = [each for each in annotations if each.get("keypoints") and not _is_crowd(each)]
         skeleton, images = _skeleton(about, usable), _by_id(content, "images")
         by_image = defaultdict(list)
         for annotation in usable:
@@ -136,6 +136,11 @@ def _choose(content: Record, wanted: str | None) -> tuple[Record, list[Record]]:
         listed = ", ".join(f"{name} (id {key})" for key, name in names.items())
         raise InputError(f"set `category` to one of those with keypoints: {listed}")
     return categories.get(chosen[0], {}), groups[chosen[0]]
+
+
+def _is_crowd(annotation: Record) -> bool:
+    """Converters from XML write numbers as text."""
+    return annotation.get("iscrowd") not in (None, 0, "0", "")
 
 
 def _skeleton(category: Record, annotations: Sequence[Record]) -> Skeleton:

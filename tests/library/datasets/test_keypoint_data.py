@@ -106,7 +106,7 @@ def test_coco_gives_each_labelled_instance(tmp_path):
     first = content["annotations"][0]
     first["bbox"], content["annotations"][1]["bbox"] = [5, 6, 70, 50], [0, 0, 0, 0]
     content["annotations"] += [
-        first | {"bbox": []},
+        first | {"bbox": [], "iscrowd": "0"},
         first | {"iscrowd": 1},
         first | {"keypoints": [0] * 9},
         first | {"keypoints": []},
