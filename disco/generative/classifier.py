@@ -1,6 +1,6 @@
 """DISCO Nets as a scikit-learn classifier."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from disco.errors import InputError
 from disco.generative.tabular.crossfit import TableFit
-from disco.generative.tabular.estimator import EVEN, TableModel, joined, target_names
+from disco.generative.tabular.estimator import EVEN, TableModel, dense, joined, target_names
 from disco.scoring.label_decisions import LabelLoss
 from disco.training.noise import Seed
 
@@ -25,7 +25,9 @@ class DiscoClassifier(ClassifierMixin, TableModel):
     The inputs and the parameters are as for `DiscoRegressor`.
 
     Attributes:
-        classes_: The sorted classes: an array for one label, and a list of arrays for several.
+        classes_: The sorted classes: an array for one label, and a list of arrays for several. If
+            several are all 0 or 1, it numbers the labels, as scikit-learn's `MLPClassifier` does.
+        labels_: Each label's sorted classes, by its name.
         target_names_: The column names of `y`, or else `y` or `y0`, `y1`, ….
 
     Examples:
@@ -48,6 +50,8 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         device: str = "cpu",
         verbose: bool = False,
         random_state: Seed = None,
+        keep: Sequence[str] | None = None,
+        independent: bool = False,
     ) -> None:
         self.hidden_size = hidden_size
         self.weight_decay = weight_decay
@@ -55,6 +59,8 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         self.device = device
         self.verbose = verbose
         self.random_state = random_state
+        self.keep = keep
+        self.independent = independent
 
     def fit(
         self,
@@ -70,7 +76,7 @@ class DiscoClassifier(ClassifierMixin, TableModel):
             raise InputError("DiscoClassifier requires y to be passed, but the target y is None")
         given = y  # A data frame's columns may have no dtype in common.
         if not isinstance(given, pd.DataFrame):
-            given = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+            given = check_array(dense(y), dtype=None, ensure_2d=False, input_name="y")
         frame, columns = pd.DataFrame(given), {}
         for name, (_, column) in zip(target_names(y, frame.shape[1]), frame.items(), strict=True):
             if name in columns:
@@ -88,6 +94,8 @@ class DiscoClassifier(ClassifierMixin, TableModel):
     @property
     def classes_(self) -> NDArray | list[NDArray]:
         found = list(self.labels_.values())
+        if self._is_multilabel:
+            return np.arange(len(found))
         return found if len(found) > 1 else found[0]
 
     def predict(
@@ -112,16 +120,15 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         Otherwise they are a list with one array (N, C) for each label.
         """
         means = joined(each.numpy() for _, each in self._decide(X, n_samples, "hamming"))
-        classes = [each.tolist() for each in self.labels_.values()]
-        found = [means[:, at, : len(each)] for at, each in enumerate(classes)]
-        if len(found) == 1:
-            return found[0]
-        return means[..., 1] if all(each in ([0, 1], ["0", "1"]) for each in classes) else found
+        if self._is_multilabel:
+            return means[..., 1]
+        found = [means[:, at, : len(each)] for at, each in enumerate(self.labels_.values())]
+        return found if len(found) > 1 else found[0]
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows in which `predict` gets all labels right."""
         check_consistent_length(found := self.predict(X), y, sample_weight)
-        right = found.astype(object) == np.asarray(y, dtype=object).reshape(found.shape)
+        right = found.astype(object) == np.asarray(dense(y), dtype=object).reshape(found.shape)
         weights = None if sample_weight is None else np.asarray(sample_weight)
         return float(np.average(right.reshape(len(right), -1).all(1), weights=weights))
 
@@ -129,6 +136,11 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+    @property
+    def _is_multilabel(self) -> bool:
+        classes = [each.tolist() for each in self.labels_.values()]
+        return len(classes) > 1 and all(each in ([0, 1], ["0", "1"]) for each in classes)
 
     def _decide(self, X: ArrayLike, count: int, loss: LabelLoss) -> Iterator[tuple[Tensor, Tensor]]:
         return (self.network_.decide(*each, loss) for each in self.even_batches(X, count))

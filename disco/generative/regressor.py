@@ -15,10 +15,11 @@ from torch import Tensor
 
 from disco.errors import InputError
 from disco.generative.tabular.conformal import LEVELS, conformal_interval, conformal_scores
-from disco.generative.tabular.estimator import EVEN, TableModel, joined, target_names
+from disco.generative.tabular.estimator import EVEN, TableModel, dense, joined, target_names
 from disco.scoring.calibration import quantiles
 from disco.scoring.decisions import meu
 from disco.scoring.losses import Loss, euclidean
+from disco.tables.codes import are_among
 from disco.tables.names import match_names
 from disco.training.noise import check_sample_count
 
@@ -51,6 +52,9 @@ class DiscoRegressor(RegressorMixin, TableModel):
         target_kinds: Overrules the kinds that `fit` finds: one for all targets, or a dict by name.
             A kind is `real`, `positive`, `count`, `whole`, `halves`, `zeros`, `heavy` or a range
             such as `0..100`, or several joined by `+`.
+        keep: Columns of X or y to take as they stand. They are never left out as identifiers or
+            taken for groups, and a value such as -999 in them is a number.
+        independent: Whether to hold rows out at random, without looking for groups or times.
 
     Attributes:
         target_names_: The column names of `y`, or else `y` or `y0`, `y1`, ….
@@ -83,11 +87,12 @@ class DiscoRegressor(RegressorMixin, TableModel):
             sample_weight: How much each row counts. A weight of two is the same as a copy.
             groups: Each row's group, such as its patient. A group is held out whole, so the model
                 is tuned for new groups.
-            time: Each row's time, as numbers or dates. Stretches of time are then held out.
+            time: Each row's time, as numbers or dates. Stretches of time are then held out. With
+                neither, it looks for a column that gives them, and warns if it has found one.
         """
         if y is None:
             raise InputError("DiscoRegressor requires y to be passed, but the target y is None")
-        target = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y", copy=True)
+        target = check_array(dense(y), dtype=np.float64, ensure_2d=False, input_name="y", copy=True)
         flat, target = target.ndim == 1, target.reshape(len(target), -1)
         targets = pd.DataFrame(target, columns=target_names(y, target.shape[1]), copy=False)
         return self._fit(X, targets, flat, weight=sample_weight, group=groups, time=time)
@@ -186,11 +191,15 @@ class DiscoRegressor(RegressorMixin, TableModel):
         """
         truth, found = self.true_values(y), self._quantiles(X, LEVELS, EVEN)
         check_consistent_length(found, truth)
-        self.calibration_ = conformal_scores(found, truth, self.network_.supports)
+        known = ~np.isnan(truth).any(1)
+        self.calibration_ = conformal_scores(found[known], truth[known], self.network_.supports)
         return self
 
     def true_values(self, y: ArrayLike) -> NDArray:
-        """The targets as (N, D), in the model's order. A data frame's are found by name."""
+        """The targets as (N, D) in the model's order, with NaN for a code such as -999.
+
+        A data frame's are found by name.
+        """
         check_is_fitted(self)
         names = self.target_names_
         if isinstance(y, pd.DataFrame) and len(names) > 1 and names[0] != "y0":
@@ -198,6 +207,8 @@ class DiscoRegressor(RegressorMixin, TableModel):
         truth = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y", copy=True)
         if (truth := truth.reshape(len(truth), -1)).shape[1] != len(names):
             raise InputError(f"y has {truth.shape[1]} target(s), and the model has {len(names)}")
+        for name, column in zip(names, truth.T, strict=True):
+            column[are_among(column, self.columns_.target_codes.get(name, ()))] = np.nan
         return truth
 
     def _conformal(self, X: ArrayLike, level: float, joint: bool) -> NDArray:

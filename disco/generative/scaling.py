@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+FEWEST_POOLED = 3
+"""Each value of an input that a model stores is the mean of at least so many rows."""
+
 _KNOTS = 64
 
 
@@ -26,6 +29,7 @@ class Scaling(nn.Module):
                 continue
             spread = deviation(ordered)
             self.mean[at], self.gain[at] = ordered.mean(), 1 / spread if spread else 0
+            ordered = pooled(ordered)
             knots = ordered[torch.arange(_KNOTS) * (len(ordered) - 1) // (_KNOTS - 1)]
             below, up_to = (torch.searchsorted(ordered, knots, right=end) for end in (False, True))
             self.knots[at], self.ranks[at] = knots, (below + up_to) / (2 * len(ordered))
@@ -40,6 +44,14 @@ class Scaling(nn.Module):
         low, high = self.knots.gather(1, above - 1), self.knots.gather(1, above)
         way = ((columns - low) / (high - low).clamp_(min=1e-300)).clamp_(0, 1)
         return self.ranks.gather(1, above - 1).lerp_(self.ranks.gather(1, above), way).T
+
+
+def pooled(ordered: Tensor) -> Tensor:
+    """Replaces sorted values by the means of a few neighbours, so that none is one row's own."""
+    pools = max(1, len(ordered) // FEWEST_POOLED)
+    pool = torch.arange(len(ordered)) * pools // len(ordered)
+    least = ordered[torch.searchsorted(pool, pool)]  # Equal values then keep their last digit.
+    return least + (torch.bincount(pool, ordered - least) / torch.bincount(pool))[pool]
 
 
 def centre_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,7 +32,7 @@ def energy_scorer(
     truth, done, scores = estimator.true_values(y), 0, []
     for samples in estimator.iter_samples(X, _SAMPLES, random_state=0):
         own = truth[done : (done := done + len(samples))]
-        scores += energy_score(samples, own).tolist()
-    return -float(
-        np.average(scores, weights=None if sample_weight is None else np.array(sample_weight))
-    )
+        scores += energy_score(samples, np.nan_to_num(own)).tolist()
+    known = ~np.isnan(truth).any(1)
+    weights = np.ones(len(truth)) if sample_weight is None else np.array(sample_weight)
+    return -float(np.average(np.array(scores)[known], weights=weights[known]))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from disco.errors import InputError
-from disco.tables.cells import TRUTH, Cells, Hints, Mask, is_numeric, locate
+from disco.tables.cells import CONVERTED, TRUTH, Cells, Hints, Mask, is_numeric, locate
 from disco.tables.numbers import MARKS, Mark, are_numbers, parse_numbers
 
 _CODES = "usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|rub|try|krw"
@@ -67,20 +67,18 @@ def read_numbers(column: pd.Series, unit: str, missing: Sequence[str], hints: Hi
         column = column.dt.total_seconds()
     if is_numeric(column):
         values = column.to_numpy(np.float64, na_value=np.nan)
+        if unit == "%" and not column.attrs.get(CONVERTED):
+            _refuse_fractions(column, values)
         return dict.fromkeys(MARKS, _without(missing, values))
     cells = Cells(column, missing)
     numbers, units = split_units(cells)
     if (odd := cells.given & (units != "") & (units != unit)).any():
         raise not_a_value(cells, odd, f"a number{f' in {unit}' * bool(unit)}", hints)
     numbers = numbers.where(cells.given, "")
-    if (
-        unit == "%"
-        and (bare := cells.given & (units == "") & cells.matches(r"^-?0[.,]\d*[1-9]")).any()
-    ):
-        raise InputError(
-            f"{cells.first(bare)} may be a fraction, where the model learnt per cent: add %"
-        )
     parsed = {mark: parse_numbers(numbers, mark) for mark in MARKS if hints.decimal in (None, mark)}
+    if unit == "%":
+        for values in parsed.values():
+            _refuse_fractions(column, np.where(units == "", values, 0)[cells.codes])
     odds = {mark: np.isnan(values) & cells.given for mark, values in parsed.items()}
     if marks := [mark for mark in parsed if not odds[mark].any()]:
         return {mark: _without(missing, parsed[mark])[cells.codes] for mark in marks}
@@ -131,6 +129,14 @@ def settle_mark(
     for row in np.flatnonzero(np.isinf(values))[:1]:
         raise InputError(f"{locate(column, row)} is infinite")
     return values
+
+
+def _refuse_fractions(column: pd.Series, bare: NDArray) -> None:
+    if (fractions := (abs(bare) < 1) & (bare != 0)).any():
+        raise InputError(
+            f"{locate(column, int(fractions.argmax()))} may be a fraction, where the model learnt "
+            "per cent. Write it with %, such as 5% for 0.05"
+        )
 
 
 def _without(missing: Sequence[str], values: NDArray) -> NDArray:

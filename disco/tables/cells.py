@@ -17,6 +17,8 @@ from disco.tables.numbers import Mark
 Order = Literal["dmy", "mdy", "ymd"]
 Mask = NDArray[np.bool_]
 
+CONVERTED = "converted"
+"""In a data frame's `attrs`, it says that a model has read the cells already."""
 TRUTH = {"true": "1", "false": "0"}
 _NO_VALUE = ("", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "?", "#n/a", "#na", "<na>")
 _MOST_FAULTS = 20
@@ -32,8 +34,9 @@ class Hints:
         missing: Further cells that stand for no value.
         prefix: What messages put before these options' names. With None, they advise on pandas.
         fixed: Options that are no longer open, and so are not advised.
-        keep: Columns that are inputs, although they look like identifiers.
+        keep: Columns to take as they stand, although they seem to hold identifiers or codes.
         dates: The order of day, month and year, where all three are numbers.
+        independent: Whether to split the rows at random, without looking for groups or times.
     """
 
     categories: Sequence[str] = ()
@@ -46,6 +49,7 @@ class Hints:
     dates: Order | None = None
     encoding: str | None = None
     sheet: str | None = None
+    independent: bool = False
 
     def advise(self, in_pandas: str, **cases: str) -> str:
         """Sentences such as "If it is so, use --option.", each after a space."""

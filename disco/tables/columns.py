@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from disco.tables import amounts, dates
-from disco.tables.cells import Faults, Hints, Order, fold_labels, to_labels
+from disco.tables.cells import CONVERTED, Faults, Hints, Order, fold_labels, to_labels
+from disco.tables.codes import without_codes
 from disco.tables.limits import check_size
 from disco.tables.names import match_names
 from disco.tables.numbers import Mark
@@ -34,6 +35,8 @@ class Columns:
         decimal: The decimal mark, by the delimiter of the file that showed it.
         order: That of day, month and year, if the file showed one.
         given: All columns that it was given, with those that it leaves out.
+        codes: For numbers, those such as -999 that stand for no value.
+        target_codes: The same for the targets, which in Python may share an input's name.
     """
 
     inputs: list[str]
@@ -47,6 +50,8 @@ class Columns:
     decimal: dict[str, Mark] = field(default_factory=dict)
     order: Order | None = None
     given: list[str] = field(default_factory=list)
+    codes: dict[str, list[float]] = field(default_factory=dict)
+    target_codes: dict[str, list[float]] = field(default_factory=dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An estimator that the first release pickled lacks the later fields."""
@@ -64,9 +69,21 @@ class Columns:
         return replace(self, labels=labels, cycles=cycles)
 
     def select(self, cells: pd.DataFrame, hints: Hints) -> pd.DataFrame:
-        """The inputs among new cells, read as those of the training rows were."""
+        """The inputs among new cells, read as those of the training rows were.
+
+        Their `attrs` have the `notes` that the user should see.
+        """
         chosen = cells[match_names(cells.columns, self.inputs)].set_axis(self.inputs, axis=1)
-        return self.convert(chosen, replace(hints, fixed=("categories", "ignore")), Faults())[0]
+        hints = replace(hints, fixed=("categories", "ignore", "keep"))
+        inputs, notes = without_codes(self.convert(chosen, hints, Faults())[0], self.codes, hints)
+        inputs.attrs["notes"] = [*cells.attrs.get("notes", ()), *notes, *self._unknown(inputs)]
+        return inputs
+
+    def without(self, name: str) -> Self:
+        """Without this input, if it is one."""
+        labels = {other: each for other, each in self.labels.items() if other != name}
+        inputs = [other for other in self.inputs if other != name]
+        return replace(self, inputs=inputs, labels=labels, given=self.given or self.inputs)
 
     def convert(
         self, cells: pd.DataFrame, hints: Hints, faults: Faults
@@ -102,11 +119,10 @@ class Columns:
                 values[name] = dates.settle_order(cells[name], readings, (order, self.order), hints)
         faults.refuse()
         converted = pd.DataFrame({name: values[name] for name in cells}, cells.index, copy=False)
-        converted.attrs = cells.attrs
+        converted.attrs = cells.attrs | {CONVERTED: True}
         return converted, replace(self, decimal={delimiter: mark} if mark else {}, order=order)
 
-    def remarks(self, inputs: pd.DataFrame) -> Iterator[str]:
-        yield from inputs.attrs.get("notes", ())
+    def _unknown(self, inputs: pd.DataFrame) -> Iterator[str]:
         for name, labels in self.labels.items():
             if labels and len(new := inputs[name][~self._labels(inputs, name).isin(labels)]):
                 yield (

@@ -99,6 +99,8 @@ def read_dates(
         # 25/03/21 could start with the year, but then a few months' days spread over decades.
         elif np.ptp(parsed["ymd"][cells.given]) > 3 * np.ptp(parsed["dmy"][cells.given]):
             orders = [order for order in orders if order != "ymd"]
+    if not times:
+        _refuse_two_centuries(cells, [parsed[order] for order in orders], hints)
     return {order: parsed[order][cells.codes] for order in orders}
 
 
@@ -144,6 +146,18 @@ def date_inputs(moments: pd.Series, cycles: Sequence[str]) -> tuple[list[NDArray
     angles = [2 * np.pi * (seconds / _PERIODS[each] % 1) for each in cycles if each in _PERIODS]
     weekday = np.nan_to_num(seconds // _DAY % 7 + 1)
     return [seconds, *map(np.cos, angles), *map(np.sin, angles)], [weekday] * ("week" in cycles)
+
+
+def _refuse_two_centuries(cells: Cells, readings: list[NDArray], hints: Hints) -> None:
+    """Dates of birth in 68 and 69 are a year apart, and not the century that they are read as."""
+    short = ~cells.matches(r"\d{4}")
+    years = 1970 + np.array(readings) / _PERIODS["year"]
+    late, early = short & (years >= 2059), short & (years < 1979)
+    if (late.any(1) & early.any(1)).all():
+        raise InputError(
+            f"{cells.first(late[0])} does not show its century: write the years with four digits."
+            + hints.advise("Or drop the column", ignore="To leave the column out")
+        )
 
 
 def _extract(texts: pd.Series, pattern: str) -> dict[str, pa.Array]:

@@ -26,7 +26,8 @@ _COUNTER = re.compile(
 )
 _PROSE = re.compile(r"(.* )?(comment|note|remark|description|review)s?")
 _DATED = re.compile(r"(.* )?(date|day|dt|datum)( .*)?")
-_CODE = re.compile(r"-[19]|-?9{2,}(\.9+)?|-[1-9]0{2,}|-32768|32767|65535")
+_CODED = re.compile(r"(.* )?(code|number|no|nr|ref|sku|zip|postcode|phone|tel|version)")
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 
 
 @dataclass(frozen=True)
@@ -88,15 +89,23 @@ def _labels_unless_mixed_units(cells: Cells, units: NDArray, odd: Mask, hints: H
         raise not_a_value(
             cells, odd, f"in the unit of the others: {list_names(known)} occur", hints
         )
-    # Such as $18/hr or 01Jan2023: many distinct cells, all of one form.
-    forms = cells.lower.str.replace(r"[\d.,]+", "0", regex=True).str.replace(
-        r"\pL+", "a", regex=True
-    )
-    usual = (forms == forms[cells.given].mode().iloc[0]).to_numpy(bool) & cells.matches(r"\d")
-    if usual.sum() > _FEW and cells.share(usual) > 0.9:
-        note = f"{cells.first(usual)} is not read as a number or a date, but as a label"
-        return Kind("labels", note=note)
+    if not _CODED.fullmatch(words_of(str(cells.column.name))) and (unread := _unread(cells)).any():
+        raise not_a_value(cells, unread, "a number or a date in a spelling that is read", hints)
     return Kind("labels")
+
+
+def _unread(cells: Cells) -> Mask:
+    """Cells such as $18/hr, 120/80 or 01Jan2023, if the column has many, in a few forms.
+
+    As labels they would lose their order, and nearly all of what they say.
+    """
+    dated = cells.lower.str.replace(rf"(\d)(?:{_MONTH})(\d)", r"\1/\2", regex=True)
+    forms = dated.str.replace(r"\d+(?:[.,]\d+)*", "0", regex=True)
+    # One or two numbers, or a year and a week or quarter. An identifier starts with letters.
+    amounts = cells.given & forms.str.fullmatch(r"(?:[^\pL0#]*|q)0[^0]*(?:0[^0]*)?").to_numpy(bool)
+    usual = amounts & forms.isin(forms[amounts].value_counts().index[:3]).to_numpy(bool)
+    many = usual.sum() > min(_FEW, cells.counts[cells.given].sum() / 2) and usual.sum() > 5
+    return usual & (many and cells.share(usual) > 0.9)
 
 
 def _with_odd_cells(cells: Cells, kind: Kind, odd: Mask, hints: Hints, *, is_target: bool) -> Kind:
@@ -146,17 +155,3 @@ def why_unused(values: pd.Series) -> str:
 def _is_counter(name: str) -> bool:
     """Such a name marks an identifier only where the values look like one too."""
     return bool(_COUNTER.fullmatch(name) or re.fullmatch(r"[a-z]*(?<![ab])id", name))
-
-
-def likely_code(values: NDArray) -> str:
-    """An extreme value such as -999 that recurs, and lies apart from all others."""
-    known = values[~np.isnan(values)]
-    for end in (known.min(), known.max()) if len(known) else ():
-        if _CODE.fullmatch(text := f"{end:.15g}") and (known == end).sum() > 1:
-            others = known[known != end]
-            if len(np.unique(others[:10_000])) >= 5:
-                # A count may well start at -1, and go on from 0.
-                only_negative = end < 0 <= others.min() and others.min() - end > 1
-                if only_negative or abs(others - end).min() > np.ptp(others):
-                    return text
-    return ""

@@ -1,6 +1,6 @@
 """A file's rows to learn from, or to predict for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,12 +13,14 @@ from disco.errors import InputError
 from disco.files import blame
 from disco.tables.cells import Cells, Hints, to_labels
 from disco.tables.classes import as_classes, coded, lost_words, respelt
+from disco.tables.codes import find_codes, without_codes
 from disco.tables.columns import Columns
 from disco.tables.limits import check_size
 from disco.tables.names import list_names, match_names
 from disco.tables.reading import read_cells
 from disco.tables.roles import Roles, encode_roles
 from disco.tables.survey import Survey, describe, listed, survey
+from disco.tables.totals import find_totals, named_summaries
 from disco.training.splits import shuffle_with_copies, take_turns
 
 MIN_ROWS = 20
@@ -26,16 +28,14 @@ MIN_ROWS = 20
 _MOST_SHOWN = 10
 _FEWEST_UNITS = 5
 """The groups or times that training needs, one for each fold."""
-_SUMS = r"(?:grand |sub-? ?)?totals?|sum|summe|(?:ins)?gesamt"
-_SUMMARY = rf"(?i)\s*(?:{_SUMS}|mean|average|avg|median|min|max|count|std)\s*:?\s*"
-_AT_THE_ENDS = [0, -5, -4, -3, -2, -1]
 
 
 @dataclass(frozen=True)
 class Labelled:
     """Rows that have all their targets, and the count of those that do not.
 
-    A target of dtype `category` is a label, and any other a number.
+    A target of dtype `category` is a label, and any other a number. `unused` has the columns
+    that are no input because they look like identifiers.
     """
 
     inputs: pd.DataFrame
@@ -44,6 +44,7 @@ class Labelled:
     dropped: int = 0
     notes: Sequence[str] = field(default_factory=list)
     roles: Roles = field(default_factory=dict)
+    unused: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def target_names(self) -> list[str]:
@@ -70,7 +71,15 @@ class Labelled:
         inputs, targets = self.inputs.iloc[rows], self.targets.iloc[rows]
         roles = {role: values[rows] for role, values in self.roles.items()}
         columns = self.columns.fitted_to(inputs)
-        return replace(self, inputs=inputs, targets=targets, columns=columns, roles=roles)
+        unused = self.unused.iloc[rows] if len(self.unused) else self.unused
+        return replace(
+            self, inputs=inputs, targets=targets, columns=columns, roles=roles, unused=unused
+        )
+
+    def without(self, name: str) -> Self:
+        """Without this input, if it is one."""
+        inputs = self.inputs.drop(columns=name, errors="ignore")
+        return replace(self, inputs=inputs, columns=self.columns.without(name))
 
     def split(self, seed: int, sizes: Sequence[int]) -> list[NDArray]:
         """Holds out about so many rows, time after time, and ends with the rest.
@@ -126,6 +135,8 @@ def read_labelled(
         classes: Those of that model's labels. Any other gets the code −1.
     """
     with blame(path):
+        if hints.independent and any((roles or {}).get(role) for role in ("group", "time")):
+            raise InputError(f"{hints.prefix}independent goes with neither a group nor a time")
         if not targets:
             raise InputError("no target is named")
         check_size(0, 0, len(targets))
@@ -139,7 +150,7 @@ def read_labelled(
             if twice := [name for name in named if named.count(name) > 1]:
                 raise InputError(f"the column {twice[0]!r} is given twice")
         notes, unit = list(cells.attrs.get("notes", ())), cells.index.name
-        if summaries := dict(_summaries(cells)):
+        if summaries := dict(named_summaries(cells)):
             notes += (
                 f"{unit} {at} is left out: it says {word!r}" for at, word in summaries.items()
             )
@@ -151,9 +162,11 @@ def read_labelled(
             own, fewest = list(targets), 1
             wider: dict[str, Any] = {
                 "inputs": [*columns.inputs, *own],
-                "labels": {**columns.labels, **classes},
+                "codes": columns.codes | columns.target_codes,
+                "labels": {**columns.labels, **{name: [] for name in classes}},
             }
-            found = Survey(replace(columns, **wider).select(cells, hints), columns, [])
+            chosen = replace(columns, **wider).select(cells, hints)
+            found = Survey(chosen, columns, list(chosen.attrs["notes"]), chosen[[]])
         else:
             # A time may be an input too. New rows have no weight, and their groups are new.
             unused = [name for role, name in given.items() if role != "time"]
@@ -172,25 +185,48 @@ def read_labelled(
         if whole.sum() < fewest:
             raise InputError(f"{whole.sum()} row(s) have all targets, and {fewest} are needed")
         table = table if whole.all() else table[whole]
-        if len(sums := table.index[_sums(table[own].drop(columns=list(labels)).to_numpy())]):
-            below = f", as are the {len(sums) - 1} below it" * (len(sums) > 1)
-            notes.append(f"{unit} {sums[0]} is left out{below}: it is the sum of the other rows")
-            table = table.drop(index=sums)
+        totals, said = find_totals(
+            cells.loc[table.index].drop(columns=match_names(cells.columns, hints.keep)),
+            table[own].drop(columns=list(labels)).to_numpy(),
+        )
+        table, notes = table[~totals] if totals.any() else table, notes + said
         values = {
             role: _role(role, cells.loc[table.index, [name]], hints) for role, name in given.items()
         }
         encoded = encode_roles(len(table), **values)
     table = table.assign(**{name: coded(table[name], classes.get(name)) for name in labels})
     inputs = table.drop(columns=own)
-    notes += [*found.notes, *_subtotals(inputs)]
+    notes += found.notes
     notes += (
         f"in {name!r}, {count:,} row(s) have a class that the model lacks, and count as wrong"
         for name, count in table[list(labels)].isna().sum().items()
         if count
     )
+    columns = columns or found.columns.fitted_to(inputs)
     return Labelled(
-        inputs, table[own], columns or found.columns.fitted_to(inputs), dropped, notes, encoded
+        inputs, table[own], columns, dropped, notes, encoded, found.unused.loc[table.index]
     )
+
+
+def labelled_frames(
+    cells: pd.DataFrame, targets: pd.DataFrame, hints: Hints, roles: Roles
+) -> Labelled:
+    """Reads a data frame of inputs by the rules of a file. The `targets` have their dtypes."""
+    found = survey(cells, replace(hints, keep=[name for name in hints.keep if name in cells]))
+    numbers = targets.select_dtypes("number").astype(np.float64)
+    codes, unsure = find_codes(numbers.drop(columns=list(hints.keep), errors="ignore"))
+    numbers, notes = without_codes(numbers, codes, hints)
+    known = np.flatnonzero(numbers.notna().all(axis=1))
+    marks = cells.iloc[known].drop(columns=list(hints.keep), errors="ignore")
+    totals, said = find_totals(marks, numbers.to_numpy()[known])
+    if len(known) < len(cells):
+        notes.append(
+            f"{len(cells) - len(known):,} row(s) therefore lack a target, and are left out"
+        )
+    columns = replace(found.columns, target_codes=codes)
+    notes += [*unsure, *said, *found.notes]
+    rows = Labelled(found.values, targets, columns, 0, notes, roles, found.unused)
+    return rows if (~totals).sum() == len(cells) else rows.take(known[~totals])
 
 
 def _role(role: str, cells: pd.DataFrame, hints: Hints) -> pd.Series:
@@ -204,41 +240,3 @@ def _role(role: str, cells: pd.DataFrame, hints: Hints) -> pd.Series:
 def read_inputs(path: Path, columns: Columns, hints: Hints) -> pd.DataFrame:
     with blame(path):
         return columns.select(read_cells(path, columns.inputs, hints), hints)
-
-
-def _summaries(cells: pd.DataFrame) -> Iterator[tuple[int, str]]:
-    """The rows at either end that call themselves a total or a mean, as no row between does."""
-    if len(cells) < MIN_ROWS:
-        return
-    for _, column in cells.select_dtypes("string").items():
-        ends = column.iloc[_AT_THE_ENDS].astype("string").fillna("")
-        for at, word in ends[ends.str.fullmatch(_SUMMARY)].items():
-            # Among labels such as Good and Average, a rare one may happen to come last.
-            filled = cells.loc[at].astype("string").fillna("").str.contains(r"\pL").sum()
-            if (column == word).sum() == 1 and filled <= 2:
-                yield at, word.strip()
-
-
-def _sums(targets: NDArray) -> slice:
-    """A row at either end whose target is the sum of the others, with any below it at the foot."""
-    if len(targets) < MIN_ROWS:
-        return slice(0)
-    cases = [(0, targets[1:], slice(1))]
-    cases += [(at, targets[:at], slice(at, None)) for at in _AT_THE_ENDS[1:]]
-    for at, others, rows in cases:
-        beyond = abs(targets[at]) > 1.5 * abs(others).max(0)
-        if (beyond & np.isclose(targets[at], others.sum(0), rtol=1e-3)).any():
-            return rows
-    return slice(0)
-
-
-def _subtotals(table: pd.DataFrame) -> Iterator[str]:
-    for name in table.select_dtypes("category"):
-        labels = table[name].cat.categories
-        sums = table[name].isin(labels[labels.str.contains(rf"(?i)\b(?:{_SUMS})\b")])
-        if sums.any():
-            first = sums.idxmax()
-            yield (
-                f"{sums.sum():,} row(s) may be totals, but are trained on: the first is "
-                f"{table.index.name} {first}, where {name!r} is {table[name][first]!r:.60}"
-            )

@@ -23,6 +23,7 @@ from disco.tables.names import list_names, match_names
 from disco.tables.records import HEADER_WITHIN, from_csv, from_sheet, names_found
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _LONGEST_LINE = 2**24
 
 
@@ -95,24 +96,32 @@ def _read_workbook(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFr
             names = book.sheet_names
             if hints.sheet and hints.sheet not in names:
                 raise InputError(f"it has no sheet {hints.sheet!r}, only {list_names(names)}")
-            sheets = {
-                n: book.get_sheet_by_name(n) for n in ([hints.sheet] if hints.sheet else names)
-            }
+            found, unread = {}, {}
+            for name in [hints.sheet] if hints.sheet else names:
+                try:
+                    sheet = book.get_sheet_by_name(name)
+                except CalamineError as error:  # One far-off cell makes a sheet too large.
+                    unread[name] = f"the sheet {name!r} is damaged, or has a far-off cell: {error}"
+                    continue
+                if sheet.height:
+                    top = sheet.to_python(skip_empty_area=False, nrows=HEADER_WITHIN)
+                    found[name] = names_found(top, wanted)
+                    if found[name] == max(found.values()):
+                        chosen = sheet
     except CalamineError as error:
         raise InputError(f"it is not a whole workbook, or has a password: {error}") from error
-    found = {
-        name: names_found(sheet.to_python(skip_empty_area=False, nrows=HEADER_WITHIN), wanted)
-        for name, sheet in sheets.items()
-        if sheet.height
-    }
+    if unread and max(found.values(), default=0) < len(wanted):
+        raise InputError(next(iter(unread.values())))
     if not (best := [name for name in found if found[name] == max(found.values())]):
         raise InputError("it holds no table")
     if len(best) > 1 and found[best[0]]:
         raise InputError(
             f"the sheets {list_names(best)} fit alike: pick one with {hints.prefix}sheet"
         )
-    check_size(sheets[best[0]].height, sheets[best[0]].width)
-    return from_sheet(sheets[best[0]].to_python(skip_empty_area=False), wanted)
+    check_size(chosen.height, chosen.width)
+    cells = from_sheet(chosen.to_python(skip_empty_area=False), wanted)
+    cells.attrs["notes"] += [f"{why}. It is skipped" for why in unread.values()]
+    return cells
 
 
 def _read_csv(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFrame:
@@ -122,6 +131,11 @@ def _read_csv(path: Path, wanted: Sequence[str], hints: Hints) -> pd.DataFrame:
     except LookupError as error:
         raise InputError(f"{hints.encoding!r} is no encoding, such as cp1252 or utf-16") from error
     _check_bytes(path.stat().st_size)
+    if path.suffix.lower() in _COMPRESSED and path.is_file():
+        # Unpacking is far quicker than parsing, and only it shows the size.
+        with _unpacked(path, hints) as unpacked:
+            while unpacked.read(2**20):
+                _check_bytes(unpacked.tell())
     try:
         with io.TextIOWrapper(_unpacked(path, hints), encoding, newline="") as file:
             return from_csv(_lines(file), wanted)
@@ -151,7 +165,7 @@ def _unpacked(path: Path, hints: Hints) -> Any:
 
 
 def _lines(file: IO[str]) -> Iterator[str]:
-    """A compressed file's size shows only as it is read."""
+    """A pipe's size shows only as it is read."""
     size = 0
     while line := file.readline(_LONGEST_LINE):
         if len(line) == _LONGEST_LINE:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from disco.errors import InputError
 from disco.tables.cells import Faults, Hints, fold_labels
+from disco.tables.codes import find_codes, without_codes
 from disco.tables.columns import Columns
-from disco.tables.kinds import Kind, find_kind, likely_code, why_unused
+from disco.tables.kinds import Kind, find_kind, why_unused
 from disco.tables.names import list_names, match_names
 
 _MOST_NOTES = 20
@@ -17,11 +19,15 @@ _MOST_NOTES = 20
 
 @dataclass(frozen=True)
 class Survey:
-    """`values` has the inputs that are of use, and any targets, as `Columns.convert` makes them."""
+    """`values` has the inputs that are of use, and any targets, as `Columns.convert` makes them.
+
+    `unused` has the other columns, in the same form.
+    """
 
     values: pd.DataFrame
     columns: Columns
     notes: list[str]
+    unused: pd.DataFrame
 
 
 def survey(cells: pd.DataFrame, hints: Hints, targets: Sequence[str] = ()) -> Survey:
@@ -48,22 +54,32 @@ def survey(cells: pd.DataFrame, hints: Hints, targets: Sequence[str] = ()) -> Su
         if why := why_unused(values[name]):
             advice = hints.advise("", categories="If they are labels")
             raise InputError(f"the target {name!r} is {why}.{advice}")
+    codes, unsure = find_codes(values.drop(columns=kept, errors="ignore").select_dtypes(np.float64))
+    values, blanked = without_codes(values, codes, hints)
     unused = {name: why_unused(values[name]) for name in columns.inputs if name not in told + kept}
+    unused |= {name: "empty" for name in unused if values[name].isna().all()}
     unused = {name: why for name, why in unused.items() if why}
     if len(unused) == len(columns.inputs):  # Then they are all that there is to learn from.
         unused = {}
     no_input = [*unused, *(name for name in targets if kinds[name].name == "labels")]
     used = {name: kind for name, kind in kinds.items() if name not in no_input}
-    shown = {"decimal": columns.decimal, "order": columns.order, "given": columns.inputs}
-    values = values.drop(columns=list(unused))
-    advice = hints.advise(
-        "To use it, make labels a category, and give numbers another name", keep="If it is an input"
-    )
-    notes = [f"{name!r} is left out: it is {why}.{advice}" for name, why in unused.items()]
+    shown: dict[str, Any] = {
+        "decimal": columns.decimal,
+        "order": columns.order,
+        "given": columns.inputs,
+    }
+    shown["target_codes"] = {name: codes.pop(name) for name in targets if name in codes}
+    shown["codes"] = {name: each for name, each in codes.items() if name in used}
+    values, left_out = values.drop(columns=list(unused)), values[list(unused)]
+    advice = hints.advise("If it is an input, name it in `keep`", keep="If it is an input")
+    notes = [*blanked, *unsure] + [
+        f"{name!r} is left out: it is {why}.{'' if why == 'empty' else advice}"
+        for name, why in unused.items()
+    ]
     notes += [kind.note for kind in kinds.values() if kind.note]
-    notes += [*_codes(values, hints), *_merged(values.drop(columns=told))]
-    columns = replace(_columns(used, targets, told, hints), **shown).fitted_to(values)  # type: ignore[arg-type]
-    return Survey(values, columns, notes)
+    notes += _merged(values.drop(columns=told))
+    columns = replace(_columns(used, targets, told, hints), **shown).fitted_to(values)
+    return Survey(values, columns, notes, left_out)
 
 
 def describe(columns: Columns, inputs: pd.DataFrame) -> Iterator[str]:
@@ -110,19 +126,6 @@ def _columns(
             name for name, kind in kinds.items() if kind.name == "labels" and name not in told
         ],
     )
-
-
-def _codes(values: pd.DataFrame, hints: Hints) -> Iterator[str]:
-    found: dict[str, list[str]] = {}
-    for name in values.select_dtypes(np.float64):
-        if code := likely_code(values[name].to_numpy()):
-            found.setdefault(code, []).append(name)
-    for code, names in found.items():
-        advice = hints.advise("If it is one, replace it with NaN", missing="If it is one")
-        yield (
-            f"{code} looks like a code for a missing value, but is read as a number, in "
-            f"{list_names(names)}.{advice.removesuffix('.')}{f'={code}' * bool(hints.prefix)}"
-        )
 
 
 def _merged(values: pd.DataFrame) -> Iterator[str]:

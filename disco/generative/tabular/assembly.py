@@ -14,6 +14,7 @@ from disco.generative.tabular.guides import MOST_ROWS, Guides
 from disco.generative.tabular.known_sets import KnownSets
 from disco.generative.tabular.objectives import Choices, Energy, Objective, Point
 from disco.generative.tabular.sampler import Guided, TableSampler, guided
+from disco.generative.tabular.seen import Seen
 from disco.generative.tabular.supports import Support
 from disco.tables.limits import check_size
 from disco.training.batches import Batch
@@ -66,8 +67,11 @@ class Assembly:
         outcomes.known = KnownSets.commonest(codes) if outcomes.joint else None
         choices = self._choices(data, codes, outcomes) if chosen else None
         amounts = self._amounts(data, codes, torch.stack(learnt, 1), supports) if learnt else None
-        donors = Donors.from_rows(data)
-        self.sampler = TableSampler(supports, amounts, choices, donors, outcomes.known).to(device)
+        donors, seen = Donors.from_rows(data, derive_seed(seed, "donors")), Seen.from_rows(data)
+        self.sampler = TableSampler(
+            supports, amounts, choices, donors, outcomes.known, seen, doubts_trends=bool(amounts)
+        )
+        self.sampler.to(device)
 
     def train(
         self,

@@ -2,17 +2,23 @@
 
 from typing import Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import stats
 from torch import Tensor, nn
 
-from disco.generative.scaling import Scaling
+from disco.generative.scaling import Scaling, pooled
 from disco.training.batches import Batch
 
 _KEPT, _DRAWN, _FAMILIAR = 512, 32, 10
+_MOST_ROWS = 5000
+_BLUR = 10
+"""Independent noise counts as so many further rows."""
 
 
 class Donors(nn.Module):
-    """The inputs of some training rows, in the order of their first target.
+    """Made-up inputs that are like the training rows, in the order of their likely first target.
 
     A network knows nothing of a gap that it has hardly seen. Each sample instead takes the value
     from a row that is like the new one in its other inputs, so the samples spread as far as the
@@ -33,11 +39,35 @@ class Donors(nn.Module):
         self.register_buffer("unfamiliar", unfamiliar)
 
     @classmethod
-    def from_rows(cls, data: Batch) -> Self:
-        """`data` is shuffled."""
-        rows, gaps = data["target"][:_KEPT, 0].argsort(stable=True), _gaps(data).sum(0)
-        unfamiliar = gaps < min(_FAMILIAR, len(data["target"]) / 4)
-        return cls(data["numbers"][rows], data["categories"][rows], unfamiliar)
+    def from_rows(cls, data: Batch, seed: int) -> Self:
+        """Makes up rows from a Gaussian copula of `data`, which is shuffled.
+
+        They have the columns' distributions and rank correlations, and nothing else of the table.
+        """
+        some = {name: values[:_MOST_ROWS].cpu() for name, values in data.items()}
+        target, rng = some["target"][:, 0].numpy(), np.random.default_rng(seed)
+        labels = [_by_mean(codes, target) for codes in some["categories"].T.numpy()]
+        places = [
+            order.argsort()[codes]
+            for order, codes in zip(labels, some["categories"].T.numpy(), strict=True)
+        ]
+        columns = np.column_stack([target, some["numbers"], *places])
+        ranks = stats.rankdata(columns, axis=0, nan_policy="omit")
+        scores = np.nan_to_num(stats.norm.ppf(ranks / (np.isfinite(ranks).sum(0) + 1)))
+        scores = (scores - scores.mean(0)) / scores.std(0).clip(min=1e-9)
+        # Without noise of their own, those of a small and wide table would span just its rows.
+        drawn = rng.normal(size=(_KEPT, len(scores))) @ scores
+        drawn += np.sqrt(_BLUR) * rng.normal(size=drawn.shape)
+        levels = (drawn[drawn[:, 0].argsort(), 1:].argsort(0).argsort(0).T + 0.5) / _KEPT
+        numbers = some["numbers"].new_full((_KEPT, some["numbers"].shape[1]), torch.nan)
+        for at, column in enumerate(some["numbers"].T):
+            if len(known := column[~column.isnan()]):
+                numbers[:, at] = pooled(known.sort().values)[(levels[at] * len(known)).astype(int)]
+        categories = some["categories"].new_zeros(_KEPT, len(labels))
+        for at, own in enumerate(levels[numbers.shape[1] :]):
+            ordered = labels[at][np.sort(places[at])]
+            categories[:, at] = torch.from_numpy(ordered[(own * len(ordered)).astype(int)])
+        return cls(numbers, categories, _gaps(data).sum(0) < min(_FAMILIAR, len(target) / 4))
 
     def fill(self, batch: Batch, draws: Tensor, scaling: Scaling) -> tuple[Batch, Tensor]:
         """Adds filled copies of rows, and says which row each of the draws (B, K) is for."""
@@ -67,6 +97,11 @@ class Donors(nn.Module):
         counts = (apart <= last + 1e-9).cumsum(1)
         levels = (torch.arange(_DRAWN, device=counts.device) + 0.5) / _DRAWN
         return torch.searchsorted(counts, (levels * counts[:, -1:]).ceil().long())
+
+
+def _by_mean(codes: NDArray, target: NDArray) -> NDArray:
+    """A column's codes in the order of their mean target, which gives labels a rank."""
+    return (np.bincount(codes, target) / np.bincount(codes).clip(min=1)).argsort(kind="stable")
 
 
 def _gaps(batch: Batch) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -21,18 +22,18 @@ from disco.files import blame
 from disco.generative.tablenet import TableNet
 from disco.generative.tabular.assembly import Assembly
 from disco.generative.tabular.crossfit import TableFit
-from disco.generative.tabular.folds import NEAR_COPIES, needs_an_order
+from disco.generative.tabular.dependence import with_dependence
 from disco.generative.tabular.sampler import TableSampler
 from disco.generative.tabular.supports import Support
 from disco.generative.trained import TrainedModel
 from disco.model_file import State
-from disco.tables.cells import Hints
+from disco.tables.cells import CONVERTED, Hints
 from disco.tables.columns import Columns
-from disco.tables.labelled import Labelled
+from disco.tables.labelled import Labelled, labelled_frames
 from disco.tables.limits import check_size
 from disco.tables.names import match_names
 from disco.tables.roles import encode_roles
-from disco.tables.survey import listed, survey
+from disco.tables.survey import listed
 from disco.training.batches import Batch, as_batch, take_batch
 from disco.training.noise import Noise, Seed, check_sample_count, to_seed
 
@@ -70,6 +71,8 @@ class TableModel(BaseEstimator, TrainedModel):
         verbose: bool = False,
         random_state: Seed = None,
         target_kinds: str | Mapping[str, str] | None = None,
+        keep: Sequence[str] | None = None,
+        independent: bool = False,
     ) -> None:
         self.gamma = gamma
         self.beta = beta
@@ -81,6 +84,8 @@ class TableModel(BaseEstimator, TrainedModel):
         self.verbose = verbose
         self.random_state = random_state
         self.target_kinds = target_kinds
+        self.keep = keep
+        self.independent = independent
 
     def fit(
         self,
@@ -161,6 +166,7 @@ class TableModel(BaseEstimator, TrainedModel):
         further = about.keys() & {"classes", "flat", "named", "in_time", "trained_on"}
         model = cls(**about["parameters"]).adopt(*parts, **{key: about[key] for key in further})
         model.calibration_ = state["calibration"].numpy() if "calibration" in state else None
+        model._try_a_row()
         return model
 
     def adopt(
@@ -190,7 +196,7 @@ class TableModel(BaseEstimator, TrainedModel):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An estimator that the first release pickled has a bare network, and fewer attributes."""
-        super().__setstate__({"target_kinds": None} | state)
+        super().__setstate__({"target_kinds": None, "keep": None, "independent": False} | state)
         if isinstance(net := state.get("network_"), TableNet):
             about: dict[str, Any] = {"flat": self._flat, "named": "feature_names_in_" in state}
             parts = TableSampler.from_state(net.state_dict()), self.columns_, self.target_names_
@@ -198,20 +204,35 @@ class TableModel(BaseEstimator, TrainedModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
 
     def _fit(self, X: ArrayLike, targets: pd.DataFrame, flat: bool, **given: Any) -> Self:
         cells, named = _as_frame(X)
         check_consistent_length(cells, targets)
         check_size(len(cells), len(cells.columns), targets.shape[1])
-        roles, found = encode_roles(len(cells), **given), survey(cells, Hints())
-        for note in listed(found.notes) if named else ():
+        keep = [self.keep] if isinstance(self.keep, str) else list(self.keep or ())
+        keep = match_names([*cells, *(name for name in targets if name not in cells)], keep)
+        hints = Hints(keep=keep, independent=self.independent)
+        rows = labelled_frames(cells, targets, hints, encode_roles(len(cells), **given))
+        with _threads_for(0):
+            rows = with_dependence(rows, hints)
+        for note in listed(rows.notes):
             warnings.warn(note, stacklevel=3)
-        rows = Labelled(found.values, targets, found.columns, roles=roles)
-        if needs_an_order(rows):
-            warnings.warn(f"{NEAR_COPIES}. Pass `time` or `groups` to fit.", stacklevel=3)
         return self.learn(rows, flat=flat, named=named)
+
+    def _try_a_row(self) -> None:
+        """Raises a ValueError, or whatever else, if a file's parts do not fit each other."""
+        empty = pd.DataFrame(np.nan, range(1), self.columns_.inputs)
+        row = as_batch(self.columns_.encode(self.columns_.select(empty, Hints())))
+        sizes = [each.shape[1] for each in row.values()]
+        if sizes != self.network_.input_sizes:
+            raise ValueError("the columns are not the network's")
+        with self._threads():
+            samples = self.network_(row, torch.zeros(1, 1, self.network_.noise_size).double())
+        self.decode(samples.numpy())
+        if not samples.isfinite().all():
+            raise ValueError("a weight is not finite")
 
     def _contents(self) -> tuple[Mapping[str, Any], State]:
         check_is_fitted(self)
@@ -247,7 +268,10 @@ class TableModel(BaseEstimator, TrainedModel):
         if not named or not (hasattr(self, "feature_names_in_") or list(cells) == self._given):
             validate_data(self, X, skip_check_array=True, reset=False)
             cells = cells.set_axis(self._given, axis=1)
-        data = as_batch(self.columns_.encode(self.columns_.select(cells, Hints())))
+        inputs = self.columns_.select(cells, Hints())
+        for note in () if cells.attrs.get(CONVERTED) else listed(inputs.attrs["notes"]):
+            warnings.warn(note, stacklevel=2)
+        data = as_batch(self.columns_.encode(inputs))
         at_once = _DRAWS_AT_ONCE // (max(n_samples, 128) * self.network_.noise_size)
         for rows in torch.arange(len(cells)).split(max(1, at_once)):
             yield rows, take_batch(data, rows, rows.device)
@@ -272,6 +296,14 @@ def target_kinds(
             kinds[name] = Support.parse(text)
             kinds[name].fitted_to(target[:, names.index(name)])
     return [kinds.get(name) for name in names]
+
+
+def dense(values: Any) -> Any:
+    """A sparse matrix as an array, and anything else as it is."""
+    if not sparse.issparse(values):
+        return values
+    check_size(values.shape[0], values.shape[-1])
+    return values.toarray()
 
 
 def target_names(y: Any, count: int) -> list[str]:
@@ -302,7 +334,7 @@ def _threads_for(weights: int) -> Iterator[None]:
 
 def _as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """The inputs as a data frame with text for names, and whether the user gave those names."""
-    frame = X.to_pandas() if hasattr(X, "to_pandas") else X
+    frame = X.to_pandas() if hasattr(X, "to_pandas") else dense(X)
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         frame = pd.DataFrame(check_array(frame, dtype=np.float64, ensure_all_finite="allow-nan"))
     named = all(isinstance(name, str) for name in frame.columns)

@@ -2,22 +2,14 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from disco.errors import InputError
 from disco.generative.members import MEMBERS
-from disco.tables.labelled import Labelled
-from disco.training.batches import Batch, as_batch
+from disco.training.batches import Batch
 from disco.training.noise import derive_seed
 from disco.training.splits import find_copies, take_turns
 
 MIN_ROWS = 2 * MEMBERS
-NEAR_COPIES = (
-    "Neighbouring rows are much alike. If they follow each other in time, or come in groups, then "
-    "rows held out at random flatter the model, and its intervals are too narrow"
-)
-
-_FEWEST_COMPARED, _MOST_COMPARED = 50, 5000
 
 
 def with_folds(data: Batch, seed: int) -> Batch:
@@ -62,30 +54,3 @@ def dealt(data: Batch, in_time: bool) -> Batch:
     if turns.max() + 1 < MEMBERS:
         turns = turns.argsort(stable=True).argsort()
     return {**data, "fold": turns * MEMBERS // (turns.max() + 1) if in_time else turns % MEMBERS}
-
-
-def needs_an_order(rows: Labelled) -> bool:
-    """Whether neighbouring rows are far more alike than any two, yet have no groups or times.
-
-    A table that is merely sorted by one of its columns is not such a case.
-    """
-    if rows.roles.keys() & {"group", "time"}:
-        return False
-    data = as_batch(rows.arrays(slice(_MOST_COMPARED)))
-    inputs = torch.cat([data[name].double() for name in ("numbers", "categories")], 1)
-    target = data["target"]
-    differ = torch.cat([inputs, target], dim=1).diff(dim=0).nan_to_num(0).any(1)
-    if differ.sum() < _FEWEST_COMPARED:
-        return False
-    of_inputs, of_targets = (_roughness(each, differ) for each in (inputs, target))
-    if len(of_inputs) < 2 or not len(of_targets):
-        return False
-    return bool(of_inputs.quantile(0.5) < 0.25 and of_targets.median() < 0.5)
-
-
-def _roughness(values: Tensor, among: Tensor) -> Tensor:
-    """For each column that varies, the mean step between neighbours over that between any rows."""
-    near = values.diff(dim=0)[among].abs().nanmean(0)
-    order = torch.randperm(len(values), generator=torch.Generator().manual_seed(0))
-    ratios = near / values[order].diff(dim=0).abs().nanmean(0)
-    return ratios[ratios.isfinite()]

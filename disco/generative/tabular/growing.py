@@ -45,7 +45,7 @@ class Grower:
         """Returns the target, with any wild values reined in, and the rows' weights."""
         known = ~np.isnan(self._targets[:, at])
         y, weights = np.nan_to_num(self._targets[:, at]), self._weights * known
-        held_out = self._boost(at, y, weights, linear.copy())
+        held_out = self.boost(at, y, weights, linear.copy())
         if self._robust and known.any():
             y = held_out + _clipped(y - held_out, known, 8)
         how = Growth(depth=40, prior=1e-6, cuts=4)
@@ -62,7 +62,7 @@ class Grower:
         arrays["roots"] = np.column_stack([firsts, *about])
         return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
-    def _boost(self, at: int, y: NDArray, weights: NDArray, fitted: NDArray) -> NDArray:
+    def boost(self, at: int, y: NDArray, weights: NDArray, fitted: NDArray) -> NDArray:
         """Adds trees to each fold's `fitted` values while held-out rows gain. Returns theirs."""
         rows, known = np.arange(len(y)), weights > 0
         depth = min(max(round(math.log2(1 + known.sum())) - 3, 3), 11)

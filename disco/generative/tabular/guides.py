@@ -28,6 +28,7 @@ MOST_ROWS = 100_000
 _ROWS_AT_ONCE = 4096
 _INPUTS = ("numbers", "categories")
 _GUIDES = 5
+_BRIEF_ROUNDS = 150
 _CHANCE = 12
 """A blend must explain more than so many rows' share of the variance."""
 _CLEAR_GAIN = 0.15
@@ -56,11 +57,14 @@ class Guides(nn.Module):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(
+        guides = cls(
             Ridge.from_state(part_of(state, "ridge")),
             TableNet.from_state(part_of(state, "smooth")),
             **{name: values for name, values in state.items() if "." not in name},
         )
+        inputs = len(guides.smooth.mean) + len(guides.smooth.starts)
+        guides._trees().check(guides.roots[:, 0].numpy(force=True), inputs)
+        return guides
 
     @classmethod
     def fit(
@@ -79,9 +83,8 @@ class Guides(nn.Module):
         """
         some = {name: values[:MOST_ROWS] for name, values in data.items()}
         centre, scale = centre_and_scale(some["target"])
-        some["target"] = target = (some["target"] - centre) / scale.where(scale > 0, 1)
-        ridge = Ridge.fit(some | {"target": target.clamp(-8, 8) if robust else target})
-        linear = torch.stack([ridge(some, fold) for fold in range(MEMBERS)])
+        some["target"] = (some["target"] - centre) / scale.where(scale > 0, 1)
+        ridge, linear = _linear(some, robust)
         grower = Grower(_tree_inputs(ridge, some), some, seed, most, robust)
         targets = [grower.learn(at, linear[..., at].numpy()) for at in range(len(centre))]
         guides = cls(ridge, smooth, centre=centre, scale=scale, **grower.buffers())
@@ -102,10 +105,14 @@ class Guides(nn.Module):
         found = [self._predict(dict(zip(_INPUTS, part, strict=True)), None) for part in parts]
         return self._combine(torch.cat(found))
 
+    def extrapolated(self, batch: Batch) -> Tensor:
+        """How far the linear guide carries a trend beyond the training range, (N, D)."""
+        return self.scale * self.ridge.extrapolated(batch)
+
     def _predict(self, batch: Batch, fold: int | None) -> Tensor:
         """Each guide's prediction, and the forest's spread: without one fold, or from them all."""
         x, linear = _tree_inputs(self.ridge, batch), self.ridge(batch, fold)
-        trees = Trees(*(self.get_buffer(name).numpy(force=True) for name in Trees._fields))
+        trees = self._trees()
         roots, targets, folds, kinds = self.roots.numpy(force=True).T
         found = np.zeros((4, *linear.shape))
         for at in range(linear.shape[1]):
@@ -117,6 +124,9 @@ class Guides(nn.Module):
         smooth = (self.smooth.points(batch, fold) - self.centre) / self.scale
         return torch.stack([linear, boosted, smooth.nan_to_num(0, 0, 0), *bagged], dim=1)
 
+    def _trees(self) -> Trees:
+        return Trees(*(self.get_buffer(name).numpy(force=True) for name in Trees._fields))
+
     def _combine(self, found: Tensor) -> Tensor:
         blended = self.blend[-1] + (found[:, :_GUIDES] * self.blend[:-1]).sum(1)
         if not self.robust:
@@ -125,6 +135,25 @@ class Guides(nn.Module):
         found[:, 1:] *= self.blend[:-1].any(0)
         found[:, 0], found[:, -1] = self.centre + self.scale * blended, (found[:, -1] + 0.01).log()
         return found
+
+
+def held_out_errors(data: Batch) -> Tensor:
+    """Each row's standardised errors (N, D), by a ridge regression and briefly boosted trees."""
+    centre, scale = centre_and_scale(data["target"])
+    data = {**data, "target": (data["target"] - centre) / scale.where(scale > 0, 1)}
+    ridge, linear = _linear(data, robust=True)
+    grower = Grower(_tree_inputs(ridge, data), data, 0, _BRIEF_ROUNDS, robust=True)
+    fitted = [
+        grower.boost(at, y, data["weight"].numpy(), linear[..., at].numpy())
+        for at, y in enumerate(data["target"].T.numpy())
+    ]
+    return data["target"] - torch.from_numpy(np.column_stack(fitted))
+
+
+def _linear(data: Batch, robust: bool) -> tuple[Ridge, Tensor]:
+    """A ridge regression of standardised targets, and each fold's predictions for all rows."""
+    ridge = Ridge.fit({**data, "target": data["target"].clamp(-8, 8)} if robust else data)
+    return ridge, torch.stack([ridge(data, fold) for fold in range(MEMBERS)])
 
 
 def _tree_inputs(ridge: Ridge, batch: Batch) -> NDArray:

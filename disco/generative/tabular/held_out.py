@@ -19,7 +19,7 @@ _OPTIMISM = 15
 _AVERAGED = 0.96
 """New rows get the mean of all folds' guides, which errs a little less than any one of them."""
 _LATER = 1.12
-"""A stretch of time that is held out has training rows on both sides, which the future has not."""
+"""Later rows tend to lie further from the training rows than a held-out stretch does."""
 _SPREADS, _STRETCHES = torch.logspace(-0.3, 0.7, 61), torch.linspace(-0.6, 1, 65)
 
 
@@ -63,23 +63,26 @@ class HeldOut:
         """For each target, how much wider the samples should be.
 
         Four fifths of the members' disagreement are taken off twice: they are in each one's error
-        but not in the mixture's, and they widen the mixture already.
+        but not in the mixture's, and they widen the mixture already. That does not hold for
+        later rows, on which all members err alike.
         """
         net, target = self._net, self._rows["target"]
         offsets = (self._samples(net.members) - middles).mT[..., None]
         errors = (net.standardise(target) - middles[:, :, 0])[..., None]
         score = partial(energy_score, beta=energy.beta, gamma=energy.gamma)
-        losses = [
-            self._mean((score(factor * offsets, errors) * target.isfinite()).movedim(-1, 0))
-            for factor in _SPREADS
-        ]
-        alone = _SPREADS.to(offsets)[torch.stack(losses).argmin(0)]
+        losses = torch.stack(
+            [score(factor * offsets, errors) * target.isfinite() for factor in _SPREADS]
+        )
+        by_fold = (losses * self._weights[..., None]).sum(2)
+        alone = _SPREADS.to(offsets)[by_fold.sum(1).argmin(0)]
+        if energy.in_time:  # Only the first and the last stretch have training rows on one side.
+            alone = alone.maximum(_SPREADS.to(offsets)[by_fold[:, [0, -1]].sum(1).argmin(0)])
         first = net.members.encode(*(values[:1] for values in self._inputs))
         between, within = net.middles(first).var(0)[:, 0], offsets[0].square().mean((-2, -1))
         disagreement = (between / within).nan_to_num_(0).median(0).values
         spread = (alone.square() - 1.6 * disagreement).maximum(alone.square() / 2).sqrt()
+        spread = _LATER * alone if energy.in_time else spread
         spread *= 1 + _OPTIMISM / (self._weights > 0).sum().clamp(min=2 * _OPTIMISM)
-        spread *= _LATER if energy.in_time else 1
         guided = self._rows["guided"].flatten(0, 1).diff(dim=0).any(0)
         return spread.where(~guided, _AVERAGED * spread)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from disco.generative.scaling import FEWEST_POOLED
 from disco.scoring.label_decisions import best_labels, draw_labels
 
 _MOST_SETS = 256
@@ -29,11 +30,12 @@ class KnownSets(nn.Module):
         self.register_buffer("boosts", boosts)
 
     @classmethod
-    def commonest(cls, codes: Tensor) -> Self:
-        """Among the rows (N, T). None has a boost yet."""
+    def commonest(cls, codes: Tensor) -> Self | None:
+        """Those that several of the rows (N, T) share, if there are any. None has a boost yet."""
         sets, counts = codes.unique(dim=0, return_counts=True)
-        sets = sets[counts.argsort(descending=True, stable=True)[:_MOST_SETS]]
-        return cls(sets, torch.zeros(len(sets)))
+        common = counts.argsort(descending=True, stable=True)[:_MOST_SETS]
+        sets = sets[common[counts[common] >= FEWEST_POOLED]]
+        return cls(sets, torch.zeros(len(sets))) if len(sets) else None
 
     def marginals(self, chances: Tensor) -> Tensor:
         """Each label's probabilities with the boosts, (..., T, C)."""

@@ -53,6 +53,11 @@ class Ridge(Scaling):
         """The predictions (N, D) of the model that has not seen a fold, or the mean of all."""
         return self._features(batch) @ (self.slopes.mean(0) if fold is None else self.slopes[fold])
 
+    def extrapolated(self, batch: Batch) -> Tensor:
+        """The part of the predictions (N, D) that comes from inputs beyond the training range."""
+        inside = batch["numbers"].clamp(self.knots[:, 0], self.knots[:, -1])
+        return self(batch) - self({**batch, "numbers": inside})
+
     def _features(self, batch: Batch) -> Tensor:
         scores = self.score(batch["numbers"]).nan_to_num_(0).clamp_(-_FARTHEST, _FARTHEST)
         flags = batch["categories"][:, self.labels[0]] == self.labels[1]

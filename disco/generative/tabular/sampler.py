@@ -13,6 +13,7 @@ from disco.generative.tabular.donors import Donors
 from disco.generative.tabular.guides import Guides
 from disco.generative.tabular.known_sets import KnownSets
 from disco.generative.tabular.objectives import Choices
+from disco.generative.tabular.seen import Seen
 from disco.generative.tabular.supports import Support
 from disco.model_file import State, part_of
 from disco.scoring.label_decisions import LabelLoss, best_labels, draw_labels
@@ -58,6 +59,9 @@ class TableSampler(DiscoNet):
         choices: Samples their log-odds. They share its noise, and so depend on each other.
         donors: For inputs that are missing for the first time.
         known: The sets of choices that get more chance than the network gives them.
+        seen: For counting the training rows in another table.
+        doubts_trends: Whether a trend that is carried beyond the training rows is uncertain. In a
+            sample it may then do anything from stopping to doubling.
     """
 
     _samples_at_once = 2**20
@@ -69,38 +73,50 @@ class TableSampler(DiscoNet):
         choices: Guided | None = None,
         donors: Donors | None = None,
         known: KnownSets | None = None,
+        seen: Seen | None = None,
+        doubts_trends: bool = False,
     ) -> None:
         nn.Module.__init__(self)
         self.supports = list(supports)
         self.amounts, self.choices, self.donors, self.known = amounts, choices, donors, known
+        self.seen = seen
         self._chosen = [at for at, each in enumerate(supports) if each.outcomes]
         self._numeric = [at for at, each in enumerate(supports) if not each.classes]
         self._outcomes = Choices(supports)
         self._parts = [part.net.noise_size if part else 0 for part in (amounts, choices)]
-        self._parts += [len(self._chosen), int(donors is not None), int(known is not None)]
+        self._parts += [len(self._chosen), int(donors is not None), int(doubts_trends)]
+        self._parts += [int(known is not None)]
         self.noise_size = sum(self._parts)
         kinds = torch.tensor(list(map(astuple, supports)), dtype=torch.float64)
         self.register_buffer("kinds", kinds)
+        self.register_buffer("doubts_trends", torch.tensor(doubts_trends))
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         if "kinds" not in state:  # A model of the first release, which samples as it did.
             supports = [Support(knee=each or 1) for each in state["scale"].tolist()]
             return cls(supports, Guided(TableNet.from_state(state), None))
-        parts = ("amounts", "choices", "donors", "known")
-        amounts, choices, donors, known = (part_of(state, name) for name in parts)
+        parts = ("amounts", "choices", "donors", "known", "seen")
+        amounts, choices, donors, known, seen = (part_of(state, name) for name in parts)
         return cls(
             [Support(*each) for each in state["kinds"].tolist()],
             Guided.from_state(amounts) if amounts else None,
             Guided.from_state(choices) if choices else None,
             Donors(**donors) if donors else None,
             KnownSets(**known) if known else None,
+            Seen(**seen) if seen else None,
+            bool(state.get("doubts_trends", False)),
         )
 
     @property
     def classes(self) -> list[int]:
         """For each target their number, which is 0 unless it is a label."""
         return [int(each.classes) for each in self.supports]
+
+    @property
+    def input_sizes(self) -> list[int]:
+        """How many numbers and categories a row has."""
+        return [len(self._scaling.mean), len(self._scaling.starts)]
 
     def means(self, x: Batch, noise: Tensor, samples: Tensor) -> Tensor:
         """The targets' means (B, D), given `samples` from the first draws of the `noise`.
@@ -169,7 +185,7 @@ class TableSampler(DiscoNet):
 
     def _chances(self, x: Batch, noise: Tensor) -> tuple[tuple[Batch, Tensor], Tensor]:
         """The rows as in `_choose`, and the chances (B, K, T, C) that the network alone gives."""
-        _, draws, coins, for_donors, _ = noise.split(self._parts, dim=-1)
+        _, draws, coins, for_donors, *_ = noise.split(self._parts, dim=-1)
         which = torch.arange(len(noise), device=noise.device)[:, None].expand(noise.shape[:2])
         if self.donors:
             x, which = self.donors.fill(x, for_donors[..., 0], self._scaling)
@@ -187,6 +203,8 @@ class TableSampler(DiscoNet):
         inputs, predicted = self.amounts.inputs(x)
         inputs, rows = _with_categories(inputs, which, codes) if self.choices else (inputs, which)
         added = self.amounts.net.sample_rows(inputs, noise[..., : self._parts[0]], rows)
+        if self.amounts.guides and (doubts := noise.split(self._parts, dim=-1)[4]).numel():
+            added += doubts * self.amounts.guides.extrapolated(x)[which]
         learnt = zip(self._numeric, (predicted[which] + added).unbind(-1), strict=True)
         return [self.supports[at].from_learnt(values) for at, values in learnt]
 

@@ -29,6 +29,7 @@ _HEAVY = 15
 _GAP, _LINEAR = 4, 4
 """Wild values lie this many times as far out as all others, and the scale is linear this far."""
 _MOST_RATINGS = 21
+_CROWDED = 2.1
 _BEYOND = math.log(3)
 """In a heavy tail, a sample lies at most three times as far out as any value seen."""
 
@@ -108,7 +109,7 @@ class Support:
         else:
             zeros = at_zero > 0.5 or alone[distinct == 0].any()
         sides = _tails(values[values != 0] if zeros else values)[2]
-        bounds = _bounds(distinct, piled if scale else alone)
+        bounds = _bounds(values, piled if scale else alone)
         return cls(*bounds, step, bool(zeros), bool(max(sides) > _HEAVY))
 
     def fitted_to(self, values: NDArray) -> Self:
@@ -193,14 +194,20 @@ def _is_a_scale(distinct: NDArray, shares: NDArray) -> bool:
     return bool(distinct[-1] <= 10 and shares[-1] >= _PILE and not fades)
 
 
-def _bounds(distinct: NDArray, is_limit: NDArray) -> tuple[float, float]:
-    """An end where values pile up, or else zero if none cross it, or else that of a share."""
-    least, most = distinct[[0, -1]].tolist()
-    low = least if is_limit[0] else 0.0 if least >= 0 else -math.inf
-    high = most if is_limit[-1] else 0.0 if most <= 0 else math.inf
-    if high == math.inf and least >= 0:
-        high = 1.0 if 0.9 < most <= 1 else 100.0 if 99 < most <= 100 else high
-    return low, high
+def _bounds(values: NDArray, is_limit: NDArray) -> tuple[float, float]:
+    """An end where values pile up, or towards which they crowd, as prices do towards zero.
+
+    They crowd towards zero if their long tail, mirrored in the median, would cross it. Shares crowd
+    towards 1 or 100 if clearly more than a tenth of them lie in the last tenth of their range.
+    """
+    least, median, most = np.quantile(values, [0, 0.5, 1]).tolist()
+    low = 0.0 if least == 0 or (least > 0 and most > _CROWDED * median) else -math.inf
+    high = 0.0 if most == 0 or (most < 0 and least < _CROWDED * median) else math.inf
+    at_the_top = (values > most - (most - least) / 10).mean() > 0.1 + 0.9 / math.sqrt(len(values))
+    for whole in (1.0, 100.0):
+        if least >= 0 and 0.99 * whole < most <= whole and at_the_top:
+            low, high = 0.0, whole
+    return least if is_limit[0] else low, most if is_limit[-1] else high
 
 
 def _tails(values: NDArray) -> tuple[float, float, tuple[float, float]]:

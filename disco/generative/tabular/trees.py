@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from disco.structured.compiled.launch import inline, kernel, summing
 
+_FEWEST_IN_A_LEAF = 2
+"""A leaf of one row would store its target, under cuts that pin its inputs down."""
 _MOST_COLUMNS = 24
+_DTYPES = (np.int16, np.float64, np.int32)
 
 
 class Growth(NamedTuple):
@@ -52,6 +55,20 @@ class Trees(NamedTuple):
         data = x, numbers, y.astype(np.float32), weights.astype(np.float32), rows
         size = _grow(*data, *how, tries, seed, np.arange(len(x)), spans, scratch, *tree)
         return cls._make(each[:size].copy() for each in tree)
+
+    def check(self, roots: NDArray, inputs: int) -> None:
+        """Raises a ValueError unless each path ends in a leaf, since the kernel checks no index."""
+        count, steps = len(self.steps), self.steps.astype(np.int64)
+        shaped = [(each.dtype, each.shape) for each in self] == [(t, (count,)) for t in _DTYPES]
+        if not (
+            shaped
+            and roots.dtype == np.int64
+            and ((roots >= 0) & (roots < count)).all()
+            and ((steps == 0) | (steps > 0) & (steps + 1 < count - np.arange(count))).all()
+            and (np.maximum(self.columns, -1 - self.columns) < inputs).all()
+            and np.isfinite(self.values).all()
+        ):
+            raise ValueError("the trees are damaged")
 
     def predict(self, x: NDArray, roots: NDArray | None = None) -> NDArray:
         """Each tree's prediction for each row, (trees, rows)."""
@@ -124,7 +141,7 @@ def _grow(
             scratch[1, at], scratch[2, at] = weights[row], weights[row] * y[row]
             weight, total = weight + scratch[1, at], total + scratch[2, at]
         values[node] = total / (weight + prior)
-        if level == depth or count < 2:
+        if level == depth or count < 2 * _FEWEST_IN_A_LEAF:
             continue
         best, tried = total * values[node] * (1 + 1e-5) + 1e-12, 0
         for turn in range(len(order)):
@@ -143,7 +160,7 @@ def _grow(
                 cut = cut if column >= 0 else scratch[0, int(draw * count)]
                 right, mass, part = _right_side(scratch, count, column, cut)
                 gain = part**2 / (mass + prior) + (total - part) ** 2 / (weight - mass + prior)
-                if 0 < right < count and gain > best:
+                if min(right, count - right) >= _FEWEST_IN_A_LEAF and gain > best:
                     best, columns[node], values[node], steps[node] = gain, column, cut, size - node
             if (tried := tried + 1) == tries:
                 break

@@ -85,6 +85,10 @@ def audit(
 def pack(
     results: _Results = None,
     out: Annotated[Path, Option(help="The archive.")] = Path("evidence.zip"),
+    with_data: Annotated[
+        bool,
+        Option("--with-data", help="Include your own test targets, predictions and weights."),
+    ] = False,
 ) -> None:
     """Pack the evidence with its source, pins and dvc.lock, for an audit on another machine."""
     from disco_pipelines.evidence import archive
@@ -92,11 +96,13 @@ def pack(
 
     check_output(out, "an archive of evidence", *filter(None, [results]))
     with archive.opened(results or _selected()) as root:
-        withheld = archive.pack(found := audit(root), out)
+        withheld = archive.pack(found := audit(root), out, with_data=with_data)
     print(f"{out} has {out.stat().st_size / 1e6:,.1f} MB. To check it:")
     print(f"  disco audit {out} --expect {found.digest}")
-    if withheld:
-        print(f"It leaves out {len(withheld)} file(s) that show other people's images.")
+    for reason, names in withheld.items():
+        print(f"It leaves out {len(names)} file(s) that {reason}.")
+    if archive.OWN_DATA in withheld:
+        print("An auditor cannot recompute the tables without those. --with-data includes them.")
 
 
 def retrain(

@@ -1,8 +1,9 @@
 """`disco evaluate`."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -20,6 +21,10 @@ from disco_pipelines.cli.fit import (
 )
 from disco_pipelines.cli.outputs import check_output, say
 from disco_pipelines.cli.score_table import score_table
+
+if TYPE_CHECKING:
+    from disco.generative.tabular.estimator import TableModel
+    from disco.tables.labelled import Labelled
 
 
 def evaluate(
@@ -53,13 +58,23 @@ def evaluate(
     roles = {"weight": weight, "group": group}
     classes = {name: each.tolist() for name, each in loaded.labels_.items()}
     rows = read_labelled(table, loaded.target_names_, hints, roles, loaded.columns_, classes)
-    notes = [*rows.notes, *loaded.columns_.remarks(rows.inputs)]
-    notes += [f"{rows.dropped:,} row(s) lack a target, and are left out"] * bool(rows.dropped)
-    if loaded.trained_on_.endswith(f" rows of {table.name}"):
-        notes.append("the model was trained on a file of this name. If it is this one, it flatters")
+    notes = [*_about_training_rows(loaded, rows, table), *rows.notes]
+    if rows.dropped:
+        notes.append(f"{rows.dropped:,} row(s) lack a target, and are left out")
     for note in (notes := list(listed(list(dict.fromkeys(notes))))):
         print(f"Note: {note}", file=sys.stderr)
     scores, details = examine(loaded, rows, SAMPLES, seed)
     write_page(out, loaded, f"{model.name} on {table.name}", scores, details, notes)
     say(f"{len(rows.targets):,} rows of {table.name}:\n{score_table({'DISCO': scores})}", out)
     say(f"Wrote {out}, with each target's scores, and plots of how honest its spread is", out)
+
+
+def _about_training_rows(model: "TableModel", rows: "Labelled", table: Path) -> Iterator[str]:
+    from disco.training.batches import as_batch
+
+    count, seen = len(rows.targets), model.network_.seen
+    if seen and (share := seen.share(as_batch(rows.arrays()))):
+        many = "all" if share == 1 else f"about {share * count:,.0f} of the"
+        yield f"the model has seen {many} {count:,} rows in training, so these scores flatter it"
+    elif not seen and model.trained_on_.endswith(f" rows of {table.name}"):
+        yield "the model was trained on a file of this name. If it is this one, it flatters"

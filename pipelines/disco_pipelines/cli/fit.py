@@ -37,6 +37,13 @@ Group = Annotated[
 
 SAMPLES = 200
 _MOST_HELD_OUT = 5000
+_HELD_OUT = {
+    (False, False): "chosen at random",
+    (False, True): "the latest",
+    (True, False): "whole groups",
+    (True, True): "whole groups, the latest by their mean time",
+}
+"""By whether the rows have groups, and times."""
 
 
 def fit(
@@ -57,7 +64,10 @@ def fit(
     max_steps: Annotated[int | None, Option(help="By default, 24 √rows and at least 700.")] = None,
     seed: RandomSeed = 0,
     keep: Annotated[
-        list[str] | None, Option(help="Columns that are inputs, but look like identifiers.")
+        list[str] | None,
+        Option(
+            help="Columns to take as they stand, though they seem to hold identifiers or codes."
+        ),
     ] = None,
     dates: Dates = None,
     encoding: Encoding = None,
@@ -78,6 +88,10 @@ def fit(
         bool,
         Option(help="Keep the held-out rows from training, to guarantee predict's --interval."),
     ] = False,
+    independent: Annotated[
+        bool,
+        Option("--independent", help="Hold rows out at random, and look for no groups or times."),
+    ] = False,
 ) -> None:
     """Learn the distribution of some columns of a table, given the others."""
     from disco.tables.cells import Hints
@@ -86,12 +100,13 @@ def fit(
     check_output(out, "a model", table)
     hints = Hints(_names(categories), _names(ignore), missing or (), decimal, prefix="--")
     hints = replace(hints, keep=_names(keep), dates=dates, encoding=encoding, sheet=sheet)
+    hints = replace(hints, independent=independent)
     roles = {"weight": weight, "group": group, "time": time}
     rows = read_labelled(table, _names(target), hints, roles)
 
     from disco.generative.regressor import DiscoRegressor
     from disco.generative.table_models import model_for
-    from disco.generative.tabular.folds import NEAR_COPIES, needs_an_order
+    from disco.generative.tabular.dependence import with_dependence
 
     if conformal and rows.classes:
         raise InputError("--conformal is for targets that are all numbers")
@@ -110,13 +125,10 @@ def fit(
         random_state=seed,
         verbose=True,
     )
+    rows = with_dependence(rows, hints)
     say(rows.describe(), out)
-    if needs_an_order(rows):
-        say(f"Warning: {NEAR_COPIES}. Use --time or --group.", out)
     held, kept = rows.split(seed, [min(len(rows.targets) // 5, _MOST_HELD_OUT)])
-    which = "the latest" if time else "chosen at random"
-    if group:
-        which = "whole groups" + ", the latest by their mean time" * bool(time)
+    which = _HELD_OUT["group" in rows.roles, "time" in rows.roles]
     print(f"Training without {len(held):,} rows, {which}, to score them", file=sys.stderr)
     say(_try_out(model, rows, kept, held, seed, which), out)
     scored = model.target_kinds_

@@ -116,7 +116,7 @@ def predict(
 
     _refuse("a table's model", centre=centre, camera=camera)
     inputs = read_inputs(source, loaded.columns_, Hints(prefix="--", **reading))
-    for remark in listed(list(loaded.columns_.remarks(inputs))):
+    for remark in listed(inputs.attrs["notes"]):
         print(f"Note: {remark}", file=sys.stderr)
     if samples:
         write_table(out, *predicted_rows.samples(loaded, inputs, samples, seed))

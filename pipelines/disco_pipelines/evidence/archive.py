@@ -3,6 +3,7 @@
 import tempfile
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from disco_pipelines.evidence.audit import PACKED, Audit
 
 MAX_UNPACKED_BYTES = 200 * 10**9
 """Several times the results of the profile `paper`."""
+OWN_DATA = "show your own data"
 
 _PROJECT_FILES = (
     *("params.yaml", "dvc.yaml", "dvc.lock", ".dvc/config", ".dvcignore"),
@@ -22,13 +24,13 @@ _PROJECT_FILES = (
 _PACKAGE_FOLDERS = {"disco_pipelines": "pipelines/"}
 
 
-def pack(audit: Audit, archive: Path) -> list[str]:
-    """Returns the files that it withheld."""
+def pack(audit: Audit, archive: Path, *, with_data: bool = False) -> dict[str, list[str]]:
+    """Returns the files that it withheld, by the reason. `with_data` includes a user's own."""
     if not audit.intact or not audit.project:
         raise InputError(
             f"{audit.root} must be intact, and in its project's results/. `disco audit` says more."
         )
-    inside, withheld = f"results/{audit.profile}", []
+    inside, withheld = f"results/{audit.profile}", defaultdict(list)
     files = {name: audit.project / name for name in _PROJECT_FILES} | dict(_source(audit))
     for case in audit.cases():
         results = case.results
@@ -36,8 +38,10 @@ def pack(audit: Audit, archive: Path) -> list[str]:
             *case.sealed,
             *map(results.name_of, (results.summary_path, results.runs_path)),
         ):
-            if case.withholds(name):
-                withheld.append(name)
+            if case.shows_own_data(name) and not with_data:
+                withheld[OWN_DATA].append(name)
+            elif case.is_restricted(name):
+                withheld["show other people's images"].append(name)
             else:
                 files[f"{inside}/{name}"] = audit.root / name
     with (
@@ -48,8 +52,10 @@ def pack(audit: Audit, archive: Path) -> list[str]:
             if path.is_file():
                 dense = path.suffix in (".pt", ".parquet", ".png")
                 zipped.write(path, name, zipfile.ZIP_STORED if dense else zipfile.ZIP_DEFLATED)
-        about = [f"Digest: {audit.digest}", "Withheld, since they show other people's images:"]
-        zipped.writestr(f"{inside}/{PACKED}", "\n".join([*about, *(withheld or ["none"]), ""]))
+        about = [f"Digest: {audit.digest}"]
+        for reason, names in withheld.items():
+            about += [f"Withheld, since they {reason}:", *names]
+        zipped.writestr(f"{inside}/{PACKED}", "\n".join([*about, ""]))
     return withheld
 
 

@@ -14,7 +14,7 @@ from disco_pipelines.definition.reporting import load_reporting
 from disco_pipelines.definition.tasks import load_experiment, load_task
 from disco_pipelines.definition.trial import training_code
 from disco_pipelines.evidence.case import UNFIT, Case
-from disco_pipelines.evidence.checks import OF_RECORDS
+from disco_pipelines.evidence.checks import OF_EXAMPLES, OF_RECORDS
 from disco_pipelines.evidence.code_checks import OF_CODE
 from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.splits import shared_content
@@ -171,7 +171,10 @@ def _audit_one(results: Results, params: Path | None, data: Path | None) -> Audi
         return Audited(name, problems=[str(error)])
     case = open_case(results, data)
     hashes = case.hashes | {results.name_of(results.summary_path): hash_file(results.summary_path)}
-    problems, by_code = case.apply(OF_RECORDS), case.apply(OF_CODE) if case.experiment else []
+    problems, by_code = case.apply(OF_RECORDS), []
+    if not case.lacks_examples:
+        problems = list(dict.fromkeys(problems + case.apply(OF_EXAMPLES)))
+        by_code = case.apply(OF_CODE) if case.experiment else []
     if case.has_same_code:
         problems, by_code = list(dict.fromkeys(problems + by_code)), []
     stale, ignored = stale_settings(case, params) if params else ([], [])
@@ -205,7 +208,13 @@ def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
 
 
 def _about_the_run(case: Case) -> Iterator[str]:
-    yield from shared_content(case.splits)
+    if case.lacks_examples:
+        yield (
+            "its owner withheld the examples and weights. So the tables were checked "
+            "against their records, but NOT recomputed, and the splits were NOT compared"
+        )
+    else:
+        yield from shared_content(case.splits)
     sweep = case.results.sweep
     trials = list(map(case.results.trial, sweep.names))
     if failed := sum(trial.status == "failed" for trial in trials):

@@ -26,7 +26,7 @@ class Case:
     Attributes:
         experiment: The installed one. Without it, the audit goes by the records alone.
         data: The prepared data, if they are at hand.
-        packed: Whether the results come from an archive, which withholds restricted files.
+        packed: Whether the results come from an archive, which withholds some files.
     """
 
     results: Results
@@ -75,12 +75,39 @@ class Case:
         for name, recorded in self.sealed.items():
             if (path := self.results.root / name).is_file():
                 found[name] = hash_file(path)
-            elif self.packed and self.withholds(name):
+            elif self.packed and (self.is_restricted(name) or self._is_withheld(name)):
                 found[name] = recorded
         return found
 
-    def withholds(self, name: str) -> bool:
+    @cached_property
+    def has_own_data(self) -> bool:
+        """Whether the data are a user's, rather than generated or one of the built-in sets."""
+        sweep = self.results.sweep
+        if sweep.definition.startswith("disco_pipelines."):
+            return bool(sweep.settings.get("data", {}).get("path"))
+        return sweep.dataset.kind != "synthetic" or bool(sweep.dataset.sources)
+
+    @cached_property
+    def lacks_examples(self) -> bool:
+        """Whether these results were packed without their owner's data."""
+        return (
+            self.packed
+            and self.has_own_data
+            and not any(self.results.examples_folder.rglob("*.parquet"))
+        )
+
+    def is_restricted(self, name: str) -> bool:
+        """Whether a file shows images that may not be passed on."""
         return PurePath(name).stem in self.findings.restricted
+
+    def shows_own_data(self, name: str) -> bool:
+        """Whether a file may show a user's examples, as all but the tables and records may."""
+        path = PurePath(name)
+        is_summary = path.parts[0] == "tables" or path.parent.name == "summary"
+        return self.has_own_data and not is_summary and path.suffix != ".json"
+
+    def _is_withheld(self, name: str) -> bool:
+        return self.lacks_examples and self.shows_own_data(name)
 
     def apply(self, checks: Iterable[Callable[["Case"], Iterator[str]]]) -> list[str]:
         """Everything that the checks find. One that cannot finish does not stop the others."""

@@ -43,7 +43,8 @@ def _trials(case: Case) -> Iterator[str]:
         if trial.status == "running":
             yield f"{label} never ended"
         weights = results.weights_path(trial_id)
-        if trial_id in tested and (not weights.exists() or hash_file(weights) != trial.weights):
+        found = hash_file(weights) if weights.exists() else None
+        if trial_id in tested and found != trial.weights and (found or not case.lacks_examples):
             yield f"the checkpoint {weights.name} is not the one that {label} ended with"
         if (start := trial.identity.start) and results.trial(start.trial).weights != start.weights:
             yield f"{label} started from other weights than those of {start.trial}"
@@ -110,4 +111,5 @@ def _tables(case: Case) -> Iterator[str]:
         yield from compare_tables(case, findings.tables, every_word=same_layout)
 
 
-OF_RECORDS = (_files, _trials, _plan, _selection, _splits, _examples, _cells, _tables)
+OF_RECORDS = (_files, _trials, _plan, _selection, _tables)
+OF_EXAMPLES = (_splits, _examples, _cells)

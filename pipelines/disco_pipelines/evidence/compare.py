@@ -189,6 +189,8 @@ def _moved_cells(a: Case, b: Case, table: Table, one: Line, other: Line) -> Iter
     def paired(first: Path, second: Path) -> dict[str, Cell]:
         if a.results.evaluation.data["test"] != b.results.evaluation.data["test"]:
             return {}  # Ids such as test/0 may be equal all the same.
+        if a.lacks_examples or b.lacks_examples:
+            return {}
         return differences(
             Examples.read(b.results.root / second), Examples.read(a.results.root / first)
         )

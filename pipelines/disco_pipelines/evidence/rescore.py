@@ -38,8 +38,9 @@ def rescore(audited: Audited, sample: int | None) -> bool:
     """Adds what it finds to an intact experiment's audit. Returns whether it could score."""
     case = audited.case
     assert case
-    if not case.experiment or not case.data:
+    if not case.experiment or not case.data or case.lacks_examples:
         lacking = "its prepared data are" if case.experiment else "its code is"
+        lacking = "its weights are" if case.lacks_examples else lacking
         audited.remarks.append(f"NOT rescored, since {lacking} not at hand")
         return False
     try:

@@ -1,6 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
+from sklearn.metrics import get_scorer, roc_auc_score
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import disco
@@ -96,3 +99,15 @@ def test_a_missing_label_and_a_repeated_name_are_refused():
         DiscoClassifier().fit(np.ones((20, 1)), pd.DataFrame(np.eye(20, 2), columns=["tag"] * 2))
     with pytest.raises(InputError, match="'y' is missing"):
         DiscoClassifier().fit(np.ones((20, 1)), pd.Series(["a", None] * 10, dtype=object))
+
+
+def test_several_binary_labels_go_through_scikit_learns_tools_sparse_or_not():
+    x = np.random.default_rng(0).normal(size=(60, 3)).clip(0)
+    y = np.column_stack([x[:, 0] > 0, x[:, 1] > 0, np.arange(60) == 0]).astype(int)
+    model = disco.DiscoClassifier(max_steps=10, hidden_size=8, random_state=0)
+    found = cross_val_predict(model, x, y, cv=KFold(2), method="predict_proba")
+    model.fit(sparse.csr_array(x[30:]), sparse.csr_array(y[30:]))
+    np.testing.assert_array_equal(found[:30], model.predict_proba(sparse.csr_matrix(x[:30])))
+    assert get_scorer("roc_auc")(model, x[:30], y[:30]) == roc_auc_score(y[:30], found[:30])
+    with pytest.raises(ValueError, match="limit of 2,000 columns"):
+        model.fit(sparse.csr_array((60, 10**9)), y)

@@ -30,7 +30,8 @@ def test_a_leaf_predicts_its_rows_shrunk_weighted_mean(depth):
     leaves = np.unique(found, return_inverse=True)[1]
     wanted = np.bincount(leaves, weights * y) / (np.bincount(leaves, weights) + 0.1)
     np.testing.assert_allclose(found, wanted[leaves], atol=1e-5)
-    assert min(2**depth / 2, 100) <= leaves.max() < 2**depth
+    assert min(2**depth / 2, 50) <= leaves.max() < 2**depth
+    assert np.bincount(leaves, weights > 0).min() >= 2
 
 
 def test_a_tree_singles_out_a_label():

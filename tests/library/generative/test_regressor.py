@@ -265,3 +265,11 @@ def test_the_defaults_beat_the_best_peer(disco_data, name, targets, best_peer):
     samples, truth = model.sample(x[held], 200, random_state=0), y[held].to_numpy(copy=True)
     assert disco.energy_score(samples, truth).mean() < best_peer
     assert 0.85 <= disco.scoring.coverage(samples, truth, 0.9).mean() <= 0.95
+
+
+def test_a_column_that_was_empty_has_no_effect_and_an_unknown_label_gets_a_warning():
+    with pytest.warns(UserWarning, match="'note' is left out: it is empty"):
+        model = brief().fit(X[:60].assign(note=None), Y.split[:60])
+    assert model.predict(ROW.assign(note="new")) == model.predict(ROW.assign(note=np.nan))
+    with pytest.warns(UserWarning, match="'shop' has a label that is unknown.*'west'"):
+        model.predict(ROW.assign(shop="west"))

@@ -1,7 +1,5 @@
 """Rows as they are: weights, groups and time order."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,25 +45,13 @@ def test_with_groups_the_intervals_hold_for_new_groups():
         return x, x[:, 0] + RNG.normal(size=count).repeat(10) + RNG.normal(size=10 * count) / 20
 
     (x, y), (new_x, new_y) = draw(80), draw(200)
-    with pytest.warns(UserWarning, match="Neighbouring rows are much alike"):
-        unaware = brief(max_steps=150).fit(x, y)
-    aware = brief(max_steps=150).fit(x, y, groups=[f"patient {row // 10}" for row in range(800)])
-    ends = (model.predict_interval(new_x) for model in (unaware, aware))
-    flattered, honest = (np.mean((low <= new_y) & (new_y <= high)) for low, high in ends)
-    assert flattered < 0.6 < 0.8 < honest
-
-
-def test_a_series_gets_a_warning_unless_it_has_times_but_a_sorted_table_gets_none():
-    windows = np.lib.stride_tricks.sliding_window_view(RNG.normal(size=404).cumsum(), 5)
-    with pytest.warns(UserWarning, match="Pass `time` or `groups`"):
-        brief().fit(windows[:, :4], windows[:, 4])
-    with warnings.catch_warnings(action="error"):
-        brief().fit(
-            windows[:, :4], windows[:, 4], time=(days := pd.date_range("2020", periods=400))
-        )
-        brief().fit(windows[:, :4], windows[:, 4], time=days.astype(str))
-        for x in (X, X[:, :1]):
-            brief().fit(x[X[:, 0].argsort()], np.sort(X[:, 0]))
+    unaware = brief(max_steps=150, independent=True).fit(x, y)
+    told = brief(max_steps=150).fit(x, y, groups=[f"patient {row // 10}" for row in range(800)])
+    with pytest.warns(UserWarning, match="rows that are close in the table share"):
+        untold = brief(max_steps=150).fit(x, y)
+    ends = (model.predict_interval(new_x) for model in (unaware, told, untold))
+    flattered, *honest = (np.mean((low <= new_y) & (new_y <= high)) for low, high in ends)
+    assert flattered < 0.6 < 0.8 < min(honest)
 
 
 @pytest.mark.parametrize(

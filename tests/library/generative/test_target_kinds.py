@@ -128,3 +128,19 @@ def test_wild_targets_barely_widen_the_intervals_and_a_new_gap_does():
     assert np.median(widths[1] / widths[0]) < 1.5
     ends = usual.predict_interval(pd.DataFrame({"x": [np.nan]}))
     np.testing.assert_allclose(np.ravel(ends), clean.quantile([0.05, 0.95]), atol=6)
+
+
+@pytest.mark.parametrize("ends", [(20, 99.6), (0.3, 0.997), (-99.6, -20), (40, 90)])
+def test_an_end_that_values_merely_come_near_is_no_bound(ends):
+    values = X.x + NOISE / 50
+    values = np.interp(values, [values.min(), values.max()], ends)
+    assert str(Support.find(values, np.ones(COUNT))) == "real"
+
+
+def test_a_trend_is_the_less_certain_the_further_it_is_carried():
+    model = brief().fit(X, 50 + 40 * X.x + NOISE)
+    low, high = model.predict_interval(pd.DataFrame({"x": [1, 2.3, 2.6, -0.6]}))
+    inside, near, far, below = high - low
+    assert 3 * inside < near < far / 1.5
+    assert below == pytest.approx(far, rel=0.2)
+    assert low[2] < 50 + 40 * 2.6 < high[2]

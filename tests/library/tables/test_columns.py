@@ -141,18 +141,49 @@ def test_what_identifies_a_row_is_left_out_unless_it_is_kept(read, read_new, nam
 
 
 @pytest.mark.parametrize(
-    ("cells", "code"),
+    ("cells", "codes"),
     [
-        ([-200, *range(5, 600, 99)], "-200"),
-        ([9999, *range(7)], "9999"),
-        (range(-1, 7), None),
-        (range(92, 100), None),
+        ([-999, *range(10**5, 10**6, 10**5)], [-999]),
+        ([-9999, -999.9, *range(-30, 40, 9)], [-9999, -999.9]),
+        ([-99, 0, 1], [-99]),
+        ([9999, *range(7)], [9999]),
+        ([-1, *range(1990, 2020, 4)], [-1]),
+        ([-999, *range(-3000, 3000, 700)], []),
+        ([0, *range(1000, 1009)], []),
+        ([99_999, *range(0, 42_000, 6000)], []),  # Capped
+        ([999, 0], []),
+        ([-100, *range(5, 600, 99)], []),  # A lost stake
+        (range(-1, 7), []),
+        (range(92, 100), []),
     ],
 )
-def test_a_likely_code_for_a_missing_value_gets_a_note(read, cells, code):
-    notes = read(with_column(cells)).notes
-    assert [note.split()[0] for note in notes] == [code] * bool(code)
-    assert not code or not read(with_column(cells), missing=[code]).notes
+def test_a_code_far_from_the_other_values_is_missing_unless_it_is_kept(read, cells, codes):
+    given = np.resize(np.array(cells, float), 36)
+    table = read(content := with_column(cells, rows=36))
+    np.testing.assert_array_equal(table.inputs["a"], np.where(np.isin(given, codes), np.nan, given))
+    assert sum("counts as missing" in note for note in table.notes) == len(codes)
+    np.testing.assert_array_equal(read(content, keep=["a"]).inputs["a"], given)
+    assert read(content, ["a"]).dropped == np.isin(given, codes).sum()
+
+
+def test_a_code_is_missing_in_new_rows_although_training_had_none(read, read_new):
+    table = read(with_column(range(20, 120, 9)))
+    new = read_new(table, "a,b\n-9999,1\n99,1\n-5,1\n9999.0,1\n")
+    np.testing.assert_array_equal(new["a"], [np.nan, 99, -5, np.nan])
+    assert [note.split()[0] for note in new.attrs["notes"]] == ["-9999", "9999"]
+    single = table.columns.select(pd.DataFrame({"a": np.float32([-999.9])}), Hints())
+    assert single["a"].isna().all()
+
+
+def test_in_python_a_code_among_the_targets_is_neither_learnt_nor_scored():
+    x = np.linspace(1, 2, 100)[:, None]
+    y = np.where(np.arange(100) % 5, 10 * x[:, 0], -999)
+    with pytest.warns(UserWarning, match=r"-999 lies far|20 row"):
+        model = disco.DiscoRegressor(max_steps=25, hidden_size=8, random_state=0).fit(x, y)
+    assert model.sample(x, 20).min() > 5
+    assert disco.scoring.energy_scorer(model, x, y) > -1
+    assert len(model.calibrate(x, y).calibration_) == 80
+    assert model.set_params(keep=["y"]).fit(x, y).sample(x, 20).min() < -100
 
 
 def test_a_data_frame_is_read_as_its_file_and_a_saved_model_knows_the_weekend(tmp_path):
@@ -178,7 +209,7 @@ def test_a_data_frame_is_read_as_its_file_and_a_saved_model_knows_the_weekend(tm
         (
             "air-quality",
             "T",
-            ["Rows: 9,357\n", "-200 looks like", "2004-03-10 to 2005-04-04", "day: 'Time'"],
+            ["Rows: 8,991,", "-200 lies far", "2004-03-10 to 2005-04-04", "day: 'Time'"],
         ),
         ("ames", "SalePrice", ["Rows: 2,930\n", "'Order' is left out", "'PID' is left out"]),
         ("cars93", "Price", ["'rownames' is left out", "'Model' is left out", "'rotary'"]),
@@ -207,13 +238,47 @@ def test_a_short_year_is_never_taken_for_the_day_in_silence(read, read_new):
     assert read(with_column(["02.01.2015"]), dates="mdy").inputs["a"].iloc[0].month == 2
 
 
-def test_amounts_that_could_be_misread_get_a_message_or_a_note(read, read_new):
+def test_amounts_that_could_be_misread_are_refused(read, read_new):
     with pytest.raises(InputError, match="thousands separator"):
         read(with_column(["€180", "€30.510"]))
+    shares = read(with_column(["25%", "0.5%"]))
+    for cell in ("0.25", ".25", "5e-2", "-0,5"):
+        with pytest.raises(InputError, match="may be a fraction"):
+            read_new(shares, f"a;b\n{cell};1\n")
     with pytest.raises(InputError, match="may be a fraction"):
-        read_new(read(with_column(["25%", "30%"])), "a,b\n0.25,1\n")
-    rates = with_column([f"${n}/hr" for n in range(24)], rows=48)
-    assert "'$0/hr' is not read as a number or a date" in read(rates).notes[0]
+        shares.columns.select(pd.DataFrame({"a": [0.05]}), Hints())
+    again = shares.columns.select(read_new(shares, "a,b\n0.5%,1\n"), Hints())
+    assert again["a"].tolist() == [0.5]
+
+
+@pytest.mark.parametrize(
+    "form", ["${}.50/hr", "{} per week", "1{}/80", "~{}", "{}Jan2023", "Q1 19{}"]
+)
+@pytest.mark.parametrize("rows", [24, 72])
+def test_amounts_in_another_spelling_are_refused_rather_than_lost(read, form, rows):
+    content = with_column([form.format(n) for n in range(10, 34)], rows=rows)
+    with pytest.raises(InputError, match=r"line 2, column 'a'.* is not a number"):
+        read(content)
+    assert "a" in read(content, categories=["a"]).inputs
+
+
+@pytest.mark.parametrize(("name", "form"), [("a", "P-00{}"), ("a", "#{}"), ("Phone", "555-01{}")])
+def test_identifiers_are_not_taken_for_such_amounts(read, name, form):
+    assert (
+        name
+        in read(with_column([form.format(n) for n in range(10, 34)], rows=72, name=name)).inputs
+    )
+
+
+def test_short_years_on_both_sides_of_1969_are_refused(read):
+    with pytest.raises(InputError, match="'15-Mar-60' does not show its century"):
+        read(with_column([f"15-Mar-{year}" for year in range(60, 84)]))
+    years = (
+        read(with_column([f"15-Mar-{year % 100:02}" for year in range(90, 114)]))
+        .inputs["a"]
+        .dt.year
+    )
+    assert years.tolist() == list(range(1990, 2014))
 
 
 def test_declared_labels_keep_their_case(read):

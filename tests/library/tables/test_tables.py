@@ -8,11 +8,13 @@ import os
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
+import disco
 from disco.errors import InputError
-from disco.tables import limits
+from disco.tables import limits, reading
 from disco.tables.cells import Hints
 from disco.tables.columns import Columns
 from disco.tables.labelled import read_inputs, read_labelled
@@ -177,7 +179,7 @@ def test_a_row_of_new_inputs_is_never_dropped_in_silence(tmp_path, content, numb
     columns = Columns(["a"], {}, [])
     inputs = read_inputs(tmp_path / "new.csv", columns, Hints(prefix="--"))
     np.testing.assert_array_equal(inputs["a"], numbers)
-    assert len(list(columns.remarks(inputs))) == remarks
+    assert len(inputs.attrs["notes"]) == remarks
 
 
 def test_copies_of_a_row_stay_together_when_shuffled(read):
@@ -192,7 +194,7 @@ def test_new_rows_get_the_codes_of_the_old_whatever_their_format(read, tmp_path)
     pd.DataFrame({"A": [20, 10, 30, np.nan]}).to_parquet(tmp_path / "new.parquet")
     inputs = read_inputs(tmp_path / "new.parquet", columns, Hints(prefix="--"))
     assert columns.encode(inputs)["categories"][:, 0].tolist() == [2, 1, 0, 0]
-    (remark,) = columns.remarks(inputs)
+    (remark,) = inputs.attrs["notes"]
     assert remark.startswith("in 2 row(s), 'a' has a label that is unknown")
 
 
@@ -267,10 +269,71 @@ def test_a_sum_is_found_above_a_mean_and_a_footnote_and_at_the_top(read):
         assert read(content).targets.price.tolist() == TABLE.price.tolist()
 
 
-def test_subtotals_and_cells_of_several_lines_get_a_note(read):
-    notes = read(CLEAN.replace("4 Oaks", "North total").replace("Bern, BE", "Bern,\nBE, CH")).notes
-    assert notes[0].startswith("4 row(s), the first on line 3, have a cell of several lines")
-    assert notes[1].startswith("4 row(s) may be totals, but are trained on: the first is line 6")
+def test_cells_of_several_lines_get_a_note(read):
+    (note,) = read(CLEAN.replace("Bern, BE", "Bern,\nBE, CH")).notes
+    assert note.startswith("4 row(s), the first on line 3, have a cell of several lines")
+
+
+SALES = pd.DataFrame({"region": np.repeat(list("NESW"), 8), "staff": [3, 5, 8, 2] * 8})
+SALES["price"] = np.random.default_rng(0).uniform(10, 90, 32).round(2)
+
+
+@pytest.mark.parametrize(
+    ("label", "how", "grand"),
+    [
+        ("{} Total", "sum", False),
+        ("Total", "sum", True),
+        ("", "sum", False),
+        ("Subtotal", "mean", False),
+    ],
+)
+def test_subtotals_are_left_out_wherever_they_stand(read, label, how, grand):
+    parts = []
+    for region, rows in SALES.groupby("region", sort=False):
+        total = {"region": label.format(region), "staff": 36, "price": rows.price.agg(how)}
+        parts += [rows, pd.DataFrame([total])]
+    if grand:
+        parts.append(pd.DataFrame([{"region": "Total", "staff": 144, "price": SALES.price.sum()}]))
+    ordered = pd.concat(parts)
+    for table in (ordered, ordered.sample(frac=1, random_state=0) if label else ordered[::-1]):
+        found = read(table.to_csv(index=False))
+        assert sorted(found.targets.price) == sorted(SALES.price)
+        assert "are subtotals, and are left out" in found.describe()
+        model = disco.DiscoRegressor(max_steps=1, hidden_size=2)
+        with pytest.warns(UserWarning, match="are subtotals"):
+            model.fit(table[["region", "staff"]], table.price)
+    assert len(read(table.to_csv(index=False), keep=["region"]).targets) == len(table)
+
+
+def test_rows_with_a_gap_are_no_subtotals_because_their_counts_happen_to_add_up(read):
+    table = SALES.assign(price=[3, 1, 1, 1] * 8).sort_values("price")
+    table.loc[table.price == 3, "staff"] = None
+    assert len(read(table.to_csv(index=False)).targets) == 32
+
+
+def test_a_brand_called_total_is_an_ordinary_label(read):
+    found = read(SALES.replace({"N": "Total"}).to_csv(index=False))
+    assert (len(found.targets), found.notes) == (32, [])
+
+
+@pytest.mark.parametrize(("name", "pack"), [("t.csv.gz", gzip), ("t.csv.xz", lzma)])
+def test_a_file_that_unpacks_past_the_limit_is_refused_unparsed(read, monkeypatch, name, pack):
+    monkeypatch.setattr(reading, "MAX_CSV_BYTES", 10**5)
+    with pytest.raises(InputError, match="over the limit"):  # And not for its second line.
+        read(pack.compress(b"a,price\n1\n" + b"1,2\n" * 10**5), name=name)
+
+
+def test_a_far_off_cell_matters_only_on_the_tables_own_sheet(read):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(Notes=TABLE[["lift"]], Flats=TABLE)))
+    book["Notes"]["XFD1048576"] = "x"
+    book.save(content := io.BytesIO())
+    assert read(content.getvalue(), name="t.xlsx").targets.equals(
+        read(CLEAN).targets.set_axis(range(4, 28))
+    )
+    book["Flats"]["XFD1048576"] = "x"
+    book.save(content := io.BytesIO())
+    with pytest.raises(InputError, match=r"the sheet '\w+' is damaged, or has a far-off cell"):
+        read(content.getvalue(), name="t.xlsx")
 
 
 def test_a_second_programs_delimiters_make_neither_a_column_nor_a_row(read):

@@ -115,12 +115,13 @@ def test_fit_holds_out_the_latest_rows_or_whole_groups_and_says_what_it_found(co
     series().sample(frac=1, random_state=0).to_csv("mixed.csv", index=False)
     series().to_csv("series.csv", index=False)
     rest = ["--out", "m.disco", "--max-steps", 25, "--target"]
-    assert "Use --time or --group" in command("fit", "series.csv", *rest, "y")
     printed = command("fit", "mixed.csv", *rest, "y,n", "--time", "Day", "--conformal")
     for part in ("80 held-out rows, the latest", "'n' is count (", "no guarantee", "Linear, with"):
         assert part in printed
     model = disco.load_model("m.disco")
-    assert model.network_.donors.numbers[:, 0].max() == series().day[319].timestamp()
+    assert model.network_.amounts.guides.ridge.mean[0] == pytest.approx(
+        series().day[:320].mean().timestamp(), abs=1
+    )
     both = ["--time", "day", "--group", "shop", "--weight", "size", "--conformal"]
     printed = command("fit", "series.csv", *rest, "y", *both)
     assert "groups, the latest by their mean time" in printed
@@ -128,7 +129,6 @@ def test_fit_holds_out_the_latest_rows_or_whole_groups_and_says_what_it_found(co
     roles = ["--group", "shop", "--weight", "size", "--kind", "n=real"]
     printed = command("fit", "series.csv", *rest, "n", *roles)
     assert "80 held-out rows, whole groups" in printed
-    assert "Warning" not in printed
     model = disco.load_model("m.disco")
     assert (model.columns_.inputs, model.target_kinds_) == (["day", "a", "b", "y"], {"n": "real"})
     for options, message in (
@@ -252,3 +252,32 @@ app("predict t.disco t.csv --out p.csv".split(), standalone_mode=False)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert len((tmp_path / "p.csv").read_text().splitlines()) == 41
+
+
+def test_fit_finds_the_groups_and_says_so_unless_it_is_overruled(command):
+    visits = pd.DataFrame({"Subject": np.arange(200) % 40, "x": TABLE["=y"]})
+    visits.assign(y=visits.x + RNG.normal(0, 5, 40)[visits.Subject]).to_csv("v.csv", index=False)
+    fit = ["fit", "v.csv", "--target", "y", "--out", "m.disco", "--max-steps", 5]
+    printed = command(*fit)
+    assert "rows with the same 'Subject' share" in printed
+    assert "40 held-out rows, whole groups" in printed
+    assert disco.load_model("m.disco").columns_.inputs == ["x"]
+    for option in ("--independent", "--keep=subject"):
+        assert "chosen at random" in command(*fit, option)
+    assert "neither a group" in command(*fit, "--independent", "--group", "Subject", status=2)
+
+
+def test_evaluate_counts_the_training_rows_in_a_file_of_any_name(printed, command):
+    new = TABLE.assign(**{"=y": TABLE["=y"] + 0.001})
+    TABLE[::-1].to_parquet("renamed.parquet")
+    pd.concat([TABLE[:100], new[100:]]).to_csv("half.csv", index=False)
+    new.to_csv("table.csv", index=False)
+
+    def page(name):
+        command("evaluate", "m.disco", name, "--out", "page.html")
+        return Path("page.html").read_text()
+
+    assert "has seen all 200 rows" in page("renamed.parquet")
+    (count,) = re.findall(r"seen about (\d+) of the 200", page("half.csv"))
+    assert int(count) == pytest.approx(100, abs=15)
+    assert "flatter" not in page("table.csv")

@@ -91,7 +91,7 @@ def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
     assert "--camera" in disco_command(*command[:2], "other.png", status=2)
     disco_command(*command[:2], "other.png", "--camera", "588,587,320,240")
 
-    disco_command("pack", "--out", "all.zip")
+    disco_command("pack", "--with-data", "--out", "all.zip")
     packed = zipfile.ZipFile("all.zip").namelist()
     assert any("correlations" in name for name in packed)
     assert not [n for n in packed if any(w in n for w in ("gallery_", "samples_", "noise_draws"))]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,17 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     examples = results.shown("disco_gamma0.5")
     rows = TABLE.iloc[[int(name.removeprefix("line/")) - 2 for name in examples.ids]]
     np.testing.assert_array_equal(examples.columns["truth"], rows[["$y$"]])
+    assert "--with-data" in disco_command("pack")
+    with zipfile.ZipFile("evidence.zip") as archive:
+        packed = [Path(name) for name in archive.namelist() if name.startswith("results/")]
+    assert not [each for each in packed if each.suffix in (".parquet", ".pt", ".png", ".disco")]
+    digest = json.loads(disco_command("audit", "--json"))["digest"]
+    audit = ["audit", "evidence.zip", "--expect", digest]
+    assert "NOT recomputed" in disco_command(*audit, "--report", "r.html")
+    assert "No differences" in disco_command("compare", "evidence.zip", results.root)
+    disco_command("pack", "--with-data")
+    assert "NOT" not in disco_command(*audit)
+
     model = disco.load_model(path := results.model_path("disco_gamma0.5"))
     assert model.trained_on_.startswith("substitute data: my table.csv")
     medians = model.predict(rows, point="median")

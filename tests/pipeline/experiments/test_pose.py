@@ -209,7 +209,7 @@ def test_a_users_file_gets_a_table_an_audit_and_a_model(run, tmp_path, disco_com
         assert scores.joint_error[row] < 0.7 * scores.joint_error["marginal"]
     assert "gives part of the answer away" in (results.root / "tables/pose.md").read_text()
     assert json.loads(disco_command("audit", "--json"))["experiments"]["pose"]["status"] == "intact"
-    assert "It leaves out 3 file(s)" in disco_command("pack")
+    assert "It leaves out 3 file(s)" in disco_command("pack", "--with-data")
 
     path = shutil.move(results.model_path("disco_gamma0.5"), tmp_path / "dots.disco")
     for folder in ("data", "results", "photos"):  # A saved model needs nothing else.

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
-from disco.generative.tabular.folds import NEAR_COPIES, needs_an_order
+from disco.generative.tabular.dependence import with_dependence
 from disco.tables.cells import Hints, Order
 from disco.tables.columns import Columns
 from disco.tables.labelled import Labelled, read_labelled
@@ -51,6 +51,7 @@ class TableData(Settings):
     weight: Name = Field(None, exclude_if=operator.not_)
     group: Name = Field(None, exclude_if=operator.not_)
     time: Name = Field(None, exclude_if=operator.not_)
+    independent: bool = Field(False, exclude_if=operator.not_)
     validation: Share
     test: Share
     seed: int = Field(ge=0)
@@ -106,11 +107,7 @@ def _read(data: TableData) -> Labelled:
     options = {each.name for each in fields(Hints)}
     hints = Hints(prefix="params.yaml's data.", **{k: v for k, v in data if k in options})
     roles = {"weight": data.weight, "group": data.group, "time": data.time}
-    table = read_labelled(path, data.targets, hints, roles)
-    if needs_an_order(table):
-        note = f"{NEAR_COPIES}. Use params.yaml's data.time or data.group"
-        return replace(table, notes=[note, *table.notes])
-    return table
+    return with_dependence(read_labelled(path, data.targets, hints, roles), hints)
 
 
 def _split(data: TableData, table: Labelled) -> dict[str, NDArray]:

@@ -31,7 +31,7 @@ def export(
     settings: TabularSettings, data: Path, models: Mapping[str, TabularModel]
 ) -> dict[str, TableModel]:
     header, dataset = Header.read(data / COLUMNS), Dataset.read(data / "dataset.json")
-    in_time = bool(settings.data.time)
+    in_time = "time" in read_split(data / "validation.h5")[1]
     return {
         row: model_for(header.targets, header.classes, **asdict(model.how)).adopt(
             deepcopy(model.network),

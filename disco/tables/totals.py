@@ -1,0 +1,117 @@
+"""Finds the rows of a table that sum up other rows, and so are no examples."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from disco.tables.cells import Cells, Mask, is_numeric
+
+_FEWEST_ROWS = 20
+_SUMS = r"(?:grand |sub-? ?|zwischen)?(?:totals?|sum|summe)|(?:ins)?gesamt"
+_SUMMARY = rf"(?i)\s*(?:{_SUMS}|mean|average|avg|median|min|max|count|std)\s*:?\s*"
+_NOTHING_ELSE = r"\b(?:sub-? ?totals?|grand totals?|zwischensumme)\b"
+_AT_THE_ENDS = [0, -5, -4, -3, -2, -1]
+_MOST_LEVELS = 4
+
+Test = Callable[[Mask, NDArray], bool]
+"""Whether the marked rows are totals, given all rows' targets."""
+
+
+def named_summaries(cells: pd.DataFrame) -> Iterator[tuple[int, str]]:
+    """The rows at either end that call themselves a total or a mean, as no row between does."""
+    if len(cells) < _FEWEST_ROWS:
+        return
+    for _, column in cells.select_dtypes("string").items():
+        ends = column.iloc[_AT_THE_ENDS].astype("string").fillna("")
+        for at, word in ends[ends.str.fullmatch(_SUMMARY)].items():
+            # Among labels such as Good and Average, a rare one may happen to come last.
+            filled = cells.loc[at].astype("string").fillna("").str.contains(r"\pL").sum()
+            if (column == word).sum() == 1 and filled <= 2:
+                yield at, word.strip()
+
+
+def find_totals(cells: pd.DataFrame, targets: NDArray) -> tuple[Mask, list[str]]:
+    """Which rows are totals or subtotals, and the notes that say so.
+
+    Args:
+        cells: The rows as they were given, with the columns that are no input.
+        targets: The numeric ones, (N, D).
+    """
+    totals = np.zeros(len(cells), bool)
+    notes: list[str] = []
+    if len(cells) < _FEWEST_ROWS:
+        return totals, notes
+    unit = cells.index.name or "row"
+    totals[_sum_at_an_end(targets)] = True
+    if totals.any():
+        below = f", as are the {totals.sum() - 1} below it" if totals.sum() > 1 else ""
+        first = cells.index[totals.argmax()]
+        notes.append(f"{unit} {first} is left out{below}: it is the sum of the other rows")
+    for column, marked, are_totals in _marked_rows(cells):
+        rest = ~totals
+        if marked[rest].any() and are_totals(marked[rest], targets[rest]):
+            first = int((marked & rest).argmax())
+            cell = str(column.iloc[first]) if pd.notna(column.iloc[first]) else ""
+            notes.append(
+                f"{marked[rest].sum():,} row(s) are subtotals, and are left out: the first is "
+                f"{unit} {cells.index[first]}, where {column.name!r} is {cell!r:.60}"
+            )
+            totals |= marked
+    return totals, notes
+
+
+def _sum_at_an_end(targets: NDArray) -> slice:
+    """A row at either end whose target is the sum of the others, with any below it at the foot."""
+    cases = [(0, targets[1:], slice(1))]
+    cases += [(at, targets[:at], slice(at, None)) for at in _AT_THE_ENDS[1:]]
+    for at, others, rows in cases:
+        beyond = abs(targets[at]) > 1.5 * abs(others).max(0)
+        if (beyond & np.isclose(targets[at], others.sum(0), rtol=1e-3)).any():
+            return rows
+    return slice(0)
+
+
+def _marked_rows(cells: pd.DataFrame) -> Iterator[tuple[pd.Series, Mask, Test]]:
+    """A column, the rows that it marks as possible subtotals, and the test that settles it.
+
+    Total is also a brand and a kind of surgery, and cells are empty for many reasons.
+    """
+    for _, column in cells.items():
+        if is_numeric(column) or pd.api.types.is_datetime64_any_dtype(column):
+            yield column, column.isna().to_numpy(), _sum_their_runs
+            continue
+        texts = Cells(column)
+        short = (texts.lower.str.count(" ") < 5).to_numpy(bool)
+        worded, explicit = (
+            (texts.matches(pattern) & short)[texts.codes]
+            for pattern in (rf"\b(?:{_SUMS})\b", _NOTHING_ELSE)
+        )
+        yield column, worded, _add_up
+        yield column, worded, _sum_their_runs
+        yield column, explicit, lambda marked, _: bool(marked.mean() < 0.5)
+        yield column, (texts.texts == "").to_numpy(bool)[texts.codes], _sum_their_runs
+
+
+def _add_up(marked: Mask, targets: NDArray) -> bool:
+    """Whether in some target they count every other row once, or once for each level of totals."""
+    totals, others = targets[marked], targets[~marked]
+    if len(others) < 1.5 * len(totals):
+        return False
+    larger = abs(totals).mean(0) > 1.3 * abs(others).mean(0)
+    levels = np.arange(1, _MOST_LEVELS + 1)[:, None]
+    return bool((larger & np.isclose(totals.sum(0), levels * others.sum(0), rtol=2e-4)).any())
+
+
+def _sum_their_runs(marked: Mask, targets: NDArray) -> bool:
+    """Whether in some target nearly each is the sum of the rows above it, or of those below it."""
+    places = np.flatnonzero(marked)
+    if not 2 <= len(places) <= len(marked) / 2.5:
+        return False
+    totals, sums = targets[places], targets[~marked].cumsum(0)
+    ends = np.pad(sums, ((1, 0), (0, 0)))[[0, *(places - np.arange(len(places))), -1]]
+    runs = np.diff(ends, axis=0)
+    fits = [np.isclose(totals, each, rtol=1e-3) & (totals != 0) for each in (runs[:-1], runs[1:])]
+    larger = abs(totals).mean(0) > 1.3 * abs(targets[~marked]).mean(0)
+    return bool((larger & (np.mean(fits, axis=1) >= 0.75)).any())
