@@ -25,9 +25,10 @@ class Rules:
         self._allows = {key: table.detach() > -torch.inf for key, table in problem.tables.items()}
 
     def obeyed(self, labels: Tensor) -> Tensor:
-        """(B,), for labels (B, n)."""
+        """(B,), for labels (B, n). Only padding may lack a label."""
         broken = {key: ~allows for key, allows in self._allows.items()}
-        return self._problem.score(labels.clamp(min=0), broken) == 0
+        complete = ((labels >= 0) | ~self._problem.mask).all(1)
+        return complete & (self._problem.score(labels.clamp(min=0), broken) == 0)
 
     def mended(self, labels: Tensor) -> Tensor:
         """The labels where they are allowed. Else the first that a search finds, or all −1."""

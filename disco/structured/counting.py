@@ -1,11 +1,12 @@
 """The weight c_r of each region's entropy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from disco.errors import InputError
 from disco.structured.links import Links
 from disco.structured.problem import Problem
 
-Counting = Literal["convex", "bethe"] | Mapping[str, float | Tensor]
+Counting = Literal["auto", "convex", "bethe"] | Mapping[str, float | Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Counts:
         total: c_r plus that of each outer region around r.
         as_outer: c_r wherever r is outer, as (regions,).
         positive: Whether every c_r is known to be above zero.
+        tree: Whether `"auto"` found that the whole graph has no loop.
     """
 
     present: Tensor
@@ -37,6 +39,7 @@ class Counts:
     total: Tensor
     as_outer: Tensor
     positive: bool
+    tree: bool = False
 
     @cached_property
     def by_example(self) -> Tensor:
@@ -58,25 +61,21 @@ def count(problem: Problem, counting: Counting) -> Counts:
 
 
 def _count(problem: Problem, counting: Counting) -> Counts:
+    if counting == "auto":
+        return _by_shape(problem)
     links = problem.links
     present = torch.cat([problem.present(key) for key in links.groups], dim=1).T
     ones = present.to(problem.dtype)
-
-    def above(values: Tensor) -> Tensor:
-        return torch.zeros_like(values).index_add_(0, links.child, values[links.parent])
-
-    outer = present & (above(ones) == 0)
-    if counting == "bethe":  # Each region is counted once in all: Möbius inversion.
-        own, as_outer, positive = ones, ones.new_ones(len(ones)), False
-        for _ in range(links.depth):
-            own = ones * (1 - above(own))
+    outer = present & (_above(links, ones) == 0)
+    if counting == "bethe":
+        own, as_outer, positive = _bethe(links, ones), ones.new_ones(len(ones)), False
     else:
         given = _given(problem, counting)
         positive, given = bool((given > 0).all()), to_device(given, links.device)
         # A variable's unnamed region adds no entropy, unless nothing else covers the variable.
         own = ones * torch.where(given.isnan()[:, None], outer, given[:, None])
         as_outer = torch.where(given > 0, given, 1)
-    total = own + above(own * outer)
+    total = own + _above(links, own * outer)
     faulty = (present & (total <= 0)).any(1)
     for region in faulty.nonzero()[:1, 0].tolist() if problem.validated else ():
         raise InputError(
@@ -86,6 +85,57 @@ def _count(problem: Problem, counting: Counting) -> Counts:
     return Counts(present, outer, own, torch.where(present, total, 1), as_outer, positive)
 
 
+def _by_shape(problem: Problem) -> Counts:
+    """Bethe's numbers for the examples on which they are exact, and convex ones for the others."""
+    links = problem.links
+    if problem.padded or len(problem.mask) != 1:
+        unmasked = problem.mask.new_ones(1, len(links.cardinalities))
+        whole = count(replace(problem, mask=unmasked, padded=False), "auto")
+        if not problem.padded:
+            return whole
+        # Padding can cut a loop. It can uncover one only if a region lay inside a masked one.
+        if whole.tree and links.depth < 2:
+            return replace(count(problem, "bethe"), tree=True)
+    convex = count(problem, "convex")
+    bethe = _bethe(links, convex.present.to(problem.dtype))
+    forests = _are_forests(links, convex.outer, bethe != 0)
+    if not forests.any():
+        return convex
+    own = torch.where(to_device(forests, links.device), bethe, convex.own)
+    total = torch.where(convex.present, own + _above(links, own * convex.outer), 1)
+    return replace(convex, own=own, total=total, positive=False, tree=not problem.padded)
+
+
+def _bethe(links: Links, present: Tensor) -> Tensor:
+    """Counts each region once in all, by Möbius inversion."""
+    own = present
+    for _ in range(links.depth):
+        own = present * (1 - _above(links, own))
+    return own
+
+
+def _above(links: Links, values: Tensor) -> Tensor:
+    """For each region, the sum of its parents' values."""
+    return torch.zeros_like(values).index_add_(0, links.child, values[links.parent])
+
+
+def _are_forests(links: Links, outer: Tensor, counted: Tensor) -> Tensor:
+    """(B or 1,), on the host: whether the links from counted regions to outer ones form no loop.
+
+    They are then a junction tree. A forest has as many edges as nodes, less one for each tree.
+    """
+    from scipy.sparse import coo_array, csgraph  # It is slow to import.
+
+    regions, examples = outer.shape
+    link, example = (counted[links.child] & outer[links.parent]).numpy(force=True).nonzero()
+    ends = [end.numpy(force=True)[link] + regions * example for end in (links.child, links.parent)]
+    batch = coo_array((np.ones(len(link)), ends), shape=2 * (regions * examples,))
+    _, parts = csgraph.connected_components(batch, directed=False)
+    _, roots = np.unique(parts, return_index=True)
+    trees = np.bincount(roots // regions, minlength=examples)
+    return torch.from_numpy(np.bincount(example, minlength=examples) == regions - trees)
+
+
 def _given(problem: Problem, counting: Counting) -> Tensor:
     """On the host, with NaN for the regions that have no name."""
     links = problem.links
@@ -93,7 +143,8 @@ def _given(problem: Problem, counting: Counting) -> Tensor:
     numbers = dict.fromkeys(names, 1.0) if counting == "convex" else counting
     if not isinstance(numbers, Mapping) or set(numbers) != set(names):
         raise InputError(
-            f"counting must be 'convex', 'bethe', or a number for each of {names}, not {counting!r}"
+            f"counting must be 'auto', 'convex', 'bethe', or a number for each of {names}, "
+            f"not {counting!r}"
         )
     given = torch.full((len(links.variables),), torch.nan, dtype=problem.dtype)
     for name in (name for name in names if name in links.spans):

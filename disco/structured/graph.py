@@ -45,14 +45,14 @@ class RegionGraph:
         """A chain, with the groups `unary` and `distance<d>` for pairs up to `order` apart."""
         if order < 0:
             raise InputError(f"order must not be negative, not {order}")
-        at = torch.arange(max(length, 0))
+        at = torch.arange(max(length, 0), device="cpu")
         pairs = {f"distance{d}": torch.stack([at[:-d], at[d:]], 1) for d in range(1, order + 1)}
         return cls([num_labels] * length, {"unary": at[:, None], **pairs})
 
     @classmethod
     def complete(cls, num_variables: int, num_labels: int) -> "RegionGraph":
         """A complete graph, with the groups `unary` and `pair`: (0, 1), (0, 2), …, (1, 2)…"""
-        at = torch.arange(max(num_variables, 0))
+        at = torch.arange(max(num_variables, 0), device="cpu")
         return cls([num_labels] * len(at), {"unary": at[:, None], "pair": torch.combinations(at)})
 
     @classmethod
@@ -60,7 +60,7 @@ class RegionGraph:
         """A grid, with the groups `unary`, `horizontal` and `vertical`, numbered row by row."""
         if min(height, width) < 1:
             raise InputError(f"a grid needs a positive height and width, not {height} × {width}")
-        at = torch.arange(height * width).view(height, width)
+        at = torch.arange(height * width, device="cpu").view(height, width)
         groups = {
             "unary": at.view(-1, 1),
             "horizontal": torch.stack([at[:, :-1], at[:, 1:]], -1).view(-1, 2),
@@ -118,9 +118,9 @@ def _first(faulty: Tensor, name: str, regions: Tensor) -> str:
 
 def _integers(given: Any, what: str) -> Tensor:
     try:
-        values = torch.as_tensor(given)
+        values = torch.as_tensor(given, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{what} must be a rectangular array of integers") from error
     if values.numel() and (values.is_floating_point() or values.dtype == torch.bool):
         raise InputError(f"{what} must hold integers, not {values.dtype}")
-    return values.to("cpu", torch.long, copy=True)
+    return values.to(torch.long, copy=True)

@@ -44,31 +44,40 @@ class Inference:
     _decode: Callable[[], Tensor] = field(repr=False)
     _rules: Rules | None = field(default=None, repr=False)
 
-    @cached_property
+    @property
     def labels(self) -> Tensor:
-        """Labels (B, n): at ε = 0 the MAP labels, and else each variable's likeliest.
+        """Labels (B, n) that no potential of −inf forbids. Padding has the label −1.
 
-        Padding has the label −1. Together they may be forbidden: see `allowed`.
+        At ε = 0 they are the MAP labels, and else each variable's likeliest. Where those are
+        forbidden together, a search finds allowed ones near them.
+
+        Raises:
+            InputError: The search found none for some example.
         """
-        with torch.inference_mode(self.residual.is_inference()):
-            return self._decode()
-
-    @cached_property
-    def allowed(self) -> Tensor:
-        """(B,), whether `labels` avoid every combination that has a potential of −inf."""
-        return self._rules.obeyed(self.labels) if self._rules else torch.ones_like(self.converged)
+        if not self.allowed.all():
+            raise InputError(
+                f"found no labelling of example {self.allowed.tolist().index(False)} that the "
+                "potentials allow. `allowed_labels` has those of the other examples."
+            )
+        return self.allowed_labels
 
     @cached_property
     def allowed_labels(self) -> Tensor:
-        """`labels` where those are allowed, and else allowed ones that a search finds near them.
+        """As `labels`, but with −1 throughout an example for which that would raise an error."""
+        with torch.inference_mode(self.residual.is_inference()):
+            labels = self._decode()
+            return self._rules.mended(labels) if self._rules else labels
 
-        An example for which it finds none has −1 throughout.
-        """
-        return self._rules.mended(self.labels) if self._rules else self.labels
+    @cached_property
+    def allowed(self) -> Tensor:
+        """(B,), whether an allowed labelling was found."""
+        if self._rules:
+            return self._rules.obeyed(self.allowed_labels)
+        return torch.ones_like(self.converged)
 
     def __getstate__(self) -> dict[str, object]:
-        lazy = {name: getattr(self, name) for name in ("labels", "allowed", "allowed_labels")}
-        return lazy | vars(self) | {"_decode": None, "_rules": None}
+        lazy = {"allowed": self.allowed, "allowed_labels": self.allowed_labels}
+        return vars(self) | lazy | {"_decode": None, "_rules": None}
 
 
 def infer(
@@ -76,7 +85,7 @@ def infer(
     potentials: Mapping[str, Tensor],
     *,
     epsilon: float = 1.0,
-    counting: Counting = "convex",
+    counting: Counting = "auto",
     max_sweeps: int = MAX_SWEEPS,
     tolerance: float | None = None,
     messages: Tensor | None = None,
@@ -86,8 +95,8 @@ def infer(
 ) -> Inference:
     """Runs message passing on p(y) ∝ exp(F(y) / ε), until each example has converged.
 
-    F(y) is the sum of the potentials over all regions. On a graph with loops the result is
-    approximate.
+    F(y) is the sum of the potentials over all regions. By default the result is exact on a tree
+    or a forest, and approximate on a graph with loops.
 
     A sweep's time is linear in the size of all tables. Memory does not grow with the sweeps.
 
@@ -98,7 +107,9 @@ def infer(
         epsilon: The temperature ε. At 0 every soft maximum is a maximum.
         counting: The weights c_r of the regions' entropies. `"convex"` is 1 for all: the dual never
             rises and is a bound, but beliefs are inexact even on a chain. `"bethe"` is exact on
-            trees, and may not converge on loops. Or for each group a number, or one a region.
+            trees, and may not converge on loops. `"auto"` is Bethe's for each example that has no
+            loop, and else convex; on a tree it orders the updates so that one sweep is exact. Or
+            for each group a number, or one a region.
         max_sweeps: A sweep updates every message once.
         tolerance: Of the residual. The default follows ε, the dtype and the messages' size.
         messages: Those of an earlier result, as a warm start.
@@ -108,7 +119,7 @@ def infer(
             fewer operations for a GPU to launch.
         validate: False skips the checks that make the host wait for a GPU. The potentials must
             then be finite, so none may be −inf, and any labels must be in range. On a CPU the
-            checks are always made.
+            checks are always made. On a graph with loops, `counting="auto"` still reads a mask.
 
     Examples:
         >>> graph = RegionGraph.chain(3, 2)
@@ -151,11 +162,7 @@ def read_off(problem: Problem, passed: Passed, epsilon: float) -> Inference:
 
     def decode() -> Tensor:
         labels = problem.by_variable(beliefs).argmax(2) if epsilon else passed.decode()
-        labels = labels.where(problem.mask, -1)
-        if rules and not epsilon:  # On a loop, the last labels may be left with no allowed choice.
-            mended = rules.mended(labels)
-            return mended.where(mended >= 0, labels)
-        return labels
+        return labels.where(problem.mask, -1)
 
     value = check_possible(passed.value) if problem.validated else passed.value
     return Inference(

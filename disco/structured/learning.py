@@ -33,7 +33,7 @@ def structured_loss(
     *,
     epsilon: float = 1.0,
     margin: float = 0.0,
-    counting: Counting = "convex",
+    counting: Counting = "auto",
     max_sweeps: int = MAX_SWEEPS,
     tolerance: float | None = None,
     messages: Tensor | None = None,
@@ -48,9 +48,8 @@ def structured_loss(
     Δ counts the wrong labels, and `epsilon=0, margin=1` gives the hinge loss. The other arguments
     are those of `infer`.
 
-    This is not the exact log loss, which is `-Distribution.log_prob`. The defaults give an upper
-    bound on that, even on a chain. With `counting="bethe"` it is exact on trees, but on loops it is
-    no bound, and can be negative.
+    By default it is the exact log loss on a tree or a forest, and an upper bound on that on a graph
+    with loops. There, `counting="bethe"` gives no bound, and can make it negative.
 
     Inference that runs to convergence is Algorithm 1 of Chen, Schwing, Yuille and Urtasun (2015).
     For their blended Algorithm 2, keep each example's messages and pass `max_sweeps=1`.

@@ -102,6 +102,11 @@ class Links:
         return self._steps(wave)
 
     @cached_property
+    def tree_sweep(self) -> list[Step]:
+        """A sweep that goes on from the leaves to the roots and back, which solves any tree."""
+        return [*self.sweep, *reversed(self.waves), *self.waves]
+
+    @cached_property
     def depth(self) -> int:
         """The most steps from a region up through parents."""
         depths: dict[int, int] = {}

@@ -108,7 +108,8 @@ class _Passing:
                 [(step, self._whole[key]) for key, step in links.whole.items() if step.bundles]
             ]
         else:
-            turns = [[(step, self._channels(step))] for step in links.sweep]
+            sweep = links.tree_sweep if self._counts.tree else links.sweep
+            turns = [[(step, self._channels(step))] for step in sweep]
         residual = messages.new_full(messages.shape[1:], math.inf if len(messages) else 0)
         sweeps, moving = torch.zeros_like(residual, dtype=torch.long), residual > 0
         # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from disco.devices import to_device
@@ -211,8 +210,8 @@ class _Expectation(torch.autograd.Function):
         return value.clone()
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives("the log-partition of `infer`")
         parts = zip(
             context.saved_tensors, context.shapes, context.needs_input_grad[2:], strict=True
         )

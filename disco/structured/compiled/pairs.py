@@ -29,6 +29,7 @@ class Model(NamedTuple):
     """Arrays with two axes have a row for each example, or one for all.
 
     Attributes:
+        sweep: The nodes in the order of their updates. One may come several times.
         starts: Where each region's table begins, in `unary` or in `pairs`.
         temperatures: ε c_p, by region.
         counts: For all regions whether they are present, then c_r, then c_r + Σ c_q.
@@ -37,6 +38,7 @@ class Model(NamedTuple):
     """
 
     nodes: NDArray
+    sweep: NDArray
     edges: NDArray
     unary: NDArray
     pairs: Tables
@@ -161,7 +163,7 @@ def _gather(model: Model, node: Any, first: int, rows: Rows) -> None:
 def _sweep(model: Model, moving: Any, first: int, rows: Rows) -> tuple[Any, Any]:
     """Returns the largest change of a message, and the largest finite message."""
     regions, change, size = len(model.starts), full(rows.total, 0), full(rows.total, 0)
-    for node in model.nodes:
+    for node in model.sweep:
         _gather(model, node, first, rows)
         total, at = rows.total, 0
         inverse = 1 / load(rows.counts, 2 * regions + node.region)
@@ -213,7 +215,7 @@ def _sweep_odds(model: Model, moving: Any, rows: Rows) -> tuple[Any, Any]:
     )
     regions, temperature = len(model.starts), _temperature(model)
     change = highest = lowest = full(counts, 1)
-    for node in model.nodes:
+    for node in model.sweep:
         at, edges = model.starts[node.region], model.edges[node.start : node.stop]
         total, product = load(rows.unary, at + 1) - load(rows.unary, at), full(counts, 1)
         room = model.safe_factors

@@ -95,8 +95,9 @@ def _model(wiring: Wiring, problem: Problem, counts: Counts, epsilon: float) -> 
     numbers = counts.by_example.numpy()
     unary, count = joined(1), problem.batch_size
     width = count if count < LANES else count + -count % LANES
+    sweep = wiring.for_a_tree(links) if counts.tree else wiring.nodes
     return pairs.Model(
-        *(wiring.nodes, wiring.edges, unary, tables, starts, temperatures, numbers),
+        *(wiring.nodes, sweep, wiring.edges, unary, tables, starts, temperatures, numbers),
         *(float(epsilon), wiring.belief_starts, width, _safe_factors(links, tables)),
     )
 

@@ -27,6 +27,7 @@ class Wiring:
 
     def __init__(self, links: Links) -> None:
         self._nodes: dict[int, tuple[int, ...]] = {}
+        self._tree_sweep: NDArray | None = None
         edges: list[tuple[int, ...]] = []
         for key, step in links.whole.items():
             if len(links.shapes[key]) == 1:
@@ -49,6 +50,11 @@ class Wiring:
 
     def for_decoding(self, links: Links) -> NDArray:
         return self._in_order(_regions(links, links.waves))
+
+    def for_a_tree(self, links: Links) -> NDArray:
+        if self._tree_sweep is None:
+            self._tree_sweep = self._in_order(_regions(links, links.tree_sweep))
+        return self._tree_sweep
 
     def _in_order(self, regions: Iterable[int]) -> NDArray:
         return np.array([self._nodes[region] for region in regions], NODE)

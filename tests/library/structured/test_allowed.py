@@ -25,7 +25,7 @@ def test_map_labels_on_a_loop_are_allowed():
 
 
 @pytest.mark.parametrize("solver", [infer, infer_exact])
-def test_the_likeliest_labels_of_a_chain_may_be_forbidden_but_can_be_mended(solver):
+def test_labels_are_the_likeliest_unless_those_are_forbidden_together(solver):
     torch.manual_seed(0)
     graph, mask = RegionGraph.chain(8, 3), torch.arange(8) < torch.randint(1, 9, (200, 1))
     potentials = {
@@ -33,11 +33,12 @@ def test_the_likeliest_labels_of_a_chain_may_be_forbidden_but_can_be_mended(solv
         "distance1": (1 - torch.eye(3)).log()[None, None],
     }
     found = pickle.loads(pickle.dumps(solver(graph, potentials, mask=mask)))
-    assert torch.equal(found.allowed, score(graph, potentials, found.labels, mask=mask).isfinite())
-    assert 0 < found.allowed.sum() < 200
-    assert torch.equal(found.allowed_labels[found.allowed], found.labels[found.allowed])
-    assert torch.equal(found.allowed_labels >= 0, mask)
-    assert score(graph, potentials, found.allowed_labels, mask=mask).isfinite().all()
+    likeliest = found.beliefs["unary"].argmax(2).where(mask, -1)
+    allowed = score(graph, potentials, likeliest, mask=mask).isfinite()
+    assert 0 < allowed.sum() < 200
+    assert torch.equal(found.labels[allowed], likeliest[allowed])
+    assert torch.equal(found.labels >= 0, mask)
+    assert score(graph, potentials, found.labels, mask=mask).isfinite().all()
 
 
 @given(graphs.models("loopy"), st.sampled_from([0, 1]), st.integers(0, 2**32))
@@ -50,15 +51,20 @@ def test_allowed_labels_are_found_wherever_there_are_any(model, epsilon, seed):
         forbidden[:, torch.arange(len(regions)), *truth[regions].T] = False
         potentials[name] = table.masked_fill(forbidden, NO)
     found = infer(graph, potentials, epsilon=epsilon, max_sweeps=3)
-    assert score(graph, potentials, found.allowed_labels).isfinite().all()
-    assert epsilon or found.allowed.all()
+    assert score(graph, potentials, found.labels).isfinite().all()
 
 
+@pytest.mark.parametrize("epsilon", [0, 1])
 @pytest.mark.parametrize("count", [3, 12])
-def test_it_says_when_it_finds_none(count):
+def test_it_says_when_it_finds_none(count, epsilon):
     """All must differ, but a label is lacking. No pair can tell, and 12 exhaust the search."""
     differ = (1 - torch.eye(count - 1)).log()[None, None]
     potentials = {"unary": torch.zeros(1, 1, count - 1), "pair": differ}
-    found = infer(RegionGraph.complete(count, count - 1), potentials, epsilon=0)
-    assert not found.allowed.any()
-    assert (found.allowed_labels == -1).all()
+    mask = torch.arange(count) < torch.tensor([[count - 1], [count]])
+    found = infer(RegionGraph.complete(count, count - 1), potentials, epsilon=epsilon, mask=mask)
+    found = pickle.loads(pickle.dumps(found))
+    with pytest.raises(ValueError, match="no labelling of example 1"):
+        _ = found.labels
+    assert found.allowed.tolist() == [True, False]
+    assert sorted(found.allowed_labels[0].tolist()) == list(range(-1, count - 1))
+    assert (found.allowed_labels[1] == -1).all()

@@ -96,6 +96,17 @@ def test_message_passing_in_single_precision(both, name, kind, size):
     torch.testing.assert_close(*found, atol=tolerance, rtol=tolerance)
 
 
+@pytest.mark.parametrize("labels", [2, 4])
+def test_one_sweep_of_a_tree(both, labels):
+    pairs = [[(child - 1) // 2, child] for child in range(1, 20)]
+    graph = RegionGraph([labels] * 20, {"unary": torch.arange(20)[:, None], "pair": pairs})
+    potentials = potentials_of(graph, "shared", torch.float64)
+    mask = torch.rand(BATCH, 20) < 0.9
+    torch.testing.assert_close(
+        *both(lambda: infer(graph, potentials, max_sweeps=1, mask=mask).beliefs)
+    )
+
+
 @pytest.mark.parametrize("size", [1, 100])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("length", [1, 2, 40])

@@ -20,6 +20,10 @@ def bethe(graph, potentials, **options):
     return infer(graph, potentials, counting="bethe", **options)
 
 
+def convex(graph, potentials, **options):
+    return infer(graph, potentials, counting="convex", **options)
+
+
 def assert_exact(found, graph, potentials, epsilon=1.0):
     for example in range(2):
         value, marginals = graphs.exact(graph, potentials, example, epsilon)
@@ -46,13 +50,53 @@ def test_bethe_is_exact_on_trees(model, epsilon, forbids):
     assert_exact(found, *model, epsilon)
 
 
+@given(models("tree") | models("junction"), st.sampled_from([0.5, 1]), st.booleans())
+def test_the_default_is_exact_on_trees(model, epsilon, forbids):
+    model = forbid_some(*model) if forbids else model
+    found = infer(*model, epsilon=epsilon)
+    assert found.converged.all()
+    assert_exact(found, *model, epsilon)
+
+
+@given(models("tree"))
+@few
+def test_one_sweep_solves_a_tree_from_any_messages(model):
+    messages = torch.randn(2, model[0].message_size, generator=torch.manual_seed(0))
+    assert_exact(infer(*model, max_sweeps=1, messages=messages), *model)
+
+
+def test_the_default_is_exact_on_a_forest_with_repeated_regions():
+    regions = [[0], [0], [1], [4], [0, 1], [1, 0], [0, 2], [0, 6], [3, 4]]
+    model = graphs.model([2, 3, 2, 3, 3, 2, 2], regions, np.random.default_rng(0))
+    assert_exact(infer(*model), *model)
+
+
+def test_faint_evidence_adds_up_along_a_chain_that_is_longer_than_the_sweeps():
+    """All labels agree. Each step of a message is below the tolerance, but together they count."""
+    graph, same = RegionGraph.chain(2500, 2), torch.eye(2).log()[None, None]
+    found = infer(graph, {"unary": torch.tensor([[[0, 1e-4]]]), "distance1": same})
+    np.testing.assert_allclose(found.beliefs["unary"][..., 1], 1 / (1 + math.exp(-0.25)), atol=1e-3)
+
+
+def test_the_default_is_convex_on_a_loop_and_exact_where_padding_cuts_it():
+    regions = [[0], [1], [2], [3], [0, 1], [1, 2], [2, 3], [3, 0]]
+    model = graphs.model([3] * 4, regions, np.random.default_rng(1))
+    mask = torch.tensor([[True] * 4, [True, False, True, True]])
+    found = infer(*model, mask=mask)
+    for example, solver in enumerate([convex, infer_exact]):
+        wanted = solver(*model, mask=mask)
+        torch.testing.assert_close(found.log_partition[example], wanted.log_partition[example])
+        torch.testing.assert_close(found.beliefs["3"][example], wanted.beliefs["3"][example])
+    torch.testing.assert_close(infer(*model).beliefs, convex(*model).beliefs)
+
+
 @given(models("loopy"), st.sampled_from([0.01, 1]), st.booleans())
 def test_elimination_is_exact_on_any_graph(model, epsilon, forbids):
     model = forbid_some(*model) if forbids else model
     assert_exact(infer_exact(*model, epsilon=epsilon), *model, epsilon)
 
 
-@given(models("tree"), st.sampled_from([bethe, infer, infer_exact]), st.booleans())
+@given(models("tree"), st.sampled_from([bethe, convex, infer, infer_exact]), st.booleans())
 def test_map_labels_have_the_highest_score_even_among_ties(model, solver, forbids):
     model = forbid_some(*model) if forbids else model
     graph, potentials = model[0], {name: table.round() for name, table in model[1].items()}
@@ -65,11 +109,12 @@ def test_map_labels_have_the_highest_score_even_among_ties(model, solver, forbid
 @given(models("loopy"), st.sampled_from([0, 0.1, 1]), st.booleans())
 def test_the_convex_dual_never_rises_and_is_a_bound(model, epsilon, forbids):
     model = forbid_some(*model) if forbids else model
-    found = infer(*model, epsilon=epsilon, max_sweeps=0)
+    found = convex(*model, epsilon=epsilon, max_sweeps=0)
     for _ in range(6):
-        before, found = found, infer(*model, epsilon=epsilon, max_sweeps=1, messages=found.messages)
+        before = found
+        found = convex(*model, epsilon=epsilon, max_sweeps=1, messages=before.messages)
         assert (found.log_partition <= before.log_partition + 1e-9).all()
-    at_once = infer(*model, epsilon=epsilon, max_sweeps=6, tolerance=0)
+    at_once = convex(*model, epsilon=epsilon, max_sweeps=6, tolerance=0)
     torch.testing.assert_close(found.log_partition, at_once.log_partition)
     for example in range(2):
         assert (
@@ -107,7 +152,7 @@ def test_convex_beliefs_end_consistent_with_no_duality_gap(model, number):
 def test_near_zero_temperature_the_dual_is_the_linear_programmes_value(model):
     messages = None
     for epsilon in (0.3, 0.1, 0.03, 0.01, 0.003, 0.001):
-        found = infer(*model, epsilon=epsilon, messages=messages, max_sweeps=100, tolerance=1e-5)
+        found = convex(*model, epsilon=epsilon, messages=messages, max_sweeps=100, tolerance=1e-5)
         messages = found.messages
     assert 0 <= found.log_partition - graphs.local_polytope_maximum(*model, 0) + 1e-9 < 0.02
 
@@ -244,10 +289,10 @@ def test_parallel_updates_never_raise_the_dual_and_end_where_sequential_ones_do(
     model, epsilon, forbids
 ):
     model = forbid_some(*model) if forbids else model
-    solve = partial(infer, *model, epsilon=epsilon, schedule="parallel")
+    solve = partial(convex, *model, epsilon=epsilon, schedule="parallel")
     duals = torch.stack([solve(max_sweeps=n).log_partition for n in range(6)])
     assert (duals.diff(dim=0) <= 1e-9).all()
-    found, wanted = solve(tolerance=1e-5), infer(*model, epsilon=epsilon)
+    found, wanted = solve(tolerance=1e-5), convex(*model, epsilon=epsilon)
     torch.testing.assert_close(found.log_partition, wanted.log_partition, atol=1e-4, rtol=0)
     torch.testing.assert_close(found.beliefs, wanted.beliefs, atol=1e-2, rtol=0)
 

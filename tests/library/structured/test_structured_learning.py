@@ -47,7 +47,7 @@ def test_the_log_and_hinge_losses_equal_their_definitions_on_trees(model, form, 
     epsilon, margin = form
     labellings = graphs.enumerated(*model, 0)[0]
     truth = labellings[[index, -1 - index]]
-    losses, _ = structured_loss(*model, truth, epsilon=epsilon, margin=margin, counting="bethe")
+    losses, _ = structured_loss(*model, truth, epsilon=epsilon, margin=margin)
     for example in range(2):
         scores = graphs.enumerated(*model, example)[1]
         wrong = (labellings != truth[example]).sum(1)
@@ -57,7 +57,7 @@ def test_the_log_and_hinge_losses_equal_their_definitions_on_trees(model, form, 
 
 
 @pytest.mark.parametrize(
-    "options", [{"max_sweeps": 0}, {}, {"epsilon": 0, "margin": 1, "counting": "bethe"}]
+    "options", [{"max_sweeps": 0, "counting": "convex"}, {}, {"epsilon": 0, "margin": 1}]
 )
 def test_the_losss_gradient_equals_finite_differences_with_padding(options):
     torch.manual_seed(0)
@@ -74,6 +74,14 @@ def test_the_losss_gradient_equals_finite_differences_with_padding(options):
 
     inputs = [table.double().requires_grad_() for table in tables]
     assert torch.autograd.gradcheck(loss, inputs, eps=1e-4, fast_mode=True)
+
+
+def test_second_derivatives_are_refused_rather_than_zero():
+    def log_partition(unary):
+        return infer(CHAIN, ZEROS | {"unary": unary}).log_partition.sum()
+
+    with pytest.raises(InputError, match="no second derivatives"):
+        torch.autograd.functional.hessian(log_partition, ZEROS["unary"])
 
 
 def test_a_centred_mlp_scores_no_single_label():

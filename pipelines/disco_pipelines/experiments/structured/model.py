@@ -115,6 +115,8 @@ class StructuredModel(nn.Module):
             counting = {"unary": 1.0} | dict.fromkeys(self.pairs, self._pair_count)
             options["counting"] = "bethe" if pairs.counting == "bethe" else counting
             options["schedule"] = pairs.schedule
+        else:
+            options["counting"] = "convex"
         potentials, mask = self.potentials(batch, noise), batch.get("mask")
         return structured_loss(
             self.graph, potentials, batch["labels"], epsilon=epsilon, mask=mask, **options

@@ -39,6 +39,7 @@ def _inferred(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stop
 def _map_values(model: StructuredModel, batch: Batch, noise: Noise, stopping: Stopping) -> Batch:
     """The labels with the highest score together, and whether all of them are right."""
     potentials, mask = model.potentials(batch, noise), batch.get("mask")
-    best = infer(model.graph, potentials, epsilon=0, mask=mask, **stopping.model_dump()).labels
+    options = {"counting": "convex", "mask": mask, **stopping.model_dump()}
+    best = infer(model.graph, potentials, epsilon=0, **options).labels
     right = ((best == batch["labels"]) | (best < 0)).all(1)
     return {MAP_ACCURACY: 100.0 * right, "map": best.short()}

@@ -47,4 +47,6 @@ class Ising(Output):
         both = self.pairs[*self.graph.groups["pair"].T]
         tables = functional.pad(both[None, :, None, None], (1, 0, 1, 0))
         potentials = {"unary": scores, "pair": tables}
-        return infer(self.graph, potentials, epsilon=0, max_sweeps=100, tolerance=0.01).labels
+        return infer(
+            self.graph, potentials, epsilon=0, counting="convex", max_sweeps=100, tolerance=0.01
+        ).labels
