@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from disco.devices import to_device
-from disco.errors import DivergedError, PreemptedError
+from disco.errors import DivergedError, InputError, PreemptedError
 from disco.training.batches import Batch, Data, OnDisk, batches_of, moved_to, take_batch
 from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
@@ -76,6 +75,7 @@ def train(
 
     Raises:
         DivergedError: The loss is not finite, or has run away in either direction.
+        InputError: The model did not return a loss for each example.
         PreemptedError: `checkpoints.preempted` was set.
     """
     device = device_of(model)
@@ -106,11 +106,10 @@ def train(
         with recipe.autocast(device):
             losses = replica({**taken, MEMORY: recalled}, noise)
             share = losses.sum() / len(batch)
-        if not losses.ndim and len(own) > 1:
-            warnings.warn(
-                "The model should return one loss for each example. Its single number is taken "
-                "as their sum, so a mean gives steps that are too small.",
-                stacklevel=1,
+        if len(own) > 1 and losses.shape[:1] != own.shape:  # A mean would shrink every step.
+            raise InputError(
+                f"the model must return one loss for each example, with shape ({len(own)},), not "
+                f"{tuple(losses.shape)}: leave out the mean or sum over the batch"
             )
         if memory.numel():
             memory.index_copy_(0, rows, _from_all_workers(recalled, len(batch), rank, workers))

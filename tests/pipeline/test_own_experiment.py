@@ -208,9 +208,9 @@ def test_a_mistake_in_its_metric_ends_the_first_trial(lab, old, new, message):
     assert lab.trials() == {}
 
 
-def test_a_model_that_averages_its_losses_is_warned(lab):
+def test_a_model_that_averages_its_losses_is_refused(lab):
     write(CODE.replace("gamma=self.gamma)", "gamma=self.gamma).mean()"))
-    with pytest.warns(UserWarning, match="one loss for each example"):
+    with pytest.raises(InputError, match="one loss for each example"):
         run()
 
 
