@@ -1,7 +1,7 @@
 """The exact distribution over labellings that a graph's potentials define."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, TypeVar
 
 import torch
@@ -54,8 +54,9 @@ class Distribution:
     def __init__(
         self, graph: RegionGraph, potentials: Mapping[str, Tensor], *, mask: Tensor | None = None
     ) -> None:
-        self._checked = Problem.check(graph, potentials, mask)
-        self._dtype = self._checked.dtype
+        self._problem = problem = Problem.check(graph, potentials, mask)
+        self._dtype, self._device = problem.dtype, problem.links.device
+        self._shape: tuple[int, ...] = problem.batch_size, len(graph.cardinalities)
 
     @property
     def log_partition(self) -> Tensor:
@@ -68,7 +69,8 @@ class Distribution:
         """For each group (B, R, …), its regions' probabilities. Masked regions have zeros."""
         return self._marginals()
 
-    @cached_property
+    @property
+    @once_a_mode
     def mode(self) -> Tensor:
         """(B, n), the likeliest labelling."""
         return self._mode()
@@ -76,29 +78,23 @@ class Distribution:
     def log_prob(self, labels: Tensor) -> Tensor:
         """(B,), the log-probability of labels (B, n). A label of −1 is unknown, and summed over."""
         value = self._log_prob(labels)
-        return (value - value.detach().clamp(min=0)).to(
-            self._dtype
-        )  # Rounding may leave it above 0.
+        excess = value.detach().clamp(min=0)  # Rounding may leave it above 0.
+        return (value - excess).to(self._dtype)
 
     def entropy(self) -> Tensor:
         """(B,), in nats."""
-        value, marginals = marginals_of(self._problem, 1)
-        value = check_possible(value)
-        for key, table in self._problem.tables.items():
-            value = value - (marginals[key] * table.where(table > -torch.inf, 0)).flatten(1).sum(1)
+        value = self._entropy()
         return (value - value.detach().clamp(max=0)).to(self._dtype)
 
-    @torch.no_grad()
     def sample(self, k: int, *, generator: torch.Generator | None = None) -> Tensor:
         """(B, k, n), independent labellings."""
-        problem = self._problem
-        shape = problem.batch_size, _positive(k), len(problem.links.cardinalities)
-        device = generator.device if generator else problem.links.device
-        uniform = torch.rand(shape, generator=generator, dtype=torch.float64, device=device)
-        uniform = uniform.to(problem.links.device)
-        value, labels = solve_each(problem, 1, lambda e, rows: (e.value, e.sample(uniform[rows])))
-        check_possible(value)
-        return labels
+        shape = self._shape[0], _positive(k), self._shape[1]
+        if generator is None:  # `torch.compile` cannot pass one on, even as None.
+            uniform = torch.rand(shape, dtype=torch.float64, device=self._device)
+        else:
+            device = generator.device
+            uniform = torch.rand(shape, generator=generator, dtype=torch.float64, device=device)
+        return self._sample(uniform.to(self._device))
 
     def top_k(self, k: int) -> tuple[Tensor, Tensor]:
         """The k likeliest labellings (B, k, n), the best first, and their scores F(y) as (B, k).
@@ -106,14 +102,8 @@ class Distribution:
         Their log-probabilities are the scores minus `log_partition`. Where fewer than k are
         allowed, the rest are −1 with the score −inf.
         """
-        count = _positive(k)
-        labels, scores = solve_each(self._problem, 0, lambda e, _: e.best(count))
-        check_possible(scores[:, 0])
+        labels, scores = self._top_k(_positive(k))
         return labels, scores.to(self._dtype)
-
-    @property
-    def _problem(self) -> Problem:
-        return self._checked
 
     @property
     @once_a_mode
@@ -140,6 +130,26 @@ class Distribution:
     @torch.no_grad()
     def _mode(self) -> Tensor:
         return self.top_k(1)[0][:, 0]
+
+    def _entropy(self) -> Tensor:
+        value, marginals = marginals_of(self._problem, 1)
+        value = check_possible(value)
+        for key, table in self._problem.tables.items():
+            value = value - (marginals[key] * table.where(table > -torch.inf, 0)).flatten(1).sum(1)
+        return value
+
+    @torch.no_grad()
+    def _sample(self, uniform: Tensor) -> Tensor:
+        value, labels = solve_each(
+            self._problem, 1, lambda found, rows: (found.value, found.sample(uniform[rows]))
+        )
+        check_possible(value)
+        return labels
+
+    def _top_k(self, k: int) -> tuple[Tensor, Tensor]:
+        labels, scores = solve_each(self._problem, 0, lambda found, _: found.best(k))
+        check_possible(scores[:, 0])
+        return labels, scores
 
 
 def _log_sum(problem: Problem) -> Tensor:

@@ -15,6 +15,7 @@ from disco.structured import compiled
 from disco.structured.allowed import Rules
 from disco.structured.counting import Counting, Counts, count
 from disco.structured.graph import RegionGraph
+from disco.structured.opaque import never_recorded
 from disco.structured.passing import Passed, Schedule, Stopping, pass_messages
 from disco.structured.problem import Problem, check_possible
 
@@ -62,6 +63,7 @@ class Inference:
         return self.allowed_labels
 
     @cached_property
+    @never_recorded
     def allowed_labels(self) -> Tensor:
         """As `labels`, but with −1 throughout an example for which that would raise an error."""
         with torch.inference_mode(self.residual.is_inference()):
@@ -80,6 +82,7 @@ class Inference:
         return vars(self) | lazy | {"_decode": None, "_rules": None}
 
 
+@never_recorded
 def infer(
     graph: RegionGraph,
     potentials: Mapping[str, Tensor],

@@ -10,6 +10,7 @@ from disco.errors import InputError
 from disco.structured.counting import Counting
 from disco.structured.graph import RegionGraph
 from disco.structured.inference import MAX_SWEEPS, Inference, check_not_negative, solve
+from disco.structured.opaque import never_recorded
 from disco.structured.passing import Schedule
 from disco.structured.problem import Problem
 
@@ -26,6 +27,7 @@ def score(
     return problem.score(labels)
 
 
+@never_recorded
 def structured_loss(
     graph: RegionGraph,
     potentials: Mapping[str, Tensor],

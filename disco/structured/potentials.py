@@ -1,12 +1,13 @@
 """Learnable potentials that do not depend on the input. Both start at zero."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from disco.errors import InputError
+from disco.structured.initial import Initialised, zeros
 
 
-class Table(nn.Module):
+class Table(Initialised):
     """A free score for each combination of labels: calling it gives (1, R, *shape).
 
     Args:
@@ -16,20 +17,27 @@ class Table(nn.Module):
             A parameter group with a higher learning rate does the same.
     """
 
+    weight: Tensor
+
     def __init__(self, shape: tuple[int, ...], *, num_regions: int = 1, gain: float = 1.0) -> None:
         super().__init__()
-        self.weight, self.gain = nn.Parameter(torch.zeros(1, num_regions, *shape)), gain
+        self.gain = gain
+        self._new_parameter("weight", zeros(1, num_regions, *shape))
 
     def forward(self) -> Tensor:
         return self.gain * self.weight
 
 
-class PairMlp(nn.Module):
+class PairMlp(Initialised):
     """One ReLU layer over two one-hot labels, with the arguments and the result of `Table`.
 
     With `centred`, each row and column sums to zero. Beside a unary network, which can score single
     labels itself, that learns faster.
     """
+
+    first: Tensor
+    second: Tensor
+    output: Tensor
 
     def __init__(
         self,
@@ -45,11 +53,10 @@ class PairMlp(nn.Module):
             raise InputError(f"a PairMlp is for regions of two variables, not of shape {shape}")
         # The two layers share the gain, and the width's part in it.
         self.scale = (gain / hidden_size**0.5) ** 0.5
-        self.first, self.second = (
-            nn.Parameter(torch.randn(size, hidden_size) / self.scale) for size in shape
-        )
+        for name, size in zip(("first", "second"), shape, strict=True):
+            self._new_parameter(name, torch.randn(size, hidden_size, device="cpu") / self.scale)
         self.centred = centred
-        self.output = nn.Parameter(torch.zeros(num_regions, hidden_size))
+        self._new_parameter("output", zeros(num_regions, hidden_size))
 
     def forward(self) -> Tensor:
         hidden = self.scale * (self.first[:, None] + self.second).relu()

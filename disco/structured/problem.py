@@ -164,15 +164,19 @@ def check_labels(
     if labels.is_floating_point():
         raise InputError(f"labels must be integers, not {labels.dtype}")
     labels = keep(labels.long(), mask)
-    if not validate:
+    if not validate or not labels.numel():
+        return labels
+    lowest, highest = labels.aminmax()
+    if lowest.item() >= -partial and highest.item() < min(
+        cardinalities
+    ):  # The usual case, quickly.
         return labels
     sizes = labels.new_tensor(cardinalities)
+    hint = ", and is not -1 for an unknown one. `mask` leaves a position out." if partial else ""
     for example, variable in ((labels < -partial) | (labels >= sizes)).nonzero()[:1].tolist():
         raise InputError(
             f"example {example} has the label {labels[example, variable]} for variable "
-            f"{variable}, which is out of the range 0 to {sizes[variable] - 1}"
-            + ", and is not -1 for an unknown one"
-            * partial
+            f"{variable}, which is out of the range 0 to {sizes[variable] - 1}" + hint
         )
     return labels
 

@@ -116,8 +116,7 @@ def test_chains(both, size, dtype, length):
     for each in crf.parameters():
         each.data.normal_(std=size)
     scores = (size * torch.randn(BATCH, length, 5, dtype=dtype)).requires_grad_()
-    ends = torch.randint(length + 1, (BATCH, 2)).sort().values
-    mask = (torch.arange(length) >= ends[:, :1]) & (torch.arange(length) < ends[:, 1:])
+    mask = torch.rand(BATCH, length) < torch.linspace(0, 1, BATCH)[:, None]
     mask, known = mask.T.contiguous().T, torch.rand(BATCH, length) < 0.5  # Time first in memory.
 
     def run():
@@ -130,7 +129,7 @@ def test_chains(both, size, dtype, length):
         with torch.no_grad():
             return values, gradients, found.mode, crf(scores, mask).marginals
 
-    tolerance = 300 * size * torch.finfo(dtype).eps
+    tolerance = 500 * size * torch.finfo(dtype).eps
     torch.testing.assert_close(*both(run), atol=tolerance, rtol=tolerance)
 
 

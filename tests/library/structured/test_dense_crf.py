@@ -232,7 +232,6 @@ def test_the_labels_of_real_photographs_are_pydensecrfs(photographs, weights, wi
         ({"logits": torch.zeros(1, 4, 6, 8)}, r"logits must have shape \(B, 5, H, W\)"),
         ({"image": torch.zeros(1, 6, 8, 3)}, r"image must have shape \(1, 3, 6, 8\)"),
         ({"image": torch.full((1, 3, 6, 8), math.inf)}, "image must be finite"),
-        ({"image": 1e9 * torch.arange(144.0).view(1, 3, 6, 8)}, "too narrow for the range"),
         ({"logits": torch.zeros(1, 5, 6, 8).log()}, "forbid every label"),
         ({"mask": torch.ones(1, 6, 8)}, "mask must be boolean"),
     ],
@@ -251,8 +250,43 @@ def test_bad_settings_are_refused(options):
         DenseCRF(5, **options)
 
 
-def test_one_label_gets_advice():
-    with pytest.warns(UserWarning, match=r"binary mask use DenseCRF\(2\)"):
+def test_a_kernel_too_narrow_to_number_its_corners_is_refused():
+    with pytest.raises(ValueError, match="too narrow for the range"):
+        DenseCRF(5, colour_width=1e-7)(*batch([0]))
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift"), [(1 / 255, 0), (2 / 255, -1), (1 / 58, -2), (1 / 100, 0), (257, 0)]
+)
+def test_an_image_on_another_scale_is_refused_unless_the_colour_width_suits_it(scale, shift):
+    logits, image = batch([0, 1])
+    rescaled = scale * image.float() + shift
+    with pytest.raises(ValueError, match="would find no edges"):
+        DenseCRF(5)(logits, rescaled)
+    found, wanted = (
+        DenseCRF(5, colour_width=13 * scale)(logits, rescaled),
+        DenseCRF(5)(logits, image),
+    )
+    assert (found.argmax(1) == wanted.argmax(1)).float().mean() > 0.99
+
+
+def test_a_drawing_in_zeros_and_ones_is_refused_whatever_its_padding_holds():
+    logits, image = batch([0])
+    drawing, mask = (image > 128).float(), torch.ones(1, 24, 32, dtype=torch.bool)
+    drawing[..., 30:], mask[..., 30:] = 255, False
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        DenseCRF(5)(logits, drawing, mask)
+
+
+def test_dark_and_centred_images_in_levels_are_taken():
+    crf, (logits, image) = DenseCRF(5), batch([0])
+    torch.testing.assert_close(crf(logits, (image // 100).float()), crf(logits, image // 100))
+    for taken in (image / 30, image - 120.5):
+        assert crf(logits, taken).isfinite().all()
+
+
+def test_one_label_is_refused_with_advice():
+    with pytest.raises(ValueError, match=r"binary mask use DenseCRF\(2\)"):
         DenseCRF(1)
 
 

@@ -15,6 +15,7 @@ from torch.autograd.functional import hessian
 
 from disco.errors import InputError
 from disco.structured import ChainCRF, Distribution, RegionGraph, elimination
+from disco.structured.chain import recurrence
 from support import graphs
 
 few = settings(max_examples=20)
@@ -22,11 +23,14 @@ few = settings(max_examples=20)
 
 @dataclass
 class Case:
-    """`tables` has each example's labellings with −1 as padding, and their scores."""
+    """`tables` has each example's labellings with −1 as padding, and their scores.
+
+    `groups` has each example's regions, since a gap in a chain's mask changes them.
+    """
 
     make: object
     inputs: list
-    groups: dict
+    groups: list
     tables: list
 
 
@@ -63,7 +67,7 @@ def on_graphs(draw):
             graph, dict(zip(potentials, given, strict=True)), mask=torch.tensor(mask)
         )
 
-    return Case(make, list(potentials.values()), graph.groups, tables)
+    return Case(make, list(potentials.values()), [graph.groups] * 2, tables)
 
 
 @st.composite
@@ -75,14 +79,19 @@ def on_chains(draw):
     transitions, start, end = others = [each[0, 0] for each in others]
     rules = dict(zip(("allowed", "allowed_start", "allowed_end"), others, strict=True))
     crf = ChainCRF(3, **{name: each.isfinite() for name, each in rules.items()})
-    mask, tables = np.zeros((2, length), bool), []
-    for example, (first, stop) in enumerate(
-        [(0, length), sorted(rng.integers(length + 1, size=2))]
-    ):
-        mask[example, first:stop] = True
+    mask, tables, groups = (
+        rng.random((2, length)) < [[draw(st.sampled_from([0.7, 1]))], [0.5]],
+        [],
+        [],
+    )
+    for example in range(2):
+        kept = np.flatnonzero(mask[example]).tolist()
+        following = dict(itertools.pairwise(kept))
+        links = [[at, following.get(at, at + 1)] for at in range(length - 1)]
+        groups.append({"unary": np.arange(length)[:, None], "distance1": np.array(links)})
         labels, totals = labellings([3] * length, mask[example]), []
-        for tags in labels[:, first:stop].tolist():
-            total = sum(scores[example, first + at, tag] for at, tag in enumerate(tags))
+        for tags in labels[:, kept].tolist():
+            total = sum(scores[example, at, tag] for at, tag in zip(kept, tags, strict=True))
             total += sum(transitions[pair] for pair in itertools.pairwise(tags))
             totals.append(float(total + start[tags[0]] + end[tags[-1]]) if tags else 0.0)
         tables.append((labels, np.array(totals)))
@@ -93,7 +102,7 @@ def on_chains(draw):
         return torch.func.functional_call(crf, weights, (scores, torch.tensor(mask)))
 
     inputs = [scores, *(each.nan_to_num(neginf=5) for each in others)]
-    return Case(make, inputs, RegionGraph.chain(length, 3).groups, tables)
+    return Case(make, inputs, groups, tables)
 
 
 cases = on_graphs() | on_chains()
@@ -113,7 +122,7 @@ def test_the_log_partition_entropy_marginals_and_mode(case):
             entr(softmax(scores)).sum(), abs=1e-9
         )
         assert score_of((labels, scores), found.mode[example]) == pytest.approx(scores.max())
-        for name, regions in case.groups.items():
+        for name, regions in case.groups[example].items():
             for region, marginal in zip(
                 regions.tolist(), found.marginals[name][example], strict=True
             ):
@@ -187,7 +196,45 @@ def test_examples_that_are_worked_on_apart_give_the_same(case):
     together = results()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(elimination, "_ENTRIES_AT_ONCE", 1)
+        patch.setattr(recurrence, "_ENTRIES_AT_ONCE", 1)
         torch.testing.assert_close(results(), together)
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_chain_of_many_labels_agrees_with_elimination(scale):
+    """Its sums are matrix products, which large scores make underflow."""
+    torch.manual_seed(0)
+    allowed = (torch.rand(200, 200) < 0.05) | torch.eye(200).bool()
+    crf = ChainCRF(200, allowed=allowed).double()
+    crf.transitions.data.normal_(std=scale)
+    scores = scale * torch.randn(8, 4, 200).double()
+    scores[:4, :, 1:][torch.rand(4, 4, 199) < 0.9] = -math.inf
+    scores.requires_grad_()
+    pairs = crf.transitions.where(allowed, -math.inf)[None, None]
+
+    def results(found):
+        values = found.entropy(), found.marginals["unary"], found.top_k(3)[1]
+        total = sum(value.square().sum() for value in values)
+        gradients = torch.autograd.grad(total, [scores, crf.transitions])
+        return values, found.top_k(3)[0], gradients
+
+    wanted = Distribution(RegionGraph.chain(4, 200), {"unary": scores, "distance1": pairs})
+    torch.testing.assert_close(results(crf(scores)), results(wanted), atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [3, 200])
+def test_a_gpu_agrees_with_the_cpu_on_a_chain_with_gaps(device, size):
+    def on(device):
+        torch.manual_seed(0)
+        crf = ChainCRF(size, allowed=~torch.eye(size).bool())
+        crf.transitions.data.normal_()
+        scores, mask = torch.randn(8, 5, size).double(), torch.rand(8, 5) < 0.7
+        found = crf.to(device, torch.float64)(scores.to(device), mask.to(device))
+        sums = found.log_prob(found.mode), found.entropy(), found.marginals["distance1"]
+        gradients = torch.autograd.grad(sum(map(torch.sum, sums[:2])), list(crf.parameters()))
+        return sums, gradients, found.top_k(2), found.sample(2, generator=torch.manual_seed(0))
+
+    torch.testing.assert_close(on(device), on("cpu"), check_device=False)
 
 
 def test_a_near_certain_long_sequence_keeps_its_small_loss():
@@ -226,7 +273,7 @@ def test_a_first_look_without_gradients_does_not_lose_them(mode, on_chain):
     [
         (lambda crf, x: crf(x[..., :2]), r"scores must have shape \(B, N, 3\)"),
         (lambda crf, x: crf(x, torch.ones(2, 4)), "mask must be boolean"),
-        (lambda crf, x: crf(x, torch.tensor([[1, 1, 1, 1], [1, 0, 1, 1]]) > 0), "1 has a gap"),
+        (lambda crf, x: crf(x, torch.ones(3, 4) > 0), "2 examples, but the mask for 3"),
         (lambda crf, x: crf(x / 0), "scores hold NaN"),
         (lambda crf, x: crf(x.log()).mode, "forbid every labelling of example 0"),
         (lambda crf, x: crf(x.log()).log_partition, "forbid every labelling"),
