@@ -60,3 +60,38 @@ def chain(scale: int, peer: str, viterbi: bool) -> Pair:
 
     theirs = pytorch_crf() if peer == "pytorch-crf" else by_torch_struct
     return Pair(peer, 15, ours, theirs, check, repeats=31 if peer == "pytorch-crf" else 5)
+
+
+def many_labels(scale: int, method: str) -> Pair:
+    """With 500 labels, a method should take at most 20 times as long as our own loss."""
+    torch.manual_seed(0)
+    crf = ChainCRF(500)
+    for weight in crf.parameters():
+        weight.data.normal_()
+    scores = torch.randn(16, 50 * scale, 500, requires_grad=True)
+    labels = torch.randint(500, scores.shape[:2])
+
+    def with_gradients(values: Tensor) -> Tensor:
+        torch.autograd.grad(values.sum(), [scores, *crf.parameters()])
+        return values.detach()
+
+    def check(found: Tensor, _: Tensor) -> None:
+        chain = crf(scores)
+        if method == "top_k":
+            torch.testing.assert_close(found[:, 0], chain.mode)
+            return
+        # The entropy is the mean surprise of a sample.
+        samples, entropy = (
+            (found, chain.entropy()) if method == "sample" else (chain.sample(10), found)
+        )
+        surprise = -torch.stack([chain.log_prob(sample) for sample in samples.unbind(1)])
+        torch.testing.assert_close(surprise.mean(), entropy.mean(), rtol=0.02, atol=0)
+
+    ours = {
+        "entropy": lambda: with_gradients(crf(scores).entropy()),
+        "sample": lambda: crf(scores).sample(10),
+        "top_k": lambda: crf(scores).top_k(10)[0],
+    }[method]
+    return Pair(
+        "our loss", 1 / 20, ours, lambda: with_gradients(crf(scores).log_prob(labels)), check
+    )
