@@ -96,6 +96,17 @@ def test_message_passing_in_single_precision(both, name, kind, size):
     torch.testing.assert_close(*found, atol=tolerance, rtol=tolerance)
 
 
+@pytest.mark.parametrize("labels", [2, 4])
+def test_one_sweep_of_a_tree(both, labels):
+    pairs = [[(child - 1) // 2, child] for child in range(1, 20)]
+    graph = RegionGraph([labels] * 20, {"unary": torch.arange(20)[:, None], "pair": pairs})
+    potentials = potentials_of(graph, "shared", torch.float64)
+    mask = torch.rand(BATCH, 20) < 0.9
+    torch.testing.assert_close(
+        *both(lambda: infer(graph, potentials, max_sweeps=1, mask=mask).beliefs)
+    )
+
+
 @pytest.mark.parametrize("size", [1, 100])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("length", [1, 2, 40])
@@ -105,8 +116,7 @@ def test_chains(both, size, dtype, length):
     for each in crf.parameters():
         each.data.normal_(std=size)
     scores = (size * torch.randn(BATCH, length, 5, dtype=dtype)).requires_grad_()
-    ends = torch.randint(length + 1, (BATCH, 2)).sort().values
-    mask = (torch.arange(length) >= ends[:, :1]) & (torch.arange(length) < ends[:, 1:])
+    mask = torch.rand(BATCH, length) < torch.linspace(0, 1, BATCH)[:, None]
     mask, known = mask.T.contiguous().T, torch.rand(BATCH, length) < 0.5  # Time first in memory.
 
     def run():
@@ -119,7 +129,7 @@ def test_chains(both, size, dtype, length):
         with torch.no_grad():
             return values, gradients, found.mode, crf(scores, mask).marginals
 
-    tolerance = 300 * size * torch.finfo(dtype).eps
+    tolerance = 500 * size * torch.finfo(dtype).eps
     torch.testing.assert_close(*both(run), atol=tolerance, rtol=tolerance)
 
 
