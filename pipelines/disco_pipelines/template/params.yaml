@@ -268,6 +268,7 @@ tabular:
     weight: null
     group: null
     time: null
+    independent: false
     validation: 0.1
     test: 0.2
     seed: 0
