@@ -104,7 +104,7 @@ def _are_windows(numbers: NDArray) -> bool:
     steps = np.diff(numbers, axis=1)
     for before, after in ((steps[:-1, 1:], steps[1:, :-1]), (steps[:-1, :-1], steps[1:, 1:])):
         moved = np.isclose(before, after).mean(0) > 0.9
-        if (moved & (pd.DataFrame(before).nunique() >= _FEWEST_GROUPS)).any():
+        if (moved & ((np.diff(before, axis=0) != 0).mean(0) > 0.5)).any():  # Not mostly zeros.
             return True
     return False
 

@@ -92,5 +92,7 @@ def test_windows_of_a_series_are_in_time_but_a_sorted_table_or_a_grid_is_not():
     changes = windows - windows[:, 7:8]
     assert roles(changes[:, :8], changes[:, -1]) == ["time"]
     assert roles(np.column_stack([A, B])[(A + NOISE).argsort()], np.sort(A + NOISE)) == []
+    rare = RNG.exponential(size=(COUNT, 4)) * (RNG.random((COUNT, 4)) < 0.02)
+    assert roles(rare.tolist(), WALK) == []
     grid = np.indices((6, 10, 6)).reshape(3, -1).T
     assert roles(grid, OWN + 0.1 * NOISE) == []
