@@ -22,7 +22,7 @@ _MOST_VERSIONS = 50
 """More files than this with one source's name are different photographs, all called `image`."""
 
 _ROBOFLOW = re.compile(r"(.+?)\.rf\.\w+\.\w+")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-(?=.)")
+_UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8})-(.+)")
 _FRAME = re.compile(r"(.+[_.](?:avi|m4v|mkv|mov|mp4|webm))[-_]\d+", re.IGNORECASE)
 
 Group = list[list[int]]
@@ -70,17 +70,18 @@ def _connect(descriptions: NDArray, links: NDArray) -> NDArray:
 def _sources(names: Sequence[str]) -> list[str]:
     """Each file's name before a tool changed it.
 
-    Roboflow calls each version of `a.jpg` `a_jpg.rf.<hash>.jpg`. Label Studio puts a hash in front.
+    Roboflow calls each version of `a.jpg` `a_jpg.rf.<hash>.jpg`. Label Studio puts a hash in front,
+    which goes last here: frames then keep their order, and two uploads of one name stay apart.
     """
     sources = []
     for path in map(PurePosixPath, names):
         if version := _ROBOFLOW.fullmatch(path.name):
             sources.append(version[1])
         else:
-            sources.append(str(path.with_name(_UPLOAD_PREFIX.sub("", path.name))))
-    counts = Counter(sources)
+            sources.append(str(path.with_name(_UPLOAD_PREFIX.sub(r"\2 \1", path.name))))
+    counts, most = Counter(sources), min(_MOST_VERSIONS, len(names) / 2)
     return [
-        source if counts[source] <= _MOST_VERSIONS else name
+        source if counts[source] <= most else name
         for source, name in zip(sources, names, strict=True)
     ]
 

@@ -28,6 +28,10 @@ def why_not_mirror(skeleton: Skeleton, poses: NDArray) -> str:
         counts, imbalances = _imbalances(places, point)
         known = counts >= _FEWEST_POSES
         if not known[~alone].any() or (imbalances[known] > _MOST_IMBALANCE).any():
+            # It may only differ from another point without a counterpart, which is then at fault.
+            off = known & (imbalances > _MOST_IMBALANCE)
+            if off.any() and not off[~alone].any():
+                point = int(off.argmax())
             return (
                 f"{names[point]} has no counterpart, and the labels do not show it on the midline"
             )

@@ -170,7 +170,7 @@ def _check_colours(colours: Tensor, width: float) -> None:
     lowest, highest = (end.item() for end in colours.aminmax())
     if not math.isfinite(highest - lowest):
         raise InputError("image must be finite")
-    too_wide = highest - lowest > max(1000, 100 * width)
+    too_wide = highest - lowest > max(1000 if width > 2 else 20, 100 * width)
     if too_wide or (width > 2 and _is_scaled_down(colours, lowest, highest)):
         raise InputError(
             f"the image's values run from {lowest:.3g} to {highest:.3g}, on which a colour_width "

@@ -1,7 +1,7 @@
 """Numbers such as -999 that stand for a missing value."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,19 @@ from disco.tables.names import list_names
 
 CONVENTIONAL = (
     *(-99, -999, -9999, -99_999, -999_999, -99.9, -99.99, -999.9, -999.99, -9999.9, -32_768),
+    *(-998, -9998, 998, 9998),
     *(99, 999, 9999, 99_999, 999_999, 9_999_999, 999.9, 9999.9, 32_767, 65_535),
 )
 _LOCAL = (-1, -9, -100, -200, -500, -1000)
-"""These may be a lost stake. They are codes if they lie far off, or several columns share them."""
-_FEWEST_VALUES = 5
+"""These may be a lost stake, so in a target they are codes only if other columns share them."""
+_FEWEST_SHARING = 3
+_FEWEST_VALUES = 4
 """Among fewer distinct values, a large one may be a price or a payout."""
 
 
-def find_codes(numbers: pd.DataFrame) -> tuple[dict[str, list[float]], list[str]]:
+def find_codes(
+    numbers: pd.DataFrame, targets: Collection[str]
+) -> tuple[dict[str, list[float]], list[str]]:
     """For each column, the codes that lie far outside its other values, whether it has them or not.
 
     A value at which a column is capped lies next to the others, and so is no code. The notes name
@@ -28,16 +32,18 @@ def find_codes(numbers: pd.DataFrame) -> tuple[dict[str, list[float]], list[str]
     """
     local = {name: _local_code(column.to_numpy()) for name, column in numbers.items()}
     counts = Counter(code for code, _ in local.values())
+    shared = {code for code, is_far in local.values() if is_far and counts[code] >= _FEWEST_SHARING}
     found, notes = {}, []
     for name, column in numbers.items():
         values, (code, is_far) = column.to_numpy(), local[name]
-        own = [code] if code and (is_far or counts[code] > 1) else []
+        # An input's gap is learnt from, whereas a target's loses the row.
+        own = [code] if code in shared or (is_far and name not in targets) else []
         if codes := _far_from(values[~np.isnan(values) & ~are_among(values, own)]) + own:
             found[name] = codes
         if code and not own:
             notes.append(
-                f"{code:g} is the only negative value of {name!r}, and is read as a number. If it "
-                "stands for no value, say that it is missing"
+                f"{code:g} lies apart from the other values of {name!r}, but is read as a number. "
+                "If it stands for no value, say that it is missing"
             )
     return found, notes
 
@@ -81,7 +87,7 @@ def _far_from(values: NDArray) -> list[float]:
     span, varied = high - low, len(pd.unique(others)) >= _FEWEST_VALUES
     below = [code for code in CONVENTIONAL if code < 0 and (low >= 0 or low - code > span / 2)]
     # A long upper tail is common, so a code must clear it by far, and by much more than its level.
-    above = [code for code in CONVENTIONAL if code - high > max(3 * span, abs(high))]
+    above = [code for code in CONVENTIONAL if code - high > max(10 * span, abs(high))]
     return below + [code for code in above if code > 0 and varied]
 
 

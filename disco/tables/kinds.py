@@ -26,7 +26,10 @@ _COUNTER = re.compile(
 )
 _PROSE = re.compile(r"(.* )?(comment|note|remark|description|review)s?")
 _DATED = re.compile(r"(.* )?(date|day|dt|datum)( .*)?")
-_CODED = re.compile(r"(.* )?(code|number|no|nr|ref|sku|zip|postcode|phone|tel|version)")
+_CODED = re.compile(
+    r"(.* )?(code|number|no|nr|ref|sku|zip|postcode|phone|tel|version|address|street|invoice|order"
+    r"|receipt|seat)"
+)
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 
 
@@ -105,7 +108,9 @@ def _unread(cells: Cells) -> Mask:
     amounts = cells.given & forms.str.fullmatch(r"(?:[^\pL0#]*|q)0[^0]*(?:0[^0]*)?").to_numpy(bool)
     usual = amounts & forms.isin(forms[amounts].value_counts().index[:3]).to_numpy(bool)
     many = usual.sum() > min(_FEW, cells.counts[cells.given].sum() / 2) and usual.sum() > 5
-    return usual & (many and cells.share(usual) > 0.9)
+    # Bands such as 30-34 recur, and serve as labels.
+    lost = cells.share(cells.counts == 1) > _STRAY or cells.matches(r"[$£€¥₹%]")[usual].any()
+    return usual & (many and lost and cells.share(usual) > 0.9)
 
 
 def _with_odd_cells(cells: Cells, kind: Kind, odd: Mask, hints: Hints, *, is_target: bool) -> Kind:

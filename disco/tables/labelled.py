@@ -188,6 +188,7 @@ def read_labelled(
         totals, said = find_totals(
             cells.loc[table.index].drop(columns=match_names(cells.columns, hints.keep)),
             table[own].drop(columns=list(labels)).to_numpy(),
+            table,
         )
         table, notes = table[~totals] if totals.any() else table, notes + said
         values = {
@@ -214,11 +215,13 @@ def labelled_frames(
     """Reads a data frame of inputs by the rules of a file. The `targets` have their dtypes."""
     found = survey(cells, replace(hints, keep=[name for name in hints.keep if name in cells]))
     numbers = targets.select_dtypes("number").astype(np.float64)
-    codes, unsure = find_codes(numbers.drop(columns=list(hints.keep), errors="ignore"))
+    codes, unsure = find_codes(
+        numbers.drop(columns=list(hints.keep), errors="ignore"), list(numbers)
+    )
     numbers, notes = without_codes(numbers, codes, hints)
     known = np.flatnonzero(numbers.notna().all(axis=1))
     marks = cells.iloc[known].drop(columns=list(hints.keep), errors="ignore")
-    totals, said = find_totals(marks, numbers.to_numpy()[known])
+    totals, said = find_totals(marks, numbers.to_numpy()[known], found.values.iloc[known])
     if len(known) < len(cells):
         notes.append(
             f"{len(cells) - len(known):,} row(s) therefore lack a target, and are left out"

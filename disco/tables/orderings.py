@@ -13,66 +13,70 @@ from disco.tables.names import fold, words_of
 
 _FEWEST_GROUPS = 15
 """With fewer, a column is a category, whose values new rows are likely to share."""
-_FEWEST_DATES, _FEWEST_STEPS = 10, 32
+_FEWEST_TIMES, _FEWEST_STEPS = 10, 32
 """A number with fewer steps may be the day of the month."""
 _MOST_MISSING = 0.2
 _MOST_COMPARED = 5000
+_MOST_STEPS_BACK = 0.1
+"""Several series may follow each other."""
+_SECONDS_IN_1980 = 3e8
 
 _THING = (
-    "patient|subject|participant|person|individual|respondent|student|pupil|child|customer|client"
-    "|user|member|employee|household|family|animal|mouse|rat|cow|specimen|speaker|player|athlete"
-    "|driver|device|machine|engine|unit|vehicle|batch|lot|run|session|trial|plot|cluster|group"
-    "|site|school|hospital|clinic|account|firm|company|case"
+    "patient|pt|subject|subj|participant|person|individual|respondent|student|pupil|child|customer"
+    "|client|user|member|employee|household|family|animal|mouse|rat|cow|specimen|sample|speaker"
+    "|player|athlete|driver|device|machine|engine|unit|vehicle|batch|lot|run|session|trial|plot"
+    "|cluster|group|site|school|hospital|clinic|farm|store|shop|account|firm|company|case"
 )
 _IDENTIFIER = re.compile(
-    rf"(.* )?(id|uuid|guid|key|mrn)|id .*|(.* )?name|[a-z]*(?<![aiour])id"
-    rf"|({_THING})( ?(id|no|nr|num|number|code))?"
+    rf"(.* )?(id|uuid|guid|key|mrn)|id .*|[a-z]*id|({_THING})( ?(no|nr|num|number|code|name))?"
 )
-_TIME = re.compile(r"(unix |epoch )?(time|timestamp|time stamp|date|day|week|month|year|period|t)")
+_PLACE = re.compile(r"zip|post ?(al|code)")
+_STEP = re.compile(r"(day|week|month|period)( (no|nr|num|number|index))?")
+_STAMP = re.compile(r"(unix |epoch )?(date|time ?stamp)( (s|ms|utc))?")
+_CLOCK = re.compile(r"(time|t)( (s|ms|sec|min|h))?")
+_OF_TIME = re.compile(r"\b(date|time ?stamp|time|(hour|day|week|month|quarter|year|period)s?|at)\b")
 _OF_BIRTH = re.compile(r"birth|born|\bdob\b")
 
 
 def possible_groups(rows: Labelled, kept: Collection[str]) -> Iterator[tuple[str, NDArray]]:
     """The name and each row's code of any column that may identify something with several rows.
 
-    Such a column is named like one, has values such as P017, or has inputs that belong to it, as a
-    height does to a person. A row without a value is a group of its own.
+    It holds text or whole numbers. It is named like an identifier, has values such as P017, or has
+    inputs that belong to it, as a height does to a person. A row without a value stands alone.
     """
+    declared = rows.columns.labels.keys() - set(rows.columns.any_case)
+    kept = set(map(fold, kept))
     for name, column in (*rows.unused.items(), *rows.inputs.items()):
-        is_text = isinstance(column.dtype, pd.CategoricalDtype)
-        if fold(str(name)) in map(fold, kept) or (
-            name in rows.columns.labels and name not in rows.columns.any_case
-        ):
+        words, is_text = words_of(str(name)), isinstance(column.dtype, pd.CategoricalDtype)
+        if fold(str(name)) in kept or name in declared or _PLACE.search(words):
             continue
-        is_named = bool(_IDENTIFIER.fullmatch(words_of(str(name))))
         if is_text:
             column = fold_labels(column).where(Cells(column).has_value)
-        elif not is_named or column.dtype.kind != "f":
+        elif not _is_whole(column) or _is_time(column):
             continue
         codes, names = pd.factorize(column)
         repeated = (np.bincount(codes[codes >= 0], minlength=1) > 1).sum()
         if repeated < _FEWEST_GROUPS or (codes < 0).mean() > _MOST_MISSING:
             continue
-        if is_named or _are_numbered(names) or _has_own_inputs(rows.inputs, codes):
+        if (
+            _IDENTIFIER.fullmatch(words)
+            or (is_text and _are_numbered(names))
+            or _has_own_inputs(rows.inputs[:_MOST_COMPARED], str(name), codes[:_MOST_COMPARED])
+        ):
             yield str(name), np.where(codes < 0, len(names) + np.arange(len(codes)), codes)
 
 
 def possible_times(rows: Labelled) -> Iterator[tuple[str, NDArray]]:
-    """The name and each row's time of any column of dates, or of numbers that is named like one.
+    """The name and each row's time of any column of dates, or of numbers that seem to be times.
 
     A row without a value counts as the earliest, and so is never among the latest that are scored.
     """
     for name, column in rows.inputs.items():
-        words = words_of(str(name))
-        if name in rows.columns.cycles and name not in rows.columns.times:
-            fewest = _FEWEST_DATES
-        elif column.dtype.kind == "f" and _TIME.fullmatch(words):
-            fewest = _FEWEST_STEPS
-        else:
-            continue
-        known = column.nunique() >= fewest and column.isna().mean() <= _MOST_MISSING
-        if known and not _OF_BIRTH.search(words):
-            yield str(name), pd.to_numeric(column.fillna(column.min())).to_numpy(np.float64)
+        is_date = name in rows.columns.cycles and name not in rows.columns.times
+        if (is_date or _is_time(column)) and not _OF_BIRTH.search(words_of(str(name))):
+            known = column.nunique() >= _FEWEST_TIMES and column.isna().mean() <= _MOST_MISSING
+            if known:
+                yield str(name), pd.to_numeric(column.fillna(column.min())).to_numpy(np.float64)
 
 
 def are_series(groups: NDArray, times: NDArray) -> bool:
@@ -93,7 +97,11 @@ def neighbours_are_alike(rows: Labelled) -> bool:
     of_inputs, of_targets = _roughness(inputs, differ), _roughness(targets, differ)
     varied = inputs[of_inputs.index[of_inputs < 0.25]].nunique() >= _FEWEST_GROUPS
     smooth = len(of_inputs) > 1 and of_inputs.median() < 0.25 and of_targets.median() < 0.5
-    return bool(smooth and varied.any()) or _are_windows(arrays["numbers"])
+    is_sorted = any(
+        column.nunique() > 1 and (column.is_monotonic_increasing or column.is_monotonic_decreasing)
+        for _, column in (*inputs.items(), *targets.items())
+    )
+    return bool(smooth and varied.any() and not is_sorted) or _are_windows(arrays["numbers"])
 
 
 def _are_windows(numbers: NDArray) -> bool:
@@ -115,14 +123,38 @@ def _roughness(values: pd.DataFrame, among: pd.Series) -> pd.Series:
     return (values.diff()[among].abs().mean() / shuffled.diff().abs().mean()).dropna()
 
 
+def _is_whole(column: pd.Series) -> bool:
+    return column.dtype.kind == "f" and not (column % 1 > 0).any()
+
+
+def _is_time(column: pd.Series) -> bool:
+    """A year may be a car's, and a time a duration, so those count only if the rows follow them."""
+    if column.dtype.kind != "f":
+        return False
+    words = words_of(str(column.name))
+    if _STAMP.fullmatch(words) or (_STEP.fullmatch(words) and column.nunique() >= _FEWEST_STEPS):
+        return True
+    if not _CLOCK.fullmatch(words) and not (_OF_TIME.search(words) and _is_whole(column)):
+        return False
+    steps = column.diff()
+    in_order = min((steps < 0).mean(), (steps > 0).mean()) < _MOST_STEPS_BACK
+    return bool(in_order or column.min() > _SECONDS_IN_1980)
+
+
 def _are_numbered(labels: pd.Index) -> bool:
-    return bool(labels.astype(str).str.fullmatch(r"\D{0,12}\d+|[\da-f-]{8,}").mean() > 0.9)
+    """Whether they are hashes, or one prefix with a number, unlike the grades A1 to G5."""
+    texts = labels.astype(str)
+    numbered = texts.str.replace(r"\d+$", "0", regex=True).value_counts().iloc[0] / len(texts)
+    return bool(max(numbered, texts.str.fullmatch(r"[\da-f-]{8,}").mean()) > 0.9)
 
 
-def _has_own_inputs(inputs: pd.DataFrame, codes: NDArray) -> bool:
-    """Whether a number never varies within a group, and so gives the group away to a model."""
-    numbers = inputs.select_dtypes(np.float64)[:_MOST_COMPARED]
-    codes = codes[:_MOST_COMPARED]
-    by_group = numbers[codes >= 0].groupby(codes[codes >= 0])
-    fixed = (by_group.min() == by_group.max()).mean() > 0.95
-    return bool((fixed & (numbers.nunique() >= _FEWEST_GROUPS)).any())
+def _has_own_inputs(inputs: pd.DataFrame, name: str, codes: NDArray) -> bool:
+    """Whether a number differs between groups but never within one, and so gives the group away."""
+    shared = (codes >= 0) & pd.Series(codes).duplicated(keep=False).to_numpy()
+    numbers = inputs.select_dtypes(np.float64).drop(columns=name, errors="ignore")
+    order = np.flatnonzero(shared)[codes[shared].argsort(kind="stable")]
+    changes = abs(np.diff(numbers.to_numpy()[order], axis=0)) > 0
+    within = np.diff(codes[order]) == 0
+    if within.all():
+        return False
+    return bool(((changes[within].mean(0) < 0.01) & (changes[~within].mean(0) > 0.8)).any())

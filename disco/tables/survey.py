@@ -54,7 +54,9 @@ def survey(cells: pd.DataFrame, hints: Hints, targets: Sequence[str] = ()) -> Su
         if why := why_unused(values[name]):
             advice = hints.advise("", categories="If they are labels")
             raise InputError(f"the target {name!r} is {why}.{advice}")
-    codes, unsure = find_codes(values.drop(columns=kept, errors="ignore").select_dtypes(np.float64))
+    codes, unsure = find_codes(
+        values.drop(columns=kept, errors="ignore").select_dtypes(np.float64), targets
+    )
     values, blanked = without_codes(values, codes, hints)
     unused = {name: why_unused(values[name]) for name in columns.inputs if name not in told + kept}
     unused |= {name: "empty" for name in unused if values[name].isna().all()}

@@ -11,12 +11,12 @@ from disco.tables.cells import Cells, Mask, is_numeric
 _FEWEST_ROWS = 20
 _SUMS = r"(?:grand |sub-? ?|zwischen)?(?:totals?|sum|summe)|(?:ins)?gesamt"
 _SUMMARY = rf"(?i)\s*(?:{_SUMS}|mean|average|avg|median|min|max|count|std)\s*:?\s*"
-_NOTHING_ELSE = r"\b(?:sub-? ?totals?|grand totals?|zwischensumme)\b"
+_NOTHING_ELSE = r"^(?:sub-? ?totals?|grand totals?|zwischensumme):?$"
 _AT_THE_ENDS = [0, -5, -4, -3, -2, -1]
 _MOST_LEVELS = 4
 
 Test = Callable[[Mask, NDArray], bool]
-"""Whether the marked rows are totals, given all rows' targets."""
+"""Whether the marked rows are totals, given some values (N, D) of all rows."""
 
 
 def named_summaries(cells: pd.DataFrame) -> Iterator[tuple[int, str]]:
@@ -32,12 +32,15 @@ def named_summaries(cells: pd.DataFrame) -> Iterator[tuple[int, str]]:
                 yield at, word.strip()
 
 
-def find_totals(cells: pd.DataFrame, targets: NDArray) -> tuple[Mask, list[str]]:
+def find_totals(
+    cells: pd.DataFrame, targets: NDArray, inputs: pd.DataFrame
+) -> tuple[Mask, list[str]]:
     """Which rows are totals or subtotals, and the notes that say so.
 
     Args:
         cells: The rows as they were given, with the columns that are no input.
         targets: The numeric ones, (N, D).
+        inputs: As they were read. Where a target is a ratio, only these add up.
     """
     totals = np.zeros(len(cells), bool)
     notes: list[str] = []
@@ -49,9 +52,9 @@ def find_totals(cells: pd.DataFrame, targets: NDArray) -> tuple[Mask, list[str]]
         below = f", as are the {totals.sum() - 1} below it" if totals.sum() > 1 else ""
         first = cells.index[totals.argmax()]
         notes.append(f"{unit} {first} is left out{below}: it is the sum of the other rows")
-    for column, marked, are_totals in _marked_rows(cells):
+    for column, marked, are_totals, values in _marked_rows(cells, targets, inputs):
         rest = ~totals
-        if marked[rest].any() and are_totals(marked[rest], targets[rest]):
+        if marked[rest].any() and are_totals(marked[rest], values[rest]):
             first = int((marked & rest).argmax())
             cell = str(column.iloc[first]) if pd.notna(column.iloc[first]) else ""
             notes.append(
@@ -73,25 +76,29 @@ def _sum_at_an_end(targets: NDArray) -> slice:
     return slice(0)
 
 
-def _marked_rows(cells: pd.DataFrame) -> Iterator[tuple[pd.Series, Mask, Test]]:
-    """A column, the rows that it marks as possible subtotals, and the test that settles it.
+def _marked_rows(
+    cells: pd.DataFrame, targets: NDArray, inputs: pd.DataFrame
+) -> Iterator[tuple[pd.Series, Mask, Test, NDArray]]:
+    """A column, the rows that it marks as possible subtotals, and a test with its values.
 
     Total is also a brand and a kind of surgery, and cells are empty for many reasons.
     """
     for _, column in cells.items():
         if is_numeric(column) or pd.api.types.is_datetime64_any_dtype(column):
-            yield column, column.isna().to_numpy(), _sum_their_runs
+            yield column, column.isna().to_numpy(), _sum_their_runs, targets
             continue
         texts = Cells(column)
         short = (texts.lower.str.count(" ") < 5).to_numpy(bool)
         worded, explicit = (
             (texts.matches(pattern) & short)[texts.codes]
-            for pattern in (rf"\b(?:{_SUMS})\b", _NOTHING_ELSE)
+            for pattern in (rf"\b(?:{_SUMS})\b|^all$", _NOTHING_ELSE)
         )
-        yield column, worded, _add_up
-        yield column, worded, _sum_their_runs
-        yield column, explicit, lambda marked, _: bool(marked.mean() < 0.5)
-        yield column, (texts.texts == "").to_numpy(bool)[texts.codes], _sum_their_runs
+        yield column, worded, _add_up, targets
+        if worded.any():
+            numbers = inputs.select_dtypes(np.float64).fillna(0).to_numpy()
+            yield column, worded, _sum_their_runs, np.hstack([targets, numbers])
+        yield column, explicit, lambda marked, _: bool(marked.mean() < 0.5), targets
+        yield column, (texts.texts == "").to_numpy(bool)[texts.codes], _sum_their_runs, targets
 
 
 def _add_up(marked: Mask, targets: NDArray) -> bool:

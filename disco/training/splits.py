@@ -18,7 +18,7 @@ def find_copies(*columns: NDArray, fewest: int = _FEWEST_GROUPS) -> tuple[NDArra
     a common case, as in a table of counts, and so stands alone.
     So do all, if fewer than `fewest` would remain.
     """
-    keys = hash_rows(columns)
+    keys = _hashes(columns)
     order = keys.argsort(kind="stable")
     leads = np.append(True, np.diff(keys[order]) != 0)
     sizes = np.bincount(runs := leads.cumsum() - 1)
@@ -48,8 +48,7 @@ def take_turns(
     return (np.bincount(units, times) / np.bincount(units)).argsort(kind="stable").argsort()[units]
 
 
-def hash_rows(columns: Sequence[NDArray]) -> NDArray:
-    """A hash of each row's values in all of the arrays."""
+def _hashes(columns: Sequence[NDArray]) -> NDArray:
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in (column for each in columns for column in each.reshape(len(keys), -1).T):
         keys = (keys + column.astype(np.float64).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)

@@ -46,6 +46,7 @@ class Assembly:
     ) -> None:
         self._how, self._seed, self._device, self._verbose = how, seed, device, verbose
         self._tasks: list[tuple[str, TableNet, Batch, Objective]] = []
+        seen = Seen.from_rows(data)
         self._in_time, data = "time" in data, with_folds(data, seed)
         target = data["target"]
         if not target.var(0).isfinite().all():
@@ -67,7 +68,7 @@ class Assembly:
         outcomes.known = KnownSets.commonest(codes) if outcomes.joint else None
         choices = self._choices(data, codes, outcomes) if chosen else None
         amounts = self._amounts(data, codes, torch.stack(learnt, 1), supports) if learnt else None
-        donors, seen = Donors.from_rows(data, derive_seed(seed, "donors")), Seen.from_rows(data)
+        donors = Donors.from_rows(data, derive_seed(seed, "donors"))
         self.sampler = TableSampler(
             supports, amounts, choices, donors, outcomes.known, seen, doubts_trends=bool(amounts)
         )

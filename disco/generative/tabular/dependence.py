@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from scipy import stats
+from torch import Tensor
 
 from disco.generative.tabular.folds import with_folds
 from disco.generative.tabular.guides import held_out_errors
@@ -29,13 +30,14 @@ from disco.tables.orderings import (
 from disco.training.batches import Batch, as_batch
 
 _FEWEST_ROWS, _FEWEST_UNITS = 50, 10
-_MOST_COLUMNS, _MOST_TARGETS, _MOST_SERIES = 3, 4, 20
+_MOST_COLUMNS, _MOST_TARGETS, _MOST_SERIES = 5, 4, 20
 _STRETCHES, _STRETCH = 50, 100
 """A large table is judged by so many stretches, of so many rows."""
 _RUN = 8
 """So many rows that follow each other are compared, as those of a group are."""
 _LEAST_SHARE, _FALSE_ALARMS = 0.05, 0.002
 """The share of the errors' variance that matters, and how often independent rows may show it."""
+_CLEAR_GAIN = 0.85
 
 Column = tuple[str, NDArray]
 Blocks = tuple[NDArray, NDArray]
@@ -66,12 +68,14 @@ def with_dependence(rows: Labelled, hints: Hints) -> Labelled:
 def _with_groups(rows: Labelled, columns: list[Column], hints: Hints) -> Labelled:
     found = []
     for name, codes in columns:
-        if rows.columns.inputs != [name] and (data := _errors(rows.without(name), group=codes)):
-            share = _share_within(data, [(np.zeros(len(data["turn"])), data["turn"].numpy())])
-            # Of patients and their visits, the larger groups keep the smaller ones whole too.
-            found += [(len(np.unique(codes)), name, codes, share)] if share else []
+        if rows.columns.inputs == [name] or not (data := _errors(rows.without(name), group=codes)):
+            continue
+        share = _share_within(data, [(np.zeros(len(data["turn"])), data["turn"].numpy())])
+        if share and not _is_a_measure(rows, name, codes, data["errors"]):
+            found.append((len(np.unique(codes)), name, codes, share))
     if not found:
         return rows
+    # Of patients and their visits, the larger groups keep the smaller ones whole too.
     _, name, codes, share = min(found, key=lambda each: each[0])
     advice = hints.advise(
         "If new rows are of these same groups, name it in the estimator's `keep`",
@@ -83,6 +87,15 @@ def _with_groups(rows: Labelled, columns: list[Column], hints: Hints) -> Labelle
     )
     others = [each for each in rows.notes if not each.startswith(f"{name!r} is left out")]
     return replace(rows.without(name), roles=rows.roles | {"group": codes}, notes=[note, *others])
+
+
+def _is_a_measure(rows: Labelled, name: str, codes: NDArray, errors_without: Tensor) -> bool:
+    """Whether a number helps to predict for values of it that are new, as no identifier does."""
+    if name not in rows.inputs.select_dtypes(np.float64):
+        return False
+    data = _errors(rows, group=codes)
+    assert data
+    return bool((data["errors"].abs().mean(0) < _CLEAR_GAIN * errors_without.abs().mean(0)).any())
 
 
 def _with_time(

@@ -29,7 +29,7 @@ _HEAVY = 15
 _GAP, _LINEAR = 4, 4
 """Wild values lie this many times as far out as all others, and the scale is linear this far."""
 _MOST_RATINGS = 21
-_CROWDED = 2.1
+_CROWDED, _TOUCHING = 2.1, 0.02
 _BEYOND = math.log(3)
 """In a heavy tail, a sample lies at most three times as far out as any value seen."""
 
@@ -197,12 +197,15 @@ def _is_a_scale(distinct: NDArray, shares: NDArray) -> bool:
 def _bounds(values: NDArray, is_limit: NDArray) -> tuple[float, float]:
     """An end where values pile up, or towards which they crowd, as prices do towards zero.
 
-    They crowd towards zero if their long tail, mirrored in the median, would cross it. Shares crowd
-    towards 1 or 100 if clearly more than a tenth of them lie in the last tenth of their range.
+    They crowd towards zero if they run right up to it, or if their long tail, mirrored in the
+    median, would cross it. Shares crowd towards 1 or 100 if clearly more than a tenth of them lie
+    in the last tenth of their range.
     """
     least, median, most = np.quantile(values, [0, 0.5, 1]).tolist()
-    low = 0.0 if least == 0 or (least > 0 and most > _CROWDED * median) else -math.inf
-    high = 0.0 if most == 0 or (most < 0 and least < _CROWDED * median) else math.inf
+    near, far = sorted([abs(least), abs(most)])
+    at_zero = near <= _TOUCHING * far or far > _CROWDED * abs(median)
+    low = 0.0 if least >= 0 and at_zero else -math.inf
+    high = 0.0 if most <= 0 and at_zero else math.inf
     at_the_top = (values > most - (most - least) / 10).mean() > 0.1 + 0.9 / math.sqrt(len(values))
     for whole in (1.0, 100.0):
         if least >= 0 and 0.99 * whole < most <= whole and at_the_top:

@@ -29,7 +29,7 @@ def score_table(scores: Mapping[str, Mapping[str, Any]]) -> str:
     titles = list(next(iter(rows.values())))
     lines = {"Mean ± SEM": titles} | {name: list(row.values()) for name, row in rows.items()}
     return "\n".join(
-        f"{name:<24}" + "".join(f"{cell:>18}" for cell in cells) for name, cells in lines.items()
+        f"{name:<24}" + "".join(f"  {cell:>16}" for cell in cells) for name, cells in lines.items()
     )
 
 

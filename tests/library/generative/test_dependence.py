@@ -41,7 +41,12 @@ def found(columns, effect, labels=False, **hints):
             ["group"],
         ),
         ({"id": WHO, "visit": DAYS}, OWN, ["group"]),
+        ({"q": WHO, "height": HEIGHT}, OWN, ["group"]),
         ({"sold": DAYS}, WALK, ["time"]),
+        ({"created_at": 1.7e9 + 1000 * np.arange(COUNT)}, WALK, ["time"]),
+        ({"engine": 100 * (WHO % 20)}, 3 * np.sin(WHO % 20 / 4), []),
+        ({"grade": [f"{'ABCD'[each % 4]}{each % 5}" for each in WHO]}, WHO % 4, []),
+        ({"year": 1950 + WHO}, WHO / 10, []),
         ({"week": np.arange(COUNT) // 4}, WALK, ["time"]),
         (SHOPS, (WALKS - WALKS.mean(1, keepdims=True)).ravel(), ["time"]),
         ({"id": WHO, "visit": DAYS}, OWN + 3 * WALK, ["group", "time"]),
@@ -91,8 +96,15 @@ def test_windows_of_a_series_are_in_time_but_a_sorted_table_or_a_grid_is_not():
     assert roles(windows[:, :8], windows[:, -1]) == ["time"]
     changes = windows - windows[:, 7:8]
     assert roles(changes[:, :8], changes[:, -1]) == ["time"]
-    assert roles(np.column_stack([A, B])[(A + NOISE).argsort()], np.sort(A + NOISE)) == []
+    sizes = np.column_stack([A + B / 20, A + NOISE / 20])
+    assert roles(sizes[A.argsort()], np.sort(A) ** 3) == []
     rare = RNG.exponential(size=(COUNT, 4)) * (RNG.random((COUNT, 4)) < 0.02)
     assert roles(rare.tolist(), WALK) == []
     grid = np.indices((6, 10, 6)).reshape(3, -1).T
     assert roles(grid, OWN + 0.1 * NOISE) == []
+
+
+def test_a_number_that_the_rows_follow_is_a_time_if_its_name_says_so():
+    for name, roles in (("fiscal_year", ["time"]), ("size", [])):
+        x, y = pd.DataFrame({"a": A, name: 2000 + WHO // 3}), pd.DataFrame({"y": A + WALK})
+        assert list(with_dependence(labelled_frames(x, y, Hints(), {}), Hints()).roles) == roles

@@ -8,6 +8,8 @@ import pytest
 
 import disco
 from disco.errors import InputError
+from disco.generative.tabular.seen import Seen
+from disco.training.batches import as_batch
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"income": RNG.lognormal(10, 1, 60), "debt": RNG.normal(500, 100, 60)})
@@ -31,6 +33,18 @@ def test_no_rows_input_or_target_is_stored_even_in_a_leaf(arrays):
 
     assert not leaked(X.to_numpy().ravel())
     assert leaked(Y) <= {Y.min(), Y.max(), *np.sort(Y)[29:31]}
+
+
+def test_the_count_of_seen_rows_knows_no_target_and_allows_for_common_inputs():
+    def table(rows, values):
+        arrays = {"numbers": RNG.integers(values, size=(rows, 2)), "target": RNG.random((rows, 1))}
+        return as_batch(arrays | {"categories": np.zeros((rows, 0))})
+
+    for values in (3, 30, 10**4):
+        seen = Seen.from_rows(known := table(500, values))
+        assert (seen.share(known), seen.share(table(500, values))) == (1, 0)
+    assert Seen.from_rows(known | {"target": 1 - known["target"]}).bits.equal(seen.bits)
+    assert seen.share({name: each[:50] for name, each in known.items()}) == 1
 
 
 def test_a_set_of_labels_that_few_rows_have_is_not_stored():

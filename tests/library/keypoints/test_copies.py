@@ -58,9 +58,10 @@ def test_names_tell_of_versions_and_frames_that_do_not_look_alike():
     assert grouped(labelled, names) == [[0, 1], [2], [3, 4], [5], [6], [7], [8]]
 
 
-def test_a_name_that_very_many_files_share_tells_nothing():
-    labelled = [(scene(seed), POINTS) for seed in range(60)]
-    assert len(grouped(labelled, [f"image_jpg.rf.{n}.jpg" for n in range(60)])) == 60
+@pytest.mark.parametrize("name", ["image_jpg.rf.{}.jpg", "202401{:02}-front.jpg"])
+def test_a_name_that_most_files_share_tells_nothing(name):
+    labelled = [(scene(seed), POINTS) for seed in range(30)]
+    assert len(grouped(labelled, list(map(name.format, range(30))))) == 30
 
 
 def test_one_thing_before_one_backdrop_is_not_one_group():

@@ -270,6 +270,12 @@ def test_an_image_on_another_scale_is_refused_unless_the_colour_width_suits_it(s
     assert (found.argmax(1) == wanted.argmax(1)).float().mean() > 0.99
 
 
+def test_a_colour_width_for_0_to_1_refuses_an_image_in_0_to_255():
+    logits, image = batch([0])
+    with pytest.raises(ValueError, match="would find no edges"):
+        DenseCRF(5, colour_width=13 / 255)(logits, image.float())
+
+
 def test_a_drawing_in_zeros_and_ones_is_refused_whatever_its_padding_holds():
     logits, image = batch([0])
     drawing, mask = (image > 128).float(), torch.ones(1, 24, 32, dtype=torch.bool)

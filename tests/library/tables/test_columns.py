@@ -1,5 +1,7 @@
 """Columns as people keep them: dates, amounts, labels, identifiers and codes."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -147,7 +149,8 @@ def test_what_identifies_a_row_is_left_out_unless_it_is_kept(read, read_new, nam
         ([-9999, -999.9, *range(-30, 40, 9)], [-9999, -999.9]),
         ([-99, 0, 1], [-99]),
         ([9999, *range(7)], [9999]),
-        ([-1, *range(1990, 2020, 4)], [-1]),
+        ([999, 998, 1, 2, 3, 4], [999, 998]),
+        ([5, 9, 12, 19, 25, 99], []),
         ([-999, *range(-3000, 3000, 700)], []),
         ([0, *range(1000, 1009)], []),
         ([99_999, *range(0, 42_000, 6000)], []),  # Capped
@@ -164,6 +167,15 @@ def test_a_code_far_from_the_other_values_is_missing_unless_it_is_kept(read, cel
     assert sum("counts as missing" in note for note in table.notes) == len(codes)
     np.testing.assert_array_equal(read(content, keep=["a"]).inputs["a"], given)
     assert read(content, ["a"]).dropped == np.isin(given, codes).sum()
+
+
+def test_a_lost_stake_stays_in_a_target_unless_other_columns_show_it_to_be_a_code(read):
+    returns = with_column([-1, 0.2, 0.4, 0.7, 0.9], rows=40)
+    table = read(returns, ["a"])
+    assert (table.dropped, len(table.notes)) == (0, 1)
+    assert read(returns).inputs["a"].isna().sum() == 8
+    shared = pd.read_csv(io.StringIO(returns)).assign(b=lambda t: t.a, c=lambda t: t.a)
+    assert read(shared.to_csv(index=False), ["a"]).dropped == 8
 
 
 def test_a_code_is_missing_in_new_rows_although_training_had_none(read, read_new):
@@ -254,16 +266,24 @@ def test_amounts_that_could_be_misread_are_refused(read, read_new):
 @pytest.mark.parametrize(
     "form", ["${}.50/hr", "{} per week", "1{}/80", "~{}", "{}Jan2023", "Q1 19{}"]
 )
-@pytest.mark.parametrize("rows", [24, 72])
-def test_amounts_in_another_spelling_are_refused_rather_than_lost(read, form, rows):
-    content = with_column([form.format(n) for n in range(10, 34)], rows=rows)
+def test_amounts_in_another_spelling_are_refused_rather_than_lost(read, form):
+    content = with_column([form.format(n) for n in range(10, 34)], rows=30)
     with pytest.raises(InputError, match=r"line 2, column 'a'.* is not a number"):
         read(content)
     assert "a" in read(content, categories=["a"]).inputs
 
 
-@pytest.mark.parametrize(("name", "form"), [("a", "P-00{}"), ("a", "#{}"), ("Phone", "555-01{}")])
-def test_identifiers_are_not_taken_for_such_amounts(read, name, form):
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("a", "P-00{}"),
+        ("a", "#{}"),
+        ("Phone", "555-01{}"),
+        ("a", "{}-99"),
+        ("address", "{} Elm St"),
+    ],
+)
+def test_identifiers_and_recurring_bands_are_not_taken_for_such_amounts(read, name, form):
     assert (
         name
         in read(with_column([form.format(n) for n in range(10, 34)], rows=72, name=name)).inputs

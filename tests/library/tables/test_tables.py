@@ -284,7 +284,8 @@ SALES["price"] = np.random.default_rng(0).uniform(10, 90, 32).round(2)
         ("{} Total", "sum", False),
         ("Total", "sum", True),
         ("", "sum", False),
-        ("Subtotal", "mean", False),
+        ("Subtotal", "max", False),
+        ("All", "mean", False),
     ],
 )
 def test_subtotals_are_left_out_wherever_they_stand(read, label, how, grand):
@@ -295,7 +296,10 @@ def test_subtotals_are_left_out_wherever_they_stand(read, label, how, grand):
     if grand:
         parts.append(pd.DataFrame([{"region": "Total", "staff": 144, "price": SALES.price.sum()}]))
     ordered = pd.concat(parts)
-    for table in (ordered, ordered.sample(frac=1, random_state=0) if label else ordered[::-1]):
+    for table in (
+        ordered,
+        ordered.sample(frac=1, random_state=0) if "otal" in label else ordered[::-1],
+    ):
         found = read(table.to_csv(index=False))
         assert sorted(found.targets.price) == sorted(SALES.price)
         assert "are subtotals, and are left out" in found.describe()
@@ -311,8 +315,9 @@ def test_rows_with_a_gap_are_no_subtotals_because_their_counts_happen_to_add_up(
     assert len(read(table.to_csv(index=False)).targets) == 32
 
 
-def test_a_brand_called_total_is_an_ordinary_label(read):
-    found = read(SALES.replace({"N": "Total"}).to_csv(index=False))
+@pytest.mark.parametrize("label", ["Total", "Subtotal gastrectomy", "All"])
+def test_a_brand_or_an_operation_is_an_ordinary_label(read, label):
+    found = read(SALES.replace({"N": label}).to_csv(index=False))
     assert (len(found.targets), found.notes) == (32, [])
 
 

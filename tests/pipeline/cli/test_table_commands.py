@@ -267,10 +267,12 @@ def test_fit_finds_the_groups_and_says_so_unless_it_is_overruled(command):
     assert "neither a group" in command(*fit, "--independent", "--group", "Subject", status=2)
 
 
-def test_evaluate_counts_the_training_rows_in_a_file_of_any_name(printed, command):
-    new = TABLE.assign(**{"=y": TABLE["=y"] + 0.001})
-    TABLE[::-1].to_parquet("renamed.parquet")
-    pd.concat([TABLE[:100], new[100:]]).to_csv("half.csv", index=False)
+def test_evaluate_counts_the_training_rows_in_a_file_of_any_name(command):
+    new = TABLE.assign(x=RNG.random(200))
+    (known := TABLE.assign(x=RNG.random(200))).to_csv("table.csv", index=False)
+    command(*FIT[:-1], 5, "--out", "m.disco")
+    known[::-1].to_parquet("renamed.parquet")
+    pd.concat([known[:100], new[100:]]).to_csv("half.csv", index=False)
     new.to_csv("table.csv", index=False)
 
     def page(name):
