@@ -16,8 +16,8 @@ _FEWEST_GROUPS = 15
 _FEWEST_TIMES, _FEWEST_STEPS = 10, 32
 """A number with fewer steps may be the day of the month."""
 _MOST_MISSING = 0.2
-_MOST_COMPARED = 5000
-_MOST_STEPS_BACK = 0.1
+_MOST_COMPARED, _PAIRS = 5000, 100
+_MOST_STEPS_BACK = 0.15
 """Several series may follow each other."""
 _SECONDS_IN_1980 = 3e8
 
@@ -45,7 +45,8 @@ def possible_groups(rows: Labelled, kept: Collection[str]) -> Iterator[tuple[str
     inputs that belong to it, as a height does to a person. A row without a value stands alone.
     """
     declared = rows.columns.labels.keys() - set(rows.columns.any_case)
-    kept = set(map(fold, kept))
+    kept, numbers = set(map(fold, kept)), rows.inputs[:_MOST_COMPARED].select_dtypes(np.float64)
+    values = np.ascontiguousarray(numbers)
     for name, column in (*rows.unused.items(), *rows.inputs.items()):
         words, is_text = words_of(str(name)), isinstance(column.dtype, pd.CategoricalDtype)
         if fold(str(name)) in kept or name in declared or _PLACE.search(words):
@@ -61,7 +62,7 @@ def possible_groups(rows: Labelled, kept: Collection[str]) -> Iterator[tuple[str
         if (
             _IDENTIFIER.fullmatch(words)
             or (is_text and _are_numbered(names))
-            or _has_own_inputs(rows.inputs[:_MOST_COMPARED], str(name), codes[:_MOST_COMPARED])
+            or _own_inputs(values, codes[:_MOST_COMPARED])[numbers.columns != name].any()
         ):
             yield str(name), np.where(codes < 0, len(names) + np.arange(len(codes)), codes)
 
@@ -136,9 +137,8 @@ def _is_time(column: pd.Series) -> bool:
         return True
     if not _CLOCK.fullmatch(words) and not (_OF_TIME.search(words) and _is_whole(column)):
         return False
-    steps = column.diff()
-    in_order = min((steps < 0).mean(), (steps > 0).mean()) < _MOST_STEPS_BACK
-    return bool(in_order or column.min() > _SECONDS_IN_1980)
+    back, forth = sorted([(column.diff() < 0).sum(), (column.diff() > 0).sum()])
+    return bool(back < _MOST_STEPS_BACK * forth or column.min() > _SECONDS_IN_1980)
 
 
 def _are_numbered(labels: pd.Index) -> bool:
@@ -148,13 +148,16 @@ def _are_numbered(labels: pd.Index) -> bool:
     return bool(max(numbered, texts.str.fullmatch(r"[\da-f-]{8,}").mean()) > 0.9)
 
 
-def _has_own_inputs(inputs: pd.DataFrame, name: str, codes: NDArray) -> bool:
-    """Whether a number differs between groups but never within one, and so gives the group away."""
-    shared = (codes >= 0) & pd.Series(codes).duplicated(keep=False).to_numpy()
-    numbers = inputs.select_dtypes(np.float64).drop(columns=name, errors="ignore")
-    order = np.flatnonzero(shared)[codes[shared].argsort(kind="stable")]
-    changes = abs(np.diff(numbers.to_numpy()[order], axis=0)) > 0
+def _own_inputs(numbers: NDArray, codes: NDArray) -> NDArray[np.bool_]:
+    """Which numbers differ between groups but not within one, and so give the group away."""
+    shared = np.flatnonzero((codes >= 0) & pd.Series(codes).duplicated(keep=False).to_numpy())
+    order = shared[codes[shared].argsort(kind="stable")]
     within = np.diff(codes[order]) == 0
-    if within.all():
-        return False
-    return bool(((changes[within].mean(0) < 0.01) & (changes[~within].mean(0) > 0.8)).any())
+
+    def changes(among: NDArray) -> NDArray:
+        pairs = np.flatnonzero(among)[:: max(1, among.sum() // _PAIRS)]
+        return (abs(numbers[order[pairs]] - numbers[order[pairs + 1]]) > 0).sum(0) / max(
+            1, len(pairs)
+        )
+
+    return (changes(within) < 0.02) & (changes(~within) > 0.8)
