@@ -1,4 +1,4 @@
-"""Whether `disco fit` prints the coverage that new rows get, on made-up tables. About 20 minutes.
+"""Whether `disco fit` prints the coverage that new rows get, on made-up tables. About 25 minutes.
 
 .venv/bin/python benchmarks/dependence.py [--first-seed 0] [--seeds 10] [TABLE ...]
 
