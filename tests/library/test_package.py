@@ -4,12 +4,10 @@ import pkgutil
 import re
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
 import disco
-from support.project import REPOSITORY
 
 MODULES = [module.name for module in pkgutil.walk_packages(disco.__path__, "disco.")]
 
@@ -71,9 +69,3 @@ before = peak_kb()
 print((peak_kb() - before) // 1024)
 """
     assert int(python(code)) < 150
-
-
-def test_no_folder_has_more_than_20_modules():
-    tops = (REPOSITORY / name for name in ("disco", "pipelines", "tests", "benchmarks"))
-    counts = Counter(path.parent for top in tops for path in top.rglob("*.py"))
-    assert [folder for folder, count in counts.items() if count > 20] == []

@@ -148,14 +148,14 @@ def test_lspet_trains_on_no_copy_of_a_held_out_picture(params, tmp_path, monkeyp
     assert [{int(name[2:7]) for name in among} for among in ids] == [{1, 3, 5, 6}, {7, 8}, {9, 10}]
 
 
-def test_versions_of_one_photograph_are_too_few_to_split(params, tmp_path):
+def test_versions_of_two_photographs_are_too_few_to_split(params, tmp_path):
     content = coco(tmp_path, 8)
     for image in content["images"]:
-        name = f"cat_png.rf.{image['id']}f.png"
+        name = f"cat{image['id'] % 2}_png.rf.{image['id']}f.png"
         (tmp_path / "photos" / image["file_name"]).rename(tmp_path / "photos" / name)
         image["file_name"] = name
     save(content, tmp_path)
-    with pytest.raises(InputError, match="8 images are 1 separate photograph"):
+    with pytest.raises(InputError, match="8 images are 2 separate photograph"):
         prepare(settings(params, OWN))
 
 
