@@ -18,6 +18,8 @@ from disco_pipelines.cli import (
     reproduce,
     score,
     stages,
+    status,
+    train,
 )
 from disco_pipelines.records.messages import explain
 
@@ -33,9 +35,12 @@ for command in (
     evaluate.evaluate,
     score.score,
     project.init,
+    project.upgrade,
     project.profile,
     project.plan,
     reproduce.reproduce,
+    train.train,
+    status.status,
     project.show,
     project.track,
     project.ui,

@@ -77,7 +77,7 @@ def audit(
     if unscored and found.intact:
         raise InputError(
             "Nothing was rescored, since the prepared data or the experiments' code are not at "
-            "hand. `dvc repro prepare` makes the data, and --data names their folder."
+            "hand. `dvc repro data` makes the data, and --data names their folder."
         )
     raise Exit(not found.intact)
 

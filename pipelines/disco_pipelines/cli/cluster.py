@@ -4,24 +4,20 @@ from typing import Annotated
 
 import typer
 
-_Store = Annotated[
-    str | None,
-    typer.Option(
-        envvar="DISCO_STORE", help="A folder that all nodes mount, or s3://bucket/prefix."
-    ),
-]
+from disco_pipelines.cli.options import Only, OtherProfile, Set, StoreOption
 
 
 def job(
     revision: Annotated[str, typer.Option(help="What `disco revision` prints in your checkout.")],
-    profile: Annotated[str | None, typer.Option(help="Another than the selected one.")] = None,
-    only: Annotated[str | None, typer.Option(help="One experiment alone.")] = None,
-    store: _Store = None,
+    profile: OtherProfile = None,
+    only: Only = None,
+    settings: Set = None,
+    store: StoreOption = None,
 ) -> None:
     """For `ray job submit`: run the pipeline on a copy of this folder, and store the results."""
     from disco_pipelines.cluster.submitted_job import run_job
 
-    raise typer.Exit(run_job(revision, profile, only, store or ""))
+    raise typer.Exit(run_job(revision, profile, only, settings or [], store or ""))
 
 
 def revision() -> None:
@@ -33,7 +29,7 @@ def revision() -> None:
 
 def pull(
     job: Annotated[str | None, typer.Argument(help="As its log ends. Else the last one.")] = None,
-    store: _Store = None,
+    store: StoreOption = None,
 ) -> None:
     """Bring a job's results from the store into results/."""
     from disco_pipelines.cluster import delivery

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic_core import to_json
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 if TYPE_CHECKING:
-    from disco_pipelines.evidence.compare import Changes, Differences, Move, Moves
+    from disco_pipelines.evidence.compare import Changes, Comparison, Differences, Move, Moves
 
 _MOST_NAMED = 8
 _LEGEND = (
@@ -27,6 +27,10 @@ def compare(
         bool, Option("--all", help="Print the cells of all tables, not just the main ones.")
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with every cell.")] = False,
+    check: Annotated[
+        bool,
+        Option("--check", help="Exit 1 if a cell of B is missing, or beyond its interval in A."),
+    ] = False,
 ) -> None:
     """Say how two runs differ in settings, code and data, and which rows moved."""
     from disco_pipelines.evidence import compare as comparing
@@ -34,11 +38,19 @@ def compare(
 
     with opened(a) as first, opened(b) as second:
         found = comparing.compare(first, second, only)
+    departures = list(found.departures())
     if as_json:
-        document = {"format": 1, "differ": bool(found), **asdict(found)}
+        document = {"format": 1, "differ": bool(found), "departures": departures, **asdict(found)}
         print(to_json(document, indent=1, inf_nan_mode="null").decode())
-        return
-    print(f"A: {a}\nB: {b}")
+    else:
+        print(f"A: {a}\nB: {b}")
+        _print(found, every_table)
+        if check:
+            print("\n".join(f"CHECK: {each}" for each in departures) or "The check passes.")
+    raise Exit(check and bool(departures))
+
+
+def _print(found: "Comparison", every_table: bool) -> None:
     for name, each in found.different.items():
         print(f"\n{name}", *_describe(name, each, every_table), sep="\n  ")
     print()

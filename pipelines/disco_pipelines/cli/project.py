@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from disco.errors import InputError
+from disco_pipelines.cli.options import Only, OtherProfile, Set
 
 
 def init(
@@ -30,32 +31,51 @@ def init(
         print("For a table of your own, set tabular.data in params.yaml. For keypoints, pose.data.")
 
 
+def upgrade() -> None:
+    """Give an earlier release's dvc.yaml the stages of this one. Stages of your own stay."""
+    from disco_pipelines.cli.scaffold import upgrade_stages
+
+    before = upgrade_stages(Path("dvc.yaml"))
+    print(f"Upgraded dvc.yaml. It was as in {before}." if before else "dvc.yaml is up to date.")
+
+
 def profile(
     name: Annotated[str, typer.Argument(help="One of the profiles in params.yaml.")],
 ) -> None:
     """Select a profile, by rewriting that key of params.yaml."""
-    from disco_pipelines.definition.tasks import select_profile
     from disco_pipelines.records.folders import PARAMS
+    from disco_pipelines.records.params import choose_profile, read_outline, write_profile
 
-    select_profile(PARAMS, name)
+    write_profile(PARAMS, choose_profile(read_outline(PARAMS), PARAMS, name, None))
     print(f"{PARAMS} now says `profile: {name}`, and will until you change it.")
 
 
 def plan(
-    profile: Annotated[str | None, typer.Option(help="Another than the selected one.")] = None,
-    only: Annotated[str | None, typer.Option(help="One experiment alone.")] = None,
+    profile: OtherProfile = None,
+    only: Only = None,
+    settings: Set = None,
+    gpus: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=4096, help="Plan for so many GPUs too. It may be repeated."),
+    ] = None,
+    speed_up: Annotated[
+        float, typer.Option(min=0.001, help="How many times as fast as here those GPUs are.")
+    ] = 1,
 ) -> None:
     """List a run's trials, downloads, disk space and time. It changes and downloads nothing."""
-    from disco_pipelines.cluster.requests import check_fit, due_before_fetching, find_nodes
+    from disco_pipelines.cluster.requests import check_fit, find_nodes
     from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.records.params import parse_overrides
     from disco_pipelines.search.estimate import print_plan
 
-    tasks, nodes = list(load_tasks(profile, only).values()), find_nodes()
-    if any(node.get("CPU") for node in nodes):
-        check_fit(due_before_fetching(tasks), nodes)
-    else:
+    tasks = list(load_tasks(profile, only, overrides=parse_overrides(settings or ())).values())
+    nodes = find_nodes()
+    if not any(node.get("CPU") for node in nodes):
         print("The cluster has no workers now, so this is the plan for one core.\n")
-    print_plan(tasks, nodes)
+        nodes = [{"CPU": 1}]
+    elif not gpus:
+        check_fit(tasks, nodes)
+    print_plan(tasks, nodes, gpus or (), speed_up)
 
 
 def show(

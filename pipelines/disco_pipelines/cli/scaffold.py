@@ -12,8 +12,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from disco.errors import InputError
-from disco.files import read_text
-from disco_pipelines.records.params import NAME, RESERVED
+from disco.files import atomic, read_text, write_whole
+from disco_pipelines.records.params import NAME, RESERVED, parse_yaml
 
 _IGNORED = {
     ".gitignore": "/.venv/ /.disco/ /data/ /results/ /mlflow.db* /mlruns/ /dvc_plots/ __pycache__/",
@@ -39,6 +39,35 @@ def create_project(folder: Path, only: str | None = None, own: str | None = None
     return [path for path, text in content.items() if text]
 
 
+def upgrade_stages(path: Path) -> Path | None:
+    """Replaces our stages, metrics and plots. Returns a copy of the old file, if it was old."""
+    text, yaml = read_text(path), YAML()
+    parse_yaml(text, path)
+    old, new = yaml.load(text), yaml.load(_template("dvc-stages"))
+    stages = old.get("stages") or {}
+    if "search" not in stages:
+        return None
+    for name, stage in stages.items():
+        command = str(stage.get("do", stage).get("cmd"))
+        if command.startswith("disco stage ") or (
+            name.startswith("tables_") and command == "exit 0"
+        ):
+            continue
+        if name in new["stages"]:
+            raise InputError(f"{path} has a stage {name} of your own. Rename it, and try again.")
+        new["stages"][name] = stage
+    for key in old.keys() - {"stages"}:
+        if key in ("metrics", "plots"):
+            new[key] += [entry for entry in old[key] if "/summary/" not in str(entry)]
+        else:
+            new[key] = old[key]
+    write_whole(before := path.with_name(f"{path.name}.old"), text.encode())
+    with atomic(path) as scratch:
+        yaml.indent(mapping=2, sequence=4, offset=2)
+        yaml.dump(new, scratch)
+    return before
+
+
 def _template(name: str) -> str:
     """Their names are odd, since DVC would take a dvc.yaml in a checkout for a second pipeline."""
     return (files("disco_pipelines") / "template" / name).read_text(encoding="utf-8")
@@ -54,7 +83,7 @@ def _our_files(only: str | None) -> dict[str, str]:
     for name in [name for name in params["experiments"] if name != only]:
         for block in (params, params["experiments"], *params["profiles"].values()):
             block.pop(name, None)
-    return {"dvc.yaml": _general_stages(), "params.yaml": _dump(params)}
+    return {"dvc.yaml": _template("dvc-stages"), "params.yaml": _dump(params)}
 
 
 def _own_files(name: str) -> dict[str, str]:
@@ -64,13 +93,7 @@ def _own_files(name: str) -> dict[str, str]:
         raise InputError(f"--own: {name} is reserved, or is a module that Python already has")
     params = re.sub(r"\bring\b", name, _template("own-params"))
     module = _template("own-module").replace("ring.data", f"{name}.data")
-    return {"dvc.yaml": _general_stages(), "params.yaml": params, f"{name}.py": module}
-
-
-def _general_stages() -> str:
-    """Without the parts that name one of our experiments."""
-    text = re.sub(r"  # Former names.*?\n\n", "", _template("dvc-stages"), flags=re.DOTALL)
-    return text.partition("\nmetrics:")[0]
+    return {"dvc.yaml": _template("dvc-stages"), "params.yaml": params, f"{name}.py": module}
 
 
 def _dump(params: Any) -> str:

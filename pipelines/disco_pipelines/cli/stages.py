@@ -1,68 +1,96 @@
 """`disco stage`: the commands in `dvc.yaml`."""
 
-from importlib import import_module
-from typing import Annotated
+import json
+import os
+import sys
+from contextlib import ExitStack
+from typing import Annotated, Any
 
 import typer
 
-app = typer.Typer(help="The stages that `dvc repro` runs.", no_args_is_help=True)
+from disco.errors import InputError
 
-STAGES = {
-    "fetch": "Find or download the raw data, and verify it.",
-    "prepare": "Write the splits as HDF5.",
-    "search": "Train the grid, select on validation, and refit.",
-    "evaluate": "Score the selected trials on each test example.",
-    "tables": "Write the tables and figures.",
-    "track": "Log the test metrics and the tables to MLflow.",
-}
-"""Those that run once for each experiment."""
+ONLY, OVERRIDES = "DISCO_ONLY", "DISCO_OVERRIDES"
+"""The variables that carry `--only`, and `--set` as JSON, through DVC to its stages."""
+
+app = typer.Typer(help="The stages that `dvc repro` runs.", no_args_is_help=True)
 
 
 @app.command()
 def fingerprint() -> None:
-    """Check params.yaml, and hash each stage's settings, code, libraries and sources."""
-    from disco_pipelines.definition.tasks import load_tasks
+    """Check params.yaml and the resources, and hash each stage's settings, code and sources."""
     from disco_pipelines.stages import fingerprint
 
-    fingerprint.run(load_tasks().values())
+    fingerprint.run(_only(), _overrides())
+
+
+@app.command()
+def data(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml.")]) -> None:
+    """Find or download an experiment's raw data, and write its splits as HDF5."""
+    from disco_pipelines.definition.tasks import load_task
+    from disco_pipelines.stages import data
+
+    own = {key: value for key, value in _overrides().items() if key.startswith(f"{experiment}.")}
+    data.run(load_task(experiment, overrides=own))
+
+
+@app.command()
+def run() -> None:
+    """Train and score what the store lacks, then write the tables, MLflow's runs and the report."""
+    from disco_pipelines.cli.terminal import Terminal
+    from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.evidence.overview import describe_ending
+    from disco_pipelines.records.folders import PARAMS, results_folder, state_folder, store_root
+    from disco_pipelines.records.messages import explain
+    from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.store import Store
+    from disco_pipelines.search.events import Events
+    from disco_pipelines.search.progress import Progress
+    from disco_pipelines.stages import report, run
+    from disco_pipelines.tracking.live import Mirror
+
+    os.environ.setdefault("MPLBACKEND", "agg")  # Figures are drawn in a thread.
+    tasks, profile = load_tasks(only=_only(), overrides=_overrides()), selected_profile(PARAMS)
+    store, events, folder = Store(store_root()), Events(), results_folder(profile)
+    progress, mirror = Progress(store, profile, list(tasks), _overrides()), Mirror(store, events)
+    log = state_folder() / "logs" / f"{progress.id}.log"
+    print(f"Running {', '.join(tasks)} under the profile {profile}. The log is {log}", flush=True)
+    with ExitStack() as stack:
+        events.listeners += map(stack.enter_context, (progress, Terminal(progress, log), mirror))
+        failures = run.run(tasks.values(), store, progress.id, events)
+        digest = report.write(profile) if any(folder.glob("*/summary/files.json")) else None
+    if any(store.logs(progress.id).glob("*")):
+        print(f"What the models printed is in {store.logs(progress.id)}")
+    if done := [name for name in tasks if name not in failures]:
+        print(*describe_ending(folder, done), sep="\n\n", flush=True)
+    if digest and not mirror.error:
+        report.log(profile, digest)
+    for name, reason in failures.items():
+        print(f"Error: {name}: {reason}", file=sys.stderr)
+    if mirror.error:
+        raise InputError(explain(mirror.error))
+    if failures:
+        print("Fix that, and run it again. No finished trial is repeated.", file=sys.stderr)
+        raise typer.Exit(2)
 
 
 @app.command()
 def report() -> None:
-    """Audit the results, and write the HTML report."""
+    """Audit the results, and write the HTML report again."""
+    from disco_pipelines.records.folders import PARAMS, results_folder
+    from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.results import REPORT
     from disco_pipelines.stages import report
 
-    report.run()
+    profile = selected_profile(PARAMS)
+    digest = report.write(profile)
+    print(f"The report is {(results_folder(profile) / REPORT).resolve()}", flush=True)
+    report.log(profile, digest)
 
 
-@app.command(hidden=True)
-def estimate(only: str | None = None) -> None:
-    """Time a few steps of each model, from which `disco reproduce` tells the time left."""
-    from disco_pipelines.cluster.requests import find_nodes
-    from disco_pipelines.definition.tasks import load_tasks
-    from disco_pipelines.search.estimate import save_estimate
-
-    nodes = find_nodes()
-    for task in load_tasks(only=only).values():
-        save_estimate(task, nodes)
+def _only() -> str | None:
+    return os.environ.get(ONLY) or None
 
 
-def _add(name: str, summary: str) -> None:
-    @app.command(name, help=summary)
-    def stage(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml.")]) -> None:
-        from disco_pipelines.records.folders import find_folders
-
-        task = find_folders(experiment)
-        if name != "track":  # Which saves the seconds that it takes to import an experiment.
-            from disco_pipelines.definition.tasks import load_task
-
-            task = load_task(experiment)
-            if name == "fetch":
-                from disco_pipelines.cluster.requests import check_requests, due_before_fetching
-
-                check_requests(due_before_fetching([task]))
-        import_module(f"disco_pipelines.stages.{name}").run(task)
-
-
-for _name, _summary in STAGES.items():
-    _add(_name, _summary)
+def _overrides() -> dict[str, Any]:
+    return json.loads(os.environ.get(OVERRIDES) or "{}")

@@ -7,6 +7,7 @@ from disco_pipelines.records.resources import cluster_address
 # Ray reads these as it loads, so they are set before any module here imports it.
 for _name, _value in {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # A thread that outlives the run must not start another Ray.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # It would add an unused process to each trial.
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output cannot be silenced.

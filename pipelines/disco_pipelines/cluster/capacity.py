@@ -8,30 +8,14 @@ import ray
 import torch
 
 from disco.errors import InputError
-from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.resources import Resources, cluster_address
-from disco_pipelines.search.placement import Nodes, Workers, place
+from disco_pipelines.search.placement import Nodes, Workers
 
 _LOOK_SECONDS, _PROBE_SECONDS = 1, 60
 
 
 def live_nodes() -> Nodes:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def place_here(task: Task) -> Workers:
-    """Fits a trial to the cluster. One that scales from nothing shows its GPUs only once asked."""
-    Capacity(place(task, []).alone(), task.resources).require()
-    workers = place(task, live_nodes())
-    Capacity(workers, task.resources).require()
-    if workers.gpus and not _torch_finds_the_gpu(workers):
-        print(
-            "Warning: Ray offers a GPU that torch cannot use, so its workers compute on the CPU. "
-            "Check `torch.cuda.is_available()` on the nodes.",
-            file=sys.stderr,
-            flush=True,
-        )
-    return workers
 
 
 class Capacity:
@@ -73,9 +57,9 @@ class Capacity:
             ray.util.remove_placement_group(request)
 
 
-def _torch_finds_the_gpu(workers: Workers) -> bool:
+def torch_finds_the_gpu(share: float) -> bool:
     """Asks one worker. A cluster that is too busy to answer gets the benefit of the doubt."""
     probe = ray.remote(lambda: torch.cuda.is_available())
-    asked = probe.options(num_cpus=0, num_gpus=workers.gpus).remote()
+    asked = probe.options(num_cpus=0, num_gpus=share).remote()
     answered, _ = ray.wait([asked], timeout=_PROBE_SECONDS)
     return all(ray.get(answered))

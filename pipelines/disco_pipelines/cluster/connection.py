@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
 from ray.exceptions import AuthenticationError
@@ -23,8 +22,6 @@ from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.search.placement import local_nodes
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-# Otherwise glibc hands memory back after each step, and steps take half as long again.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 @contextmanager
@@ -36,11 +33,11 @@ def connected(packages: Iterable[str] = ()) -> Iterator[Path]:
     """
     with tempfile.TemporaryDirectory(prefix="disco-", ignore_cleanup_errors=True) as scratch:
         address = cluster_address()
-        with mock.patch.dict(os.environ, {} if address else _private(scratch)):
+        with _with_variables({} if address else _private(scratch)):
             try:
                 if address:
-                    code = [_source_of(name) for name in packages]
-                    variables = {"RAY_ADDRESS": address, **KEEP_MEMORY}
+                    code = [_source_of(name) for name in sorted(packages)]
+                    variables = {"RAY_ADDRESS": address}
                     join(address, runtime_env={"py_modules": code, "env_vars": variables})
                 else:
                     (node,) = local_nodes()
@@ -53,8 +50,8 @@ def connected(packages: Iterable[str] = ()) -> Iterator[Path]:
 
 def packages_of(task: Task) -> list[str]:
     """The packages that a cluster's nodes need: this project's, and the user's own."""
-    parts: list[Any] = [*filter(callable, vars(task.experiment).values()), task.definition]
-    return sorted({name.partition(".")[0] for name in reach(connected, *parts).modules})
+    modules = reach(connected, *task.code_roots()).modules
+    return sorted({name.partition(".")[0] for name in modules})
 
 
 def join(address: str, runtime_env: dict[str, Any] | None = None) -> None:
@@ -78,6 +75,18 @@ def _source_of(package: str) -> str:
     return str(next(iter(getattr(module, "__path__", [module.__file__]))))
 
 
+@contextmanager
+def _with_variables(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
 def _private(home: str) -> dict[str, str]:
     # Ray asks three clouds' metadata services where it is, unless its HOME has this file.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -87,5 +96,5 @@ def _private(home: str) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
-        **KEEP_MEMORY,
+        "RAY_worker_niceness": "0",  # By default its workers starve on a busy machine.
     }

@@ -14,7 +14,7 @@ from disco_pipelines.records.documents import Document
 from disco_pipelines.records.folders import results_folder, state_folder
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.params import FolderName
-from disco_pipelines.records.results import REPORT, Results
+from disco_pipelines.records.results import REPORT, SHARED_FOLDERS, Results
 from disco_pipelines.records.storage import Place, copy, upload_once
 from disco_pipelines.records.trials import Revision
 
@@ -45,7 +45,8 @@ def deliver(project: Path, profile: str, revision: Revision, root: Place) -> Del
     names = sorted(each.name for each in folder.glob("*") if Results(each).summary_path.exists())
     if not names:
         return None
-    parts = [folder / "tables", *(folder / part for name in names for part in _folders_of(name))]
+    parts = [folder / part for name in names for part in _folders_of(name)]
+    parts += [folder / part for part in SHARED_FOLDERS]
     paths = [path for part in parts for path in part.rglob("*")]
     paths += [folder / REPORT, *(Results(folder / name).runs_path for name in names)]
     paths = sorted(path for path in paths if path.is_file())

@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,9 @@ from torch import distributed
 
 from disco.errors import InputError, PreemptedError
 from disco_pipelines.cluster.capacity import Capacity
-from disco_pipelines.cluster.faults import Faults, catch_sigterm, preempted
+from disco_pipelines.cluster.faults import catch_sigterm, preempted
 from disco_pipelines.records.resources import cluster_address
-from disco_pipelines.search.placement import Workers
-from disco_pipelines.search.queue import Work
+from disco_pipelines.search.jobs import Assignment
 
 
 class _OverTheNetwork(TorchConfig):
@@ -48,22 +46,13 @@ class _InAFile(TorchConfig):
             worker_group.execute(catch_sigterm)
 
 
-def run_alone(runner: Work, place: Callable[[], Workers], scratch: Path, faults: Faults) -> None:
-    """Trains a trial outside Tune, with retries. Each is placed anew, as a node may be gone."""
-    while not runner.is_done():
-        try:
-            run_in_group(runner, place(), scratch)
-        except Exception as error:
-            faults.excuse(runner, error)
-
-
-def run_in_group(runner: Work, workers: Workers, scratch: Path) -> None:
+def run_in_group(assignment: Assignment, scratch: Path) -> None:
     """Makes one attempt. Ray Train's own retries would wait for ever for a lost node."""
-    capacity = Capacity(workers, runner.resources)
+    capacity = Capacity(assignment.workers, assignment.work.resources)
     while True:
         capacity.wait()
         try:
-            _trainer(runner, workers, scratch).fit()
+            _trainer(assignment, scratch).fit()
         except train.WorkerGroupError as error:
             raise _first_cause(error) from None
         except train.ControllerError as error:
@@ -73,8 +62,9 @@ def run_in_group(runner: Work, workers: Workers, scratch: Path) -> None:
         return
 
 
-def _trainer(runner: Work, workers: Workers, scratch: Path) -> TorchTrainer:
-    name, private = f"{runner.id}-{uuid.uuid4().hex[:8]}", not cluster_address()
+def _trainer(assignment: Assignment, scratch: Path) -> TorchTrainer:
+    workers = assignment.workers
+    name, private = f"{assignment.work.id}-{uuid.uuid4().hex[:8]}", not cluster_address()
     backend = "cpu:gloo,cuda:nccl" if workers.gpus == 1 else "gloo"  # NCCL cannot share a GPU.
 
     def work() -> None:
@@ -86,7 +76,7 @@ def _trainer(runner: Work, workers: Workers, scratch: Path) -> TorchTrainer:
                 rank=train.get_context().get_world_rank(),
                 world_size=workers.count,
             )
-        workers.run(runner, get_device() if on_gpu else torch.device("cpu"), preempted())
+        assignment.run(get_device() if on_gpu else torch.device("cpu"), preempted())
         if private:
             distributed.destroy_process_group()
 

@@ -1,11 +1,11 @@
-"""Runs pending trials as Ray Tune trials, reusing worker processes."""
+"""Runs jobs as Ray Tune trials, reusing worker processes."""
 
 import logging
 import os
 import pickle
-from collections.abc import Callable
+import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ray import tune
 from ray.tune.experiment import Trial
@@ -13,46 +13,59 @@ from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
 
 from disco.errors import InputError
-from disco_pipelines.cluster.capacity import Capacity
-from disco_pipelines.cluster.faults import Faults, catch_sigterm, preempted
-from disco_pipelines.cluster.ray_train import run_in_group
-from disco_pipelines.records.resources import Resources
-from disco_pipelines.search.placement import Workers
-from disco_pipelines.search.queue import Queue
+from disco_pipelines.cluster.faults import catch_sigterm, preempted
+from disco_pipelines.search.dispatch import Dispatcher
+from disco_pipelines.search.jobs import Job
 
-_ON_THE_HEAD = {"node:__internal_head__": 0.001}
-_MOST_WAITING = 1000
+_MOST_WAITING = 10_000
+
+
+class Feed(Protocol):
+    dispatcher: Dispatcher
+
+    def take(self) -> Job | None: ...
+
+    def is_spent(self) -> bool: ...
 
 
 class TrialWorker(tune.Trainable):
-    """Runs one trial at a time. It is a class, since a function could not catch signals."""
+    """Runs one job at a time. It is a class, since a function could not catch signals.
+
+    Tune keeps a process only for a trial that is already waiting. So the job takes the first step,
+    and the trial ends with the second, by when the next job has been handed out.
+    """
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([config["assignment"].workers.demand])
 
     def step(self) -> dict[str, Any]:
-        runner, workers = self.config["runner"], self.config["workers"]
-        if workers.count > 1:
-            run_in_group(runner, workers, self.config["scratch"])
-        else:
-            catch_sigterm()
-            workers.run(runner, workers.device(), preempted())
-        return {"done": True}
+        if self.iteration:
+            return {"done": True}
+        assignment = self.config["assignment"]
+        catch_sigterm()
+        assignment.run(assignment.workers.device(), preempted())
+        return {"done": False}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
 
-class _Feed(Searcher):
-    """Gives Tune the queue's trials. It has no state to save: the trial store has it all."""
+class _Searcher(Searcher):
+    """Gives Tune the feed's jobs. It has no state to save: the trial store has it all."""
 
-    def __init__(self, queue: Queue, capacity: Capacity, **shared: object) -> None:
+    def __init__(self, feed: Feed, first: Job) -> None:
         super().__init__()
-        self._queue, self._capacity, self._shared = queue, capacity, shared
+        self.jobs: dict[str, Job] = {}
+        self.spent = False
+        self._feed, self._first = feed, [first]
 
     def suggest(self, trial_id: str) -> Any:
-        # As many wait as run, so that no worker idles, and an autoscaler sees the demand.
-        room = len(self._queue.running) < max(1, 2 * self._capacity.count_trials())
-        if room and (runner := self._queue.take()):
-            return {"runner": runner, **self._shared}
-        return Searcher.FINISHED if self._queue.finished else None
+        if job := self._first.pop() if self._first else self._feed.take():
+            self.jobs[trial_id] = job
+            return {"assignment": self._feed.dispatcher.assignment(job)}
+        self.spent = self._feed.is_spent()
+        return Searcher.FINISHED if self.spent else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -65,31 +78,26 @@ class _Feed(Searcher):
 
 
 class _Ends(TrialProgressCallback):
-    """Tells the queue when a trial ends. It replaces Tune's own callback, which always prints."""
+    """Tells the dispatcher when a job ends. It replaces Tune's callback, which always prints."""
 
-    def __init__(self, queue: Queue, faults: Faults, on_end: Callable[[Any], None]) -> None:
+    def __init__(self, dispatcher: Dispatcher, jobs: dict[str, Job]) -> None:
         super().__init__()
-        self._queue, self._faults, self._on_end = queue, faults, on_end
+        self._dispatcher, self._jobs = dispatcher, jobs
         self._ended: list[Trial] = []
 
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Trial, *_: Any, **__: Any
+    ) -> None:
         self._ended.append(trial)
 
-    on_trial_error = on_trial_complete
+    on_trial_error = on_trial_complete = on_trial_result
 
     def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
-        """Tune would bury an error from the two above in one of its own."""
+        """Tune would bury an error from those above in one of its own."""
         while self._ended:
             trial = self._ended.pop(0)
-            runner = trial.config["runner"]
-            self._queue.end(runner.id)  # It hands out again whatever is not done.
-            if trial.status == Trial.ERROR:
-                self._faults.excuse(runner, _error_of(trial))
-            else:
-                self._on_end(runner)
-
-    def on_trial_result(self, *_: Any, **__: Any) -> None:
-        pass
+            if job := self._jobs.pop(trial.trial_id, None):
+                self._dispatcher.end(job, _error_of(trial) if trial.status == Trial.ERROR else None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -102,37 +110,25 @@ def _error_of(trial: Trial) -> Exception:
     return RuntimeError(Path(str(trial.error_file)).read_text(encoding="utf-8"))
 
 
-def run_queue(
-    queue: Queue,
-    workers: Workers,
-    resources: Resources,
-    scratch: Path,
-    faults: Faults,
-    on_end: Callable[[Any], None],
-) -> None:
-    """Runs the queue to its end.
+def run_tuner(feed: Feed, first: Job, scratch: Path) -> None:
+    """Runs `first` and the feed's further jobs, until it is spent.
 
     It always starts a fresh Tuner, since a restored one repeats finished trials and ignores edits.
     """
     # With a searcher, Tune would otherwise start its workers one after the other.
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(_MOST_WAITING)
-    logging.getLogger("ray.tune.tune").setLevel(logging.CRITICAL)  # It lists mended faults.
-    # What only starts a group of workers takes none of their share, and stays where nodes last.
-    needs = workers.demand if workers.count == 1 else _ON_THE_HEAD
+    logging.getLogger("ray.tune.tune").setLevel(logging.CRITICAL)  # It lists retried faults.
+    searcher = _Searcher(feed, first)
     tune.Tuner(
-        tune.with_resources(TrialWorker, needs),
-        tune_config=tune.TuneConfig(
-            search_alg=_Feed(queue, Capacity(workers, resources), workers=workers, scratch=scratch),
-            num_samples=-1,
-            reuse_actors=True,
-        ),
+        TrialWorker,
+        tune_config=tune.TuneConfig(search_alg=searcher, num_samples=-1, reuse_actors=True),
         run_config=tune.RunConfig(
-            name="search",
+            name=f"jobs-{uuid.uuid4().hex[:8]}",
             storage_path=str(scratch),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            callbacks=[_Ends(queue, faults, on_end)],
+            callbacks=[_Ends(feed.dispatcher, searcher.jobs)],
             verbose=0,
         ),
     ).fit()
-    if not queue.finished:  # On SIGUSR1, as a scheduler may send, Tune returns as if it were done.
+    if not searcher.spent:  # On SIGUSR1, as a scheduler may send, Tune returns as if it were done.
         raise InputError("The run was interrupted. Run it again, and it will go on.")

@@ -1,18 +1,11 @@
 """Refuses resources that cannot be had, before any work. Ray is loaded only for a cluster."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from disco.errors import InputError
-from disco_pipelines.definition.tasks import Task, load_tasks
+from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.search.placement import Nodes, local_nodes, requests_of
-
-
-def due_before_fetching(tasks: Sequence[Task]) -> Sequence[Task]:
-    """All experiments, if these have raw data: a refusal must not come hours later."""
-    if any(task.experiment.sources(task.settings.data) for task in tasks):
-        return list(load_tasks(tasks[0].profile).values())
-    return tasks
 
 
 def check_requests(tasks: Collection[Task]) -> None:

@@ -4,16 +4,13 @@ import os
 import shutil
 import subprocess
 import tempfile
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from disco.errors import InputError
 from disco_pipelines.cluster.delivery import deliver
-from disco_pipelines.cluster.requests import check_requests, due_before_fetching
-from disco_pipelines.definition.tasks import load_tasks, select_profile
-from disco_pipelines.records.folders import PARAMS, results_folder
+from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.params import choose_profile, read_outline
-from disco_pipelines.records.repro import DVC_REPRO, follow
 from disco_pipelines.records.revision import SUBMITTED, parse_revision
 from disco_pipelines.records.storage import Place, locate
 from disco_pipelines.search.node_data import node_cache
@@ -21,36 +18,36 @@ from disco_pipelines.search.node_data import node_cache
 _NOT_COPIED = (".git", ".venv", ".disco", "data", "results", "mlruns", "mlflow.db", "dvc.lock")
 
 
-def run_job(revision: str, profile: str | None, only: str | None, store: str) -> int:
-    """Returns DVC's exit status. One experiment's failure stops no other, nor their delivery."""
+def run_job(
+    revision: str, profile: str | None, only: str | None, settings: Sequence[str], store: str
+) -> int:
+    """Returns the exit status. One experiment's failure stops no other, nor their delivery."""
     submitted = parse_revision(revision)
     profile = choose_profile(read_outline(PARAMS), PARAMS, profile, only)
-    targets = [f"track@{only}"] if only else []
     root = _lasting(store)
-    check_requests(due_before_fetching(list(load_tasks(profile, only).values())))
+    command = [
+        "disco",
+        "reproduce",
+        f"--profile={profile}",
+        *(f"--set={each}" for each in settings),
+    ]
+    if only:
+        command.append(f"--only={only}")
     # Jobs with the same upload are given the same folder, where DVC would lock out all but one.
     with tempfile.TemporaryDirectory(prefix="disco-job-") as scratch:
         folder = Path(scratch, "project")
         shutil.copytree(".", folder, ignore=_ignored)
-        select_profile(folder / PARAMS, profile)
-        # With this cache, a later job on this machine repeats no stage that has ended.
-        settings = f"[core]\nno_scm = true\n[cache]\ndir = '''{node_cache() / 'dvc'}'''\n"
+        # With this cache, a later job on this machine prepares no data again.
+        config = f"[core]\nno_scm = true\n[cache]\ndir = '''{node_cache() / 'dvc'}'''\n"
         (folder / ".dvc").mkdir(exist_ok=True)
-        (folder / ".dvc" / "config.local").write_text(settings, encoding="utf-8")
+        (folder / ".dvc" / "config.local").write_text(config, encoding="utf-8")
         variables = {SUBMITTED: revision, "DISCO_STORE": store, "DISCO_CACHE": str(node_cache())}
         # Ray holds a job's driver to one thread, and `prepare` needs all cores.
         env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-        command = [*DVC_REPRO, "--keep-going", *targets]
-        status, failures = follow(command, folder, env | variables, partial(print, flush=True))
-        if (status or only) and any((folder / results_folder(profile)).glob("*/summary/*")):
-            subprocess.call(["disco", "stage", "report"], cwd=folder, env=env | variables)
+        status = subprocess.call(command, cwd=folder, env=env | variables)
         if delivery := deliver(folder, profile, submitted, root):
             names = ", ".join(delivery.experiments)
             print(f"The results of {names} are in {root}. To fetch them: disco pull {delivery.id}")
-    for failure in failures:
-        print(failure)
-    if status:
-        print("To go on, mend that and submit the same job again. No finished trial is repeated.")
     return status
 
 

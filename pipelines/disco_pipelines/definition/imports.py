@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from importlib import metadata
 from pathlib import Path
 
 from disco_pipelines.records.hashes import digest
@@ -23,6 +24,14 @@ class Code:
 
     modules: dict[str, str]
     libraries: set[str]
+
+    def versions(self) -> dict[str, str]:
+        """The installed version of each library, by the name of its distribution."""
+        names = {name for library in self.libraries for name in _distributions().get(library, [])}
+        return {name: _version(name) for name in sorted(names)}
+
+
+_distributions, _version = cache(metadata.packages_distributions), cache(metadata.version)
 
 
 def reach(*roots: Root) -> Code:

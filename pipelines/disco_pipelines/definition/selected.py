@@ -9,7 +9,7 @@ from disco_pipelines.definition.scoring import load_model
 from disco_pipelines.definition.tasks import Task, load_task
 from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.results import Results
-from disco_pipelines.records.trials import REFIT
+from disco_pipelines.records.trials import REFIT, Sweep
 
 
 def load_selected(experiment: str, row: str, *, profile: str | None = None) -> nn.Module:
@@ -17,13 +17,21 @@ def load_selected(experiment: str, row: str, *, profile: str | None = None) -> n
 
     Call it in the project's folder. The model is on the CPU, and in evaluation mode.
     """
-    task = load_task(experiment, profile)
+    task = as_it_ran(load_task(experiment, profile))
     results = Results(task.results)
     selected = {each.name: each.selected for each in results.sweep.rows if each.selected}
     if row not in selected:
         raise InputError(f"{experiment} has models for {', '.join(selected)}, but none for {row}")
     settings = trial_settings(task, results, row, selected[row])
     return load_model(settings, results.weights_path(selected[row]), torch.device("cpu"))
+
+
+def as_it_ran(task: Task) -> Task:
+    """The task under any `--set` that its results were made with."""
+    sweep = Sweep.find(Results(task.results).sweep_path)
+    if not sweep or not sweep.overrides:
+        return task
+    return load_task(task.name, task.profile, overrides=sweep.overrides)
 
 
 def rows_of(task: Task, results: Results) -> dict[str, Row]:

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,14 @@ from pydantic import create_model
 
 from disco.errors import InputError
 from disco_pipelines.definition.experiment import Experiment
+from disco_pipelines.definition.imports import Root
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
     RESERVED,
     choose_profile,
+    overridden,
     read_outline,
     validate_profile,
-    write_profile,
 )
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings
@@ -24,20 +25,35 @@ from disco_pipelines.records.settings import Settings
 
 @dataclass(frozen=True)
 class Task(Folders):
-    """One experiment under one profile. `definition` is its import path."""
+    """One experiment under one profile.
+
+    Attributes:
+        definition: Its import path.
+        overrides: The values of `--set` that went into its settings.
+    """
 
     definition: str
     experiment: Experiment
     settings: Any
     resources: Resources
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+    def code_roots(self) -> list[Root]:
+        """Where its code starts, apart from that of its tables."""
+        rows = self.experiment.planned_rows(self.settings)
+        kinds = dict.fromkeys(type(row.candidates[0]) for row in rows)
+        return [self.definition, *filter(callable, vars(self.experiment).values()), *kinds]
 
 
 def load_tasks(
-    profile: str | None = None, only: str | None = None, path: Path = PARAMS
+    profile: str | None = None,
+    only: str | None = None,
+    path: Path = PARAMS,
+    overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Task]:
     """Checks every profile, and resolves the given one, or else the one that the file selects.
 
-    With `only`, no other experiment is imported or checked.
+    With `only`, no other experiment is imported or checked. `overrides` are those of `--set`.
     """
     outline = read_outline(path)
     profile = choose_profile(outline, path, profile, only)
@@ -56,26 +72,37 @@ def load_tasks(
         name: dict(validate_profile(schema, own(outline.model_extra), path, name, own(changes)))
         for name, changes in outline.profiles.items()
     }[profile]
+    if overrides := overrides or {}:
+        for key in overrides:
+            if key.partition(".")[0] in others:
+                raise InputError(f"--set {key} would have no effect, since only {only} runs")
+        tree = overridden(own(outline.model_extra), own(outline.profiles[profile]), overrides)
+        resolved = dict(validate_profile(schema, tree, "--set"))
     resources = resolved["resources"]
     for name in resources.experiments.keys() - outline.experiments.keys():
         known = ", ".join(outline.experiments)
         raise InputError(f"{path}: resources.experiments.{name}: the experiments are {known}")
     return {
         name: Task(
-            name, profile, where, experiments[name], resolved[name], resources.for_experiment(name)
+            name,
+            profile,
+            where,
+            experiments[name],
+            resolved[name],
+            resources.for_experiment(name),
+            {key: value for key, value in overrides.items() if key.startswith(f"{name}.")},
         )
         for name, where in paths.items()
     }
 
 
-def load_task(name: str, profile: str | None = None, path: Path = PARAMS) -> Task:
-    return load_tasks(profile, name, path)[name]
-
-
-def select_profile(path: Path, profile: str) -> None:
-    """Checks the file, then rewrites its `profile` key and nothing else."""
-    load_tasks(profile, path=path)
-    write_profile(path, profile)
+def load_task(
+    name: str,
+    profile: str | None = None,
+    path: Path = PARAMS,
+    overrides: Mapping[str, Any] | None = None,
+) -> Task:
+    return load_tasks(profile, name, path, overrides)[name]
 
 
 def load_experiment(import_path: str, where: str) -> Experiment:

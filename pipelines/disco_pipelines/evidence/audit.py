@@ -20,7 +20,7 @@ from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.splits import shared_content
 from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
-from disco_pipelines.records.params import once_dropped, read_outline
+from disco_pipelines.records.params import describe_overrides, once_dropped, read_outline
 from disco_pipelines.records.results import Results, Verdict, files_in
 from disco_pipelines.records.settings import flatten
 
@@ -192,7 +192,8 @@ def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
         return [f"{PARAMS} no longer has this experiment, {sweep.definition}"], []
     if not case.experiment:
         return [], []
-    now = flatten(load_task(sweep.experiment, sweep.profile, params).settings.model_dump())
+    task = load_task(sweep.experiment, sweep.profile, params, sweep.overrides)
+    now = flatten(task.settings.model_dump())
     then = flatten(sweep.settings)
     with suppress(*UNFIT):
         then = flatten(recorded_settings(case.results, case.experiment).model_dump())
@@ -225,6 +226,8 @@ def _about_the_run(case: Case) -> Iterator[str]:
     yield from (
         f"a claim compares unequal budgets: {each}" for each in list(unequal)[:_MOST_REMARKS]
     )
+    if sweep.overrides:
+        yield f"params.yaml was overridden by {describe_overrides(sweep.overrides)}"
     if sweep.kept:
         yield (
             f"{len(sweep.kept)} of {len(trials)} trials were kept by resources.keep_trials, "

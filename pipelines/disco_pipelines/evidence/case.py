@@ -13,7 +13,7 @@ from disco_pipelines.evidence.findings import find, findings_code, with_plans
 from disco_pipelines.evidence.splits import SPLITS
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.hashes import hash_file
-from disco_pipelines.records.results import Findings, Results
+from disco_pipelines.records.results import SHARED_FOLDERS, Findings, Results
 
 UNFIT = (InputError, LookupError, ValueError, TypeError)
 """What is raised by files that do not fit each other, or the installed code."""
@@ -103,7 +103,7 @@ class Case:
     def shows_own_data(self, name: str) -> bool:
         """Whether a file may show a user's examples, as all but the tables and records may."""
         path = PurePath(name)
-        is_summary = path.parts[0] == "tables" or path.parent.name == "summary"
+        is_summary = path.parts[0] in SHARED_FOLDERS or path.parent.name == "summary"
         return self.has_own_data and not is_summary and path.suffix != ".json"
 
     def _is_withheld(self, name: str) -> bool:

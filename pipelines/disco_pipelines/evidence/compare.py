@@ -26,7 +26,12 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Move:
-    """A cell that differs. `interval` is the 95% one of B − A, if the examples can be paired."""
+    """A cell that differs.
+
+    Attributes:
+        interval: The 95% one of B − A, if the examples can be paired.
+        beyond: Whether B lies outside the 95% interval that the cell has in A.
+    """
 
     row: str
     metric: str
@@ -34,6 +39,7 @@ class Move:
     b: float
     interval: tuple[float, float] | None
     decimals: int
+    beyond: bool
 
 
 @dataclass
@@ -74,6 +80,16 @@ class Comparison:
 
     def __bool__(self) -> bool:
         return bool(self.only_in_a or self.only_in_b or self.different)
+
+    def departures(self) -> Iterator[str]:
+        """The results of A that B lacks, or has beyond their intervals."""
+        yield from (f"B lacks {name}" for name in self.only_in_a)
+        for found in self.different.values():
+            for table, moves in found.tables.items():
+                yield from (f"{table}: B lacks {row}" for row in moves.only_in_a)
+                for move in moves.cells:
+                    if move.beyond:
+                        yield f"{table}: {move.row} {move.metric} moved beyond its interval in A"
 
 
 def compare(a: Path, b: Path, only: str | None = None) -> Comparison:
@@ -201,4 +217,5 @@ def _moved_cells(a: Case, b: Case, table: Table, one: Line, other: Line) -> Iter
         if not both_nan and not math.isclose(was.mean, now.mean, rel_tol=_ROUNDING):
             gap = was.source and now.source and paired(was.source, now.source).get(metric.name)
             interval = gap.interval if gap else None
-            yield Move(one.name, metric.name, was.mean, now.mean, interval, metric.decimals)
+            beyond = bool(was.interval and not was.interval[0] <= now.mean <= was.interval[1])
+            yield Move(one.name, metric.name, was.mean, now.mean, interval, metric.decimals, beyond)

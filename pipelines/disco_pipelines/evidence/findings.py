@@ -12,6 +12,7 @@ from disco_pipelines.definition.imports import hash_modules
 from disco_pipelines.definition.reporting import Reporting, plain_tables, search_tables
 from disco_pipelines.definition.rows import record_row
 from disco_pipelines.records.examples import Cell, Examples
+from disco_pipelines.records.params import describe_overrides
 from disco_pipelines.records.results import Findings, Results
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.tables import Line, Table
@@ -20,9 +21,12 @@ from disco_pipelines.records.trials import REFIT
 
 def find(results: Results, reporting: Reporting) -> Findings:
     tables = list(reporting.tabulate(results))
-    if all(table.name != results.folder.name for table in tables):  # `dvc.yaml` expects this one.
+    if all(table.name != results.folder.name for table in tables):
         tables.append(replace(plain_tables(results)[0], headline=False))
     tables += search_tables(results)
+    if overrides := results.sweep.overrides:
+        note = f"Made with {describe_overrides(overrides)}."
+        tables = [replace(table, notes=[*table.notes, note]) for table in tables]
     return Findings(
         tables=list(_with_plain_sources(results, tables)),
         published=dict(_published(reporting, tables)),

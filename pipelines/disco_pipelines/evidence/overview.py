@@ -6,7 +6,7 @@ from pathlib import Path
 
 from disco_pipelines.definition.claims import NOT_RUN, OUTCOMES
 from disco_pipelines.evidence.render import to_brief
-from disco_pipelines.records.results import REPORT, Results, Summary, Verdict
+from disco_pipelines.records.results import REPORT, Results, Verdict
 from disco_pipelines.records.tables import Line, Table
 
 PROB_LOSS = (
@@ -31,13 +31,23 @@ def featured_lines(table: Table) -> list[Line]:
     return (chosen or sorted(lines.values(), key=lambda line: first[0] not in line.bold))[:2]
 
 
+def describe_table(results: Results) -> str:
+    """An experiment's own table in brief, or nothing if it has no rows."""
+    table = _own_table(results)
+    return f"{results.folder.name}. {to_brief(table)}" if table else ""
+
+
 def describe_run(root: Path, experiments: Sequence[str]) -> Iterator[str]:
-    """Yields paragraphs: each experiment's own table, the verdicts, and where to look next."""
-    summaries = {name: Summary.find(Results(root / name).summary_path) for name in experiments}
-    found = {name: each.findings for name, each in summaries.items() if each and each.findings}
-    tables = {name: each.table(name) for name, each in found.items()}
-    shown = {name: table for name, table in tables.items() if table and table.computed()}
-    yield from (f"{name}. {to_brief(table)}" for name, table in shown.items())
+    """Yields paragraphs: each experiment's own table, and then the ending."""
+    yield from filter(None, (describe_table(Results(root / name)) for name in experiments))
+    yield from describe_ending(root, experiments)
+
+
+def describe_ending(root: Path, experiments: Sequence[str]) -> Iterator[str]:
+    """Yields paragraphs: the verdicts, and where to look next."""
+    results = {name: Results(root / name) for name in experiments}
+    found = {name: each.summary.findings for name, each in results.items() if each.summary.findings}
+    shown = {name: table for name in found if (table := _own_table(results[name]))}
     if idle := [name for name in found if name not in shown]:
         yield f"{', '.join(idle)}: params.yaml calls for no rows under this profile. Try `real`."
     if any(metric.name == "prob_loss" for table in shown.values() for metric in table.metrics):
@@ -49,3 +59,9 @@ def describe_run(root: Path, experiments: Sequence[str]) -> Iterator[str]:
         "disco audit  checks the evidence, and lists the claims\n"
         f"The report is {(root / REPORT).resolve()}"
     )
+
+
+def _own_table(results: Results) -> Table | None:
+    findings = results.summary.findings
+    table = findings.table(results.folder.name) if findings else None
+    return table if table and table.computed() else None

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from disco.files import no_formula, write_whole
+from disco.files import no_formula
 from disco_pipelines.definition.imports import hash_modules
-from disco_pipelines.records.results import Results
+from disco_pipelines.records.results import METRICS, PLOTS, Results
 from disco_pipelines.records.tables import Block, Line, Metric, Table
 
 _LATEX = str.maketrans(
@@ -198,23 +198,15 @@ def to_html(table: Table) -> str:
 
 def table_files(results: Results, tables: Sequence[Table]) -> dict[Path, str]:
     """The text of each file that the tables are written to."""
-    texts, summary = {}, results.summary_path.parent
+    texts = {}
     for table in tables:
         for suffix, layout in {"csv": to_csv, "md": to_markdown, "tex": to_latex}.items():
             texts[results.root / "tables" / f"{table.name}.{suffix}"] = layout(table)
         if table.headline or table.name == results.folder.name:
-            texts[summary / f"{table.name}.json"] = json.dumps(_dvc_metrics(table), indent=1)
-            texts[summary / f"{table.name}.csv"] = write_csv([*_dvc_points(table)], ["row"])
+            metrics, points = _dvc_metrics(table), list(_dvc_points(table))
+            texts[results.root / METRICS / f"{table.name}.json"] = json.dumps(metrics, indent=1)
+            texts[results.root / PLOTS / f"{table.name}.csv"] = write_csv(points, ["row"])
     return texts
-
-
-def restore_tables(results: Results) -> None:
-    """DVC tracks only an experiment's main table, so after a pull or checkout the rest lag."""
-    summary = results.summary
-    if summary.findings and summary.renderer == renderer_code():
-        for path, text in table_files(results, summary.findings.tables).items():
-            if not path.exists() or path.read_bytes() != text.encode():
-                write_whole(path, text.encode())
 
 
 def renderer_code() -> str:

@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from disco_pipelines.records.params import selected_profile
 from disco_pipelines.records.storage import Place, locate
 
 PARAMS = Path("params.yaml")
@@ -48,8 +47,3 @@ class Folders:
     @property
     def results(self) -> Path:
         return results_folder(self.profile) / self.name
-
-
-def find_folders(name: str) -> Folders:
-    """Finds an experiment's files without importing it, which takes seconds."""
-    return Folders(name, selected_profile(PARAMS, name))

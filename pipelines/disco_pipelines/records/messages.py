@@ -2,6 +2,9 @@
 
 import errno
 import re
+import traceback
+
+from disco.errors import InputError
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
@@ -12,6 +15,13 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         text = f"the disk is full{f' at {error.filename}' if error.filename else ''}"
     return mask(text)
+
+
+def explain_fully(error: BaseException) -> str:
+    """As `explain`, with the traceback of an error that is in someone's code."""
+    if isinstance(error, InputError | OSError) or hasattr(error, "cause"):  # Ray's has its own.
+        return explain(error)
+    return mask("".join(traceback.format_exception(error)).strip())
 
 
 def mask(text: str) -> str:

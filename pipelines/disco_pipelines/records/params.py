@@ -1,10 +1,12 @@
 """Reads `params.yaml`: each experiment's settings, and the profiles that change some of them."""
 
+import copy
 import difflib
 import itertools
 import json
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -34,6 +36,8 @@ _UNEVEN_LIST = re.compile(
     r"""(?P<list>\d+(?:\.\d+)?(?:, *\d+(?:\.\d+)?)*) *\]""",
     re.MULTILINE,
 )
+_BY_DOTTED_KEY = ("rows", "candidates", "grid", "space")
+"""The blocks whose keys are a trial's, such as `training.epochs`."""
 _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
 
 
@@ -70,6 +74,43 @@ def once_dropped(path: Path, experiment: str) -> set[str]:
     return {key for key, value in block.items() if value is None}
 
 
+def parse_overrides(texts: Iterable[str]) -> dict[str, Any]:
+    """Reads each `KEY=VALUE` of `--set`. A value is written as in the file."""
+    overrides = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (equals and value and re.fullmatch(r"\w+(\.\w+)+", key)):
+            raise InputError(f"--set takes KEY=VALUE, such as hand.training.epochs=5, not {text!r}")
+        if key.startswith("profiles."):
+            raise InputError(f"--set {key}: leave out the profile, since --set beats it anyway")
+        overrides[key] = parse_yaml(f"value: {value}", f"--set {key}")["value"]
+    return json.loads(json.dumps(overrides, default=str))
+
+
+def describe_overrides(overrides: Mapping[str, Any]) -> str:
+    """The options that give these values."""
+    texts = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in overrides.items())
+    return " ".join(f"--set {shlex.quote(text)}" for text in texts)
+
+
+def overridden(base: Any, changes: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings under a profile's changes, and then under `--set`."""
+    tree = copy.deepcopy(_merge(base, changes or {}))
+    for dotted, value in overrides.items():
+        block, keys = tree, dotted.split(".")
+        while len(keys) > 1:
+            key, *keys = keys
+            if not isinstance(block.get(key), dict):
+                block[key] = {}
+            block = block[key]
+            if key in _BY_DOTTED_KEY:
+                starts = (n for n in range(1, len(keys)) if ".".join(keys[:n]) in block)
+                length = next(starts, len(keys))
+                keys = [".".join(keys[:length]), *keys[length:]]
+        block[keys[0]] = value
+    return tree
+
+
 def write_profile(path: Path, profile: str) -> None:
     """Rewrite the `profile` key, and nothing else in the file."""
     text, count = _PROFILE_KEY.subn(rf"\g<1>{profile}", _read(path), count=1)
@@ -79,7 +120,7 @@ def write_profile(path: Path, profile: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+def parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
     """Read YAML 1.2, as DVC does, into what JSON can hold."""
     if slip := _decimal_comma(text):
         line = text.count("\n", 0, slip.end()) + 1
@@ -145,7 +186,7 @@ def _merge(base: Any, changes: Any, path: tuple[str, ...] = ()) -> Any:
 
 
 def validate_profile(
-    schema: type[S], base: Any, path: Path, profile: str = "", changes: Any = None
+    schema: type[S], base: Any, path: Path | str, profile: str = "", changes: Any = None
 ) -> S:
     try:
         # JSON's strict mode lets a mapping fill a dataclass, and 1 stand for 1.0, but no more.

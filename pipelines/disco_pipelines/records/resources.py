@@ -54,6 +54,11 @@ def cluster_address() -> str | None:
     return None if address in ("", "local") else address
 
 
+def wants_ray() -> bool:
+    """Whether even small work goes to Ray: on a cluster, or with `RAY_ADDRESS=local`."""
+    return bool(os.environ.get("RAY_ADDRESS"))
+
+
 def _memory_limit() -> int:
     """The machine's memory, or the lower limit of a container or of `ulimit`."""
     import resource  # Windows lacks it, and runs the commands that need no pipeline.

@@ -14,14 +14,17 @@ from disco_pipelines.records.tables import Table
 from disco_pipelines.records.trials import Machine, Revision, Sweep, Trial
 
 REPORT = "report.html"
+METRICS, PLOTS = "dvc-metrics", "dvc-plots"
+SHARED_FOLDERS = ("tables", METRICS, PLOTS)
+"""Those of a profile's folders in which all experiments have files."""
 
 
 class Evaluation(Document):
-    """What the stage `evaluate` saw and wrote. All paths here are within the profile's folder.
+    """What was scored on the test split. All paths here are within the profile's folder.
 
     Attributes:
         data: The hash of each split.
-        hosts: The cluster's nodes that scored. `machine` is one of them.
+        hosts: The machines that scored. `machine` is one of them.
         files: The SHA-256 of each file of the search, each per-example file and each saved model.
     """
 
@@ -91,9 +94,10 @@ class Findings:
 
 
 class Summary(Document):
-    """What the stage `tables` wrote. Through the `Evaluation`, it vouches for all that came before.
+    """The tables and figures. Through the `Evaluation`, it vouches for all that came before.
 
     Attributes:
+        inputs: A hash of all that they were made from, by which a run tells that they are current.
         code: The hash of the code that made the tables.
         files: The SHA-256 of each table and figure.
         evidence: That of the evaluation's document, and of DVC's metrics and plots.
@@ -104,6 +108,7 @@ class Summary(Document):
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
+    inputs: str = ""
     code: str
     files: dict[str, str]
     evidence: dict[str, str]
@@ -136,12 +141,6 @@ def files_in(folder: Path) -> list[Path]:
         if path.name.lower() not in ("thumbs.db", "desktop.ini")
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
-
-
-def mark_if_empty(folder: Path) -> None:
-    """DVC warns of an empty output at every run."""
-    if not any(folder.iterdir()):
-        (folder / ".empty").write_text("params.yaml calls for nothing here.\n", encoding="utf-8")
 
 
 @dataclass(frozen=True)

@@ -220,6 +220,8 @@ class Sweep(Document):
         code: For each hash of training code, the hash of every function and class within it.
         kept: The trials of other code or another torch, which `resources.keep_trials` took over,
             each with the id that it stands in for.
+        scoring_code: The hash of the code that scored on validation.
+        overrides: The values of `--set`, by their dotted keys.
     """
 
     id: str
@@ -235,6 +237,8 @@ class Sweep(Document):
     refit_of: str | None = None
     code: dict[str, dict[str, str]] = {}
     kept: dict[str, str] = {}
+    scoring_code: str = ""
+    overrides: dict[str, Any] = {}
     finished: bool = False
 
     def parts(self) -> list[SweepRow]:

@@ -4,8 +4,7 @@ import itertools
 import math
 import shutil
 import timeit
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,134 +17,99 @@ from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.sources import to_download
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import Descent, TrialSettings, fit
-from disco_pipelines.records.estimates import Estimate, duration, estimate_path
 from disco_pipelines.records.folders import home
 from disco_pipelines.records.resources import cluster_address
-from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import Settings, flatten
-from disco_pipelines.records.trials import Sweep
-from disco_pipelines.search.placement import (
-    Nodes,
-    Workers,
-    count_slots,
-    device_here,
-    place,
-    place_refit,
-    total,
-)
+from disco_pipelines.records.status import duration
+from disco_pipelines.search.placement import Nodes, device_here, requests_of, total
+from disco_pipelines.search.replay import Cost, Replayed, replay
+from disco_pipelines.search.runner import count_epochs
 
-_WORK = {"prepare": "prepare", "search": "train and validate", "evaluate": "evaluate"}
 _STEPS = 4
 _SLOW_SECONDS = 2
 """A step on one example that takes longer has little cost that a batch would share."""
+_GPUS_A_NODE, _CPUS_A_GPU = 8, 8
+"""The machines that `--gpus` imagines."""
 
 
-@dataclass(frozen=True)
-class _Cost:
-    """The seconds to train one trial and to test it, and its disk space."""
+@dataclass
+class _Plan:
+    """An experiment's costs by row, unless it cannot be timed, and what else it needs."""
 
-    training: float
-    testing: float
-    weight_bytes: int
+    costs: dict[str, Cost] | None = None
+    preparing: float = 0.0
+    disk: int = 0
 
 
-def print_plan(tasks: list[Task], nodes: Nodes) -> None:
-    seconds: Counter[str] = Counter()
-    disk = sum(_plan_task(task, nodes, seconds) for task in tasks)
-    free = shutil.disk_usage(home()).free
+def print_plan(tasks: list[Task], nodes: Nodes, gpus: Sequence[int], speed_up: float) -> None:
+    plans = {task.name: _plan_task(task) for task in tasks}
+    disk, free = sum(plan.disk for plan in plans.values()), shutil.disk_usage(home()).free
     print(
         f"Disk: about {_size(disk)}, {'BUT ONLY' if disk > free else 'and'} {_size(free)} is free."
     )
+    costs = {name: plan.costs for name, plan in plans.items() if plan.costs is not None}
+    if not (timed := [task for task in tasks if task.name in costs]):
+        return
+    print(f"Preparing the data takes about {duration(sum(p.preparing for p in plans.values()))}.")
     where = f"the cluster's {len(nodes)} node(s)" if cluster_address() else "this machine"
+    if all(each.count_trials(nodes) for task in timed for each in requests_of(task, nodes)):
+        _print_time(where, nodes, replay(timed, costs, nodes))
+    for count in gpus:
+        sizes = [min(_GPUS_A_NODE, count - done) for done in range(0, count, _GPUS_A_NODE)]
+        imagined = [{"CPU": _CPUS_A_GPU * size, "GPU": size} for size in sizes]
+        _print_time(f"{len(sizes)} node(s)", imagined, replay(timed, costs, imagined, speed_up))
+    if gpus or total("GPU", nodes):
+        here = torch.cuda.get_device_name() if torch.cuda.is_available() else "a core of this CPU"
+        scaled = f", and divided by {speed_up:g} for --gpus" if gpus else ""
+        print(f"Work for the GPUs was timed on {here}{scaled}.")
     print(
-        f"Time in all: about {duration(seconds.total())} on {where}, "
-        f"with {total('CPU', nodes):g} CPU(s) and {total('GPU', nodes):g} GPU(s)."
-    )
-    timed = {device_here(task).type for task in tasks if place(task, nodes).gpus}
-    if "cpu" in timed:
-        print("Work for the GPUs was timed on a CPU, and will be faster. Plan on a GPU's machine.")
-    elif timed:
-        print(f"Work for the GPUs was timed on {torch.cuda.get_device_name()}.")
-    print(f"  {_stages(seconds)}")
-    print(
-        "The times come from a few measured steps of each model, and leave out downloads. They "
-        "count in full the trials that are in the store already, and those that will stop early."
+        "The times come from a few measured steps of each model, with which the run's queue is "
+        "replayed. They leave out downloads, and count in full the trials that are in the store "
+        "already, and those that will stop early."
     )
 
 
-def save_estimate(task: Task, nodes: Nodes) -> None:
-    """Measures the experiment, unless an earlier run has done so with the same settings."""
-    settings, known = task.settings.model_dump(mode="json"), Estimate.find(estimate_path(task))
-    sweep = Sweep.find(Results(task.results).sweep_path)
-    if known and known.settings == settings:
-        seconds = known.seconds
-    else:
-        _plan_task(task, nodes, measured := Counter[str]())
-        seconds = {stage: float(measured[work]) for stage, work in _WORK.items() if measured}
-    due = not sweep or sweep.settings != settings
-    Estimate(settings=settings, seconds=seconds, due=due).write(estimate_path(task))
+def _print_time(where: str, nodes: Nodes, replayed: Replayed) -> None:
+    used = (f"{total(k, nodes):g} {k}(s), {share:.0%} busy" for k, share in replayed.busy.items())
+    print(f"Training and testing take about {duration(replayed.seconds)} on {where}:")
+    ends = (f"{name} {duration(seconds)}" for name, seconds in replayed.ends.items())
+    print(f"  {'; '.join(used)}. Ready after: {', '.join(ends)}", flush=True)
 
 
-def _plan_task(task: Task, nodes: Nodes, seconds: Counter[str]) -> int:
-    """Prints its part, adds its time to each stage's `seconds`, and returns its bytes."""
+def _plan_task(task: Task) -> _Plan:
+    """Measures an experiment, and prints its part."""
     rows = task.experiment.planned_rows(task.settings)
     if not task.experiment.stand_in:
         trials = sum(part.size for row in rows for part in row.parts())
         print(f"{task.name} ({task.profile}): {trials} trials, not timed: it has no `stand_in`")
-        return _plan_downloads(task)
+        return _Plan(disk=_plan_downloads(task))
     torch.set_num_threads(max(1, int(task.resources.cpus_per_worker)))
     examples, counts = task.experiment.stand_in(task.settings.data)
     sizes = " / ".join(f"{count:,}" for count in counts.values())
     print(f"{task.name} ({task.profile}): {sizes} examples for {' / '.join(counts)}")
     seen: set[str] = set()
-    training, testing, trials, disk = 0.0, 0.0, 0, 0
-    refit: _Cost | None = None
-    tested = {row.name for row in rows}
-    for row in (part for each in rows for part in each.parts()):
-        keys = {f"{row.starts_from}{each!r}" for each in row.candidates}
-        new = row.size if row.adaptive else len(keys - seen)
-        seen |= set() if row.adaptive else keys
-        seeds = len(row.seeds) * (row.name in tested)
-        cost = _measure(task, row, examples, counts)
-        testing += (seeds + bool(seeds)) * cost.testing  # One more pass is for the figures.
-        if not new:
-            print(f"  {row.name:<18} the same trials, scored anew")
-            continue
-        time = duration(cost.training)
-        print(f"  {row.name:<18}{new:>4} × {time:>9}  {_axes(row)}", flush=True)
-        # The selected seeds' weights are also in the results, and in DVC's cache.
-        disk += cost.weight_bytes * (new + 2 * seeds)
-        training, trials = training + new * cost.training, trials + new
-        refit = cost if row.refit else refit
-    workers = place(task, nodes)
-    training /= _speed_up(workers, nodes, trials * workers.count)
-    if refit:
-        more = refit.training * (1 + counts["validation"] / counts["train"])
-        print(f"  {'refit':<18}{1:>4} × {duration(more):>9}  the winner, on both splits")
-        training += more / _speed_up(workers, nodes, place_refit(task, workers, nodes).count)
-        testing, trials, disk = testing + refit.testing, trials + 1, disk + 3 * refit.weight_bytes
-    own = {
-        _WORK["prepare"]: _preparing_time(task) * sum(counts.values()) / joblib.cpu_count(),
-        _WORK["search"]: training,
-        _WORK["evaluate"]: testing
-        / (_speed_up(workers, nodes, trials) if cluster_address() else 1),
-    }
-    seconds.update(own)
+    costs, trials, disk, refit_bytes = {}, 0, 0, 0
+    for row in rows:
+        costs[row.name], weight_bytes = _measure(task, row, examples, counts)
+        for part in row.parts():
+            keys = {f"{part.starts_from}{each!r}" for each in part.candidates}
+            new = part.size if part.adaptive else len(keys - seen)
+            if not new:
+                print(f"  {part.name:<18} the same trials, scored anew")
+                continue
+            seen |= set() if part.adaptive else keys
+            time = duration(costs[row.name].epoch * count_epochs(part.candidates[0]))
+            print(f"  {part.name:<18}{new:>4} × {time:>9}  {_axes(part)}", flush=True)
+            trials, disk = trials + new, disk + new * weight_bytes
+        disk += 2 * len(row.seeds) * weight_bytes  # In the results, and in DVC's cache.
+        refit_bytes = weight_bytes if row.refit else refit_bytes
+    if any(row.refit for row in rows):
+        print(f"  {'refit':<18}{1:>4}              the winner, on both splits")
+        trials, disk = trials + 1, disk + 3 * refit_bytes
     data = sum(counts.values()) * sum(values[0].nbytes for values in examples.values())
     print(f"  {trials} trials, {_size(disk)} of weights; 2 × {_size(data)} of prepared data")
-    if trials:
-        print(f"  With {workers} a worker: {_stages(own)}")
-    return disk + 2 * data + _plan_downloads(task)
-
-
-def _speed_up(workers: Workers, nodes: Nodes, busy: int) -> float:
-    """With work for `busy` workers. Those that share a GPU share its time."""
-    at_once = min(busy, count_slots(workers.demand, nodes))
-    return max(1, min(at_once, total("GPU", nodes)) if workers.gpus else at_once)
-
-
-def _stages(seconds: Mapping[str, float]) -> str:
-    return ", ".join(f"{duration(each)} to {stage}" for stage, each in seconds.items() if each)
+    preparing = _preparing_time(task) * sum(counts.values()) / joblib.cpu_count()
+    return _Plan(costs, preparing, disk + 2 * data + _plan_downloads(task))
 
 
 def _preparing_time(task: Task) -> float:
@@ -166,8 +130,11 @@ def _plan_downloads(task: Task) -> int:
     return disk
 
 
-def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -> _Cost:
-    """Times a few steps on one batch, or on a single example if a batch would take long."""
+def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -> tuple[Cost, int]:
+    """Times a few steps on one batch, or on a single example if a batch would take long.
+
+    Returns the row's cost, and the bytes of a trial's weights.
+    """
     settings, scored = row.candidates[0], task.experiment.scored_at_once
     if isinstance(settings, Descent):
         epochs, size = settings.training.epochs, min(counts["train"], settings.training.batch_size)
@@ -183,9 +150,13 @@ def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -
     validating = testing = _scoring_time(task, row.validation, model, batch) / scored
     if row.test != row.validation:
         testing = _scoring_time(task, row.test, model, batch) / scored
-    epoch = step * counts["train"] / size + validating * counts["validation"]
-    weights = sum(each.nbytes for each in model.state_dict().values())
-    return _Cost(epochs * epoch, testing * counts["test"], weights)
+    passes = epochs / count_epochs(row.candidates[0])  # Its own training counts as one epoch.
+    cost = Cost(
+        epoch=passes * (step * counts["train"] / size + validating * counts["validation"]),
+        refit_epoch=passes * step * (counts["train"] + counts["validation"]) / size,
+        test=testing * counts["test"],
+    )
+    return cost, sum(each.nbytes for each in model.state_dict().values())
 
 
 def _step_time(

@@ -13,32 +13,28 @@ from disco_pipelines.evidence.splits import SPLITS
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.storage import Place, copy, upload_once
 from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import PRETRAINED
 
 
 def node_cache() -> Path:
     return Path(os.environ.get("DISCO_CACHE") or "~/.cache/disco-nets").expanduser().resolve()
 
 
+def file_name(name: str) -> str:
+    """That of a split. Any other file of the prepared data has its own."""
+    return f"{name}.h5" if name in SPLITS else name
+
+
 def prepared(folder: Path, name: str) -> Path:
-    """The file of a split, or of the pre-trained weights."""
-    return folder / (name if name == PRETRAINED else f"{name}.h5")
+    return folder / file_name(name)
 
 
 def hash_prepared(path: Path, name: str) -> str:
-    return hash_split(path) if name in SPLITS else hash_file(path)
+    return hash_split(path) if name.removesuffix(".h5") in SPLITS else hash_file(path)
 
 
 def share(folder: Path, hashes: Mapping[str, str], store: Store) -> None:
     for name, sha256 in hashes.items():
         upload_once(prepared(folder, name), _in_store(store, sha256))
-
-
-def share_file(path: Path, store: Store) -> tuple[str, str]:
-    """Uploads any file. Returns the name and the hash with which `fetch_once` finds it."""
-    name = path.name.removesuffix(".h5")
-    upload_once(path, _in_store(store, sha256 := hash_prepared(path, name)))
-    return name, sha256
 
 
 def fetch_once(store: Store, name: str, sha256: str) -> Path:

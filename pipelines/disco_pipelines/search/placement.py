@@ -3,8 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from threading import Event
-from typing import Any
 
 import joblib
 import torch
@@ -18,7 +16,7 @@ Nodes = Sequence[Mapping[str, float]]
 """Each machine's resources, under Ray's names for them."""
 
 _AMOUNTS = TypeAdapter(dict[str, NonNegativeFloat])
-_REFIT_CPU_WORKERS, _REFIT_GPUS = 2, 4
+_REFIT_GPUS = 4
 """The most that a refit takes unasked. They share one batch, so more would gain little."""
 
 
@@ -51,12 +49,6 @@ class Workers:
     def device(self) -> torch.device:
         """Where this process computes. Ray can be told of GPUs that torch cannot use."""
         return torch.device("cuda" if self.gpus and torch.cuda.is_available() else "cpu")
-
-    def run(self, work: Any, device: torch.device, preempted: Event) -> None:
-        """Does a trial, or other `Work`, in this process."""
-        if self.gpus and self.per_node:
-            work = replace(work, resources=work.resources.shared_by(self.per_node))
-        work.run(device, preempted)
 
     def count_trials(self, nodes: Nodes) -> int:
         return count_slots(self.demand, nodes) // self.count
@@ -105,8 +97,8 @@ def place(task: Task, nodes: Nodes) -> Workers:
 
 
 def place_refit(task: Task, usual: Workers, nodes: Nodes) -> Workers:
-    """Unless told, it takes a few whole GPUs or cores. A small trial gains nothing from more."""
-    most = {0.0: _REFIT_CPU_WORKERS, 1.0: _REFIT_GPUS}.get(usual.gpus, 1)
+    """Unless told, it takes a few whole GPUs. A smaller trial gains nothing from a group."""
+    most = _REFIT_GPUS if usual.gpus == 1 else 1
     fitting = max(usual.count, min(most, count_slots(usual.demand, nodes)))
     keys = _key(task, "refit_workers"), *usual.keys[1:]
     return replace(usual, count=task.resources.refit_workers or fitting, keys=keys)

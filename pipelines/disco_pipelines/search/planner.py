@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -29,9 +29,9 @@ from disco_pipelines.records.trials import (
 )
 from disco_pipelines.search.adaptive import explore
 from disco_pipelines.search.earlier import EarlierTrials
+from disco_pipelines.search.jobs import Stream
 from disco_pipelines.search.node_data import hash_prepared, prepared
-from disco_pipelines.search.queue import Stream
-from disco_pipelines.search.runner import Runner, check_criterion
+from disco_pipelines.search.runner import Runner, check_criterion, count_epochs
 
 _SEEN_SPLITS = ("train", "validation")
 
@@ -42,7 +42,14 @@ class Planner:
     Trials that depend on others' results are added later, as the queue reads its `streams`.
     """
 
-    def __init__(self, task: Task, store: Store) -> None:
+    @classmethod
+    def of(cls, task: Task, store: Store) -> Self:
+        """The plan for the experiment's prepared data."""
+        seen = [*_SEEN_SPLITS, PRETRAINED] if (task.data / PRETRAINED).exists() else _SEEN_SPLITS
+        hashes = {name: hash_prepared(prepared(task.data, name), name) for name in seen}
+        return cls(task, store, Dataset.read(task.data / "dataset.json"), hashes)
+
+    def __init__(self, task: Task, store: Store, dataset: Dataset, data: dict[str, str]) -> None:
         self._task, self._store = task, store
         self.rows = task.experiment.planned_rows(task.settings)
         kinds = {type(row.candidates[0]) for row in self.rows}
@@ -54,15 +61,18 @@ class Planner:
         self._decided: set[str] = set()
         self._ended: set[str] = set()
         self.runners: dict[str, Runner] = {}
-        seen = [*_SEEN_SPLITS, *[PRETRAINED] * (task.data / PRETRAINED).exists()]
+        self._parts = [(row.name, part) for row in self.rows for part in row.parts()]
+        self._row_of = {part.name: name for name, part in self._parts}
         self.sweep = sweep = Sweep(
             id="",
             experiment=task.name,
             definition=task.definition,
             profile=task.profile,
             settings=task.settings.model_dump(mode="json"),
-            dataset=Dataset.read(task.data / "dataset.json"),
-            data={name: hash_prepared(prepared(task.data, name), name) for name in seen},
+            dataset=dataset,
+            data=data,
+            scoring_code=self._scoring_code,
+            overrides=task.overrides,
             revision=current_revision(),
             rows=entries,
             code=dict(sorted((each.sha256, each.parts) for each in self._training_code.values())),
@@ -81,16 +91,25 @@ class Planner:
         rows = sorted(self.rows, key=lambda row: not row.adaptive or bool(row.starts_from))
         return [self._stream(row) for row in rows]
 
-    def count_unknown(self) -> int:
-        """The most trials that the streams may still add."""
-        parts = (part for row in self.rows if row.name not in self._decided for part in row.parts())
-        added = {name: len(entry.trials) for name, entry in self._entries.items()}
-        return sum(part.size - added.get(part.name, 0) for part in parts)
+    def conclusion(self) -> Stream:
+        """The stream that goes after those: it has any refit, and ends once the sweep has."""
+        while len(self._decided) < len(self.rows):
+            yield ()
+        if refit := self.add_refit():
+            yield [refit]
+        while len(self._ended) < len(self.rows):
+            yield ()
+        self.finish()
 
-    @property
-    def decided(self) -> bool:
-        """Whether every row has made its selection."""
-        return len(self._decided) == len(self.rows)
+    def later(self) -> list[tuple[str, int]]:
+        """The row and the epochs of each trial that the streams may still add."""
+        added = {name: len(entry.trials) for name, entry in self._entries.items()}
+        return [
+            (row, count_epochs(part.candidates[0]))
+            for row, part in self._parts
+            if row not in self._ended
+            for _ in range(part.size - added.get(part.name, 0))
+        ]
 
     def add_refit(self) -> Runner | None:
         """The best selected trial of the rows that allow it, now on both splits."""
@@ -99,11 +118,10 @@ class Planner:
             return None
         self.sweep.refit_of, runner = best.name, self.runners[best.selected]
         changes = {"trained_on": list(_SEEN_SPLITS), **self._software(runner.settings)}
-        runner = replace(
-            runner, identity=runner.identity.model_copy(update=changes), scorings=[], limits={}
-        )
+        identity, name = runner.identity.model_copy(update=changes), f"{REFIT} of {runner.name}"
+        runner = replace(runner, name=name, identity=identity, scorings=[], limits={})
         runner = self._or_kept(REFIT, runner)
-        self.sweep.names[runner.id] = f"{REFIT} of {self.sweep.names[best.selected]}"
+        self.sweep.names[runner.id] = name
         self.sweep.rows.append(
             SweepRow(
                 name=REFIT,
@@ -114,7 +132,7 @@ class Planner:
                 trials=[runner.id],
             )
         )
-        return runner
+        return replace(runner, needs_weights=True)
 
     def finish(self) -> None:
         if entry := self.sweep.row(REFIT):
@@ -134,6 +152,7 @@ class Planner:
                 row = row.in_full(self.runners[str(chosen)].identity.settings)
         if ready:
             yield from self._contest(row, start)
+            yield from self._with_weights(row)
         self._decided.add(row.name)
         if entry.selected and (control := row.control_of(self.runners[entry.selected].settings)):
             while source and source.name not in self._ended:
@@ -142,6 +161,8 @@ class Planner:
             start = self._start_from(source and source.control) or start
             entry.control = self._entries[control.name] = record_row(control)
             yield from self._contest(control, start)
+            if any(row.name in later.starts_from and later.control for later in self.rows):
+                yield from self._with_weights(control)
         self._ended.add(row.name)
 
     def _start_from(self, source: SweepRow | None) -> Start | None:
@@ -155,6 +176,14 @@ class Planner:
         else:
             yield [add(settings) for settings in row.candidates]
         self._select(row)
+
+    def _with_weights(self, row: Row) -> Stream:
+        """Trains again what was selected by its imported scores alone, and then selects anew."""
+        entry = self._entries[row.name]
+        while lacking := [each for each in entry.seeds if not self._store.ended(each)]:
+            yield [replace(self.runners[each], needs_weights=True) for each in lacking]
+            entry.validation, entry.selected, entry.seeds = {}, None, []
+            self._select(row)
 
     def _select(self, row: Row) -> None:
         """As the paper does, take the single best trial, over settings and seeds alike.
@@ -197,7 +226,11 @@ class Planner:
             data=self.sweep.data,
             **self._software(settings),
         )
+        entry = self._entries[row.name]
+        words = [row.model or row.name, *describe(identity.settings, [*entry.varied, "seed"])]
         runner = Runner(
+            name=" ".join(words),
+            row=self._row_of.get(row.name, row.name),
             scorer=self._task.experiment.scorer,
             settings=settings,
             identity=identity,
@@ -212,13 +245,12 @@ class Planner:
         if runner.id not in self.runners:
             runner = self._or_kept(row.name, replace(runner, limits=limits or {}))
             runner = replace(runner, limits={})
-        runner, entry = self.runners.setdefault(runner.id, runner), self._entries[row.name]
+        runner = self.runners.setdefault(runner.id, runner)
         if row.validation not in runner.scorings:
             runner.scorings.append(row.validation)
         if runner.id not in entry.trials:
             entry.trials.append(runner.id)
-        words = [row.model or row.name, *describe(identity.settings, [*entry.varied, "seed"])]
-        self.sweep.names.setdefault(runner.id, " ".join(words))
+        self.sweep.names.setdefault(runner.id, runner.name)
         return replace(runner, limits=limits) if limits else runner
 
     def _software(self, settings: TrialSettings) -> dict[str, Any]:

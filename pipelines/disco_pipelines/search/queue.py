@@ -1,78 +1,107 @@
-"""Hands out trials in order, including those that become known only as others end."""
+"""The one queue of all experiments' jobs, including those that become known only as others end."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from threading import Event
-from typing import Protocol
 
-import torch
-
-from disco_pipelines.records.resources import Resources
-
-
-class Work(Protocol):
-    """What a worker is given: a trial, or a part of an evaluation. It reports to the store."""
-
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def resources(self) -> Resources: ...
-
-    def is_done(self) -> bool: ...
-
-    def last_checkpoint(self) -> str: ...
-
-    def run(self, device: torch.device, preempted: Event | None = None) -> None: ...
-
-
-Stream = Iterator[Sequence[Work]]
-"""Yields waves of trials, each once the last is done. An empty wave waits for earlier streams."""
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.records.messages import explain_fully
+from disco_pipelines.search.events import Ended, Failed, Listener, Queued, Started
+from disco_pipelines.search.jobs import Job, Stream, Work
 
 
 @dataclass
 class _Lane:
+    """A stream, and what is left of its wave, by id."""
+
     stream: Stream
-    wave: Sequence[Work] = ()
-    left: list[Work] = field(default_factory=list)
+    left: dict[str, Work] = field(default_factory=dict)
 
 
 class Queue:
-    """Hands out the trials that the store lacks: earlier streams first, no trial twice at once."""
+    """Holds the work that the store lacks: earlier experiments first, and none twice at once.
 
-    def __init__(self, streams: Iterable[Stream]) -> None:
-        self._lanes = [_Lane(stream) for stream in streams]
-        self.running: set[str] = set()
-        self._advance()
+    Attributes:
+        failures: For each experiment that was given up, the reason.
+    """
+
+    def __init__(self, emit: Listener) -> None:
+        self.emit = emit
+        self.running: dict[str, Job] = {}
+        self.failures: dict[str, str] = {}
+        self._lanes: dict[str, tuple[Task, list[_Lane]]] = {}
 
     @property
     def finished(self) -> bool:
-        return not self._lanes
+        return not self._lanes and not self.running
 
-    def take(self) -> Work | None:
-        runner = next(filter(None, map(self._next_in, self._lanes)), None)
-        if runner:
-            self.running.add(runner.id)
-        return runner
+    @property
+    def tasks(self) -> Collection[Task]:
+        """The experiments that have work left."""
+        return [task for task, _ in self._lanes.values()]
 
-    def end(self, trial_id: str) -> None:
-        self.running.remove(trial_id)
-        self._advance()
+    def add(self, task: Task, streams: Iterable[Stream]) -> None:
+        self._lanes[task.name] = task, [_Lane(stream) for stream in streams]
+        with self.containing(task):
+            self._advance(task)
 
-    def _advance(self) -> None:
-        for lane in list(self._lanes):
-            while not self._next_in(lane) and self.running.isdisjoint(j.id for j in lane.wave):
+    def ready(self, but: Container[str] = ()) -> Iterator[Job]:
+        """The next job of each stream."""
+        for task, lanes in self._lanes.values():
+            for lane in lanes:
+                free = (key for key in lane.left if key not in self.running and key not in but)
+                if key := next(free, None):
+                    yield Job(task, lane.left[key])
+
+    def count_ready(self) -> int:
+        ids = {key for _, lanes in self._lanes.values() for lane in lanes for key in lane.left}
+        return len(ids - self.running.keys())
+
+    def start(self, job: Job) -> None:
+        self.running[job.work.id] = job
+        self.emit(Started(job))
+
+    def end(self, job: Job) -> None:
+        """Takes a job off the queue if it is done. Otherwise it waits for another turn."""
+        key = job.work.id
+        reused = self.running.pop(key, None) is None
+        for task, lanes in list(self._lanes.values()):
+            if waiting := [lane for lane in lanes if key in lane.left]:
+                with self.containing(task):
+                    # Rows that share a trial may stop it at different epochs.
+                    done = [lane.left.pop(key) for lane in waiting if lane.left[key].is_done()]
+                    if len(done) == len(waiting):
+                        self.emit(Ended(Job(task, done[0]), reused))
+                    else:
+                        self.emit(Queued(Job(task, job.work)))
+                    self._advance(task)
+
+    @contextmanager
+    def containing(self, task: Task) -> Iterator[None]:
+        """An error within this block ends that experiment alone."""
+        try:
+            yield
+        except Exception as error:
+            self._lanes.pop(task.name, None)
+            if task.name not in self.failures:
+                self.failures[task.name] = explain_fully(error)
+                self.emit(Failed(task, self.failures[task.name]))
+
+    def _advance(self, task: Task) -> None:
+        _, lanes = self._lanes[task.name]
+        for lane in list(lanes):
+            while not lane.left:
                 if (wave := next(lane.stream, None)) is None:
-                    self._lanes.remove(lane)
-                lane.wave, lane.left = wave or (), list(wave or ())
+                    lanes.remove(lane)
                 if not wave:
                     break
-
-    def _next_in(self, lane: _Lane) -> Work | None:
-        while runner := next(
-            (runner for runner in lane.left if runner.id not in self.running), None
-        ):
-            if not runner.is_done():
-                return runner
-            lane.left.remove(runner)
-        return None
+                for work in wave:
+                    if work.id in self.running:
+                        lane.left[work.id] = work
+                    elif work.is_done():
+                        self.emit(Ended(Job(task, work), reused=True))
+                    else:
+                        lane.left[work.id] = work
+                        self.emit(Queued(Job(task, work)))
+        if not lanes:
+            del self._lanes[task.name]

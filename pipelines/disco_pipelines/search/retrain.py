@@ -12,7 +12,7 @@ from disco.errors import InputError
 from disco.training.batches import load_splits
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.scoring import load_model
-from disco_pipelines.definition.selected import rows_of
+from disco_pipelines.definition.selected import as_it_ran, rows_of
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import training_code
 from disco_pipelines.records.results import Results
@@ -57,7 +57,7 @@ def find_trial(tasks: list[Task], name: str) -> tuple[Task, str]:
             "from a table's CSV or from `disco audit --explain`, or a row, as hand/disco_gamma0.5."
         )
     ((trial_id, task),) = found.items()
-    return task, trial_id
+    return as_it_ran(task), trial_id
 
 
 def retrain(task: Task, trial_id: str) -> list[Comparison]:
@@ -69,7 +69,7 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
         path = prepared(task.data, name)
         if not path.exists() or hash_prepared(path, name) != sha256:
             raise InputError(
-                f"{path} is missing, or not what the trial saw: run `dvc repro prepare@{task.name}`"
+                f"{path} is missing, or not what the trial saw: run `dvc repro data@{task.name}`"
             )
     rows = rows_of(task, results)
     entries = [
@@ -82,6 +82,8 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
     settings = row.candidates[0].changed(trial.identity.settings)
     with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
         runner = Runner(
+            name=sweep.names[trial_id],
+            row=row.name,
             scorer=task.experiment.scorer,
             settings=settings,
             identity=trial.identity.model_copy(

@@ -1,4 +1,4 @@
-"""Trains one trial and scores it on validation, whether Ray Tune or Ray Train launches it."""
+"""Trains one trial and scores it on validation, whichever executor launches it."""
 
 import math
 import socket
@@ -18,13 +18,13 @@ from disco.training.checkpoints import Checkpoints, encode_state
 from disco.training.loop import History
 from disco.training.workers import from_each, from_first
 from disco_pipelines.definition.scoring import Scorer, load_model
-from disco_pipelines.definition.trial import TrialSettings, fit, training_code
-from disco_pipelines.records.hashes import digest
+from disco_pipelines.definition.trial import Descent, TrialSettings, fit, training_code
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.storage import Place
-from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import ID_LENGTH, PRETRAINED, Identity, Revision, Scores, Trial
+from disco_pipelines.records.store import Store, scores_key
+from disco_pipelines.records.trials import PRETRAINED, Identity, Revision, Scores, Trial
+from disco_pipelines.search.jobs import Kind
 from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes
 from disco_pipelines.search.node_data import fetch_once, prepared
 
@@ -34,6 +34,11 @@ _FOR_VALIDATION = 0.2
 
 class _StoppedError(Exception):
     pass
+
+
+def count_epochs(settings: TrialSettings) -> int:
+    """A trial that trains in its own way counts as one."""
+    return settings.training.epochs if isinstance(settings, Descent) else 1
 
 
 def check_criterion(criterion: str, metrics: Collection[str]) -> None:
@@ -49,12 +54,16 @@ class Runner:
     """A trial to train, and then to score on validation in each of several ways.
 
     Attributes:
+        row: The first row that has it.
         scorings: The last one draws the curve.
         scoring_code: The hash of the code that scores.
         data: The folder of the prepared data. With None, each node fetches them from the store.
         limits: By epoch, the value of `criterion` on that curve above which training stops.
+        needs_weights: Whether an imported trial's scores are not enough.
     """
 
+    name: str
+    row: str
     scorer: Scorer
     settings: TrialSettings
     identity: Identity
@@ -66,23 +75,32 @@ class Runner:
     resources: Resources
     revision: Revision
     limits: Mapping[int, float] = field(default_factory=dict)
+    needs_weights: bool = False
 
     @cached_property
     def id(self) -> str:
         return self.identity.id
 
+    @property
+    def kind(self) -> Kind:
+        return "refit" if "validation" in self.identity.trained_on else "trial"
+
+    @property
+    def epochs(self) -> int:
+        return count_epochs(self.settings)
+
     def is_trained(self) -> bool:
-        return bool(self.store.ended(self.id)) or self.stop() is not None
+        return bool(self._usable()) or self.stop() is not None
 
     def is_done(self) -> bool:
         """Whether it needs neither training nor scoring."""
-        if trial := self.store.ended(self.id):
+        if trial := self._usable():
             return not self._unscored(trial)
         return self.stop() is not None
 
     def means(self, scoring: Settings) -> dict[str, float | None] | None:
         """The validation metrics, once it has finished."""
-        trial = self.store.ended(self.id)
+        trial = self._usable()
         if not trial or trial.status == "failed":
             return None
         if scores := self.store.scores(trial, self._key(scoring)):
@@ -105,13 +123,19 @@ class Runner:
         """Do what the store lacks. All workers of a group call this, and the first writes."""
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         torch.backends.cudnn.deterministic = True
-        is_refit = "validation" in self.identity.trained_on
-        validation = {} if is_refit else self._load(["validation"], _FOR_VALIDATION)
+        validation = {} if self.kind == "refit" else self._load(["validation"], _FOR_VALIDATION)
         trial = self._ended() or self._train(device, validation, self._checkpoints(preempted))
         for scoring in from_first(partial(self._unscored, trial)):
             model = load_model(self.settings, self.store.weights(self.id, trial.weights), device)
             scores = Scores(means=self.scorer.means(model, validation, scoring))
             from_first(partial(self.store.save_scores, trial, self._key(scoring), scores))
+
+    def _usable(self) -> Trial | None:
+        """The record of its end, be it an imported one that has all the scores."""
+        if trial := self.store.ended(self.id):
+            return trial
+        trial = None if self.needs_weights else self.store.imported(self.id)
+        return trial if trial and not self._unscored(trial) else None
 
     def _ended(self) -> Trial | None:
         return from_first(partial(self.store.ended, self.id))
@@ -130,7 +154,7 @@ class Runner:
         return load_splits([self._file(split) for split in splits], memory)
 
     def _key(self, scoring: Settings) -> str:
-        return digest(scoring, self.scoring_code)[:ID_LENGTH]
+        return scores_key(scoring, self.scoring_code)
 
     def _unscored(self, trial: Trial) -> list[Settings]:
         scorings = self.scorings if trial.status == "finished" else ()

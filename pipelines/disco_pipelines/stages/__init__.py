@@ -1,1 +1,1 @@
-"""One module for each stage of `dvc.yaml`. Its `run` is what `disco stage <name>` calls."""
+"""The stages of `dvc.yaml`, which are `fingerprint`, `data` and `run`, and the parts of `run`."""

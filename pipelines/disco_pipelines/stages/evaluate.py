@@ -1,144 +1,207 @@
-"""The stage `evaluate`: scores the selected trials on the test split, which no other opens.
+"""Scores the selected trials on the test split, which no training opens.
 
-Its parts run on a cluster's workers, or else in this process, on a GPU if there is one.
+Each scoring is a job. The store keeps its files under a hash of all that they depend on.
 """
 
-import shutil
-from collections.abc import Mapping, Sequence
+import socket
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from threading import Event
+from typing import ClassVar
 
 import torch
 
 from disco.errors import InputError
 from disco.training.batches import load_splits
-from disco.training.split_files import hash_split, read_split
+from disco.training.split_files import read_split
+from disco_pipelines.definition.imports import Root, reach
 from disco_pipelines.definition.scoring import Scorer, load_model
-from disco_pipelines.definition.selected import rows_of, trial_settings
 from disco_pipelines.definition.tasks import Task, load_experiment
 from disco_pipelines.definition.trial import TrialSettings
-from disco_pipelines.evidence.splits import SPLITS, list_split
+from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.resources import Resources, cluster_address
-from disco_pipelines.records.results import Evaluation, Results, files_in, mark_if_empty
-from disco_pipelines.records.revision import current_revision
+from disco_pipelines.records.results import Results, files_in
 from disco_pipelines.records.settings import Settings
-from disco_pipelines.records.trials import Dataset, Machine
+from disco_pipelines.records.storage import Place, copy
+from disco_pipelines.records.store import Store
+from disco_pipelines.records.trials import ID_LENGTH, REFIT, Dataset, Machine, Sweep
+from disco_pipelines.search.jobs import Kind
 from disco_pipelines.search.machine import describe_machine
-from disco_pipelines.search.placement import device_here
-from disco_pipelines.search.remote import Compute
-
-_Parts = dict[str, tuple[Compute, Mapping[str, Path]]]
+from disco_pipelines.search.node_data import fetch_once
 
 
-def run(task: Task) -> None:
-    results = Results(task.results)
-    if results.sweep.settings != task.settings.model_dump(mode="json"):
-        raise InputError(f"{results.sweep_path} is older than params.yaml: run `dvc repro`")
-    for folder in (results.examples_folder, results.models_folder):
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-    parts, hosts = _test_parts(task, results) | _extra_parts(task, results), []
-    if cluster_address():
-        from disco_pipelines.cluster.spread import spread
+class Receipt(Document):
+    """Written last, and so vouches for the `files` beside it, which are named by their number."""
 
-        receipts = spread(task, parts, results.folder)
-        machine, hosts = receipts[0].machine, sorted({each.host for each in receipts})
-    else:
-        for title, (compute, inputs) in parts.items():
-            machine = compute(inputs, results.folder, device_here(task))
-            print(title, flush=True)
-    mark_if_empty(results.models_folder)
-    seal(task, results, machine, hosts)
-
-
-def seal(task: Task, results: Results, machine: Machine, hosts: Sequence[str] = ()) -> None:
-    """Lists the splits' examples, and records the hash of everything so far, for the audit."""
-    paths = {name: task.data / f"{name}.h5" for name in SPLITS}
-    for name, path in paths.items():
-        list_split(path, results.sweep.dataset.kind).write(results.examples_path(f"split_{name}"))
-    folders = (results.sweep_path.parent, results.examples_folder, results.models_folder)
-    Evaluation(
-        data={name: hash_split(path) for name, path in paths.items()},
-        revision=current_revision(),
-        machine=machine,
-        hosts=list(hosts),
-        files=results.hash_files(path for folder in folders for path in files_in(folder)),
-    ).write(results.evaluation_path)
+    files: list[str]
+    host: str
+    machine: Machine
 
 
 @dataclass(frozen=True)
-class _Test:
-    """Scores one of a row's trials on each test example."""
+class ScoringCode:
+    """The code that scores an experiment, as it was when the run began."""
 
-    row: str
-    trial_id: str
-    settings: TrialSettings
-    scorer: Scorer
-    scoring: Settings
-    dataset: Dataset
-    resources: Resources
+    roots: Sequence[Root]
+    modules: str
+    libraries: Mapping[str, str]
 
-    def __call__(self, inputs: Mapping[str, Path], out: Path, device: torch.device) -> Machine:
-        model = load_model(self.settings, inputs["weights"], device)
-        ids = read_split(inputs["test"], only=())[0]
-        test = load_splits([inputs["test"]], self.resources.data_memory_bytes())
-        values = self.scorer.values(model, test, self.scoring, "test")
-        columns = {name: each.numpy() for name, each in values.items()}
-        Examples(ids, columns, self.dataset.kind, self.dataset.video).write(
-            Results(out).examples_path(self.row, self.trial_id)
-        )
-        return describe_machine(device, run, self.scorer.score)
+    @classmethod
+    def of(cls, task: Task) -> "ScoringCode":
+        roots = [__name__, *(getattr(root, "__module__", root) for root in task.code_roots())]
+        code = reach(*roots)
+        return cls(roots, digest(code.modules), code.versions())
 
 
-@dataclass(frozen=True)
-class _Extras:
-    """Draws the experiment's further samples, and saves its models.
+@dataclass(frozen=True, eq=False, repr=False)
+class Scoring:
+    """A job that turns weights and prepared data into files.
 
     Attributes:
-        definition: The experiment's import path. Pickle cannot find a class such as `Grid[…]`.
-        settings: The experiment's, as JSON.
+        compute: Given the folder of the data, one to write into, a device and the resources.
+        reads: The hash of each file of the data that it needs.
+        data: Their folder. With None, each node fetches them from the store.
     """
 
-    definition: str
-    settings: str
-    selected: Mapping[str, TrialSettings]
+    kind: ClassVar[Kind] = "scoring"
 
-    def __call__(self, inputs: Mapping[str, Path], out: Path, device: torch.device) -> Machine:
-        experiment = load_experiment(self.definition, "experiments")
-        data = inputs["data/dataset.json"].parent
-        settings = experiment.settings.model_validate_json(self.settings)
-        models = {
-            row: load_model(trial, inputs[f"weights/{row}"], device)
-            for row, trial in self.selected.items()
-        }
-        for name, examples in experiment.extras(settings, data, models).items():
-            examples.write(Results(out).examples_path(name))
-        for model in models.values():
-            model.cpu()
-        for name, exported in experiment.export(settings, data, models).items():
-            exported.save(Results(out).model_path(name))
-        return describe_machine(device, run, experiment.score)
+    id: str
+    name: str
+    compute: Callable[[Path, Results, torch.device, Resources], Machine]
+    code: ScoringCode
+    reads: Mapping[str, str]
+    data: Path | None
+    store: Store
+    resources: Resources
+
+    def is_done(self) -> bool:
+        return Receipt.find(self._folder / "receipt.json") is not None
+
+    def run(self, device: torch.device, preempted: Event | None = None) -> None:
+        if digest(reach(*self.code.roots).modules) != self.code.modules:
+            raise InputError("Its code changed during the run. Start it again.")
+        torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
+        with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
+            data, out = self.data or self._fetch(Path(scratch, "data")), Path(scratch, "out")
+            machine = self.compute(data, Results(out), device, self.resources)
+            names = [path.relative_to(out).as_posix() for path in files_in(out)]
+            for number, name in enumerate(names):
+                copy(out / name, self._folder / str(number))
+        receipt = Receipt(files=names, host=socket.gethostname(), machine=machine)
+        receipt.write(self._folder / "receipt.json")
+
+    def collect(self, results: Results) -> Receipt:
+        """Copies its files from the store into the results."""
+        receipt = Receipt.read(self._folder / "receipt.json")
+        for number, name in enumerate(receipt.files):
+            copy(self._folder / str(number), results.folder / name)
+        return receipt
+
+    @property
+    def _folder(self) -> Place:
+        return self.store.root / "scorings" / self.id
+
+    def _fetch(self, folder: Path) -> Path:
+        for name, sha256 in self.reads.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(fetch_once(self.store, name, sha256))
+        return folder
 
 
-def _test_parts(task: Task, results: Results) -> _Parts:
-    sweep, parts = results.sweep, _Parts()
-    planned = rows_of(task, results)
+@dataclass(frozen=True)
+class _Model:
+    settings: TrialSettings
+    weights: Place
+    sha256: str | None
+
+    def load(self, device: torch.device) -> torch.nn.Module:
+        return load_model(self.settings, self.weights, device)
+
+
+def plan_scorings(
+    task: Task, sweep: Sweep, files: Mapping[str, str], code: ScoringCode, store: Store
+) -> list[Scoring]:
+    """One job for the further samples and saved models, and one for each seed of each row.
+
+    Args:
+        files: The hash of each file of the prepared data.
+    """
+    planned = {row.name: row for row in task.experiment.planned_rows(task.settings)}
+    if sweep.refit_of:
+        planned[REFIT] = planned[sweep.refit_of]
+    data, scorer = None if cluster_address() else task.data, task.experiment.scorer
+
+    def model(row: str, trial_id: str) -> _Model:
+        trial = store.trial(trial_id)
+        assert trial
+        settings = planned[row].candidates[0].changed(trial.identity.settings)
+        return _Model(settings, store.weights(trial_id, trial.weights), trial.weights)
+
+    def job(name: str, compute: Callable, reads: Mapping[str, str], *inputs: object) -> Scoring:
+        key = digest(task.definition, code.modules, code.libraries, reads, inputs)[:ID_LENGTH]
+        return Scoring(key, name, compute, code, reads, data, store, task.resources)
+
+    selected = {row.name: model(row.name, row.selected) for row in sweep.rows if row.selected}
+    settings = task.settings.model_dump_json()
+    weights = {row: (each.settings, each.sha256) for row, each in selected.items()}
+    extras = partial(_extras, task.definition, settings, selected)
+    jobs = [job("further samples and saved models", extras, files, settings, weights)]
     for row in sweep.rows:
         for trial_id in row.seeds:
-            settings = trial_settings(task, results, row.name, trial_id)
-            scorer, scoring = task.experiment.scorer, planned[row.name].test
-            parts[f"Tested {row.name}, seed {settings.seed}"] = (
-                _Test(row.name, trial_id, settings, scorer, scoring, sweep.dataset, task.resources),
-                {"test": task.data / "test.h5", "weights": results.weights_path(trial_id)},
-            )
-    return parts
+            tested, scoring = model(row.name, trial_id), planned[row.name].test
+            test = partial(_test, row.name, trial_id, tested, scorer, scoring, sweep.dataset)
+            inputs = row.name, trial_id, tested.sha256, scoring, sweep.dataset
+            name = f"test of {row.name}, seed {tested.settings.seed}"
+            jobs.append(job(name, test, {"test.h5": files["test.h5"]}, *inputs))
+    return jobs
 
 
-def _extra_parts(task: Task, results: Results) -> _Parts:
-    selected = {row.name: row.selected for row in results.sweep.rows if row.selected}
-    trials = {row: trial_settings(task, results, row, each) for row, each in selected.items()}
-    inputs = {f"data/{path.relative_to(task.data)}": path for path in files_in(task.data)}
-    inputs |= {f"weights/{row}": results.weights_path(each) for row, each in selected.items()}
-    extras = _Extras(task.definition, task.settings.model_dump_json(), trials)
-    return {"Further samples, and the saved models": (extras, inputs)}
+def _test(
+    row: str,
+    trial_id: str,
+    model: _Model,
+    scorer: Scorer,
+    scoring: Settings,
+    dataset: Dataset,
+    data: Path,
+    out: Results,
+    device: torch.device,
+    resources: Resources,
+) -> Machine:
+    """Scores one of a row's trials on each test example."""
+    ids = read_split(data / "test.h5", only=())[0]
+    test = load_splits([data / "test.h5"], resources.data_memory_bytes())
+    values = scorer.values(model.load(device), test, scoring, "test")
+    columns = {name: each.numpy() for name, each in values.items()}
+    Examples(ids, columns, dataset.kind, dataset.video).write(out.examples_path(row, trial_id))
+    return describe_machine(device, _test, scorer.score)
+
+
+def _extras(
+    definition: str,
+    settings_json: str,
+    selected: Mapping[str, _Model],
+    data: Path,
+    out: Results,
+    device: torch.device,
+    _: Resources,
+) -> Machine:
+    """Draws the experiment's further samples, and saves its models.
+
+    The experiment comes by its import path, since pickle cannot find a class such as `Grid[…]`.
+    """
+    experiment = load_experiment(definition, "experiments")
+    settings = experiment.settings.model_validate_json(settings_json)
+    models = {row: model.load(device) for row, model in selected.items()}
+    for name, examples in experiment.extras(settings, data, models).items():
+        examples.write(out.examples_path(name))
+    for model in models.values():
+        model.cpu()
+    for name, exported in experiment.export(settings, data, models).items():
+        exported.save(out.model_path(name))
+    return describe_machine(device, _extras, experiment.score)

@@ -1,79 +1,85 @@
-"""The stage `fingerprint`: hashes what DVC cannot see, into a small file for each stage."""
+"""The stage `fingerprint`: hashes what DVC cannot see, into a small file for each later stage.
 
-from collections.abc import Collection
+It always runs, so it imports torch and the experiments only if something has changed.
+"""
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from disco.errors import InputError
-from disco_pipelines.definition.imports import Code, reach
-from disco_pipelines.definition.sources import Source, hash_source
-from disco_pipelines.definition.tasks import Task
+from disco.files import read_text, write_whole
+from disco_pipelines.definition.imports import find_source, reach
 from disco_pipelines.records.documents import Document
-from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.folders import PARAMS
+from disco_pipelines.records.hashes import digest, hash_file
 
 FOLDER = Path(".disco", "fingerprints")
-
-PARTS = {
-    "prepare": ("sources", "prepare"),
-    "search": ("rows", "score"),
-    "evaluate": ("rows", "score", "extras", "export"),
-    "tables": ("rows", "reporting"),
-    "track": (),
-}
-"""The parts of an experiment that each stage calls. `fetch` shares the fingerprint of `prepare`."""
+_LAST = FOLDER.with_suffix(".json")
 
 
-class Fingerprint(Document):
-    definition: str
-    settings: dict[str, Any]
-    sources: dict[str, str]
-    code: dict[str, str]
+class _Fingerprints(Document):
+    """The hash for each stage, and all that was read to compute them.
+
+    Attributes:
+        request: A hash of the options, and of where Python finds modules.
+        files: The SHA-256 of `params.yaml`, and of each module and template.
+        has_raw_data: Raw data may change unseen, and so are looked at every time.
+    """
+
+    stages: dict[str, str]
+    request: str
+    files: dict[str, str]
     libraries: dict[str, str]
+    has_raw_data: bool
+
+    def still_hold(self, request: str) -> bool:
+        return (
+            (self.request, self.has_raw_data) == (request, False)
+            and all(hash_file(Path(name)) == sha256 for name, sha256 in self.files.items())
+            and all(metadata.version(name) == version for name, version in self.libraries.items())
+        )
 
 
-def run(tasks: Collection[Task]) -> None:
-    distributions = metadata.packages_distributions()
-
-    def versions(code: Code) -> dict[str, str]:
-        names = {name for library in code.libraries for name in distributions.get(library, [])}
-        return {name: metadata.version(name) for name in sorted(names)}
-
-    for task in tasks:
-        settings = task.settings.model_dump(mode="json")
-        searched = settings | {"resources.keep_trials": task.resources.keep_trials}
-        read = {"prepare": {"data": settings["data"]}, "search": searched, "evaluate": settings}
-        rows = task.experiment.planned_rows(task.settings)
-        sources = {
-            each.name: _hash_or_fault(each) for each in task.experiment.sources(task.settings.data)
-        }
-        for stage, names in PARTS.items():
-            roots = [getattr(task.experiment, name) for name in names]
-            if "rows" in names:  # A Grid's rows are of whatever trial its settings name.
-                roots += dict.fromkeys(type(row.candidates[0]) for row in rows)
-            code = reach(f"{__package__}.{stage}", *roots)
-            Fingerprint(
-                definition=task.definition,
-                settings=read.get(stage, {}),
-                sources=sources if stage == "prepare" else {},
-                code=code.modules,
-                libraries=versions(code),
-            ).write(FOLDER / task.name / f"{stage}.json")
-    parts = [part for task in tasks for part in (task.definition, task.experiment.reporting)]
-    code = reach(f"{__package__}.report", *parts)
-    templates = sorted(Path(__file__).parents[1].glob("evidence/*.jinja"))
-    Fingerprint(
-        definition="",
-        settings={},
-        sources={path.name: hash_file(path) for path in templates},
-        code=code.modules,
-        libraries=versions(code),
-    ).write(FOLDER / "report.json")
+def run(only: str | None = None, overrides: Mapping[str, Any] | None = None) -> None:
+    if Path("dvc.yaml").exists() and "disco stage search" in read_text(Path("dvc.yaml")):
+        raise InputError("dvc.yaml has the stages of an earlier release. Run `disco upgrade`.")
+    request, found = digest(only, overrides, sys.path), None
+    with suppress(InputError, OSError, metadata.PackageNotFoundError):
+        if (last := _Fingerprints.find(_LAST)) and last.still_hold(request):
+            found = last
+    if not found:
+        found = _compute(only, overrides, request)
+        found.write(_LAST)
+    for stage, sha256 in found.stages.items():
+        write_whole(FOLDER / stage, f"{sha256}\n".encode())
 
 
-def _hash_or_fault(source: Source) -> str:
-    """A fault is left for `fetch` to report, so that other experiments can still run alone."""
-    try:
-        return hash_source(source)
-    except InputError as error:
-        return str(error)
+def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str) -> _Fingerprints:
+    from disco_pipelines.cluster.requests import check_requests
+    from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.stages import data
+
+    files = {str(PARAMS): hash_file(PARAMS)} if PARAMS.is_file() else {}
+    tasks = load_tasks(only=only, overrides=overrides).values()
+    check_requests(tasks)  # Now, and not after hours of downloads.
+    stages = {
+        f"data-{task.name}": digest(data.hash_inputs(task), data.code_of(task).versions())
+        for task in tasks
+    }
+    roots = [root for task in tasks for root in (*task.code_roots(), task.experiment.reporting)]
+    code = reach(f"{__package__}.run", f"{__package__}.data", __name__, *roots)
+    templates = {path: hash_file(path) for path in Path(__file__).parents[1].glob("*/*.jinja")}
+    runs = [(t.name, t.settings, t.overrides, t.resources.keep_trials) for t in tasks]
+    stages["run"] = digest(runs, code.modules, code.versions(), sorted(templates.values()))
+    modules = filter(None, map(find_source, code.modules))
+    return _Fingerprints(
+        stages=stages,
+        request=request,
+        files=files | {str(path): hash_file(path) for path in (*modules, *templates)},
+        libraries=code.versions(),
+        has_raw_data=any(task.experiment.sources(task.settings.data) for task in tasks),
+    )

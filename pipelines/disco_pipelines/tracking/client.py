@@ -12,6 +12,7 @@ from mlflow.exceptions import MlflowException
 from disco.errors import InputError
 from disco.files import atomic
 from disco_pipelines.records.folders import home, state_folder
+from disco_pipelines.records.messages import mask
 
 _LOCATIONS = {
     "experiments": "artifact_location",
@@ -22,6 +23,11 @@ _LOCATIONS = {
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(home() / "mlflow.db")
+
+
+def shown_uri() -> str:
+    """The address without any secret in it."""
+    return mask(tracking_uri()).partition("?")[0]
 
 
 def connect() -> MlflowClient:

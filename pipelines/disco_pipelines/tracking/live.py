@@ -1,41 +1,67 @@
-"""Logs trials to MLflow while they train. Training neither waits for it nor fails with it."""
+"""Copies a run to MLflow as it goes. Training neither waits for that nor fails with it."""
 
-import sys
 import threading
-from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from disco_pipelines.records.messages import explain
+from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Sweep
+from disco_pipelines.search.events import (
+    Ended,
+    Event,
+    Listener,
+    Note,
+    Planned,
+    Published,
+    Started,
+)
 
 if TYPE_CHECKING:
     from disco_pipelines.tracking.tracker import Tracker
 
-_POLL_SECONDS = 2.0
+_POLL_SECONDS = 5.0
+
+
+@dataclass
+class _Followed:
+    """What MLflow still lacks of an experiment."""
+
+    sweep: Sweep
+    trained: bool = False
+    running: set[str] = field(default_factory=set)
+    ended: set[str] = field(default_factory=set)
+    results: Results | None = None
+    tracker: "Tracker | None" = None
 
 
 class Mirror:
-    """A context in which a thread follows a sweep. After an outage it logs all that was missed.
+    """A listener. Within its context a thread logs, and after an outage catches up.
 
-    Args:
-        running: The ids of the trials that are under way, as they change.
+    Attributes:
+        error: Why MLflow lacks something, if the last attempt failed.
     """
 
-    def __init__(self, sweep: Sweep, store: Store, running: Collection[str]) -> None:
-        self._store, self._running = store, running
-        self._ended: set[str] = set()
-        self._tracker: Tracker | None = None
-        self._down = False
+    def __init__(self, store: Store, emit: Listener) -> None:
+        self.error: Exception | None = None
+        self._store, self._emit = store, emit
+        self._followed: dict[str, _Followed] = {}
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
-        self.update(sweep)
 
-    def update(self, sweep: Sweep) -> None:
-        self._sweep = sweep.model_copy(deep=True)
-
-    def note_end(self, trial_id: str) -> None:
-        self._ended.add(trial_id)
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Planned(task, sweep):
+                self._followed.setdefault(task.name, _Followed(sweep)).sweep = sweep
+            case Started(job):
+                self._followed[job.task.name].trained = True
+                self._followed[job.task.name].running.add(job.work.id)
+            case Ended(job) if own := self._followed.get(job.task.name):
+                own.ended.add(job.work.id)
+                own.running.discard(job.work.id)
+            case Published(task):
+                self._followed[task.name].results = Results(task.results)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -47,33 +73,35 @@ class Mirror:
 
     def _follow(self) -> None:
         while not self._done.wait(_POLL_SECONDS):
-            self._try_to_log(live=True)
-        self._try_to_log(live=False)
+            self._log_all(live=True)
+        self._log_all(live=False)
 
-    def _try_to_log(self, *, live: bool) -> None:
-        try:
-            self._log(live=live)
-        except Exception as error:
-            if not self._down:
-                _say(f"Warning: MLflow is out of reach, and training goes on: {explain(error)}")
-            self._tracker, self._down = None, True
-        else:
-            if self._down:
-                _say("MLflow answers again, and has caught up.")
-            self._down = False
+    def _log_all(self, *, live: bool) -> None:
+        error = None
+        for name, own in list(self._followed.items()):
+            try:
+                self._log(name, own, live=live)
+            except Exception as raised:
+                own.tracker, error = None, raised
+        if live and error and not self.error:
+            self._emit(Note(f"Warning: training goes on without MLflow: {explain(error)}"))
+        elif self.error and not error:
+            self._emit(Note("MLflow answers again, and has caught up."))
+        self.error = error
 
-    def _log(self, *, live: bool) -> None:
-        # Here, so that MLflow loads while Ray starts.
+    def _log(self, name: str, own: _Followed, *, live: bool) -> None:
+        # Here, so that MLflow loads while the trials train.
         from disco_pipelines.tracking.client import connect
+        from disco_pipelines.tracking.logs import log_results
         from disco_pipelines.tracking.tracker import Tracker
 
-        sweep, ended = self._sweep, self._ended.copy()
-        changed = ended.union(self._running) & sweep.names.keys()
-        ids = changed if self._tracker and live else sweep.names
-        self._tracker = self._tracker or Tracker(connect(), sweep)
-        self._tracker.log_sweep(sweep, filter(None, map(self._store.trial, ids)), live=live)
-        self._ended -= ended
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+        if own.results:
+            log_results(own.results)
+            del self._followed[name]
+        elif own.trained:
+            sweep, ended = own.sweep, own.ended.copy()
+            changed = (ended | own.running) & sweep.names.keys()
+            ids = changed if own.tracker and live else sweep.names
+            own.tracker = own.tracker or Tracker(connect(), sweep)
+            own.tracker.log_sweep(sweep, filter(None, map(self._store.trial, ids)), live=live)
+            own.ended -= ended

@@ -1,6 +1,7 @@
 """Logs finished work: a sweep's results, the report, or everything that is stored."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -8,10 +9,11 @@ from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
 from disco_pipelines.records.folders import home, results_folder, store_root
-from disco_pipelines.records.results import Results
+from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.results import Results, Runs
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Sweep
-from disco_pipelines.tracking.client import connect, open_experiment, out_of_reach
+from disco_pipelines.tracking.client import connect, open_experiment, out_of_reach, shown_uri
 from disco_pipelines.tracking.tracker import Tracker
 
 
@@ -28,6 +30,15 @@ def log_report(path: Path, profile: str, digest: str) -> None:
         client.set_terminated(run.info.run_id)
     except MlflowException as error:
         raise out_of_reach(error) from error
+
+
+def log_results(results: Results) -> None:
+    """Logs an experiment's results, unless its record of runs says that this MLflow has them."""
+    with suppress(InputError):
+        runs = Runs.read(results.runs_path)
+        if (runs.summary, runs.tracking_uri) == (hash_file(results.summary_path), shown_uri()):
+            return
+    log_patiently(results.sweep, partial(Tracker.log_results, results=results))
 
 
 def refill() -> tuple[int, int]:

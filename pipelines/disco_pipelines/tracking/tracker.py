@@ -7,10 +7,10 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 from disco_pipelines.records.hashes import hash_file
-from disco_pipelines.records.messages import mask
+from disco_pipelines.records.params import describe_overrides
 from disco_pipelines.records.results import Results, Runs
 from disco_pipelines.records.trials import Sweep, Trial
-from disco_pipelines.tracking.client import tracking_uri
+from disco_pipelines.tracking.client import shown_uri
 from disco_pipelines.tracking.run import Experiment, provenance, with_errors
 from disco_pipelines.tracking.table import log_table
 
@@ -27,9 +27,10 @@ class Tracker:
     def log_sweep(self, sweep: Sweep, trials: Iterable[Trial], *, live: bool = False) -> None:
         """A trial that an earlier sweep trained keeps its one run, which moves under this one."""
         parent = self._runs.open(sweep.id, "sweep", f"sweep {sweep.id[:8]}", time.time())
-        parent.describe(
-            {}, provenance(sweep, sweep.revision) | {"data_description": sweep.dataset.description}
-        )
+        about = {"data_description": sweep.dataset.description}
+        if sweep.overrides:
+            about["overrides"] = describe_overrides(sweep.overrides)
+        parent.describe({}, provenance(sweep, sweep.revision) | about)
         for trial in trials:
             rows = [row for row in sweep.parts() if trial.id in row.trials]
             run = self._runs.open(trial.id, "trial", sweep.names[trial.id], trial.started)
@@ -78,7 +79,7 @@ class Tracker:
         }
         log_table(self._client, results, self._runs)
         Runs(
-            tracking_uri=mask(tracking_uri()).partition("?")[0],
+            tracking_uri=shown_uri(),
             summary=hash_file(results.summary_path),
             sweep=parent.id,
             trials={trial_id: self._runs[trial_id].id for trial_id in sweep.names},

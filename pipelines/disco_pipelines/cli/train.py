@@ -1,0 +1,102 @@
+"""`disco train`: one trial in this process, for trying out a model and for debugging it."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from disco.errors import DivergedError, InputError
+from disco_pipelines.cli.options import OtherProfile, Set
+
+if TYPE_CHECKING:
+    from disco_pipelines.definition.rows import Row
+    from disco_pipelines.definition.tasks import Task
+
+
+def train(
+    target: Annotated[
+        str, typer.Argument(metavar="EXPERIMENT[/ROW]", help="Such as hand/disco_gamma0.5.")
+    ],
+    profile: OtherProfile = None,
+    settings: Set = None,
+) -> None:
+    """Train a row's first trial here. Prints show, breakpoint() works, and nothing is stored."""
+    from disco_pipelines.definition.tasks import load_task
+    from disco_pipelines.records.params import parse_overrides
+    from disco_pipelines.stages import data
+
+    name, _, row_name = target.partition("/")
+    task = load_task(name, profile, overrides=parse_overrides(settings or ()))
+    row = _find_row(task, row_name)
+    if data.is_fresh(task):
+        _train(task, row, task.data)
+        return
+    print(f"Preparing data for this once. `dvc repro data@{name}` keeps those of params.yaml.")
+    with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
+        data.run(task, Path(scratch))
+        _train(task, row, Path(scratch))
+
+
+def _find_row(task: "Task", name: str) -> "Row":
+    rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
+    if not rows:
+        raise InputError(f"{task.name} has no rows under the profile {task.profile}")
+    if name and name not in rows:
+        raise InputError(f"{task.name} has no row {name!r}, only {', '.join(rows)}")
+    return rows[name or next(iter(rows))]
+
+
+def _train(task: "Task", row: "Row", folder: Path) -> None:
+    import torch
+
+    from disco.training.batches import load_splits
+    from disco.training.loop import History
+    from disco_pipelines.definition.trial import fit
+    from disco_pipelines.records.settings import describe
+    from disco_pipelines.search.placement import device_here
+
+    trial, scorer = row.candidates[0], task.experiment.scorer
+    chosen = describe(trial.model_dump(mode="json"), [*row.varied(), "seed"])
+    print(f"Training {task.name}/{row.name} with {', '.join(chosen)}", flush=True)
+    torch.set_num_threads(max(1, int(task.resources.cpus_per_worker)))
+    memory = task.resources.data_memory_bytes()
+    training = load_splits([folder / "train.h5"], memory if trial.reads_from_disk else torch.inf)
+    validation = load_splits([folder / "validation.h5"], memory)
+
+    def scores(model: torch.nn.Module) -> str:
+        means = scorer.means(model, validation, row.validation)
+        return ", ".join(f"{name} {torch.nan if x is None else x:.4g}" for name, x in means.items())
+
+    def show(model: torch.nn.Module, history: History) -> None:
+        last = history.epochs[-1]
+        training = f"epoch {last['epoch']}, {history.seconds:.1f} s: loss {last['loss']:.4g}"
+        print(f"{training}; validation {scores(model)}", flush=True)
+
+    start = _first_weights(task, row, folder)
+    try:
+        model, _ = fit(trial, training, device=device_here(task), start=start, after_epoch=show)
+    except DivergedError as error:
+        print(f"It diverged: {error}")
+        raise typer.Exit(1) from None
+    trial.calibrate(model, validation)
+    print(f"Finished, with validation {scores(model)}")
+
+
+def _first_weights(task: "Task", row: "Row", folder: Path) -> Path | None:
+    from disco_pipelines.records.results import Results
+    from disco_pipelines.records.trials import PRETRAINED, Sweep
+
+    if not row.starts_from:
+        return folder / PRETRAINED if (folder / PRETRAINED).exists() else None
+    results = Results(task.results)
+    sweep = Sweep.find(results.sweep_path)
+    rows = sweep.rows if sweep else []
+    if not (sources := [each for each in rows if each.name in row.starts_from and each.selected]):
+        raise InputError(
+            f"{row.name} starts from the weights of {' or '.join(row.starts_from)}. "
+            f"Run `disco reproduce --only {task.name}` first."
+        )
+    best = min(sources, key=lambda source: source.loss or 0)
+    print(f"It starts from the weights of {best.name} in {results.folder}")
+    return results.weights_path(str(best.selected))

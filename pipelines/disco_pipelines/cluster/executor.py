@@ -1,0 +1,119 @@
+"""The executor with Ray: Tune runs the jobs of one worker, and Train those of a group."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Lock, Thread
+
+import torch
+
+from disco_pipelines.cluster.capacity import Capacity, live_nodes, torch_finds_the_gpu
+from disco_pipelines.cluster.connection import connected, packages_of
+from disco_pipelines.cluster.ray_train import run_in_group
+from disco_pipelines.cluster.ray_tune import run_tuner
+from disco_pipelines.records.resources import cluster_address
+from disco_pipelines.search.dispatch import Dispatcher
+from disco_pipelines.search.events import Note
+from disco_pipelines.search.jobs import Job
+from disco_pipelines.search.placement import Workers, place, total
+from disco_pipelines.search.scheduler import Scheduler
+
+_POLL_SECONDS, _LOOK_SECONDS = 0.1, 1.0
+
+
+def run_on_ray(dispatcher: Dispatcher) -> None:
+    """Starts or joins Ray, and works the queue to its end."""
+    queue = dispatcher.queue
+    with connected({name for task in queue.tasks for name in packages_of(task)}) as scratch:
+        for task in queue.tasks:  # A cluster that scales from nothing shows its GPUs once asked.
+            Capacity(place(task, []).alone(), task.resources).require()
+        feed = _Feed(dispatcher, scratch)
+        while not queue.finished:
+            if first := feed.take():
+                run_tuner(feed, first, scratch)
+            else:
+                time.sleep(_POLL_SECONDS)
+
+
+class _Feed:
+    """Hands Tune the jobs of one worker, and runs groups and tables in threads beside it."""
+
+    def __init__(self, dispatcher: Dispatcher, scratch: Path) -> None:
+        self.dispatcher, self._queue, self._scratch = dispatcher, dispatcher.queue, scratch
+        self._nodes, self._looked = live_nodes(), time.monotonic()
+        self._scheduler = Scheduler(self._queue.tasks, self._nodes)
+        self._capacities: dict[tuple[str, Workers], Capacity] = {}
+        self._ended: SimpleQueue[tuple[Job, Exception | None]] = SimpleQueue()
+        self._drawing = Lock()  # Matplotlib is not safe in several threads.
+        self._announce()
+
+    def take(self) -> Job | None:
+        """Starts whatever fits, up to the first job for Tune, which it returns."""
+        while not self._ended.empty():
+            self.dispatcher.end(*self._ended.get())
+        self._watch_nodes()
+        while job := self._scheduler.choose(
+            self.dispatcher.ready(),
+            self._queue.running.values(),
+            self._nodes,
+            overbook=bool(cluster_address()) and not self._has_groups(),
+        ):
+            if not self.dispatcher.start(job):
+                continue
+            if not job.workers:
+                self._in_thread(job, partial(self._make_tables, job))
+            elif job.workers.count > 1:
+                assignment = self.dispatcher.assignment(job)
+                self._in_thread(job, partial(run_in_group, assignment, self._scratch))
+            else:
+                return job
+        return None
+
+    def is_spent(self) -> bool:
+        """Whether Tune should end. It keeps an idle worker, whose place a group may need."""
+        running = self._queue.running.values()
+        tuning = any(job.workers and job.workers.count == 1 for job in running)
+        return self._queue.finished or (self._has_groups() and not tuning)
+
+    def _has_groups(self) -> bool:
+        return any(job.workers and job.workers.count > 1 for job in self._queue.running.values())
+
+    def _make_tables(self, job: Job) -> None:
+        with self._drawing:
+            job.work.run(torch.device("cpu"))
+
+    def _in_thread(self, job: Job, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._ended.put((job, error))
+            else:
+                self._ended.put((job, None))
+
+        Thread(target=run, daemon=True).start()
+
+    def _watch_nodes(self) -> None:
+        """Raises once a job has had no room for `wait_seconds`. A group watches for itself."""
+        if time.monotonic() < self._looked + _LOOK_SECONDS:
+            return
+        self._nodes, self._looked = live_nodes(), time.monotonic()
+        for job in self._queue.running.values():
+            if job.workers and job.workers.count == 1:
+                fresh = Capacity(job.workers, job.task.resources)
+                self._capacities.setdefault((job.task.name, job.workers), fresh).count_trials()
+
+    def _announce(self) -> None:
+        cpus, gpus = (total(kind, self._nodes) for kind in ("CPU", "GPU"))
+        self._queue.emit(
+            Note(f"Ray has {cpus:g} CPU(s) and {gpus:g} GPU(s) on {len(self._nodes)} node(s).")
+        )
+        shares = [workers.gpus for workers in self._scheduler.usual.values() if workers.gpus]
+        if shares and gpus and not torch_finds_the_gpu(min(shares)):
+            warning = (
+                "Warning: Ray offers a GPU that torch cannot use, so its workers compute on the "
+                "CPU. Check `torch.cuda.is_available()` on the nodes."
+            )
+            self._queue.emit(Note(warning))

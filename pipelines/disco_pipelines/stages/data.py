@@ -1,0 +1,91 @@
+"""The stage `data`: finds or downloads an experiment's raw data, and has it write its splits."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from disco.errors import InputError
+from disco.files import read_text, write_whole
+from disco_pipelines.definition.imports import Code, reach
+from disco_pipelines.definition.sources import Source, fetch, hash_content, hash_source
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.evidence.splits import SPLITS, list_split, shared_content, shared_ids
+from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.messages import explain_fully
+
+MADE_FROM = ".made-from"
+"""Among the prepared data, the hash of what they were made from."""
+FAILURE = ".failure"
+"""In their place, why they could not be made."""
+
+
+def run(task: Task, folder: Path | None = None) -> None:
+    """Prepares the data, by default in the experiment's own folder."""
+    folder = folder or task.data
+    (folder / FAILURE).unlink(missing_ok=True)
+    try:
+        _prepare(task, folder)
+    except Exception as error:
+        with suppress(OSError):
+            write_whole(folder / FAILURE, explain_fully(error).encode())
+        raise
+
+
+def _prepare(task: Task, folder: Path) -> None:
+    made_from = hash_inputs(task)
+    sources = task.experiment.sources(task.settings.data)
+    raw = {source.name: fetch(source) for source in sources}
+    hashes = {source.name: hash_content(source, raw[source.name]) for source in sources}
+    # This file is written last, so that it vouches for the splits beside it.
+    description = folder / "dataset.json"
+    description.unlink(missing_ok=True)
+    for pattern in ("*.h5", "*.pt", ".*.partial"):
+        for leftover in list(folder.glob(pattern)):
+            leftover.unlink()
+    dataset = task.experiment.prepare(task.settings.data, raw, folder)
+    splits = {name: list_split(folder / f"{name}.h5", dataset.kind) for name in SPLITS}
+    if overlaps := list(shared_ids(splits)):
+        raise InputError(
+            f"The splits of {task.name} overlap, which would flatter its results: "
+            f"{'; '.join(overlaps)}. Give each example one split, and an id of its own."
+        )
+    for twins in shared_content(splits):
+        print(f"Note: {twins}.")
+    (folder / MADE_FROM).write_text(made_from, encoding="utf-8")
+    dataset.model_copy(update={"sources": hashes}).write(description)
+    print(f"{task.name}: prepared {dataset}")
+
+
+def check_prepared(task: Task) -> None:
+    if (failure := task.data / FAILURE).exists():
+        raise InputError(read_text(failure))
+    if not (task.data / "dataset.json").exists():
+        raise InputError(f"Its data are not prepared: run `dvc repro data@{task.name}`")
+
+
+def is_fresh(task: Task) -> bool:
+    """Whether the prepared data are those of today's settings, code and raw data."""
+    stamp = task.data / MADE_FROM
+    if not stamp.exists() or not (task.data / "dataset.json").exists():
+        return False
+    return stamp.read_text(encoding="utf-8") == hash_inputs(task)
+
+
+def code_of(task: Task) -> Code:
+    """The code that the prepared data depend on."""
+    return reach(__name__, task.experiment.sources, task.experiment.prepare)
+
+
+def hash_inputs(task: Task) -> str:
+    """A hash of that code, the settings under `data`, and the raw data."""
+    sources = task.experiment.sources(task.settings.data)
+    raw = {source.name: _hash_or_fault(source) for source in sources}
+    settings = task.settings.model_dump(mode="json")["data"]
+    return digest(task.definition, settings, raw, code_of(task).modules)
+
+
+def _hash_or_fault(source: Source) -> str:
+    """A fault is left for `run` to report, so that other experiments can still go on."""
+    try:
+        return hash_source(source)
+    except InputError as error:
+        return str(error)

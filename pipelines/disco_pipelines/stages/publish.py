@@ -1,0 +1,153 @@
+"""Writes an experiment's results: its trials and test scores, then its tables and figures."""
+
+import itertools
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from threading import Event
+from typing import ClassVar
+
+import torch
+
+from disco.errors import InputError
+from disco.files import write_whole
+from disco_pipelines.definition.imports import reach
+from disco_pipelines.definition.reporting import load_reporting, search_figures
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.evidence.findings import find, findings_code, with_plans
+from disco_pipelines.evidence.render import renderer_code, table_files
+from disco_pipelines.evidence.report import report_code
+from disco_pipelines.evidence.splits import SPLITS, list_split
+from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.results import (
+    REPORT,
+    SHARED_FOLDERS,
+    Evaluation,
+    Results,
+    Summary,
+    files_in,
+)
+from disco_pipelines.records.storage import copy
+from disco_pipelines.records.store import Store
+from disco_pipelines.records.trials import Machine, Sweep
+from disco_pipelines.search.jobs import Kind
+from disco_pipelines.stages.evaluate import Scoring
+
+_DPI = 130
+
+
+@dataclass(frozen=True, eq=False)
+class Publication:
+    """The last job of an experiment. `files` has the hash of each file of its prepared data."""
+
+    kind: ClassVar[Kind] = "tables"
+    name: ClassVar[str] = "tables and figures"
+
+    task: Task
+    sweep: Sweep
+    files: Mapping[str, str]
+    scorings: Sequence[Scoring]
+    code: str
+    store: Store
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of all that the results are made from. Another commit alone changes nothing."""
+        sweep = self.sweep.model_dump(mode="json", exclude={"revision"})
+        scorings = [scoring.id for scoring in self.scorings]
+        return digest(sweep, scorings, self.code)
+
+    def is_done(self) -> bool:
+        """Whether the results at hand were made from the same, and are untouched."""
+        results = Results(self.task.results)
+        with suppress(InputError):
+            summary = results.summary
+            sealed = results.evaluation.files | summary.evidence | summary.files
+            if summary.inputs == self.id:
+                found = {*sealed, *results.own_files()}
+                return results.hash_files(results.root / name for name in found) == sealed
+        return False
+
+    def run(self, device: torch.device, preempted: Event | None = None) -> None:
+        results = Results(self.task.results)
+        _remove_tables(results)
+        shutil.rmtree(results.folder, ignore_errors=True)
+        _copy_trials(self.sweep, self.store, results)
+        receipts = [scoring.collect(results) for scoring in self.scorings]
+        for name in SPLITS:
+            listed = list_split(self.task.data / f"{name}.h5", self.sweep.dataset.kind)
+            listed.write(results.examples_path(f"split_{name}"))
+        splits = {name: self.files[f"{name}.h5"] for name in SPLITS}
+        seal(results, splits, receipts[-1].machine, sorted({each.host for each in receipts}))
+        write_tables(self.task, self.id)
+
+
+def hash_tables_code(task: Task) -> str:
+    code = reach(__name__, task.experiment.reporting, *task.code_roots())
+    return digest(code.modules, code.versions(), report_code())
+
+
+def seal(results: Results, splits: dict[str, str], machine: Machine, hosts: list[str]) -> None:
+    """Records the hash of everything that the tables are made from, for the audit."""
+    results.evaluation_path.unlink(missing_ok=True)
+    folders = (results.sweep_path.parent, results.examples_folder, results.models_folder)
+    Evaluation(
+        data=splits,
+        revision=results.sweep.revision,
+        machine=machine,
+        hosts=hosts,
+        files=results.hash_files(path for folder in folders for path in files_in(folder)),
+    ).write(results.evaluation_path)
+
+
+def write_tables(task: Task, inputs: str = "") -> None:
+    """Makes the tables, figures and verdicts from the per-example results."""
+    results = with_plans(Results(task.results), task.experiment)
+    reporting = load_reporting(task.experiment.reporting)
+    findings = find(results, reporting)
+    _remove_tables(results)
+    figures = results.figures_folder
+    figures.mkdir(parents=True)
+    for name, figure in itertools.chain(search_figures(results), reporting.draw(results)):
+        figure.savefig(figures / f"{name}.png", dpi=_DPI)
+        figure.set_layout_engine("none")  # It is laid out, which is half of the work.
+        figure.savefig(figures / f"{name}.pdf", dpi=_DPI, metadata={"CreationDate": None})
+    texts = table_files(results, findings.tables)
+    for path, text in texts.items():
+        write_whole(path, text.encode())
+    tables = {path for path in texts if path.parent.name == "tables"}
+    Summary(
+        inputs=inputs,
+        code=findings_code(task.experiment),
+        files=results.hash_files([*tables, *figures.iterdir()]),
+        evidence=results.hash_files([results.evaluation_path, *(texts.keys() - tables)]),
+        findings=findings,
+        renderer=renderer_code(),
+        reporter=report_code(),
+    ).write(results.summary_path)
+
+
+def _copy_trials(sweep: Sweep, store: Store, results: Results) -> None:
+    """Every trial's record, and the weights that are tested or that another trial starts from."""
+    trials = list(filter(None, map(store.trial, sweep.names)))
+    with_weights = {trial_id for row in sweep.rows for trial_id in row.seeds}
+    with_weights |= {trial.identity.start.trial for trial in trials if trial.identity.start}
+    for trial in trials:
+        trial.write(results.trial_path(trial.id))
+        if trial.id in with_weights:
+            copy(store.weights(trial.id, trial.weights), results.weights_path(trial.id))
+    sweep.write(results.sweep_path)
+
+
+def _remove_tables(results: Results) -> None:
+    """The experiment's files in the shared folders, and the report that shows them."""
+    (results.root / REPORT).unlink(missing_ok=True)
+    with suppress(InputError):
+        summary = Summary.read(results.summary_path)
+        for path in (path for name in SHARED_FOLDERS for path in files_in(results.root / name)):
+            if results.name_of(path) in summary.files | summary.evidence:
+                path.unlink()
+    for folder in (results.figures_folder, results.summary_path.parent):
+        shutil.rmtree(folder, ignore_errors=True)

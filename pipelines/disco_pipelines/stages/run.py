@@ -1,0 +1,105 @@
+"""The stage `run`: all experiments' trials, test scores and tables, from one queue."""
+
+from collections.abc import Collection
+
+from disco_pipelines.cluster.requests import check_fit
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.records.resources import cluster_address
+from disco_pipelines.records.results import Results, files_in
+from disco_pipelines.records.store import Store
+from disco_pipelines.search.dispatch import Dispatcher
+from disco_pipelines.search.events import Event, Events, Note, Planned, Published, Started
+from disco_pipelines.search.imported import import_trials
+from disco_pipelines.search.in_process import WORTH_RAY_SECONDS, run_in_process
+from disco_pipelines.search.jobs import Stream
+from disco_pipelines.search.node_data import file_name, hash_prepared, share
+from disco_pipelines.search.placement import local_nodes
+from disco_pipelines.search.planner import Planner
+from disco_pipelines.search.queue import Queue
+from disco_pipelines.stages.data import check_prepared
+from disco_pipelines.stages.evaluate import ScoringCode, plan_scorings
+from disco_pipelines.stages.publish import Publication, hash_tables_code
+
+
+def run(
+    tasks: Collection[Task],
+    store: Store,
+    run_id: str,
+    events: Events,
+    worth_ray: float = WORTH_RAY_SECONDS,
+) -> dict[str, str]:
+    """Does what the store and the results lack. Returns why each failed experiment failed."""
+    if not cluster_address():  # A cluster may yet grow.
+        check_fit(tasks, local_nodes())
+    dispatcher = Dispatcher(queue := Queue(events), store, run_id)
+    for task in tasks:
+        with queue.containing(task):
+            _Experiment(task, store, events).join(queue)
+    try:
+        run_in_process(dispatcher, worth_ray)
+        if not queue.finished:
+            from disco_pipelines.cluster.executor import run_on_ray
+
+            run_on_ray(dispatcher)
+    finally:
+        dispatcher.release_all()
+    return queue.failures
+
+
+class _Experiment:
+    """One experiment's way through the queue: its trials, its test scores, and its tables."""
+
+    def __init__(self, task: Task, store: Store, events: Events) -> None:
+        check_prepared(task)
+        self._task, self._store, self._events = task, store, events
+        import_trials(Results(task.results), store)
+        # Now, since the files may be edited during the run.
+        self._code, self._tables_code = ScoringCode.of(task), hash_tables_code(task)
+        self._planner = Planner.of(task, store)
+        self._sweep = self._planner.sweep
+        self._recorded: tuple[int, int, bool] | None = None
+
+    def join(self, queue: Queue) -> None:
+        for row in self._planner.rows:
+            if row.warning:
+                self._events(Note(f"Warning: {row.warning}"))
+        queue.add(self._task, [*self._planner.streams(), self._conclusion()])
+        if cluster_address() and not self._sweep.finished:
+            share(self._task.data, self._seen_files(), self._store)
+        self._record()
+        self._events.listeners.append(self._follow)
+
+    def _conclusion(self) -> Stream:
+        yield from self._planner.conclusion()
+        self._record()
+        task, files = self._task, self._seen_files()
+        for path in files_in(task.data):
+            if (name := path.relative_to(task.data).as_posix()) not in files:
+                files[name] = hash_prepared(path, name)
+        scorings = plan_scorings(task, self._sweep, files, self._code, self._store)
+        publication = Publication(
+            task, self._sweep, files, scorings, self._tables_code, self._store
+        )
+        if changed := not publication.is_done():
+            if cluster_address() and not all(scoring.is_done() for scoring in scorings):
+                share(task.data, files, self._store)
+            yield scorings
+            yield [publication]
+        self._events(Published(task, changed))
+
+    def _seen_files(self) -> dict[str, str]:
+        return {file_name(name): sha256 for name, sha256 in self._sweep.data.items()}
+
+    def _follow(self, event: Event) -> None:
+        if isinstance(event, Started) and event.job.task is self._task:
+            self._record()
+
+    def _record(self) -> None:
+        """Saves and announces the sweep, if it has changed."""
+        later = self._planner.later()
+        if (state := (len(self._sweep.names), len(later), self._sweep.finished)) != self._recorded:
+            self._recorded = state
+            self._store.save_sweep(self._sweep)
+            self._events(Planned(self._task, self._sweep.model_copy(deep=True), later))
+            for line in self._planner.earlier.announcements():
+                self._events(Note(f"{self._task.name}: {line}"))
