@@ -35,18 +35,33 @@ __all__ = [
     "squared_euclidean",
 ]
 
-_MODULES = (
-    *("uncertainty", "calibration", "coefficients", "decisions"),
-    *("kernels", "label_decisions", "losses", "minimisers", "scorers"),
-)
+_HOMES = {
+    "best_decision": "minimisers",
+    "best_labels": "label_decisions",
+    "coverage": "calibration",
+    "dissimilarity": "coefficients",
+    "energy_score": "coefficients",
+    "energy_scorer": "scorers",
+    "euclidean": "losses",
+    "hamming_kernel": "kernels",
+    "kernel_score": "kernels",
+    "manhattan": "losses",
+    "mean_and_sem": "uncertainty",
+    "meu": "decisions",
+    "mixture_kernel_score": "kernels",
+    "quantiles": "calibration",
+    "random_sample": "decisions",
+    "rank_histogram": "calibration",
+    "sample_mean": "decisions",
+    "squared_euclidean": "losses",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, since error bars need no torch."""
-    if name not in __all__:
+    """Import on first use, since error bars need no torch, and training needs no SciPy."""
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError
+from disco.training.optimisers import SGD, Adam
 
 RATE_FACTOR = "rate_factor"
 """The key under which a parameter group says how many times the scheduled rate it gets."""
@@ -56,8 +57,7 @@ class Recipe:
         Args:
             parameters: What it trains.
             weight_decay: An L2 penalty, but for AdamW, which shrinks the weights directly.
-            speeds: For some parameters, how many times as fast as the rest they learn under Adam.
-                One of speed g moves exactly as if the model used g times an ordinary parameter.
+            speeds: Learning-rate multipliers for some parameters, as in `Model.speeds`.
         """
         by_speed: dict[float, list[nn.Parameter]] = {}
         for parameter in parameters:
@@ -66,11 +66,9 @@ class Recipe:
             {"params": members, **self._group_options(speed, weight_decay)}
             for speed, members in by_speed.items()
         ]
-        rate = self.learning_rate
         if self.optimiser == "sgd":
-            return torch.optim.SGD(groups, rate, self.momentum)
-        adam = torch.optim.AdamW if self.optimiser == "adamw" else torch.optim.Adam
-        return adam(groups, rate, (self.momentum, 0.999), fused=True)
+            return SGD(groups, self.momentum)
+        return Adam(groups, self.momentum, decoupled=self.optimiser == "adamw")
 
     def _group_options(self, speed: float, weight_decay: float) -> dict[str, float]:
         factor = speed**2 if self.optimiser == "sgd" else speed
