@@ -1,7 +1,7 @@
 """The dissimilarity coefficient, and the energy score as its Euclidean case."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -53,19 +53,22 @@ def dissimilarity(
     examples_at_once, shifts_at_once = block_shape(examples, num_samples // 2 if gamma else 0)
     # Work that needs several blocks recomputes them in the backward pass, rather than keep them.
     recompute = len(examples) > examples_at_once or num_samples // 2 > shifts_at_once
-    scores = []
-    for block, truth in zip(
-        examples.split(examples_at_once),
-        target.reshape(-1, size).split(examples_at_once),
-        strict=True,
-    ):
+
+    def score(block: Tensor, truth: Tensor) -> Tensor:
         block, truth = (at_least_float32(t) if t.is_floating_point() else t for t in (block, truth))
         with torch.autocast(block.device.type, enabled=False):
-            score = apply_loss(loss, block, truth[:, None]).mean(-1)
-            if gamma > 0:
-                score = score - gamma * _diversity(block, loss, shifts_at_once, recompute)
-        scores.append(score)
-    return torch.cat(scores).reshape(samples.shape[:-2])
+            distance = apply_loss(loss, block, truth[:, None]).mean(-1)
+            if gamma == 0:
+                return distance
+            return distance.sub(_diversity(block, loss, shifts_at_once, recompute), alpha=gamma)
+
+    truths = target.reshape(-1, size)
+    if len(examples) <= examples_at_once:  # Splitting would add a tenth to a small batch's time.
+        scores = score(examples, truths)
+    else:
+        blocks = examples.split(examples_at_once), truths.split(examples_at_once)
+        scores = torch.cat(list(map(score, *blocks)))
+    return scores.reshape(samples.shape[:-2])
 
 
 def energy_score(
@@ -172,7 +175,7 @@ def _diversity(samples: Tensor, loss: Loss, shifts_at_once: int, recompute: bool
             total.append(checkpoint(block, samples, use_reentrant=False, preserve_rng_state=False))
         else:
             total.append(block(samples))
-    return torch.stack(total).sum(0) / (num_samples * (num_samples - 1) / 2)
+    return reduce(torch.add, total) / (num_samples * (num_samples - 1) / 2)
 
 
 def _shifted_sum(samples: Tensor, *, loss: Loss, first: int, end: int) -> Tensor:
