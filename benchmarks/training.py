@@ -10,13 +10,14 @@ import disco
 from disco.hands.network import Architecture, hand_network
 from disco.training.batches import Batch
 from disco.training.loop import train
+from disco.training.model import Model
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import Recipe
 
 SAMPLES, NOISE, DECAY = 2, Architecture.noise_size, 0.001
 
 
-class Ours(nn.Module):
+class Ours(Model):
     capturable = True
 
     def __init__(self) -> None:

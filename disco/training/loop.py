@@ -16,12 +16,12 @@ from disco.errors import DivergedError, InputError, PreemptedError
 from disco.training.batches import Batch, Data, OnDisk, batches_of, moved_to, take_batch
 from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
+from disco.training.model import MEMORY, declared_by, device_of, is_trainable
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import RATE_FACTOR, Recipe
 from disco.training.workers import from_first, in_group, rank_and_count
 
 RUNAWAY_FACTOR = 100
-MEMORY = "memory"
 _STEPS_AHEAD = 8
 """The steps that a GPU is given before the host waits to read their losses."""
 
@@ -58,14 +58,8 @@ def train(
     checkpoint are noticed up to seven steps late.
 
     Args:
-        model: `model(batch, noise)` returns one loss an example, not negative on average.
-            Randomness from that `Noise` is the same for any number of workers. Randomness from
-            torch's generator, such as `nn.Dropout`'s, repeats exactly for a single worker only.
-            The model may have three further attributes. `speeds` maps some parameters to how many
-            times as fast they learn; see `Recipe.build_optimiser`. With a `memory_size`,
-            `batch["memory"]` has that many numbers for each example, zero at first, and what the
-            model writes there comes back with the example. `capturable` says that it never waits
-            for its device or copies to it, so that a CUDA graph can replay it.
+        model: A module that meets the contract of `Model`: `model(batch, noise)` returns one loss
+            for each example.
         data: Tensors with one row an example, or arrays on disk from `load_splits`.
         recipe: The optimiser and its schedule.
         seed: Fixes the order of the data and the noise.
@@ -75,16 +69,16 @@ def train(
 
     Raises:
         DivergedError: The loss is not finite, or has run away in either direction.
-        InputError: The model did not return a loss for each example.
+        InputError: The model has nothing to train, or breaks the contract.
         PreemptedError: `checkpoints.preempted` was set.
     """
-    device = device_of(model)
+    if not is_trainable(model):
+        raise InputError("the model has no parameter that requires a gradient, so nothing to train")
+    device, declared = device_of(model), declared_by(model)
     shared, (rank, workers) = in_group(), rank_and_count()
-    optimiser = recipe.build_optimiser(
-        model.parameters(), weight_decay, speeds=getattr(model, "speeds", None)
-    )
+    optimiser = recipe.build_optimiser(model.parameters(), weight_decay, speeds=declared.speeds)
     history, count = History(), len(next(iter(data.values())))
-    memory = torch.zeros(count, getattr(model, "memory_size", 0), device=device)
+    memory = torch.zeros(count, declared.memory_size, device=device)
     if checkpoints and (state := from_first(checkpoints.latest)):
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
@@ -94,7 +88,7 @@ def train(
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
 
     on_disk = any(isinstance(values, OnDisk) for values in data.values())
-    capturable = getattr(model, "capturable", False) and not memory.numel() and not on_disk
+    capturable = declared.capturable and not memory.numel() and not on_disk
     capture = recipe.cuda_graph and capturable and device.type == "cuda" and not shared
     data, graph = moved_to(data, device) if capture else data, None
 
@@ -168,10 +162,6 @@ def train(
                 saved_at = time.monotonic()
             began, unread = time.monotonic(), []
     return _checked(model, history)
-
-
-def device_of(model: nn.Module) -> torch.device:
-    return next(model.parameters()).device
 
 
 def _summed(shares: list[Tensor], leaving: bool) -> tuple[list[float], bool]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from disco.errors import InputError
 from disco.training.batches import Batch, Data, batches_of
-from disco.training.loop import device_of
+from disco.training.model import device_of
 from disco.training.noise import Noise
 from disco.training.workers import from_each, rank_and_count
 

@@ -12,6 +12,7 @@ from disco.files import AnyPath
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import Checkpoints, load_state
 from disco.training.loop import History, train
+from disco.training.model import is_trainable
 from disco.training.noise import derive_seed
 from disco.training.recipe import Recipe
 from disco_pipelines.definition.identity import Computation, hash_computation
@@ -69,7 +70,9 @@ class TrialSettings(Settings):
 class Descent(TrialSettings):
     """A trial that is trained by gradient descent. Add your own fields, and define `build`.
 
-    The model's `forward(batch, noise)` must return one loss for each example.
+    The model's `forward(batch, noise)` must return one loss for each example;
+    `disco.training.model.Model` has the whole contract. A model with no trainable parameters is a
+    baseline: it takes no steps, and is validated once.
 
     Attributes:
         training: The optimiser and its schedule.
@@ -92,6 +95,10 @@ class Descent(TrialSettings):
         checkpoints: Checkpoints | None,
         after_epoch: Callable[[History], None],
     ) -> History:
+        if not is_trainable(model):
+            history = History(epochs=[{"epoch": 1, "loss": None}])
+            after_epoch(history)
+            return history
         return train(
             model,
             data,
