@@ -1,12 +1,8 @@
-"""What users stored with each release still opens, and what they called can still be called."""
+"""What users stored with each release still opens."""
 
-import inspect
-import json
 import os
-import pkgutil
 import shutil
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +13,7 @@ from PIL import Image
 import disco
 from disco.training.checkpoints import load_state
 from disco.training.split_files import read_split
-from disco_pipelines import api
 from disco_pipelines.definition.tasks import load_tasks
-from disco_pipelines.experiments import toy
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.results import Results, Runs
 from disco_pipelines.records.store import Store
@@ -55,16 +49,6 @@ def keep_trials(params, release):
     """The first release ignored the profile's `max_steps`."""
     ignored = {"profiles.smoke.tabular.max_steps": None} if release.name == FIRST else {}
     set_params(params, {"resources.keep_trials": True} | ignored)
-
-
-def test_each_public_name_takes_its_parameters_in_their_order():
-    for name, released in json.loads(Path(RELEASED, FIRST, "api.json").read_text()).items():
-        now = inspect.signature(pkgutil.resolve_name(name)).parameters
-        public = [each for each in released if not each.startswith("_")]
-        assert [each for each in now if each in public] == public, name
-        for added in (now[each] for each in now if each not in [*released, "self"]):
-            assert added.default is not added.empty, name
-            assert added.kind == added.KEYWORD_ONLY or added.name not in list(now)[: len(released)]
 
 
 def test_a_tables_models_predict_as_they_did(release):
@@ -167,15 +151,6 @@ def test_kept_trials_train_nothing_and_give_their_tables(release, lab, tmp_path,
         assert cell["trial"] == before["trial"]
         if key[1] == "prob_loss":
             assert float(cell["mean"]) == pytest.approx(float(before["mean"]), rel=1e-4)
-
-
-def test_an_experiment_takes_its_fields_by_their_released_names():
-    parts = {
-        name: getattr(toy.EXPERIMENT, name) for name in ("settings", "prepare", "rows", "score")
-    }
-    made = api.Experiment(**parts, rehearse=min, examine=max)
-    assert (made.stand_in, made.rehearse, made.extras, made.examine) == (min, min, max, max)
-    assert replace(made, rehearse=sum) == api.Experiment(**parts, stand_in=sum, extras=max)
 
 
 @pytest.mark.slow

@@ -14,7 +14,6 @@ from disco_pipelines.definition.sources import Source
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.trials import Dataset
-from disco_pipelines.released import accepts_former_names
 
 
 def _no_sources(_: object) -> list[Source]:
@@ -25,7 +24,6 @@ def _nothing(*_: object) -> Any:
     return {}
 
 
-@accepts_former_names
 @dataclass(frozen=True)
 class Experiment:
     """An experiment, as `params.yaml` names it. It needs `settings`, `prepare` and `score`.
