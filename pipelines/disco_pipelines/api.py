@@ -6,6 +6,7 @@ from disco.training.loop import History
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco.training.split_files import read_split, write_split
+from disco_pipelines.definition.baseline import Baseline
 from disco_pipelines.definition.budgets import CONVERGED, Budget, budget_of
 from disco_pipelines.definition.claims import (
     Claim,
@@ -17,7 +18,7 @@ from disco_pipelines.definition.claims import (
     Within,
 )
 from disco_pipelines.definition.experiment import Experiment
-from disco_pipelines.definition.grid import Grid
+from disco_pipelines.definition.grid import Grid, grid_rows
 from disco_pipelines.definition.lines import describe_gap, paired_difference, selected_line
 from disco_pipelines.definition.reporting import (
     Columns,
@@ -27,15 +28,16 @@ from disco_pipelines.definition.reporting import (
     plain_tables,
 )
 from disco_pipelines.definition.rows import Row
+from disco_pipelines.definition.scoring import Scoring
 from disco_pipelines.definition.search_report import plot_search, search_table
 from disco_pipelines.definition.selected import load_selected
 from disco_pipelines.definition.sources import Download, Source, hub_file, own_file, own_folder
-from disco_pipelines.definition.space import Adaptive, Search, Searchable
+from disco_pipelines.definition.space import Adaptive, Axes, Search, Searchable
 from disco_pipelines.definition.trial import Descent, TrialSettings
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.results import Effect, Results
-from disco_pipelines.records.settings import Axes, Axis, Settings, number
+from disco_pipelines.records.settings import Axis, Settings, number
 from disco_pipelines.records.tables import Block, Line, Metric, Table
 from disco_pipelines.records.trials import (
     PRETRAINED,
@@ -54,6 +56,7 @@ __all__ = [
     "Adaptive",
     "Axes",
     "Axis",
+    "Baseline",
     "Batch",
     "Block",
     "Budget",
@@ -84,6 +87,7 @@ __all__ = [
     "Reporting",
     "Results",
     "Row",
+    "Scoring",
     "Search",
     "Searchable",
     "Settings",
@@ -96,6 +100,7 @@ __all__ = [
     "Within",
     "budget_of",
     "describe_gap",
+    "grid_rows",
     "hub_file",
     "load_selected",
     "number",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from disco_pipelines.definition.baseline import is_baseline
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.trials import SweepRow, Trial
 
@@ -21,12 +22,14 @@ class Budget:
         steps: Those of its selected trial, and of the trials that this started from.
         gain: The share by which twice the steps lower its criterion, if that was tested.
         halved: Whether that test began from half its steps, rather than going on to twice them.
+        tuned: False for a baseline, which no further trials or steps would improve.
     """
 
     trials: int
     steps: int
     gain: float | None
     halved: bool = False
+    tuned: bool = True
 
     def __str__(self) -> str:
         words = [f"{self.trials} trial{'s' * (self.trials != 1)}", f"{self.steps:,} steps"]
@@ -45,6 +48,8 @@ class Budget:
         return self.steps < (1 - _SAME_STEPS) * other.steps
 
     def matches(self, other: "Budget") -> bool:
+        if not (self.tuned and other.tuned):
+            return True
         shorter = self.has_fewer_steps(other) or other.has_fewer_steps(self)
         return self.trials == other.trials and not shorter
 
@@ -59,7 +64,8 @@ def budget_of(results: Results, row: SweepRow | None) -> Budget | None:
         (_, shorter), (_, longer) = sorted(lengths)
         gain, halved = (shorter - longer) / abs(shorter), lengths[1][0] < selected.steps
     trials = sum(_allowed(part) for part in (row.screening, row) if part)
-    return Budget(trials, steps_before(results, selected) + selected.steps, gain, halved)
+    steps = steps_before(results, selected) + selected.steps
+    return Budget(trials, steps, gain, halved, tuned=not is_baseline(row))
 
 
 def steps_before(results: Results, trial: Trial) -> int:

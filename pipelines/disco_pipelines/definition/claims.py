@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Protocol
 
+from disco_pipelines.definition.baseline import is_baseline
 from disco_pipelines.definition.budgets import Budget, budget_of
 from disco_pipelines.definition.lines import difference_over_seeds, paired_difference
 from disco_pipelines.records.examples import Cell
@@ -106,7 +107,8 @@ class Gap:
     """A rule on paired differences. By default, the first row of each pair must be the lower.
 
     Two rows that were trained apart are compared by their means over two seeds or more. No verdict
-    goes against a row that had a smaller budget, or that more steps might have saved.
+    goes against a row that had a smaller budget, or that more steps might have saved. A `Baseline`
+    has no budget to compare, and needs only one seed if it is deterministic.
 
     Attributes:
         pairs: Names of rows, or of extra results.
@@ -148,7 +150,7 @@ class Gap:
             raise NotRunError(f"{first} and {second} have no results on the same examples.")
         one, two = map(results.sweep.row, (first, second))
         apart = one and two and one.selected != two.selected
-        seeded = one and two and min(len(one.seeds), len(two.seeds)) > 1
+        seeded = one and two and _has_enough_seeds(one) and _has_enough_seeds(two)
         if one and two and apart and seeded:
             gap = difference_over_seeds(results, one, two, self.metric)
         assert gap.interval
@@ -157,7 +159,8 @@ class Gap:
         outside = high / size <= self.above or self.below <= low / size
         doubt, unequal = "" if inside or outside else "too close to tell", []
         if apart and (mine := budget_of(results, one)) and (theirs := budget_of(results, two)):
-            unequal = [f"{first} has {mine}, and {second} {theirs}"] * (not mine.matches(theirs))
+            if not mine.matches(theirs):
+                unequal = [f"{first} has {mine}, and {second} {theirs}"]
             worse = (gap.mean > 0) != self.higher_is_better
             loser, own, rival = (first, mine, theirs) if worse else (second, theirs, mine)
             lead = _lead(*((one, two) if worse else (two, one))) if inside else None
@@ -176,6 +179,10 @@ class Gap:
         return Finding(None if doubt else inside, text, unequal=unequal, effects=[effect])
 
 
+def _has_enough_seeds(row: SweepRow) -> bool:
+    return len(row.seeds) > 1 or (is_baseline(row) and bool(row.settings.get("deterministic")))
+
+
 def _lead(behind: SweepRow | None, ahead: SweepRow | None) -> float:
     """The share by which one row must lower its validation criterion to catch up with another."""
     if not (behind and ahead and behind.loss and ahead.loss) or behind.criterion != ahead.criterion:
@@ -184,10 +191,12 @@ def _lead(behind: SweepRow | None, ahead: SweepRow | None) -> float:
 
 
 def _handicap(name: str, own: Budget, rival: Budget, lead: float | None) -> str:
-    """Why the row that is behind might not be on fair terms.
+    """Returns why the comparison is unfair to the losing model, or an empty string.
 
     `lead` is None if the claim would fail, which takes convergence, however far behind the row is.
     """
+    if not own.tuned:
+        return ""
     if own.gain is not None and not own.converged and own.gain >= (lead or 0):
         return f"but {name} was still improving: {own.test}"
     if own.gain is None and own.steps > 1 and lead is None:

@@ -37,9 +37,10 @@ class Experiment:
             If it also writes `pretrained.pt`, trials start from those weights.
         stand_in: `stand_in(data)` returns a few made-up examples and the size of each split, from
             which `disco plan` estimates time and space before anything is downloaded.
-        rows: `rows(settings)` lists the rows of the tables, with their trials. A `Grid` has them.
+        rows: `rows(settings)` lists the rows of the tables, each by `Row.of`. A `Grid` has them.
         score: `score(model, batch, noise, scoring)` returns named values for each example. Those
             that are one number an example are the metrics. `weight_<metric>` weighs one's mean.
+            `scoring` is the row's `validation` or `test`, by default a `Scoring`.
         extras: `extras(settings, data, models)` returns further results by name, such as samples
             for a figure. `data` is the prepared folder, and `models` has each row's selected model.
         reporting: Where its `Reporting` is, as `module:name`. The default is one table of all rows

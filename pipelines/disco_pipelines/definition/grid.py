@@ -1,17 +1,16 @@
 """A ready-made block of `params.yaml`, for an experiment with one kind of trial."""
 
-import itertools
 import math
 import re
 from collections.abc import Collection
 from typing import Generic, Self, TypeVar
 
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from disco_pipelines.definition.rows import Row
-from disco_pipelines.definition.space import Adaptive, Choices, Searchable
+from disco_pipelines.definition.space import Adaptive, Axes, Searchable, check_count
 from disco_pipelines.definition.trial import TrialSettings
-from disco_pipelines.records.settings import MAX_CANDIDATES, Settings, describe, flatten
+from disco_pipelines.records.settings import describe
 
 T = TypeVar("T", bound=TrialSettings)
 
@@ -22,8 +21,8 @@ class Grid(Searchable, Generic[T]):
     Attributes:
         data: Any keys, which `prepare` and `sources` are given as a dict.
         trial: The settings of a trial, which the next three vary by their dotted keys.
-        rows: Lists of values. Each combination is a row of the table.
-        candidates: Lists of values. Each row shows its best combination on validation.
+        rows: Each combination of these values is a row of the table.
+        candidates: Each row shows its best combination of these values on validation.
         adaptive: A search with Optuna, which adds the row `adaptive`.
         criterion: The metric that selection minimises.
         refit: Whether the best trial is trained again, on training and validation data.
@@ -31,45 +30,38 @@ class Grid(Searchable, Generic[T]):
 
     data: dict[str, JsonValue] = Field(default_factory=dict)
     trial: T
-    rows: dict[str, Choices] = Field(default_factory=dict)
-    candidates: dict[str, Choices] = Field(default_factory=dict)
+    rows: Axes = Axes()
+    candidates: Axes = Axes()
     adaptive: Adaptive | None = None
     criterion: str = "prob_loss"
     refit: bool = False
 
     def row_keys(self) -> Collection[str]:
-        return self.rows
+        return self.rows.tried
 
     @model_validator(mode="after")
     def _check_axes(self) -> Self:
-        known, axes = flatten(self.trial.model_dump()), self.rows | self.candidates
-        for key in self.rows.keys() & self.candidates.keys():
-            raise ValueError(f"{key} is in both rows and candidates")
-        if (count := math.prod(map(len, axes.values()))) > MAX_CANDIDATES:
-            raise ValueError(f"it has {count:,} trials, and the limit is {MAX_CANDIDATES:,}")
-        for key, values in axes.items():
-            if key not in known:
-                raise ValueError(f"{key} is not one of the trial's settings: {', '.join(known)}")
-            try:
-                self.trial.varied({key: values})
-            except ValidationError as error:
-                problem = error.errors()[0]["msg"].removeprefix("Value error, ")
-                raise ValueError(f"{key} cannot take all of {values}: {problem}") from None
+        if shared := self.rows.tried.keys() & self.candidates.tried.keys():
+            raise ValueError(f"{min(shared)} is in both rows and candidates")
+        check_count(math.prod(map(len, (self.rows.tried | self.candidates.tried).values())))
+        self.rows.check(self.trial)
+        self.candidates.check(self.trial)
         if self.adaptive:
-            self.adaptive.check(self.trial)
+            self.adaptive.check(self.trial, "adaptive.")
         return self
 
 
 def grid_rows(settings: Grid) -> list[Row]:
-    """Rows are named by their values, such as `gamma0.5`. With no `rows`, there is one: `model`."""
-    rows, scoring, criterion = {}, Settings(), settings.criterion
-    for point in itertools.product(*settings.rows.values()):
-        trial = settings.trial.changed(dict(zip(settings.rows, point, strict=True)))
-        words = "_".join(describe(trial.model_dump(mode="json"), settings.rows))
+    """Returns a `Grid`'s rows, named by their values as in `gamma0.5`, or else just `model`."""
+    rows, criterion = {}, settings.criterion
+    for trial in settings.trial.varied(settings.rows.tried):
+        words = "_".join(describe(trial.model_dump(mode="json"), settings.rows.tried))
         name = re.sub(r"[^\w.+-]", "", words) or "model"
-        candidates = trial.varied(settings.candidates)
-        rows[name] = Row(name, candidates, scoring, scoring, criterion, refit=settings.refit)
-    if adaptive := settings.adaptive:
-        first = Row("adaptive", [settings.trial], scoring, scoring, criterion, adaptive=adaptive)
-        rows[first.name] = first
+        rows[name] = Row.of(
+            name, trial, settings.candidates, criterion=criterion, refit=settings.refit
+        )
+    if settings.adaptive:
+        rows["adaptive"] = Row.of(
+            "adaptive", settings.trial, settings.adaptive, criterion=criterion
+        )
     return list(rows.values())

@@ -74,9 +74,10 @@ def differences(one: Examples, other: Examples) -> dict[str, Cell]:
 
 
 def difference_over_seeds(results: Results, first: SweepRow, second: SweepRow, metric: str) -> Cell:
-    """As `paired_difference`, for the rows' means over their seeds, of which each needs two.
+    """As `paired_difference`, for the rows' means over their seeds.
 
-    Its interval adds the variance over seeds to that over examples, as Welch's test does.
+    Its interval adds the variance over seeds to that over examples, as Welch's test does. A row
+    with one seed adds none, which is right only if no seed could change it.
     """
     blocks = results.examples(first.name, first.selected).blocks()
     one, other = (
@@ -86,7 +87,8 @@ def difference_over_seeds(results: Results, first: SweepRow, second: SweepRow, m
         for row in (first, second)
     )
     mean, error = value_and_error(one.mean(0) - other.mean(0))
-    parts = [(each[:, 0].var(ddof=1) / len(each), len(each) - 1) for each in (one, other)]
+    by_seed = (means[:, 0] for means in (one, other) if len(means) > 1)
+    parts = [(means.var(ddof=1) / len(means), len(means) - 1) for means in by_seed]
     if (count := len(np.unique(blocks))) < 2 or error is None:
         return Cell(mean)
     parts.append((error**2 * count / (count - 1), count - 1))

@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from disco.errors import InputError
-from disco_pipelines.definition.space import Adaptive, Search, Searchable
+from disco_pipelines.definition.baseline import Baseline
+from disco_pipelines.definition.scoring import TEST, VALIDATION
+from disco_pipelines.definition.space import Adaptive, Axes, Search, Searchable, check_key
 from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.settings import Settings, flatten
 from disco_pipelines.records.trials import RowPlan, SweepRow
+
+_LENGTHS = {"half": 0.5, "double": 2.0, None: None}
 
 
 @dataclass(frozen=True)
 class Row:
     """A row of a table. It shows whichever of its candidates does best on validation.
 
-    Rows may share trials, which are then trained only once.
+    Make one with `Row.of`. Rows may share trials, which are then trained only once.
 
     Attributes:
         name: Its name in the CSV, and that of its saved model.
@@ -36,8 +40,8 @@ class Row:
 
     name: str
     candidates: Sequence[TrialSettings]
-    validation: Settings
-    test: Settings
+    validation: Settings = VALIDATION
+    test: Settings = TEST
     criterion: str = "prob_loss"
     starts_from: Sequence[str] = ()
     adaptive: Adaptive | None = None
@@ -47,6 +51,36 @@ class Row:
     kind: str = ""
     screening: float | None = None
     control: float | None = None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        trial: TrialSettings,
+        search: Axes,
+        validation: Settings = VALIDATION,
+        test: Settings = TEST,
+        **options: Any,
+    ) -> "Row":
+        """Returns the row that looks for the best settings of `trial`, as `search` describes.
+
+        Args:
+            name: The row's name.
+            trial: Has the settings that are not searched. Nothing tunes a `Baseline`.
+            search: The values to try. A `Search` may add ranges, screening and convergence.
+            validation: What `score` is told on validation. By default that is just the split.
+            test: The same for the test.
+            **options: Its other attributes.
+        """
+        if isinstance(trial, Baseline):
+            seeds = None if trial.deterministic else search.tried.get("seed")
+            search, options["refit"] = Axes(seed=seeds or trial.seed), False
+        try:
+            search.check(trial)
+            row = cls(name, trial.varied(search.tried), validation, test, **options)
+        except ValueError as error:
+            raise InputError(f"{error} (in the row {name})") from None
+        return _under(row, search) if isinstance(search, Search) else row
 
     @property
     def size(self) -> int:
@@ -103,41 +137,42 @@ class Row:
 
 
 def with_search(rows: Sequence[Row], settings: Settings) -> list[Row]:
-    """The rows under their experiment's key `search`."""
-    if not isinstance(settings, Searchable) or not isinstance(search := settings.search, Search):
+    """Puts all rows under their experiment's key `search`, so that they compare fairly."""
+    if not rows or not isinstance(settings, Searchable) or not isinstance(settings.search, Search):
         return list(rows)
-    space = {key: each for key, each in search.space.items() if each is not None}
-    known = {key for row in rows for key in flatten(row.candidates[0].model_dump())} - {"seed"}
-    for key in space if rows else ():
-        if key in settings.row_keys():
-            raise InputError(f"search.space.{key} tells the rows apart, or is fixed by the data")
-        if key not in known:
-            known -= set(settings.row_keys())
-            raise InputError(f"search.space.{key} is not one of {', '.join(sorted(known))}")
-    control = {"half": 0.5, "double": 2.0, None: None}[search.convergence]
-    return [
-        replace(
-            _with_ranges(row, search, space),
-            screening=row.screening or search.screening,
-            control=row.control or control,
-        )
-        for row in rows
-    ]
+    known = {key for row in rows for key in _keys(row)}
+    for key in settings.search.dimensions:
+        check_key(key, known, "search.space.", {"seed", *settings.row_keys()})
+    return [_under(row, settings.search) for row in rows]
 
 
-def _with_ranges(row: Row, search: Search, space: Mapping[str, Any]) -> Row:
-    """What else the row's grid varies is searched too, as choices."""
-    template = row.candidates[0]
-    own = {key: each for key, each in space.items() if key in flatten(template.model_dump())}
-    if row.adaptive or not own:
+def _keys(row: Row) -> set[str]:
+    """The dotted keys that a search may vary. A baseline has none."""
+    trial = row.candidates[0]
+    return set() if isinstance(trial, Baseline) else set(flatten(trial.model_dump()))
+
+
+def _under(row: Row, search: Search) -> Row:
+    """Adds the search's screening, test of convergence and ranges, where the row has none."""
+    if not (keys := _keys(row)):
         return row
-    shared = search.model_dump(exclude={"space", "screening", "convergence"})
+    row = replace(
+        row,
+        screening=row.screening or search.screening,
+        control=row.control or _LENGTHS[search.convergence],
+    )
+    ranges = {key: span for key, span in search.dimensions.items() if key in keys}
+    if row.adaptive or not ranges:
+        return row
+    own = {"space": row.axes() | ranges, "seed": sorted(row.seeds)}
     try:
-        adaptive = Adaptive(space=row.axes() | own, seed=row.seeds, **shared)
-        adaptive.check(template, block="search")
+        adaptive = Adaptive.model_validate(
+            search.model_dump(include=set(Search.model_fields)) | own
+        )
+        adaptive.check(row.candidates[0], "search.")
     except ValueError as error:
         raise InputError(f"{error} (in the row {row.name})") from None
-    return replace(row, candidates=[template], adaptive=adaptive)
+    return replace(row, candidates=row.candidates[:1], adaptive=adaptive)
 
 
 def record_row(row: Row) -> SweepRow:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,8 +15,18 @@ from disco.training.batches import Batch, Data
 from disco.training.checkpoints import load_state
 from disco.training.noise import Noise
 from disco.training.predict import predict
+from disco_pipelines.definition.baseline import Baseline, make_room
 from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.settings import Settings
+
+
+class Scoring(Settings):
+    """What `score` is told by default. On validation it may leave out all but the criterion."""
+
+    split: Literal["validation", "test"]
+
+
+VALIDATION, TEST = Scoring(split="validation"), Scoring(split="test")
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,8 @@ class Scorer:
 
 
 def load_model(settings: TrialSettings, weights: AnyPath, device: torch.device) -> nn.Module:
-    model = settings.build()
-    model.load_state_dict(settings.upgrade(load_state(weights)["model"]))
+    model, state = settings.build(), settings.upgrade(load_state(weights)["model"])
+    if isinstance(settings, Baseline):
+        make_room(model, state)
+    model.load_state_dict(state)
     return model.to(device).eval()

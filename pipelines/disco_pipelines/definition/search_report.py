@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from disco.scoring.uncertainty import mean_and_sem
+from disco_pipelines.definition.baseline import is_baseline
 from disco_pipelines.definition.budgets import steps_before
 from disco_pipelines.definition.lines import selected_line
 from disco_pipelines.records.examples import Cell
@@ -115,7 +116,7 @@ def plot_curves(results: Results) -> "Figure | None":
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 
-    rows = [row for row in results.sweep.rows if row.loss is not None]
+    rows = [row for row in results.sweep.rows if row.loss is not None and not is_baseline(row)]
     if all(len(results.trial(str(row.selected)).epochs) < 2 for row in rows):
         return None
     figure = Figure(figsize=(9, max(4, 0.22 * len(rows))), layout="constrained")

@@ -2,16 +2,14 @@
 
 import itertools
 import json
-import math
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 T = TypeVar("T")
-MAX_CANDIDATES = 10_000
 
 
 Axis = Annotated[
@@ -40,19 +38,6 @@ class Settings(BaseModel):
         """Returns a copy for each point of a grid, such as `{"C": [0, 0.1], "seed": [0, 1]}`."""
         points = itertools.product(*axes.values())
         return [self.changed(dict(zip(axes, point, strict=True))) for point in points]
-
-
-class Axes(Settings):
-    """A grid in `params.yaml`. Each field is an `Axis`, which takes a list or a single value."""
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        if (count := self._count()) > MAX_CANDIDATES:
-            raise ValueError(f"it has {count:,} candidates, and the limit is {MAX_CANDIDATES:,}")
-        return self
-
-    def _count(self) -> int:
-        return math.prod(len(values) for _, values in self if isinstance(values, list))
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:

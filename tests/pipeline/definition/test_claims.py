@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.stats import ttest_ind
+from scipy.stats import ttest_1samp, ttest_ind
 
 from disco_pipelines.definition.claims import Claim, Gap, Published, Within
 from disco_pipelines.definition.lines import difference_over_seeds
@@ -153,3 +153,10 @@ def test_where_only_seeds_differ_the_interval_is_welchs():
     found = trained(a={"shifts": a}, b={"shifts": b})
     gap = difference_over_seeds(found, *map(found.sweep.row, "ab"), "error")
     assert gap.interval == pytest.approx(ttest_ind(a, b, equal_var=False).confidence_interval())
+
+
+def test_a_row_with_one_seed_adds_no_spread_over_seeds():
+    a = [1.0, 2.5, 4.0]
+    found = trained(a={"shifts": a}, b={"shifts": [0]})
+    gap = difference_over_seeds(found, *map(found.sweep.row, "ab"), "error")
+    assert gap.interval == pytest.approx(ttest_1samp(a, 0).confidence_interval())

@@ -1,17 +1,18 @@
-"""An experiment's key `search`: ranges, screening and the test of convergence."""
+"""How a search is declared: values to try, ranges, screening and the test of convergence."""
 
 from pathlib import Path
 
 import pytest
 
 from disco.errors import InputError
+from disco_pipelines import api
 from disco_pipelines.definition.budgets import budget_of, steps_before
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence.audit import audit
 from disco_pipelines.evidence.selection import check_plan, check_selection
 from disco_pipelines.records.results import Results
 from disco_pipelines.search.retrain import retrain
-from support.project import set_params
+from support.project import TABLE_2_ONLY, set_params
 
 TAGS = {"training.epochs": 4, "second_stage.epochs": 2, "grid": {"C": [0.1, 30], "seed": [0, 1]}}
 RATES = {"training.learning_rate": {"low": 0.0001, "high": 0.01, "log": True}}
@@ -22,6 +23,44 @@ def assert_intact():
     found = audit(Path("results/smoke"))
     assert [problem for each in found.experiments for problem in each.problems] == []
     return [remark for each in found.experiments for remark in each.remarks]
+
+
+class Trial(api.Descent):
+    def build(self):
+        raise NotImplementedError
+
+
+TRIAL = Trial(C=0, seed=7, training=api.Recipe(epochs=8))
+
+
+def test_a_search_gives_its_row_values_screening_and_a_test_of_convergence():
+    search = api.Search(C=[1, 0.1, 1], seed=[0, 1], screening=0.25, convergence="double")
+    parts = api.Row.of("row", TRIAL, search).parts()
+    assert [[(t.C, t.seed, t.training.epochs) for t in part.candidates] for part in parts] == [
+        [(1, 0, 2), (0.1, 0, 2)],
+        [(1, 0, 8), (1, 1, 8)],
+        [(1, 0, 16)],
+    ]
+
+
+def test_with_a_range_the_values_become_choices_and_the_seed_defaults_to_the_trials():
+    row = api.Row.of("row", TRIAL, api.Search(C=[0, 1], space=RATES, configurations=5))
+    assert (row.size, row.seeds, row.varied()) == (5, [7], ["C", *RATES])
+    assert row.adaptive.dimensions["C"] == [0, 1]
+
+
+def test_a_row_names_the_key_that_its_trial_refuses():
+    with pytest.raises(InputError, match=r"^training.epochs cannot take .*\(in the row short\)"):
+        api.Row.of("short", TRIAL, api.Axes(**{"training.epochs": [0, 1]}))
+
+
+@pytest.mark.parametrize("name", ["hand", "words", "tags", "segmentation", "pose"])
+def test_our_grids_take_any_dotted_key_of_a_trial(params, name):
+    grid = {"C": 0.1, "seed": 0, "training.batch_size": [3, 5]}
+    set_params(params, TABLE_2_ONLY | {f"profiles.smoke.{name}.grid": grid})
+    task = load_task(name)
+    rows = task.experiment.planned_rows(task.settings)
+    assert {tuple(t.training.batch_size for t in row.candidates) for row in rows} == {(3, 5)}
 
 
 def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(run, disco_command):
@@ -97,11 +136,11 @@ def test_ranges_give_every_row_the_same_number_of_configurations(run, name, chan
     ("name", "space", "message"),
     [
         ("pose", {"dropuot": [0]}, "search.space.dropuot is not one of .*dropout"),
-        ("pose", {"gamma": [0, 0.5]}, "search.space.gamma tells the rows apart"),
-        ("pose", {"training.epochs": {"low": 0, "high": 3}}, "space.training.epochs reaches 0"),
-        ("words", {"pairs.hidden_size": [3, 4]}, "pairs.hidden_size tells the rows apart"),
-        ("hand", {"network.noise_size": [3, 4]}, "noise_size tells the rows apart"),
-        ("tabular", {"gamma": {"low": 0, "high": 0.9}}, "search.space.gamma reaches 0.9"),
+        ("pose", {"gamma": [0, 0.5]}, "search.space.gamma tells the rows"),
+        ("pose", {"training.epochs": {"low": 0, "high": 3}}, "space.training.epochs cannot"),
+        ("words", {"pairs.hidden_size": [3, 4]}, "pairs.hidden_size tells the rows"),
+        ("hand", {"network.noise_size": [3, 4]}, "noise_size tells the rows"),
+        ("tabular", {"gamma": {"low": 0, "high": 0.9}}, "search.space.gamma cannot .*0.9"),
     ],
 )
 def test_a_bad_range_is_refused_by_its_key(params, name, space, message):

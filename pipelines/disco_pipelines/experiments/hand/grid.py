@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from disco.hands.voting import VotingArchitecture
-from disco_pipelines.api import Row, number
+from disco_pipelines.api import Axes, Row, number
 from disco_pipelines.experiments.hand.cgan import CganTrial
-from disco_pipelines.experiments.hand.model import JointWeights, finger_of
+from disco_pipelines.experiments.hand.model import HandTrial, JointWeights, finger_of
 from disco_pipelines.experiments.hand.modern import ResidualTrial, VotingTrial
 from disco_pipelines.experiments.hand.scoring import HandScoring
 from disco_pipelines.experiments.hand.settings import HandSettings
@@ -22,7 +22,7 @@ TASK, ADAPTIVE = "disco_task", "disco_adaptive"
 MODERN, GAUSSIAN, EQUAL_TIME = "disco_modern", "gaussian_modern", "disco_equal_time"
 LABEL_FREE = "disco_label_free"
 
-_variant = partial(Row, kind=VARIANT, control=1)  # No claim compares these.
+_variant = partial(Row.of, kind=VARIANT, control=1)  # No claim compares these.
 
 
 def rows(settings: HandSettings) -> list[Row]:
@@ -37,24 +37,24 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
     grid = settings.grid
     for beta in grid.beta:
         suffix = "" if beta == 1 else f"_beta{number(beta)}"
-        disco = settings.disco_trial().changed(
-            {"beta": beta, "centre": settings.data.papers_centre}
-        )
+        disco = settings.trial().changed({"beta": beta, "centre": settings.data.papers_centre})
         base = disco.changed(
             {"network.noise_size": 0, "network.noise_layer": "dense1", "gamma": 0.0, "samples": 1}
         )
         for sigma in grid.sigma:
-            yield Row(
+            yield Row.of(
                 f"base_sigma{number(sigma)}{suffix}",
-                base.varied({"C": grid.C, "seed": grid.seed}),
+                base,
+                grid,
                 *_scorings(settings, sigma=sigma),
                 model=f"base{suffix}",
                 kind=BASE,
             )
         for gamma in grid.gamma:
-            yield Row(
+            yield Row.of(
                 f"disco_gamma{number(gamma)}{suffix}",
-                disco.varied({"gamma": [gamma], "C": grid.C, "seed": grid.seed}),
+                disco.changed({"gamma": gamma}),
+                grid,
                 *_scorings(settings, task=task_weights(settings)),
                 refit=True,
                 kind=GAMMA,
@@ -62,31 +62,26 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
 
 
 def _other_rows(settings: HandSettings) -> Iterator[Row]:
-    grid, disco = settings.grid, settings.disco_trial()
-    axes: dict[str, Any]
+    seeds, disco = settings.grid.seed, settings.trial()
     if control := settings.modern and settings.modern.equal_time:
-        axes = {
-            "training.epochs": [control.epochs],
-            "C": control.C,
-            "seed": control.seed or grid.seed,
-        }
-        yield _variant(EQUAL_TIME, disco.varied(axes), *_scorings(settings))
+        longer = disco.changed({"training.epochs": control.epochs})
+        axes = Axes(C=control.C, seed=control.seed or seeds)
+        yield _variant(EQUAL_TIME, longer, axes, *_scorings(settings))
     if settings.task and (weights := task_weights(settings)):
-        axes = {"C": settings.task.C, "seed": grid.seed}
-        scorings = _scorings(settings, task=weights)
+        axes, scorings = Axes(C=settings.task.C, seed=seeds), _scorings(settings, task=weights)
         weighted = disco.changed({"weights": weights.model_dump()})
-        yield _variant(TASK, weighted.varied(axes), *scorings, "task_loss")
+        yield _variant(TASK, weighted, axes, *scorings, criterion="task_loss")
         if settings.data.papers_centre == "labelled_palm":  # Its rival needs the same cubes.
-            yield _variant(LABEL_FREE, disco.varied(axes), *scorings)
+            yield _variant(LABEL_FREE, disco, axes, *scorings)
     if adaptive := settings.adaptive:
         searched = "gamma" in adaptive.dimensions
         runs_away = searched and max(adaptive.extremes("gamma", disco)) > 0.5
         warning = "adaptive.space.gamma goes above ½, where the objective has no minimum"
         yield _variant(
             ADAPTIVE,
-            [disco],
+            _at_middle_decay(settings),
+            adaptive,
             *_scorings(settings),
-            adaptive=adaptive,
             warning=warning if runs_away else "",
         )
 
@@ -103,28 +98,24 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
             samples=1,
             penalty=0,
         )
-        axes = {
-            "training.learning_rate": cgan.learning_rate,
-            "penalty": cgan.penalty,
-            "C": cgan.C,
-            "seed": cgan.seed,
-        }
-        yield Row(CGAN, template.varied(axes), *_scorings(settings))
+        rates = {"training.learning_rate": cgan.learning_rate}
+        axes = Axes(**rates, penalty=cgan.penalty, C=cgan.C, seed=cgan.seed)
+        yield Row.of(CGAN, template, axes, *_scorings(settings))
         if cgan.equal_steps and (half := settings.training.epochs // 2):
-            first = settings.disco_trial().changed(
+            first = _at_middle_decay(settings).changed(
                 {"training.epochs": half, "centre": template.centre}
             )
-            yield Row(CGAN_START, [first], *_scorings(settings))
+            yield Row.of(CGAN_START, first, Axes(), *_scorings(settings))
             template = template.changed({"training.epochs": settings.training.epochs - half})
             disco = [CGAN_START]
-        yield Row(CGAN_FIXED, template.varied(axes), *_scorings(settings), starts_from=disco)
+        yield Row.of(CGAN_FIXED, template, axes, *_scorings(settings), starts_from=disco)
 
 
 def _modern_rows(settings: HandSettings) -> Iterator[Row]:
     """The modern recipe's rows. Its trials take the longest, and so start first."""
     if not (modern := settings.modern):
         return
-    axes = {"C": modern.C, "seed": modern.seed or settings.grid.seed}
+    axes = Axes(C=modern.C, seed=modern.seed or settings.grid.seed)
     shared: dict[str, Any] = {
         "training": modern.training,
         "C": 0,
@@ -134,19 +125,25 @@ def _modern_rows(settings: HandSettings) -> Iterator[Row]:
         "samples": modern.samples,
     }
     if not modern.voting:
-        trials = ResidualTrial(network=modern.network, **shared).varied(axes)
-        yield _variant(MODERN, trials, *_scorings(settings))
+        residual = ResidualTrial(network=modern.network, **shared)
+        yield _variant(MODERN, residual, axes, *_scorings(settings))
         return
     network = VotingArchitecture(
         **asdict(modern.network), **modern.voting.model_dump(), mirror=modern.augmentation.mirror
     )
-    candidates = VotingTrial(network=network, **shared).varied(axes)
+    voting = VotingTrial(network=network, **shared)
     # The last row of those that share trials draws their learning curve.
     for name, kind in ((GAUSSIAN, ""), (MODERN, VARIANT)):
         # The best decision is too slow to take after every epoch.
         validation = _scorings(settings, gaussian=name == GAUSSIAN, decision="mean")[0]
         test = _scorings(settings, gaussian=name == GAUSSIAN, decision="best")[1]
-        yield Row(name, candidates, validation, test, model=MODERN, kind=kind, control=1)
+        yield Row.of(name, voting, axes, validation, test, model=MODERN, kind=kind, control=1)
+
+
+def _at_middle_decay(settings: HandSettings) -> HandTrial:
+    """The trial for rows that do not try the grid's values of C."""
+    decays = sorted(settings.grid.tried.get("C", [0]))
+    return settings.trial().changed({"C": decays[len(decays) // 2]})
 
 
 def task_weights(settings: HandSettings) -> JointWeights | None:

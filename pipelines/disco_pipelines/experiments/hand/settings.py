@@ -16,18 +16,15 @@ from disco_pipelines.experiments.hand.model import MAX_SAMPLES, FingerWeights, H
 SampleCount = Annotated[int, Field(ge=2, le=MAX_SAMPLES)]
 
 
-class Grid(Axes):
+class PaperRows(Axes):
+    """For each β, each γ is a row of DISCO, and each σ one of BASE."""
+
     gamma: Axis[Annotated[float, Field(ge=0, le=1)]]
     beta: Axis[Annotated[float, Field(gt=0, le=2)]]
-    C: Axis[NonNegativeFloat]
-    seed: Axis[NonNegativeInt]
     sigma: Axis[NonNegativeFloat]
 
-    def _count(self) -> int:
-        return len(self.C) * len(self.seed) * len(self.beta) * (len(self.gamma) + len(self.sigma))
 
-
-class CganGrid(Axes):
+class Cgan(Settings):
     """With `equal_steps`, the fixed convolutions are learnt in the first half of the epochs."""
 
     learning_rate: Axis[PositiveFloat]
@@ -82,9 +79,9 @@ class HandSettings(Searchable):
     network: Architecture
     training: Recipe
     samples: SampleCounts
-    grid: Grid
+    grid: PaperRows
     task: Task | None
-    cgan: CganGrid | None
+    cgan: Cgan | None
     adaptive: Adaptive | None
     modern: Modern | None
 
@@ -102,15 +99,16 @@ class HandSettings(Searchable):
             and (self.modern.voting.turn_degrees > self.modern.augmentation.turn_degrees)
         ):
             raise ValueError("modern.voting turns its views further than modern.augmentation does")
+        self.grid.check(self.trial(), "grid.", self.row_keys())
         if self.adaptive:
-            self.adaptive.check(self.disco_trial(), fixed=["image_size", "centre", "weights"])
+            self.adaptive.check(self.trial(), "adaptive.", ["image_size", "centre", "weights"])
         return self
 
-    def disco_trial(self) -> HandTrial:
-        """The energy score at the grid's middle C: the trial that the rows vary."""
+    def trial(self) -> HandTrial:
+        """The paper's network with the energy score: the trial that the rows vary."""
         return HandTrial(
             training=self.training,
-            C=self.grid.C[len(self.grid.C) // 2],
+            C=0,
             seed=0,
             network=self.network,
             image_size=self.data.size,

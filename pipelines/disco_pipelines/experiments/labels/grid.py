@@ -1,9 +1,10 @@
 """The block `labels` of `params.yaml`, its rows, and their metrics."""
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from disco.generative.tabular.crossfit import MAX_HIDDEN_SIZE
@@ -11,27 +12,12 @@ from disco.scoring.coefficients import energy_score
 from disco.scoring.kernels import kernel_score
 from disco.scoring.label_decisions import draw_labels
 from disco.scoring.uncertainty import WEIGHT
-from disco_pipelines.api import (
-    Axes,
-    Axis,
-    Batch,
-    Checkpoints,
-    History,
-    Noise,
-    Row,
-    Searchable,
-    Settings,
-)
+from disco_pipelines.api import Axes, Batch, Checkpoints, History, Noise, Row, Searchable, Settings
 from disco_pipelines.experiments.labels.data import LabelData, SetName, rows_of
 from disco_pipelines.experiments.tabular.grid import SampleCounts
-from disco_pipelines.experiments.tabular.model import Decay, TabularModel, TabularTrial
+from disco_pipelines.experiments.tabular.model import TabularModel, TabularTrial
 
 INDEPENDENT, DISCO = "independent", "disco"
-
-
-class Grid(Axes):
-    C: Axis[Decay]
-    seed: Axis[NonNegativeInt]
 
 
 class LabelSettings(Searchable):
@@ -39,10 +25,19 @@ class LabelSettings(Searchable):
     hidden_size: int = Field(ge=1, le=MAX_HIDDEN_SIZE)
     max_steps: PositiveInt | None
     samples: SampleCounts
-    grid: Grid
+    grid: Axes
 
     def row_keys(self) -> list[str]:
         return ["set", "gamma", "beta", "weights"]
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        self.grid.check(self.trial("yeast"), "grid.", self.row_keys())
+        return self
+
+    def trial(self, name: SetName) -> "LabelTrial":
+        shared = self.model_dump(include={"hidden_size", "max_steps"})
+        return LabelTrial(set=name, gamma=0.5, beta=1, C=0, seed=0, weights=None, **shared)
 
 
 class LabelTrial(TabularTrial):
@@ -68,12 +63,11 @@ class LabelScoring(Settings):
 
 def rows(settings: LabelSettings) -> list[Row]:
     """A set's two rows share their trials, and each selects its own."""
-    shared = settings.model_dump(include={"hidden_size", "max_steps"})
-    trial = LabelTrial(set="yeast", gamma=0.5, beta=1, C=0, seed=0, weights=None, **shared)
     return [
-        Row(
+        Row.of(
             f"{name}_{kind}",
-            trial.varied({"set": [name], **settings.grid.model_dump()}),
+            settings.trial(name),
+            settings.grid,
             LabelScoring(set=name, samples=settings.samples.validation, kind=kind),
             LabelScoring(set=name, samples=settings.samples.test, kind=kind),
             model=name,

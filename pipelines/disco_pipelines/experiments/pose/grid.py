@@ -1,9 +1,10 @@
 """The block `pose` of `params.yaml`, its rows, and their metrics."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from dataclasses import asdict
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, model_validator
 
 from disco.keypoints.metrics import keypoint_metrics
 from disco.keypoints.network import Architecture, Kind
@@ -21,11 +22,8 @@ BASELINES: tuple[Kind, ...] = ("gaussian", "base", "marginal")
 SampleCount = Annotated[int, Field(ge=2, le=1000)]
 
 
-class Grid(Axes):
+class Gammas(Axes):
     gamma: Axis[Annotated[float, Field(ge=0, le=0.5)]]
-    beta: Axis[Annotated[float, Field(gt=0, lt=2)]]
-    C: Axis[Annotated[float, Field(ge=0, le=10)]]
-    seed: Axis[NonNegativeInt]
 
 
 class SampleCounts(Settings):
@@ -41,10 +39,28 @@ class PoseSettings(Searchable):
     heat_map_weight: float = Field(ge=0)
     training: Recipe
     samples: SampleCounts
-    grid: Grid
+    grid: Gammas
 
     def row_keys(self) -> tuple[str, ...]:
-        return ("kind", "gamma")
+        return ("kind", "gamma", *(f"backbone.{key}" for key in asdict(self.data.backbone)))
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        self.grid.check(self.trial("disco", 0.5), "grid.", self.row_keys())
+        return self
+
+    def trial(self, kind: Kind, gamma: float) -> PoseTrial:
+        shared = ("network", "dropout", "heat_map_weight", "training")
+        return PoseTrial(
+            kind=kind,
+            gamma=gamma,
+            beta=1,
+            C=0,
+            seed=0,
+            backbone=self.data.backbone,
+            samples=self.samples.train,
+            **{key: getattr(self, key) for key in shared},
+        )
 
 
 class PoseScoring(Settings):
@@ -62,18 +78,14 @@ def main_row(gammas: Iterable[float]) -> str:
 
 
 def rows(settings: PoseSettings) -> list[Row]:
-    """Every row selects among the same β, C and seeds. The slowest rows come first."""
+    """Every row tries the rest of the grid. The slowest rows come first."""
     grid, counts = settings.grid, settings.samples
-    shared: dict[str, Any] = {
-        key: getattr(settings, key) for key in ("network", "dropout", "heat_map_weight", "training")
-    }
-    shared |= {"backbone": settings.data.backbone, "samples": counts.train}
 
     def row(name: str, kind: Kind, gamma: float, *, whole: bool = False) -> Row:
-        trial = PoseTrial(kind=kind, gamma=gamma, beta=1, C=0, seed=0, **shared)
-        return Row(
+        return Row.of(
             f"{name}_whole" if whole else name,
-            trial.varied(grid.model_dump(exclude={"gamma"})),
+            settings.trial(kind, gamma),
+            grid,
             PoseScoring(samples=counts.validation, whole=whole),
             PoseScoring(samples=counts.test, whole=whole),
             model=name,

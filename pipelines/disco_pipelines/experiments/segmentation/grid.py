@@ -34,16 +34,19 @@ class SegmentationSettings(Regimes):
     def scoring(self) -> Boundary:
         return self.boundary
 
+    def unary(self) -> SegmentationTrial:
+        return SegmentationTrial(
+            training=self.training,
+            C=0,
+            seed=0,
+            num_labels=len(CLASSES[self.data.source]),
+            backbone=self.data.backbone,
+            network=self.network,
+        )
+
 
 def rows(settings: SegmentationSettings) -> list[Row]:
-    unary = SegmentationTrial(
-        training=settings.training,
-        C=0,
-        seed=0,
-        num_labels=len(CLASSES[settings.data.source]),
-        backbone=settings.data.backbone,
-        network=settings.network,
-    )
+    unary = settings.unary()
     return [
         settings.row(UNARY, unary),
         settings.row(JOINT, unary, [UNARY], crf=settings.crf),  # The longest start first.

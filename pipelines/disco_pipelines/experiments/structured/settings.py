@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, model_validator
 
 from disco.training.recipe import Recipe
-from disco_pipelines.api import Axes, Axis, Descent, Row, Searchable, Settings
+from disco_pipelines.api import Axes, Descent, Row, Searchable, Settings
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
 from disco_pipelines.experiments.structured.scoring import Testing
 from disco_pipelines.experiments.structured.whole.rows import Whole
@@ -17,23 +17,27 @@ UNARY, LONGER, PIECEWISE, JOINT = "unary", "unary_longer", "piecewise", "joint_p
 further steps, without pairs."""
 
 
-class Grid(Axes):
-    C: Axis[NonNegativeFloat]
-    seed: Axis[NonNegativeInt]
-
-
 class Regimes(Searchable):
     """`second_stage` trains the rows that start from the trained unary model."""
 
     training: Recipe
     second_stage: Recipe
-    grid: Grid
+    grid: Axes
     refit: bool
 
     def row_keys(self) -> tuple[str, ...]:
         of_the_data = ("length", "pixels", "num_labels", "backbone", "frozen_stages")
         of_the_model = ("order", "hidden_sizes", "pairs.hidden_size", "output", "output.noise_size")
         return ("piecewise", "loss", *of_the_model, *of_the_data)
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        self.grid.check(self.unary(), "grid.", self.row_keys())
+        return self
+
+    @abstractmethod
+    def unary(self) -> Descent:
+        """The trial without pairs, from which the others are made."""
 
     @property
     @abstractmethod
@@ -54,10 +58,10 @@ class Regimes(Searchable):
         """The row `<prefix><kind>`. Those that train pairs and network jointly may be refitted."""
         if starts_from:
             changes["training"] = self.second_stage
-        candidates = trial.model_copy(update=changes).varied(self.grid.model_dump())
-        return Row(
+        return Row.of(
             prefix + kind,
-            candidates,
+            trial.model_copy(update=changes),
+            self.grid,
             self.scoring,
             self.testing,
             starts_from=starts_from,

@@ -3,7 +3,7 @@
 import operator
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from disco.generative.tabular.crossfit import MAX_HIDDEN_SIZE
 from disco.generative.tabular.supports import Support
@@ -13,16 +13,13 @@ from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.api import Axes, Axis, Row, Searchable, Settings, number
 from disco_pipelines.experiments.tabular.data import Name, TableData
-from disco_pipelines.experiments.tabular.model import Beta, Decay, Gamma, TabularModel, TabularTrial
+from disco_pipelines.experiments.tabular.model import Gamma, TabularModel, TabularTrial
 
 SampleCount = Annotated[int, Field(ge=2, le=10_000)]
 
 
-class Grid(Axes):
+class Gammas(Axes):
     gamma: Axis[Gamma]
-    beta: Axis[Beta]
-    C: Axis[Decay]
-    seed: Axis[NonNegativeInt]
 
 
 class SampleCounts(Settings):
@@ -37,18 +34,23 @@ class TabularSettings(Searchable):
     hidden_size: int = Field(ge=1, le=MAX_HIDDEN_SIZE)
     max_steps: PositiveInt | None
     samples: SampleCounts
-    grid: Grid
+    grid: Gammas
     refit: bool
 
     @model_validator(mode="after")
-    def _check_weights(self) -> Self:
+    def _check_parts_together(self) -> Self:
         # Labels take none, and only the file can tell which targets those are.
         counts = range(1, len(self.data.targets) + 1) or [2]
         if self.weights is not None and len(self.weights) not in counts:
             raise ValueError("weights must have one number for each numeric target")
         for kind in filter(None, self.target_kinds):
             Support.parse(kind)
+        self.grid.check(self.trial(0), "grid.")
         return self
+
+    def trial(self, gamma: float) -> TabularTrial:
+        shared = self.model_dump(include={"weights", "hidden_size", "max_steps"})
+        return TabularTrial(gamma=gamma, beta=1, C=0, seed=0, kinds=self.target_kinds, **shared)
 
     @property
     def target_kinds(self) -> list[str | None]:
@@ -63,17 +65,16 @@ class TabularScoring(Settings):
 
 
 def rows(settings: TabularSettings) -> list[Row]:
-    """A row for each γ, which selects among β, C and the seeds; or one row that searches γ too."""
+    """A row for each γ, which tries the rest of the grid; or one row that searches γ too."""
     grid, counts = settings.grid, settings.samples
-    shared = settings.model_dump(include={"weights", "hidden_size", "max_steps"})
-    trial = TabularTrial(gamma=0, beta=1, C=0, seed=0, kinds=settings.target_kinds, **shared)
     gammas = {f"disco_gamma{number(gamma)}": gamma for gamma in grid.gamma}
     if settings.search.space.get("gamma"):
         gammas = {"disco": grid.gamma[-1]}
     return [
-        Row(
+        Row.of(
             name,
-            trial.varied({"gamma": [gamma], "beta": grid.beta, "C": grid.C, "seed": grid.seed}),
+            settings.trial(gamma),
+            grid,
             TabularScoring(samples=counts.validation),
             TabularScoring(samples=counts.test),
             refit=settings.refit,

@@ -19,16 +19,19 @@ class TagSettings(StructuredSettings):
     data: TagData
     head_gain: PositiveFloat
 
+    def unary(self) -> TagTrial:
+        return TagTrial(
+            training=self.training,
+            C=0,
+            seed=0,
+            backbone=self.data.backbone,
+            frozen_stages=self.data.frozen_stages,
+            head_gain=self.head_gain,
+        )
+
 
 def rows(settings: TagSettings) -> list[Row]:
-    unary = TagTrial(
-        training=settings.training,
-        C=0,
-        seed=0,
-        backbone=settings.data.backbone,
-        frozen_stages=settings.data.frozen_stages,
-        head_gain=settings.head_gain,
-    )
+    unary = settings.unary()
     network = unary.model_dump(include={"C", "seed", "backbone", "frozen_stages", "head_gain"})
     whole = WholeTagTrial(training=settings.second_stage, **network)
     return [

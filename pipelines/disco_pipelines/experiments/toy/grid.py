@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 from disco.scoring.coefficients import energy_score
 from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.api import Axis, Examples, Row, Searchable, Settings
+from disco_pipelines.api import Axes, Axis, Examples, Row, Searchable, Settings
 from disco_pipelines.experiments.toy.data import MixtureSettings, Pair
 from disco_pipelines.experiments.toy.model import Gaussian, Steps, ToyTrial
 
@@ -54,7 +54,7 @@ class ToyScoring(Settings):
 
 def rows(settings: ToySettings) -> list[Row]:
     scoring = ToyScoring(samples=settings.samples.test, losses=settings.losses)
-    seeds = settings.seed if isinstance(settings.seed, list) else [settings.seed]
+    seeds = Axes(seed=settings.seed)
 
     def row(name: str, weights: list[float]) -> Row:
         trial = ToyTrial(
@@ -64,9 +64,7 @@ def rows(settings: ToySettings) -> list[Row]:
             stds=settings.stds,
             samples=settings.samples.train,
         )
-        return Row(
-            f"trained_{name}", trial.varied({"seed": seeds}), scoring, scoring, criterion=name
-        )
+        return Row.of(f"trained_{name}", trial, seeds, scoring, scoring, criterion=name)
 
     return [row(name, weights) for name, weights in settings.losses]
 

@@ -31,6 +31,7 @@ class Variants(Settings):
 class ChainSettings(StructuredSettings):
     """With `equal_steps`, the rows that are compared train as long as both stages together."""
 
+    data: ComposedData | OcrData
     hidden_sizes: list[Annotated[list[Width], Field(min_length=1)]] = Field(min_length=1)
     orders: Axis[Annotated[int, Field(ge=1, le=4)]]
     regimes: Axis[Literal["piecewise", "joint", "joint_pretrained"]]
@@ -44,6 +45,17 @@ class ChainSettings(StructuredSettings):
             raise ValueError("hidden_sizes must differ in their numbers of layers, which name rows")
         return self
 
+    def unary(self) -> WordTrial:
+        length, height, width = self.data.shape
+        return WordTrial(
+            training=self.training,
+            C=0,
+            seed=0,
+            length=length,
+            pixels=height * width,
+            hidden_sizes=self.hidden_sizes[0],
+        )
+
 
 class WordSettings(ChainSettings):
     data: ComposedData
@@ -53,22 +65,14 @@ class OcrSettings(ChainSettings):
     data: OcrData
 
 
-def rows(settings: WordSettings | OcrSettings) -> list[Row]:
+def rows(settings: ChainSettings) -> list[Row]:
     return list(_rows(settings)) if settings.data.source else []
 
 
-def _rows(settings: WordSettings | OcrSettings) -> Iterator[Row]:
-    length, height, width = settings.data.shape
+def _rows(settings: ChainSettings) -> Iterator[Row]:
     deepest = max(settings.hidden_sizes, key=len)
     for sizes in sorted(settings.hidden_sizes, key=len):
-        unary = WordTrial(
-            training=settings.training,
-            C=0,
-            seed=0,
-            length=length,
-            pixels=height * width,
-            hidden_sizes=sizes,
-        )
+        unary = settings.unary().changed({"hidden_sizes": sizes})
         first = settings.row("unary", unary, prefix=f"layers{len(sizes)}_")
         yield first
         if settings.equal_steps and sizes is deepest:
