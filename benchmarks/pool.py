@@ -12,6 +12,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import torch
+from disco_pipelines.stages.prepare import run as prepare
 from harness import Pair
 
 from disco_pipelines.cli.scaffold import create_project
@@ -21,7 +22,6 @@ from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.search.queue import Queue
-from disco_pipelines.stages.prepare import run as prepare
 
 
 def sweep(_: int) -> Pair:

@@ -40,6 +40,8 @@ def _nothing_from_the_shell():
         for name in (
             "DISCO_CACHE",
             "DISCO_DATA",
+            "DISCO_ONLY",
+            "DISCO_OVERRIDES",
             "DISCO_STORE",
             "DVC_ROOT",
             "MLFLOW_TRACKING_URI",

@@ -10,7 +10,7 @@ import torch
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.storage import S3Path
-from disco_pipelines.stages.prepare import run as prepare
+from disco_pipelines.stages.data import run as prepare
 from support import families
 from support.cluster import RAY_ADDRESS
 from support.project import NO_LOCATOR, REPOSITORY, Project

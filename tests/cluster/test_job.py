@@ -6,13 +6,13 @@ import shutil
 from contextlib import chdir
 
 import pytest
+from disco_pipelines.stages.tables import run as publish
 
 from disco_pipelines.definition.tasks import load_tasks
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.storage import S3Path
+from disco_pipelines.stages.data import run as prepare
 from disco_pipelines.stages.evaluate import run as evaluate
-from disco_pipelines.stages.prepare import run as prepare
-from disco_pipelines.stages.tables import run as publish
 from disco_pipelines.tracking.client import MlflowClient
 from support.cluster import SUBMIT
 from support.jobs import search_here

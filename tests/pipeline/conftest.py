@@ -10,12 +10,10 @@ from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner
-from disco_pipelines.stages.evaluate import run as evaluate
-from disco_pipelines.stages.prepare import run as prepare
-from disco_pipelines.stages.search import copy_out
-from disco_pipelines.stages.tables import run as publish
-from support.jobs import drain, on_the_cpu
-from support.project import NO_LOCATOR, REPOSITORY, set_params
+from disco_pipelines.stages.data import run as prepare
+from support import ring
+from support.jobs import run_here
+from support.project import NO_LOCATOR, REPOSITORY, Project, set_params
 
 
 @pytest.fixture
@@ -44,10 +42,27 @@ def plan(params, prepared, tmp_path):
 
     def make(changes=None):
         set_params(params, changes or {})
-        return Planner(load_task("hand"), Store(store_root()))
+        return Planner.of(load_task("hand"), Store(store_root()))
 
     yield make
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """The guide's experiment, in an otherwise empty current folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    ring.create()
+    yield Project(tmp_path)
+    sys.modules.pop("ring", None)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """For tests that never look at the learning curves, which take most of a small run's time."""
+    monkeypatch.setattr("disco_pipelines.stages.publish.search_figures", lambda _: ())
 
 
 @pytest.fixture
@@ -75,17 +90,8 @@ def run(params, tmp_path, monkeypatch):
 
     def run(name, changes, refit=False):
         set_params(params, {f"profiles.smoke.{name}.{key}": each for key, each in changes.items()})
-        task, store = load_task(name), Store(store_root())
-        prepare(task)
-        plan = Planner(task, store)
-        trained = drain(plan)
-        if refit and not (last := plan.add_refit()).is_done():
-            on_the_cpu(last)
-        plan.finish()
-        copy_out(plan.sweep, store, Results(task.results))
-        evaluate(task)
-        publish(task)
-        return Results(task.results), trained
+        prepare(task := load_task(name))
+        return Results(task.results), run_here(task)
 
     yield run
     torch.set_num_threads(threads)

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support.project import REPOSITORY, Project, require, set_params
+from support.project import Lab, require, set_params
 
 LIST_ARTIFACTS = """
 import json
@@ -17,11 +17,6 @@ experiment = client.get_experiment_by_name("toy-smoke").experiment_id
 (run,) = client.search_runs([experiment], "tags.sweep != ''")
 print(json.dumps(open(client.download_artifacts(run.info.run_id, "tables/toy.csv")).read()))
 """
-
-
-class Lab(Project):
-    def environment(self):
-        return Project(REPOSITORY).environment()
 
 
 def test_mlflow_survives_a_kill_at_its_creation_and_a_move_to_an_awkward_name(run, tmp_path):
@@ -49,8 +44,8 @@ def test_mlflow_survives_a_kill_at_its_creation_and_a_move_to_an_awkward_name(ru
 def test_a_disk_that_fills_during_prepare_gives_one_message_and_a_rerun_finishes(params, tmp_path):
     set_params(params, {"profiles.smoke.toy.data.points.train": 200_000})
     (tmp_path / "data").mkdir()
-    script = "mount -t tmpfs -o size=1m none data && disco stage prepare toy; echo status $?; "
-    script += "mount -o remount,size=64m data && disco stage prepare toy"
+    script = "mount -t tmpfs -o size=1m none data && disco stage data toy; echo status $?; "
+    script += "mount -o remount,size=64m data && disco stage data toy"
     lines = Lab(tmp_path).run(require("unshare"), "-rm", "sh", "-c", script).splitlines()
     assert lines[0].startswith("Error: the disk is full at ")
-    assert (lines[1], lines[2].split()[0]) == ("status 2", "Prepared")
+    assert (lines[1], lines[2].split()[0]) == ("status 2", "toy:")

@@ -5,7 +5,7 @@ import itertools
 import re
 import shutil
 from contextlib import suppress
-from functools import partial
+from functools import partialmethod
 from threading import Event
 
 import numpy as np
@@ -20,9 +20,10 @@ from disco.training.batches import load_splits, moved_to
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
 from disco_pipelines.records.results import Results
-from disco_pipelines.stages import evaluate
-from disco_pipelines.stages.prepare import run as prepare
-from support.jobs import search_here
+from disco_pipelines.search.placement import Workers
+from disco_pipelines.search.runner import Runner
+from disco_pipelines.stages.data import run as prepare
+from support.jobs import run_here
 from support.multilabel_files import write_multilabel
 from support.project import REPOSITORY, TABLE_2_ONLY, Project, set_params
 from support.structured_files import ocr_lines, write_ocr
@@ -77,13 +78,13 @@ def prepared_task(params, tmp_path, monkeypatch):
     return make
 
 
-def interrupted(device, resumed, runner):
+def interrupted(runner, resumed, device, _, run=Runner.run):
     """Pre-empts a trial as early as it can be, and then lets it go on."""
     (preempted := Event()).set()
     with suppress(PreemptedError):
-        runner.run(device, preempted)
+        run(runner, device, preempted)
     resumed.append(bool(runner.last_checkpoint()))
-    runner.run(device)
+    run(runner, device)
 
 
 @pytest.mark.parametrize(
@@ -94,14 +95,13 @@ def test_each_row_trains_resumes_scores_and_saves_as_on_the_cpu(
     device, prepared_task, monkeypatch, tmp_path, name, resident
 ):
     task, resumed = prepared_task(name, {"resources.data_on_device": resident}), []
-    monkeypatch.setattr(evaluate, "device_here", lambda _: torch.device("cpu"))
-    search_here(task)
-    evaluate.run(task)
+    monkeypatch.setattr(Workers, "device", lambda _: torch.device("cpu"))
+    run_here(task)
     wanted = Results(shutil.move(task.results, tmp_path / "on the cpu"))
     monkeypatch.setenv("DISCO_STORE", "another store")
-    monkeypatch.setattr(evaluate, "device_here", lambda _: device)
-    search_here(task, partial(interrupted, device, resumed))
-    evaluate.run(task)
+    monkeypatch.setattr(Workers, "device", lambda _: device)
+    monkeypatch.setattr(Runner, "run", partialmethod(interrupted, resumed))
+    run_here(task)
     found = Results(task.results)
 
     assert any(resumed) or name == "toy"

@@ -1,6 +1,5 @@
 """The guide's experiment, which a user writes beside `params.yaml`."""
 
-import importlib
 import json
 import shutil
 import subprocess
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from ruamel.yaml import YAML
 
 from disco.errors import InputError
 from disco.training.checkpoints import load_state
@@ -20,36 +18,17 @@ from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner
-from disco_pipelines.stages import evaluate, prepare, tables
-from support.guides import blocks
-from support.jobs import search_here
-from support.project import Project, set_params
+from disco_pipelines.stages import data
+from support.jobs import run_here
+from support.project import set_params
+from support.ring import ADAPTIVE, CODE, MORE, write
 
-CODE, MORE = blocks("experiments", "python")
-SETTINGS, ADAPTIVE = map(YAML(typ="safe").load, blocks("experiments", "yaml"))
-
-
-@pytest.fixture
-def lab(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    YAML().dump({"profile": "smoke", **SETTINGS, "profiles": {"smoke": None}}, Path("params.yaml"))
-    set_params(Path("params.yaml"), {"ring.trial.training.epochs": 2, "ring.data.points": 64})
-    write(CODE)
-    yield Project(tmp_path)
-    sys.modules.pop("ring", None)
-
-
-def write(code):
-    Path("ring.py").write_text(code)
-    sys.modules.pop("ring", None)
-    importlib.invalidate_caches()
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def run():
-    for stage in (prepare.run, search_here, evaluate.run, tables.run):
-        stage(load_task("ring"))
+    data.run(task := load_task("ring"))
+    return run_here(task)
 
 
 def audit(disco_command, *arguments):
@@ -115,7 +94,7 @@ EXPERIMENT = replace(EXPERIMENT, rows=rows, reporting="ring:REPORTING")
 
 def test_a_changed_loss_is_announced_and_its_trials_can_be_kept(lab, disco_command):
     def planned():
-        planner = Planner(load_task("ring"), Store(store_root()))
+        planner = Planner.of(load_task("ring"), Store(store_root()))
         return set(planner.runners), planner.earlier.announcements()
 
     run()
@@ -159,7 +138,7 @@ EXPERIMENT = replace(EXPERIMENT, rows=rows)
 """
     write(CODE + other)
     set_params(Path("params.yaml"), {"resources.keep_trials": True})
-    planner = Planner(load_task("ring"), Store(store_root()))
+    planner = Planner.of(load_task("ring"), Store(store_root()))
     assert not set(planner.sweep.row("other").trials) & set(trials)
     assert planner.earlier.announcements() == []
 

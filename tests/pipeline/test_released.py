@@ -17,10 +17,7 @@ from disco_pipelines.definition.tasks import load_tasks
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.results import Results, Runs
 from disco_pipelines.records.store import Store
-from disco_pipelines.search.planner import Planner
-from disco_pipelines.stages import evaluate, tables
-from disco_pipelines.stages.search import copy_out
-from support.jobs import drain
+from support.jobs import run_here
 from support.project import Project, require, set_params
 
 DIGESTS = {
@@ -134,18 +131,13 @@ def test_a_forged_cell_of_released_results_is_still_damage(lab, disco_command, t
 def test_kept_trials_train_nothing_and_give_their_tables(release, lab, tmp_path, monkeypatch, name):
     """The structured models' weights were stored divided by their gains."""
     monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
-    project, store = Project(Path.cwd()), Store(Path(".disco"))
+    project = Project(Path.cwd())
     trials, table = project.trials(), project.table(name)
     keep_trials(Path("params.yaml"), release)
-    planner = Planner(task := load_tasks(only=name)[name], store)
-    drain(planner)
-    planner.add_refit()
-    planner.finish()
-    copy_out(planner.sweep, store, Results(task.results))
-    evaluate.run(task)
-    tables.run(task)
+    run_here(task := load_tasks(only=name)[name])
+    sweep = Results(task.results).sweep
     assert project.trials() == trials
-    assert set(planner.sweep.kept) == set(planner.sweep.names)
+    assert set(sweep.kept) == set(sweep.names)
     for key, before in table.items():
         cell = project.table(name)[key]
         assert cell["trial"] == before["trial"]

@@ -147,7 +147,7 @@ def test_preprocessing_ten_times_the_frames_takes_no_more_memory(new, tree, arch
     """Holding the 4,500 further pairs of crops would take 295 MB. The locator's frames take 49."""
     new.set(FROM_THE_ZIP)
     peak = (
-        "import resource, subprocess; subprocess.check_call('disco stage prepare hand'.split());"
+        "import resource, subprocess; subprocess.check_call('disco stage data hand'.split());"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)"
     )
     megabytes = []

@@ -43,7 +43,7 @@ def test_lspets_photographs_are_prepared_with_dinov2(new, disco_data):
         {"profile": "real", "pose.data.pictures": counts, "pose.data.augmentation.fewest_views": 0}
     )
     environment = new.environment() | with_dinov2() | {"DISCO_DATA": str(disco_data)}
-    new.run("disco", "stage", "prepare", "pose", env=environment)
+    new.run("disco", "stage", "data", "pose", env=environment)
     ids, arrays = read_split(new.folder / "data/real/pose/test.h5")
     assert ids == ["im09999", "im10000"]
     assert arrays["features"].shape == (2, 10, 10, 384)

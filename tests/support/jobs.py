@@ -1,39 +1,48 @@
+"""The pipeline in the test's own process, with no Ray and no MLflow."""
+
 import math
 
 import torch
 
+from disco.errors import InputError
 from disco_pipelines.records.folders import store_root
-from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
-from disco_pipelines.search.planner import Planner
+from disco_pipelines.search.events import Events, Started
 from disco_pipelines.search.queue import Queue
-from disco_pipelines.stages.search import copy_out
+from disco_pipelines.stages.run import run
 
 
-def on_the_cpu(runner):
-    runner.run(torch.device("cpu"))
-
-
-def drain(plan, *, at_once=1, most=math.inf, run=on_the_cpu):
-    """Run a plan's trials in this process, and return their ids. The last to start ends first."""
-    queue, running, ended = Queue(plan.streams()), [], []
+def drain(plan, *, at_once=1, most=math.inf):
+    """Runs the rows' trials, and returns their ids. The last to start ends first."""
+    queue, running, ended = Queue(lambda _: None), [], []
+    queue.add(plan.task, plan.streams())
     while not queue.finished and len(ended) < most:
-        while len(running) < at_once and (runner := queue.take()):
-            running.append(runner)
-        runner = running.pop()
-        run(runner)
-        queue.end(runner.id)
-        ended.append(runner.id)
+        while len(running) < at_once and (job := next(queue.ready(), None)):
+            queue.start(job)
+            running.append(job)
+        job = running.pop()
+        job.work.run(torch.device("cpu"))
+        queue.end(job)
+        ended.append(job.work.id)
+    assert queue.failures == {}
     return ended
 
 
-def search_here(task, run=on_the_cpu):
-    """The stage `search`, with no Ray and a single worker."""
-    store = Store(store_root())
-    plan = Planner(task, store)
-    drain(plan, run=run)
-    if refit := plan.add_refit():
-        run(refit)
-    plan.finish()
-    store.save_sweep(plan.sweep)
-    copy_out(plan.sweep, store, Results(task.results))
+def follow(*tasks, listeners=()):
+    """Runs prepared experiments to their tables. Returns the events, and the failures."""
+    events = []
+    emit = Events([events.append, *listeners])
+    return events, run(tasks, Store(store_root()), "test", emit, worth_ray=math.inf)
+
+
+def run_here(*tasks):
+    """As `follow`. Returns the ids of the trials that it trained, or raises the first failure."""
+    events, failures = follow(*tasks)
+    for reason in failures.values():
+        raise InputError(reason)
+    return started(events, "trial")
+
+
+def started(events, *kinds):
+    works = (event.job.work for event in events if isinstance(event, Started))
+    return [work.id for work in works if work.kind in kinds]

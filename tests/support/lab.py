@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
+from disco_pipelines.stages.tables import run as publish
+from disco_pipelines.stages.track import run as track_task
 from ruamel.yaml import YAML
 
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.storage import locate
 from disco_pipelines.records.store import Store
+from disco_pipelines.stages.data import run as prepare
 from disco_pipelines.stages.evaluate import run as evaluate
-from disco_pipelines.stages.prepare import run as prepare
-from disco_pipelines.stages.tables import run as publish
-from disco_pipelines.stages.track import run as track_task
 from disco_pipelines.tracking.client import MlflowClient
 from support.cluster import RAY_ADDRESS, Cluster, wait_for
 from support.project import REPOSITORY, set_params

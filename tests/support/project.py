@@ -16,6 +16,8 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.constants import HF_HUB_CACHE
 from ruamel.yaml import YAML
 
+from disco_pipelines.records.store import Store
+
 REPOSITORY = Path(__file__).parents[2]
 FILES = [
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"),
@@ -94,7 +96,7 @@ class Project:
 
     def copy_to(self, folder):
         shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns(".venv"))
-        return Project(folder, self.isolated, self.profile)
+        return type(self)(folder, self.isolated, self.profile)
 
     def set(self, changes):
         set_params(self.folder / "params.yaml", changes)
@@ -132,9 +134,12 @@ class Project:
         assert process.returncode == status, output
         return output
 
-    def kill_when(self, condition, stage="track@hand", env=None):
-        """Stop `dvc repro` as a power cut would: every process at once, with no warning."""
-        with self.start("dvc", "repro", stage, env=env) as process:
+    def reproduce(self, only, *options, **more):
+        return self.run("disco", "reproduce", f"--only={only}", *options, **more)
+
+    def kill_when(self, condition, only="hand", env=None):
+        """Stops a run as a power cut would: every process at once, with no warning."""
+        with self.start("disco", "reproduce", f"--only={only}", env=env) as process:
             try:
                 while not condition():
                     assert process.poll() is None, process.stdout.read()
@@ -155,11 +160,21 @@ class Project:
     def tables(self):
         return {path.name: path.read_bytes() for path in (self.results / "tables").iterdir()}
 
+    def status(self):
+        """That of the last run."""
+        return Store(self.folder / ".disco").statuses(1)[0]
+
     def last_log(self):
-        """What DVC printed under `disco reproduce`."""
         return max(self.folder.glob(".disco/logs/*.log")).read_text()
 
     def trials(self):
         """Each stored record. It holds the time at which its training began."""
         paths = self.folder.glob(".disco/trials/*/trial.json")
         return {path.parent.name: path.read_text() for path in paths}
+
+
+class Lab(Project):
+    """A project that has no copy of the code."""
+
+    def environment(self):
+        return Project(REPOSITORY).environment()

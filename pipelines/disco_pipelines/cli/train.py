@@ -70,8 +70,9 @@ def _train(task: "Task", row: "Row", folder: Path) -> None:
 
     def show(model: torch.nn.Module, history: History) -> None:
         last = history.epochs[-1]
-        training = f"epoch {last['epoch']}, {history.seconds:.1f} s: loss {last['loss']:.4g}"
-        print(f"{training}; validation {scores(model)}", flush=True)
+        loss = "" if last["loss"] is None else f"loss {last['loss']:.4g}; "
+        when = f"epoch {last['epoch']}, {history.seconds:.1f} s"
+        print(f"{when}: {loss}validation {scores(model)}", flush=True)
 
     start = _first_weights(task, row, folder)
     try:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from disco.scoring.bootstrap import LEVEL, interval, value_and_error
-from disco.scoring.uncertainty import WEIGHT, mean_and_sem, resample
+from disco.scoring.uncertainty import WEIGHT, mean_and_sem
 from disco_pipelines.definition.budgets import budget_of
-from disco_pipelines.records.examples import Cell, Examples
+from disco_pipelines.records.examples import Cell, Examples, resample_once
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import describe
 from disco_pipelines.records.tables import Line
@@ -62,7 +62,7 @@ def differences(one: Examples, other: Examples) -> dict[str, Cell]:
     if (one.ids, one.data) != (other.ids, other.data):
         return {}
     blocks, found = one.blocks(), {}
-    ours, theirs = (resample(each.columns, blocks) for each in (one, other))
+    ours, theirs = (resample_once(each.columns, blocks) for each in (one, other))
     for metric in (metric for metric in ours if metric in theirs):
         gaps = ours[metric] - theirs[metric]
         mean, sem = value_and_error(gaps)
@@ -82,7 +82,10 @@ def difference_over_seeds(results: Results, first: SweepRow, second: SweepRow, m
     blocks = results.examples(first.name, first.selected).blocks()
     one, other = (
         np.stack(
-            [resample(results.examples(row.name, t).columns, blocks)[metric] for t in row.seeds]
+            [
+                resample_once(results.examples(row.name, t).columns, blocks)[metric]
+                for t in row.seeds
+            ]
         )
         for row in (first, second)
     )

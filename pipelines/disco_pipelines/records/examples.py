@@ -1,6 +1,8 @@
 """Per-example results, in Parquet."""
 
+import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,10 +14,13 @@ from numpy.typing import NDArray
 from disco.errors import InputError
 from disco.files import atomic, check_format
 from disco.scoring.bootstrap import consecutive_blocks, interval
-from disco.scoring.uncertainty import BLOCK, resample, summarise
+from disco.scoring.uncertainty import BLOCK, CONFUSION, resample, summarise
 from disco_pipelines.records.trials import DataKind
 
 FORMAT = 1
+
+_MOST_REMEMBERED = 1000
+_RESAMPLED: dict[bytes, dict[str, NDArray]] = {}
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Examples:
     def cells(self, among: NDArray | slice = slice(None)) -> dict[str, Cell]:
         """Each metric's mean with its error bars, over all examples or those `among` picks."""
         columns = {name: each[among] for name, each in self.columns.items()}
-        resampled = resample(columns, blocks := self.blocks(among))
+        resampled = resample_once(columns, blocks := self.blocks(among))
         return {
             name: Cell(*pair, len(blocks), interval(resampled[name], blocks), self.source)
             for name, pair in summarise(columns).items()
@@ -80,6 +85,19 @@ class Examples:
         ids = arrays.pop("id").to_pylist()
         columns = {name: _from_arrow(array) for name, array in arrays.items()}
         return cls(ids, columns, about["data"], about["video"], path)
+
+
+def resample_once(columns: Mapping[str, NDArray], blocks: NDArray) -> dict[str, NDArray]:
+    """`resample`, remembered by content: tables and claims ask for the same file many times."""
+    used = {name: each for name, each in columns.items() if each.ndim == 1 or name == CONFUSION}
+    content = hashlib.sha256()
+    for name, values in (("", blocks), *used.items()):
+        content.update(f"{name} {values.dtype} {values.shape}".encode() + values.tobytes())
+    if (key := content.digest()) not in _RESAMPLED:
+        if len(_RESAMPLED) >= _MOST_REMEMBERED:
+            _RESAMPLED.clear()
+        _RESAMPLED[key] = resample(used, blocks)
+    return _RESAMPLED[key]
 
 
 def _to_arrow(values: NDArray) -> pa.Array:

@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -122,6 +123,11 @@ def write_profile(path: Path, profile: str) -> None:
 
 def parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
     """Read YAML 1.2, as DVC does, into what JSON can hold."""
+    return copy.deepcopy(_parse_yaml(text, path))
+
+
+@lru_cache(maxsize=8)  # A run asks many times, and each takes a fifth of a second.
+def _parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
     if slip := _decimal_comma(text):
         line = text.count("\n", 0, slip.end()) + 1
         raise InputError(f"{path}, line {line}: write {slip[1]} with a decimal point")

@@ -50,7 +50,7 @@ class Planner:
         return cls(task, store, Dataset.read(task.data / "dataset.json"), hashes)
 
     def __init__(self, task: Task, store: Store, dataset: Dataset, data: dict[str, str]) -> None:
-        self._task, self._store = task, store
+        self.task, self._store = task, store
         self.rows = task.experiment.planned_rows(task.settings)
         kinds = {type(row.candidates[0]) for row in self.rows}
         self._training_code = {kind: training_code(kind) for kind in kinds}
@@ -231,15 +231,15 @@ class Planner:
         runner = Runner(
             name=" ".join(words),
             row=self._row_of.get(row.name, row.name),
-            scorer=self._task.experiment.scorer,
+            scorer=self.task.experiment.scorer,
             settings=settings,
             identity=identity,
             scorings=[],
             scoring_code=self._scoring_code,
             criterion=row.criterion,
-            data=None if cluster_address() else self._task.data,
+            data=None if cluster_address() else self.task.data,
             store=self._store,
-            resources=self._task.resources,
+            resources=self.task.resources,
             revision=self.sweep.revision,
         )
         if runner.id not in self.runners:

@@ -2,7 +2,7 @@
 
 import itertools
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ import torch
 
 from disco.errors import InputError
 from disco.files import write_whole
+from disco.training.split_files import hash_split
 from disco_pipelines.definition.imports import reach
 from disco_pipelines.definition.reporting import load_reporting, search_figures
 from disco_pipelines.definition.tasks import Task
@@ -40,14 +41,13 @@ _DPI = 130
 
 @dataclass(frozen=True, eq=False)
 class Publication:
-    """The last job of an experiment. `files` has the hash of each file of its prepared data."""
+    """The last job of an experiment. `code` is the hash of the code that does it."""
 
     kind: ClassVar[Kind] = "tables"
     name: ClassVar[str] = "tables and figures"
 
     task: Task
     sweep: Sweep
-    files: Mapping[str, str]
     scorings: Sequence[Scoring]
     code: str
     store: Store
@@ -76,11 +76,7 @@ class Publication:
         shutil.rmtree(results.folder, ignore_errors=True)
         _copy_trials(self.sweep, self.store, results)
         receipts = [scoring.collect(results) for scoring in self.scorings]
-        for name in SPLITS:
-            listed = list_split(self.task.data / f"{name}.h5", self.sweep.dataset.kind)
-            listed.write(results.examples_path(f"split_{name}"))
-        splits = {name: self.files[f"{name}.h5"] for name in SPLITS}
-        seal(results, splits, receipts[-1].machine, sorted({each.host for each in receipts}))
+        seal(self.task, results, receipts[-1].machine, sorted({each.host for each in receipts}))
         write_tables(self.task, self.id)
 
 
@@ -89,15 +85,18 @@ def hash_tables_code(task: Task) -> str:
     return digest(code.modules, code.versions(), report_code())
 
 
-def seal(results: Results, splits: dict[str, str], machine: Machine, hosts: list[str]) -> None:
-    """Records the hash of everything that the tables are made from, for the audit."""
+def seal(task: Task, results: Results, machine: Machine, hosts: Sequence[str] = ()) -> None:
+    """Lists the splits' examples, and records the hash of everything so far, for the audit."""
+    paths = {name: task.data / f"{name}.h5" for name in SPLITS}
+    for name, path in paths.items():
+        list_split(path, results.sweep.dataset.kind).write(results.examples_path(f"split_{name}"))
     results.evaluation_path.unlink(missing_ok=True)
     folders = (results.sweep_path.parent, results.examples_folder, results.models_folder)
     Evaluation(
-        data=splits,
+        data={name: hash_split(path) for name, path in paths.items()},
         revision=results.sweep.revision,
         machine=machine,
-        hosts=hosts,
+        hosts=list(hosts),
         files=results.hash_files(path for folder in folders for path in files_in(folder)),
     ).write(results.evaluation_path)
 

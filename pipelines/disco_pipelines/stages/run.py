@@ -77,9 +77,7 @@ class _Experiment:
             if (name := path.relative_to(task.data).as_posix()) not in files:
                 files[name] = hash_prepared(path, name)
         scorings = plan_scorings(task, self._sweep, files, self._code, self._store)
-        publication = Publication(
-            task, self._sweep, files, scorings, self._tables_code, self._store
-        )
+        publication = Publication(task, self._sweep, scorings, self._tables_code, self._store)
         if changed := not publication.is_done():
             if cluster_address() and not all(scoring.is_done() for scoring in scorings):
                 share(task.data, files, self._store)

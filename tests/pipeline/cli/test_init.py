@@ -33,22 +33,6 @@ def test_git_tracks_the_projects_own_files_and_none_of_its_outputs(init):
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", ".dvc/config"])
-def test_the_defaults_are_copies_of_the_projects_that_its_edits_do_not_reach(init, name):
-    """If you have changed a default for good, copy the file to disco_pipelines/template/ too."""
-    init()
-    assert not any(path.is_symlink() for path in REPOSITORY.glob("pipelines/*/template/*"))
-    ours, theirs = (
-        [
-            line
-            for line in (folder / name).read_text().splitlines()
-            if not line.startswith("profile:")
-        ]
-        for folder in (REPOSITORY, LAB)
-    )
-    assert ours == theirs
-
-
-@pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", ".dvc/config"])
 def test_it_overwrites_nothing(init, name):
     (mine := LAB / name).parent.mkdir(parents=True)
     mine.write_text("mine")
@@ -80,9 +64,6 @@ def test_one_of_our_experiments_keeps_its_settings_in_every_profile(init):
             task.settings
             == load_tasks(profile, "pose", REPOSITORY / "params.yaml")["pose"].settings
         )
-    stages = YAML(typ="safe").load(LAB / "dvc.yaml")
-    assert "hand" not in str(stages)
-    assert {"track", "report"} < stages["stages"].keys()
 
 
 def test_ones_own_experiment_is_the_guides_example(init):

@@ -12,10 +12,7 @@ def test_it_counts_the_trials_that_a_run_then_trains(plan, params, disco_command
     trained = drain(made)
     assert f"  {len(trained) + 1} trials, " in printed  # With the refit.
     assert re.search(r"disco_gamma0.5 +4 × .*C=0.0001,0.01", printed)
-    assert re.search(r"Time in all: about \d+ s on this machine", printed)
-    assert re.search(
-        r"1 CPU a worker: .* to prepare, .* to train and validate, .* to evaluate", printed
-    )
+    assert re.search(r"Training and testing take about \d+ s on this machine", printed)
 
 
 def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(

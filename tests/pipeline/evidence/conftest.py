@@ -9,11 +9,9 @@ import pytest
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.trials import Dataset
-from disco_pipelines.stages.evaluate import run as evaluate
-from disco_pipelines.stages.prepare import run as prepare
-from disco_pipelines.stages.tables import run as publish
+from disco_pipelines.stages.data import run as prepare
 from support.forgery import AWKWARD, ROOT
-from support.jobs import search_here
+from support.jobs import run_here
 from support.project import NO_LOCATOR, REPOSITORY, set_params
 
 
@@ -31,8 +29,7 @@ def audited(tmp_path_factory):
                 about = Dataset.read(path := task.data / "dataset.json")
                 chosen = {"sources": {"photos": "0"}, "conditions": {"camera": AWKWARD}}
                 about.model_copy(update=chosen | {"description": AWKWARD}).write(path)
-            for stage in (search_here, evaluate, publish):
-                stage(task)
+            run_here(task)
     return folder
 
 

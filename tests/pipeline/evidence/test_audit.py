@@ -17,12 +17,10 @@ from disco.errors import InputError
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.results import Results
-from disco_pipelines.stages.evaluate import run as evaluate
-from disco_pipelines.stages.evaluate import seal
-from disco_pipelines.stages.prepare import run as prepare
-from disco_pipelines.stages.tables import run as publish
+from disco_pipelines.stages.data import run as prepare
+from disco_pipelines.stages.publish import seal
 from support.forgery import AWKWARD, ROOT, ROW, reseal
-from support.jobs import search_here
+from support.jobs import run_here
 from support.project import set_params
 
 
@@ -170,8 +168,7 @@ def test_overlapping_splits_stop_a_run_as_they_are_prepared(hand):
 
 def test_a_duplicate_in_content_is_only_reported(hand, audit):
     leak(task := load_task("tags"), "input", "labels")
-    for stage in (search_here, evaluate, publish):
-        stage(task)
+    run_here(task)
     remark = "1 test example(s) have the content of one in the train split, such as im125 and im1"
     assert audit()["experiments"]["tags"]["remarks"] == [remark]
 

@@ -6,9 +6,9 @@ from scipy import stats
 
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.results import Results
-from disco_pipelines.stages import evaluate, prepare, tables
+from disco_pipelines.stages import data
 from support.forgery import ROOT, ROW
-from support.jobs import search_here
+from support.jobs import run_here
 from support.project import set_params
 
 
@@ -19,7 +19,7 @@ def after(hand, disco_command, tmp_path):
     def run(name, changes):
         shutil.copytree(ROOT, "before")
         set_params(tmp_path / "project/params.yaml", changes)
-        for stage in (prepare.run, search_here, evaluate.run, tables.run):
+        for stage in (data.run, run_here):
             stage(load_task(name))
         command = "compare", "before", ROOT
         return disco_command(*command), json.loads(disco_command(*command, "--json"))

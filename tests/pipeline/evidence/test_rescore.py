@@ -8,7 +8,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence.render import table_files
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
-from disco_pipelines.stages import evaluate, tables
+from disco_pipelines.stages.publish import seal, write_tables
 from support.forgery import ROOT, ROW, reseal
 
 
@@ -16,10 +16,9 @@ def forge(results, name, metric, factor):
     examples = results.shown(name)
     examples.columns[metric] *= factor
     examples.write(examples.source)
-    results.evaluation_path.unlink()
     task = load_task(results.folder.name)
-    evaluate.seal(task, results, results.trial(results.sweep.rows[0].selected).machine)
-    tables.run(task)
+    seal(task, results, results.trial(results.sweep.rows[0].selected).machine)
+    write_tables(task)
     return results.name_of(examples.source)
 
 

@@ -54,7 +54,7 @@ def zip_in_place(nyu):
 @pytest.mark.parametrize("centre", ["labelled_palm", "label_free"])
 def test_each_frame_is_cropped_once_beside_its_label(nyu, written, params, disco_command, centre):
     set_params(params, {"hand.data.centre": centre})
-    disco_command("stage", "prepare", "hand")
+    disco_command("stage", "data", "hand")
     folder, seen = load_task("hand").data, []
     locator = read_locator(folder)
     for split, count in zip(SPLITS, (6, 3, 3), strict=True):
@@ -114,7 +114,7 @@ def test_only_the_profile_paper_takes_a_labels_help_or_frames_at_random(params):
 
 def test_the_zip_and_both_unpacked_layouts_give_the_same_splits(nyu, disco_command):
     def prepared():
-        disco_command("stage", "prepare", "hand")
+        disco_command("stage", "data", "hand")
         return [hash_split(load_task("hand").data / f"{split}.h5") for split in SPLITS]
 
     expected = prepared()
@@ -146,7 +146,7 @@ def test_a_bad_file_is_named(nyu, disco_command, zipped, name, fault):
         path.unlink()
     if zipped:
         zip_in_place(nyu)
-    (message,) = disco_command("stage", "prepare", "hand", status=2).splitlines()
+    (message,) = disco_command("stage", "data", "hand", status=2).splitlines()
     assert name in message
     assert f"is {fault}" in message
     left = {path.name for path in load_task("hand").data.glob("*")}
@@ -156,7 +156,7 @@ def test_a_bad_file_is_named(nyu, disco_command, zipped, name, fault):
 def test_a_truncated_zip_says_what_to_do(nyu, disco_command):
     archive = zip_in_place(nyu)
     archive.write_bytes(archive.read_bytes()[:-100])
-    assert f"{ARCHIVE} is truncated" in disco_command("stage", "prepare", "hand", status=2)
+    assert f"{ARCHIVE} is truncated" in disco_command("stage", "data", "hand", status=2)
 
 
 def test_an_empty_folder_stops_the_plan_and_the_fetch_but_no_other_experiment(nyu, disco_command):
@@ -169,7 +169,7 @@ def test_an_empty_folder_stops_the_plan_and_the_fetch_but_no_other_experiment(ny
 @pytest.mark.parametrize("split", SPLITS)
 def test_more_frames_than_there_are(nyu, params, disco_command, split):
     set_params(params, {f"profiles.smoke.hand.data.frames.{split}": 50})
-    assert f"data.frames.{split}" in disco_command("stage", "prepare", "hand", status=2)
+    assert f"data.frames.{split}" in disco_command("stage", "data", "hand", status=2)
 
 
 def test_the_pinned_checksums_are_those_of_the_real_files(disco_data, params, monkeypatch):

@@ -202,7 +202,7 @@ def test_a_mistake_gets_one_message_before_anything_is_trained(
     damage(lines)
     steps = []
     with register_optimizer_step_post_hook(lambda *_: steps.append(1)):
-        (printed,) = disco_command("stage", "prepare", "hand", status=2).splitlines()
+        (printed,) = disco_command("stage", "data", "hand", status=2).splitlines()
     assert message in printed
     assert not steps
 

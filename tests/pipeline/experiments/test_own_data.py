@@ -22,8 +22,7 @@ from disco.hands.trained import PoseModel
 from disco.training.checkpoints import Checkpoints
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
-from disco_pipelines.stages.fingerprint import FOLDER
-from disco_pipelines.stages.fingerprint import run as write_fingerprints
+from disco_pipelines.stages.data import hash_inputs
 from disco_pipelines.tracking.models import package, pyfunc
 from support.project import set_params
 
@@ -125,8 +124,7 @@ def test_an_edit_to_the_table_is_seen_and_its_faults_name_the_key(params, run):
     fingerprints = set()
     for table in (TABLE, TABLE.assign(x=["<5", *TABLE.x[1:]])):
         table.to_csv("my table.csv", index=False)
-        write_fingerprints([load_task("tabular")])
-        fingerprints.add((FOLDER / "tabular/prepare.json").read_text())
+        fingerprints.add(hash_inputs(load_task("tabular")))
     assert len(fingerprints) == 2
     with pytest.raises(InputError, match=r"line 2, column 'x'.*params\.yaml's data\.missing"):
         run("tabular", {})

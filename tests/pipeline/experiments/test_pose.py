@@ -26,9 +26,8 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
 from disco_pipelines.experiments.pose.examples import held_out_examples, training_examples
 from disco_pipelines.experiments.pose.splits import split_groups
-from disco_pipelines.stages.fingerprint import FOLDER
-from disco_pipelines.stages.fingerprint import run as write_fingerprints
-from disco_pipelines.stages.prepare import run as prepare
+from disco_pipelines.stages.data import hash_inputs
+from disco_pipelines.stages.data import run as prepare
 from disco_pipelines.tracking.models import package, pyfunc
 from support.keypoint_files import coco, dots, find_dots, save, scene, write_lspet
 from support.project import set_params
@@ -181,10 +180,9 @@ def test_a_changed_image_is_seen_and_a_broken_one_is_named(params, tmp_path, dis
     task, path, fingerprints = settings(params, OWN), tmp_path / "photos/5.png", set()
     for content in (path.read_bytes(), path.read_bytes()[:-60]):
         path.write_bytes(content)
-        write_fingerprints([task])
-        fingerprints.add((FOLDER / "pose/prepare.json").read_text())
+        fingerprints.add(hash_inputs(task))
     assert len(fingerprints) == 2
-    message = disco_command("stage", "prepare", "pose", status=2)
+    message = disco_command("stage", "data", "pose", status=2)
     assert message.count("\n") == 1
     assert "5.png is not a whole image" in message
     assert not (task.data / "dataset.json").exists()

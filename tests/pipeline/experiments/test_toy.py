@@ -14,7 +14,7 @@ from support.project import set_params
 
 def test_the_points_have_the_mixtures_moments(params, disco_command):
     set_params(params, {"profiles.smoke.toy.data.points.train": 50_000})
-    disco_command("stage", "prepare", "toy")
+    disco_command("stage", "data", "toy")
     train, test = (
         read_split(load_task("toy").data / f"{s}.h5")[1]["point"] for s in ("train", "test")
     )

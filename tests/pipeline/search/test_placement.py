@@ -5,6 +5,7 @@ import pytest
 from disco.errors import InputError
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.search.placement import place, place_refit
+from disco_pipelines.stages.fingerprint import FOLDER
 from support.project import set_params
 
 ONE_CORE, LAPTOP = [{"CPU": 1}], [{"CPU": 8}]
@@ -15,13 +16,13 @@ ONE_CARD, CLUSTER = [{"CPU": 8, "GPU": 1}], [{}, *2 * [{"CPU": 32, "GPU": 4}]]
     ("name", "nodes", "gpus", "at_once", "refit"),
     [
         ("hand", ONE_CORE, 0, 1, 1),
-        ("hand", LAPTOP, 0, 8, 2),
+        ("hand", LAPTOP, 0, 8, 1),
         ("hand", ONE_CARD, 0.25, 4, 1),
         ("hand", CLUSTER, 0.25, 32, 1),
-        ("words", ONE_CARD, 0, 8, 2),
+        ("words", ONE_CARD, 0, 8, 1),
         ("segmentation", ONE_CARD, 1, 1, 1),
         ("segmentation", CLUSTER, 1, 8, 4),
-        ("segmentation", [{"GPU": 1}, {"CPU": 2}], 0, 2, 2),
+        ("segmentation", [{"GPU": 1}, {"CPU": 2}], 0, 2, 1),
     ],
 )
 def test_the_paper_profile_fits_the_machines(params, name, nodes, gpus, at_once, refit):
@@ -51,9 +52,7 @@ def test_a_misspelt_experiment_is_refused(params):
         load_task("toy")
 
 
-@pytest.mark.parametrize(
-    "command", [("plan", "--only", "hand"), ("stage", "fetch", "hand")], ids=" ".join
-)
+@pytest.mark.parametrize("command", [("plan",), ("stage", "fingerprint")], ids=" ".join)
 @pytest.mark.parametrize(
     ("key", "value", "advice"),
     [
@@ -68,14 +67,15 @@ def test_what_cannot_be_had_is_refused_before_anything_is_fetched(
 ):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps({"CPU": 2}))
     set_params(params, {key: value, "profile": "paper"})
-    monkeypatch.setattr("disco_pipelines.stages.fetch.run", pytest.fail)
     assert f"{advice} {key} " in disco_command(*command, status=2)
     assert list(tmp_path.iterdir()) == [params]
 
 
-def test_an_experiment_without_raw_data_runs_whatever_the_others_ask_for(params, disco_command):
+def test_one_experiment_runs_whatever_the_others_ask_for(params, disco_command, monkeypatch):
+    monkeypatch.setenv("DISCO_ONLY", "toy")
     set_params(params, {"resources.refit_workers": 4096, "resources.experiments": None})
-    disco_command("stage", "fetch", "toy")
+    disco_command("stage", "fingerprint")
+    assert sorted(path.name for path in FOLDER.iterdir()) == ["data-toy", "run"]
 
 
 @pytest.mark.parametrize("value", ["GPU=1", "", '{"CPU": "4"}'])

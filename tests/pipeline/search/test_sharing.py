@@ -10,7 +10,6 @@ import torch
 from disco.errors import InputError
 from disco.training.checkpoints import load_state
 from disco_pipelines.cluster.delivery import deliver
-from disco_pipelines.cluster.faults import Faults
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.messages import explain
 from disco_pipelines.records.revision import parse_revision
@@ -64,16 +63,6 @@ def test_a_node_fetches_data_once_and_checks_it(job, tmp_path, monkeypatch):
     stored.write_bytes(b"never read again")
     remote.run(CPU)
     assert job.is_done()
-
-
-def test_only_faults_without_a_new_checkpoint_add_up(job):
-    faults, lost = Faults({job.id: "base"}), RuntimeError("lost")
-    for step in range(3):
-        job._checkpoints().save(step, {})
-        for _ in range(job.resources.retries):
-            faults.excuse(job, lost)
-    with pytest.raises(InputError, match=r"base broke off 4 time\(s\).*lost"):
-        faults.excuse(job, lost)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from disco.errors import InputError
 from disco.training.checkpoints import load_state
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.trials import Scores, Trial
-from disco_pipelines.stages.prepare import run as prepare
+from disco_pipelines.stages.data import run as prepare
 from support.jobs import drain
 from support.project import TABLE_2_ONLY, set_params
 
