@@ -1,6 +1,8 @@
 PYTHON ?= python3
 PORT ?= 5000
 PYTEST = .venv/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+PIP_INSTALL = (test -x .venv/bin/pip || $(PYTHON) -m venv .venv) && \
+	.venv/bin/python -m pip install --constraint constraints.txt --editable
 TRAINING_TESTS = tests/cluster/test_job.py
 LENGTH = not long
 export PROFILE ONLY PORT
@@ -11,18 +13,22 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev]'
+# All that a run needs, and then the tools for development and clusters too.
+.venv/.runtime: pyproject.toml constraints.txt
+	$(PIP_INSTALL) .
 	touch $@
 
-plan: install
+.venv/.installed: pyproject.toml constraints.txt
+	$(PIP_INSTALL) '.[dev]'
+	touch $@ .venv/.runtime
+
+plan: .venv/.runtime
 	@.venv/bin/disco plan $(if $(PROFILE),--profile "$$PROFILE") $(if $(ONLY),--only "$$ONLY")
 
-reproduce: install
+reproduce: .venv/.runtime
 	@.venv/bin/disco reproduce $(if $(PROFILE),--profile "$$PROFILE") $(if $(ONLY),--only "$$ONLY")
 
-ui: install
+ui: .venv/.runtime
 	.venv/bin/disco ui --port "$$PORT"
 
 test: install

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs `dvc repro` on a Ray cluster of the job's nodes. Submit it from the root of a checkout that
-# they all see; its arguments go to `dvc repro`. See docs/deployment.md.
+# Runs `disco reproduce` on a Ray cluster of the job's nodes. Submit it from the root of a checkout
+# that they all see; its arguments go to that command. See docs/deployment.md.
 #
 #SBATCH --job-name=disco-nets
 #SBATCH --nodes=2
@@ -50,5 +50,5 @@ if ((${SLURM_RESTART_COUNT:-0})); then
 fi
 
 # Bash runs a trap during `wait`, but not during a command in the foreground.
-dvc repro "$@" &
+disco reproduce "$@" &
 wait $!

@@ -6,8 +6,10 @@ from contextlib import chdir
 
 import pytest
 import torch
+from ruamel.yaml import YAML
 
 from disco_pipelines.definition.tasks import load_task
+from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.storage import S3Path
 from disco_pipelines.stages.data import run as prepare
@@ -47,7 +49,9 @@ def project(cluster):
     return project
 
 
-@pytest.mark.parametrize(("experiment", "row"), families.IN_TUNE + families.ALONE)
+@pytest.mark.parametrize(
+    ("experiment", "row"), [(k, row) for k in families.ROWS for row in families.ROWS[k]]
+)
 def test_two_nodes_give_the_losses_and_scores_of_one_worker(cluster, project, experiment, row):
     two, one = families.Watched(S3Path("disco/families")), families.Watched(project.folder / "one")
     with chdir(project.folder):
@@ -61,16 +65,29 @@ def test_two_nodes_give_the_losses_and_scores_of_one_worker(cluster, project, ex
     assert shared.means(scoring) == pytest.approx(job.means(scoring), rel=1e-4)
 
 
-def test_default_resources_fit_two_nodes_of_four_gpus(cluster, project):
-    project.set({"resources.workers": 1, "profiles.smoke.segmentation.refit": True})
+def test_experiments_share_the_cluster_and_work_without_a_gpu_runs_beside_the_rest(cluster):
+    project, names = Project(cluster.disk / "mixed"), ["tags", "words"]
+    project.folder.mkdir()
+    params = YAML(typ="safe").load(REPOSITORY / "params.yaml")
+    kept = {name: params[name] for name in names}
+    smoke = {name: params["profiles"]["smoke"][name] for name in names}
+    kept |= {"experiments": {name: params["experiments"][name] for name in names}}
+    YAML().dump(kept | {"profile": "smoke", "profiles": {"smoke": smoke}}, project.folder / PARAMS)
+    few = {"hidden_sizes": [[8]], "variants": None, "whole": None, "training.epochs": 20}
+    project.set({f"profiles.smoke.words.{key}": value for key, value in few.items()})
+    project.set({"profiles.smoke.tags.refit": True, "profiles.smoke.tags.training.epochs": 20})
+    project.set({"resources": {"experiments": {"tags": {"gpus_per_worker": 1}}}})
+    with chdir(project.folder):
+        for name in names:
+            prepare(load_task(name))
     env = cluster.variables | {"RAY_ADDRESS": RAY_ADDRESS}
-    output = project.run("disco", "stage", "search", "segmentation", env=env)
-    assert "A trial has 1 worker(s) of 1 CPU and 1 GPU; 2 fit at once." in output
-    assert "Ray offers a GPU that torch cannot use" in output
-    project.run("disco", "stage", "evaluate", "segmentation", env=env)
-    results = Results(project.results / "segmentation")
-    assert sorted(results.trial(results.sweep.row("refit").selected).hosts) == [
-        "head",
-        cluster.node,
-    ]
-    assert results.shown("refit").cells()["prob_loss"].n == 2
+    assert "Ray offers a GPU that torch cannot use" in project.run("disco", "stage", "run", env=env)
+    tags, words = (Results(project.results / name) for name in names)
+    on_gpus, others = (list(map(each.trial, each.sweep.names)) for each in (tags, words))
+    assert any(
+        max(a.started, b.started) < min(a.started + a.seconds, b.started + b.seconds)
+        for a in on_gpus
+        for b in others
+    )
+    assert sorted(tags.trial(tags.sweep.row("refit").selected).hosts) == ["head", cluster.node]
+    assert tags.shown("refit").cells()["prob_loss"].n == 20

@@ -1,29 +1,26 @@
 """The commands of `docs/cluster.md`: a job that has a broken source, and then the same mended."""
 
 import csv
+import json
 import re
 import shutil
 from contextlib import chdir
 
 import pytest
-from disco_pipelines.stages.tables import run as publish
 
 from disco_pipelines.definition.tasks import load_tasks
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.storage import S3Path
 from disco_pipelines.stages.data import run as prepare
-from disco_pipelines.stages.evaluate import run as evaluate
 from disco_pipelines.tracking.client import MlflowClient
 from support.cluster import SUBMIT
-from support.jobs import search_here
+from support.jobs import run_here
 from support.project import NO_LOCATOR, REPOSITORY, Project
 
 pytestmark = pytest.mark.cluster
 
 EXPERIMENTS = ["hand", "labels", "ocr", "pose", "segmentation", "tabular", "tags", "toy", "words"]
 TOLERANCE = 1e-6
-# There two workers refit, and here one. Their weights round differently, so MEU's picks may differ.
-REFIT_TOLERANCE = 2e-3
 
 
 SUBMIT_SMOKE = SUBMIT.replace("--profile paper", "--profile smoke")
@@ -64,7 +61,7 @@ def test_the_tables_match_those_of_one_process(laptop, tmp_path):
     local.set(NO_LOCATOR)
     with chdir(tmp_path):
         for task in load_tasks("smoke").values():
-            for stage in (prepare, search_here, evaluate, publish):
+            for stage in (prepare, run_here):
                 stage(task)
     assert sorted(laptop.tables()) == sorted(local.tables())
     compared = 0
@@ -75,28 +72,27 @@ def test_the_tables_match_those_of_one_process(laptop, tmp_path):
                 assert found[column] == wanted[column]
             for column in ("mean", "sem") if wanted["mean"] else ():
                 values = [float(each[column] or 0) for each in (found, wanted)]
-                tolerance = REFIT_TOLERANCE if wanted["row"] == "refit" else TOLERANCE
-                assert values[0] == pytest.approx(values[1], rel=tolerance, nan_ok=True), wanted
+                assert values[0] == pytest.approx(values[1], rel=TOLERANCE, nan_ok=True), wanted
                 compared += 1
     assert compared > 400
 
 
-def test_a_broken_source_costs_only_its_own_tables_and_the_job_says_how_to_go_on(laptop):
+def test_a_broken_source_costs_only_its_own_tables_and_the_job_says_how_to_go_on(cluster, laptop):
     others = {name: text for name, text in laptop.tables().items() if "tabular" not in name}
     assert (laptop.first_tables, laptop.first_report) == (others, True)
-    ending = laptop.broken.partition("To fetch them: disco pull")[2]
-    assert re.search(
-        r"FAILED: fetch@tabular.*\n  Error: .*missing.csv is not a file\nTo go on", ending
-    )
-    assert re.findall(r"^Running stage 'search@(\w+)", laptop.output, re.MULTILINE) == ["tabular"]
+    assert re.search(r"Error: tabular: .*missing.csv is not a file\nFix that", laptop.broken)
+    status = ["sh", "-ec", ". ~/disco.env; disco status --json"]
+    (last,) = json.loads(laptop.run(*status, env=cluster.bare))["runs"]
+    trained = [name for name, each in last["experiments"].items() if each["reused"] < each["done"]]
+    assert (last["state"], trained) == ("done", ["tabular"])
 
 
 def test_a_head_with_no_cpus_trains_and_scores_nothing(cluster, laptop, trials):
     hosts = {tuple(trial.hosts) for each in trials.values() for trial in each}
-    assert hosts == {(cluster.node,), (cluster.node, cluster.node)}
+    assert hosts == {(cluster.node,)}
     for name in EXPERIMENTS:
         assert Results(laptop.results / name).evaluation.hosts == [cluster.node]
-    assert list(S3Path("disco/store/outbox").glob("*")) == []
+    assert list(S3Path("disco/store/leases").glob("*")) == []
 
 
 def test_the_submitted_commit_is_recorded(laptop, trials):

@@ -8,7 +8,7 @@ import pytest
 
 from support.cluster import listening, wait_for
 from support.counted import STEP_SECONDS
-from support.jobs import search_here
+from support.jobs import run_here
 from support.lab import SEEDS, STEPS, Lab
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
@@ -20,7 +20,7 @@ STEPS_AN_INTERVAL = math.ceil(1 / STEP_SECONDS)
 def unbroken(cluster):
     """The table of one process, with no Ray."""
     lab = Lab(cluster, store="")
-    lab.here(search_here)
+    lab.here(run_here)
     return lab.table()
 
 
@@ -108,12 +108,14 @@ def test_training_goes_on_without_mlflow_and_the_runs_arrive_later(cluster, lab,
     lab.start().wait_for(lab.runs)
     cluster.kill("mlflow")
     before = len(lab.steps())
-    assert "MLflow is out of reach, and training goes on" in lab.wait()
+    output = lab.wait(status=2)
+    assert "training goes on without MLflow" in output
+    assert "Error: MLflow does not answer" in output
     assert before < len(lab.steps()) == SEEDS * STEPS
-    lab.table()
-    assert "MLflow does not answer" in lab.start("disco", "stage", "track", "counted").wait(2)
+    assert lab.table() == unbroken
     cluster.start_mlflow()
     wait_for(lambda: listening(5000))
+    lab.start().wait()
     assert lab.finish() == unbroken
 
 
@@ -130,14 +132,14 @@ def test_a_full_disk_is_named_and_loses_nothing(cluster, lab, unbroken):
     assert lab.finish() == unbroken
 
 
-def test_two_sweeps_at_once_share_a_store(cluster, lab, unbroken):
+def test_two_sweeps_at_once_share_a_store_and_train_no_trial_twice(cluster, lab, unbroken):
     labs = [lab, Lab(cluster, lab.store, lab.profile)]
     for each in labs:
         each.set(cpus_per_worker=0.5, checkpoint_seconds=0)
         each.start()
-    for each in labs:
-        each.wait()
-    assert len({pid for *_, pid in lab.steps(seed="0")}) == 2, "both must have trained one trial"
+    outputs = [each.wait() for each in labs]
+    assert len(lab.steps()) == SEEDS * STEPS
+    assert any("Another run has" in output for output in outputs)
     assert [each.finish() for each in labs] == [unbroken] * 2
     for trial_id in lab.trial_ids():
         assert lab.stored.ended(trial_id)
@@ -146,13 +148,14 @@ def test_two_sweeps_at_once_share_a_store(cluster, lab, unbroken):
 
 def test_a_cluster_that_is_too_small_gets_a_message_after_the_wait(lab):
     lab.set(workers=3, gpus_per_worker=0.5, wait_seconds=2)
-    first, last = lab.start().wait(status=2).splitlines()[-2:]
+    lines = lab.start().wait(status=2).splitlines()
+    first, last = (line for line in lines if "worker(s) need" in line)
     shortage = "need 1 CPU and 0.5 GPU each, but the cluster has 2 CPUs and 8 GPUs on 2 node(s)"
     assert shortage in first
     assert first.endswith("Waiting up to 2 s for nodes.")
     assert shortage in last
     assert "resources.wait_seconds" in last
-    assert shortage in lab.start("disco", "stage", "fetch", "counted").wait(status=2)
+    assert shortage in lab.start("disco", "stage", "fingerprint").wait(status=2)
     assert shortage in lab.start("disco", "plan").wait(status=2)
 
 

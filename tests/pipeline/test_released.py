@@ -147,14 +147,17 @@ def test_kept_trials_train_nothing_and_give_their_tables(release, lab, tmp_path,
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "release", [FIRST, pytest.param(SECOND, marks=pytest.mark.long)], indirect=True
+    "release", [pytest.param(FIRST, marks=pytest.mark.long), SECOND], indirect=True
 )
 def test_a_projects_own_dvc_yaml_and_params_run(release, lab, tmp_path):
     project = Project(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
     before = {name: project.table(name[:-4]) for name in project.tables() if name.endswith("csv")}
-    assert "finished trial(s) will be trained again" in project.run("dvc", "repro", "tables_toy")
+    assert "Run `disco upgrade`" in project.run("dvc", "repro", status=255)
+    project.run("disco", "upgrade")
     keep_trials(project.folder / "params.yaml", release)
+    trials = project.trials()
     assert "will be trained again" not in project.run("dvc", "repro")
+    assert project.trials() == trials
     assert "The evidence of smoke is intact" in project.run("disco", "audit")
     for name in before.keys() - {"hand_search.csv"}:  # Its rows follow the losses of this CPU.
         assert project.table(name[:-4]).keys() >= before[name].keys()

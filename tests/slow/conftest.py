@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.project import Project, require
+from support.project import REFIT_BY_TWO, Project, require
 
 TRACE = ["-f", "--seccomp-bpf", "-qq", "-yy", "-e", "trace=connect,sendto,sendmmsg,listen"]
 
@@ -15,13 +15,15 @@ def clone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fresh")
     origin = Project(folder / "origin").create()
     origin.run("git", "clone", ".", folder / "clone")
-    Project(folder / "clone").run(require("make"), "install", env=os.environ)
+    Project(folder / "clone").run(require("make"), ".venv/.runtime", env=os.environ)
 
     clone = Project(folder / "clone", isolated=True)
     clone.home, clone.trace = folder / "home", folder / "trace"
     clone.home.mkdir()
     clone.plain = {"PATH": os.environ["PATH"], "HOME": str(clone.home), "LANG": "C.UTF-8"}
     strace = [require("strace"), *TRACE, "-e", "signal=none", "-s", "0", "-o", clone.trace]
+    clone.set(REFIT_BY_TWO)
+    clone.run("git", "commit", "--all", "-m", "Refit one model under Ray Train")
     clone.output = clone.run(*strace, "make", "reproduce", "PROFILE=smoke", env=clone.plain)
     clone.log = clone.last_log()
     return clone

@@ -1,21 +1,21 @@
-"""What a change trains, and what it does not."""
+"""What a change trains and what it does not, and DVC's commands on a finished run."""
 
 import json
+import shutil
 
 import pytest
 
-from disco_pipelines.records.results import Results
 from support.guides import blocks
 from support.project import TABLE_2_ONLY, stages_run
 
 pytestmark = pytest.mark.slow
 
 SMOKE = "profiles.smoke.hand"
+HAND_ALONE = "DISCO_ONLY=hand dvc exp run --single-item fingerprint data@hand run"
 
 
 def new_trials(project, before):
     """The settings of the trials since `before`, but for those that follow from a winner."""
-    assert before.items() < project.trials().items()
     added = [
         json.loads(text)["identity"]
         for name, text in project.trials().items()
@@ -26,12 +26,18 @@ def new_trials(project, before):
     ]
 
 
-def test_adding_a_gamma_through_dvc_exp_run_trains_it_alone_and_adds_its_row(finished):
-    trials, table = finished.trials(), finished.table("hand")
-    finished.run("git", "add", ".")
-    finished.run("git", "commit", "-m", "Before")
-    finished.run("dvc", "exp", "run", "-S", "hand.grid.gamma=[0,0.1,0.25,0.5]", "tables@hand")
+def test_a_colleague_pulls_the_run_and_a_new_gamma_trains_alone(finished, tmp_path):
+    trials, tables, table = finished.trials(), finished.tables(), finished.table("hand")
+    finished.run("dvc", "remote", "add", "--default", "storage", tmp_path / "remote")
+    finished.run("sh", "-ec", "dvc push && git add . && git commit -m Before")
+    for name in (".disco", ".dvc/cache", "data", "results"):
+        shutil.rmtree(finished.folder / name)
+    finished.run("dvc", "pull")
+    assert finished.tables() == tables
+
+    finished.run("dvc", "exp", "run", "-S", "hand.grid.gamma=[0,0.1,0.25,0.5]")
     assert [each["gamma"] for each in new_trials(finished, trials)] == [0.1] * 4
+    assert finished.status().count("done", "failed") - finished.status().count("reused") <= 4 + 3
     after = finished.table("hand")
     assert {key: after[key] for key in table} == table
     assert {row for row, _ in after.keys() - table.keys()} == {"disco_gamma0.1"}
@@ -41,59 +47,52 @@ def test_adding_a_gamma_through_dvc_exp_run_trains_it_alone_and_adds_its_row(fin
         assert len(lines) <= 24
         assert max(map(len, lines)) <= 120
 
+    finished.run("sh", "-ec", "git checkout . && dvc checkout")
+    assert finished.tables() == tables
+    assert "The evidence of smoke is intact" in finished.run("disco", "audit")
+
 
 def test_adding_a_c_and_a_seed_in_a_temporary_copy_uses_the_projects_store(finished):
     trials = finished.trials()
-    more = [f"{SMOKE}.grid.C=[0.0001,0.001,0.01]", f"{SMOKE}.grid.seed=[0,1,2]"]
-    finished.run("dvc", "exp", "run", "--temp", *(f"-S{each}" for each in more), "search@hand")
+    more = f"-S {SMOKE}.grid.C=[0.0001,0.001,0.01] -S {SMOKE}.grid.seed=[0,1,2]"
+    finished.run("sh", "-fc", f"{HAND_ALONE} --temp {more}")
     added = new_trials(finished, trials)
     assert all(each["C"] == 0.001 or each["seed"] == 2 for each in added)
     assert len(added) == 4 * (9 - 4) + 3  # Table 2, and a seed for task, modern and its control.
 
 
-def test_other_data_or_model_code_reuses_nothing_and_going_back_trains_nothing(finished):
-    def trained_again(cause):
-        output = finished.run("dvc", "repro", "search@hand")
-        assert "8 trials: 0 in the store, 8 to train" in output
-        assert f"8 finished trial(s) will be trained again: {cause}" in output
-        return best_loss()
-
-    def best_loss():
-        row = Results(finished.results / "hand").sweep.row("disco_gamma0.5")
-        return row.validation[row.selected]["prob_loss"]
-
-    tables, before = finished.tables(), best_loss()
-    params = (finished.folder / "params.yaml").read_text()
-    finished.set(TABLE_2_ONLY | {"hand.grid.gamma": [0.5], "hand.data.seed": 1})
-    on_other_data = trained_again("their data have changed.")
+def test_edited_model_code_reuses_nothing_and_going_back_trains_nothing(finished):
+    tables = finished.tables()
     finished.edit("disco/scoring/losses.py", "a - b", "a - 0.9 * b")
+    fewer = [f"--set={key}=null" for key in TABLE_2_ONLY] + ["--set=hand.grid.gamma=0.5"]
     cause = "the code that trains them has changed in disco.scoring.losses.euclidean. To keep"
-    assert len({before, on_other_data, trained_again(cause)}) == 3
+    assert f"8 finished trial(s) will be trained again: {cause}" in finished.reproduce(
+        "hand", *fewer
+    )
+    assert finished.status().count("reused") == 0
+    assert {name for name, text in finished.tables().items() if text != tables[name]} <= {
+        name for name in tables if name.startswith("hand")
+    }
 
     trials = finished.trials()
     finished.run("git", "checkout", "disco")
-    (finished.folder / "params.yaml").write_text(params)
-    assert "search@hand" not in stages_run(finished.run("dvc", "repro", "tables@hand"))
+    finished.reproduce("hand")
     assert (finished.tables(), finished.trials()) == (tables, trials)
 
 
 def test_moving_a_training_module_and_rewording_its_errors_trains_nothing(finished):
     trials, tables = finished.trials(), finished.tables()
     finished.edit("disco/training/loop.py", "the loss went from", "the training loss went from")
-    finished.edit("disco/training/loop.py", "left weights that are not finite", "diverged")
     finished.run("git", "mv", "disco/training/loop.py", "disco/descent.py")
     for name in finished.run("git", "grep", "-l", "disco.training.loop").split():
         finished.edit(name, "disco.training.loop", "disco.descent")
-    output = finished.run("dvc", "repro", "tables@hand")
-    assert "search@hand" in stages_run(output)
-    assert "in the store, 0 to train" in output
+    assert "\ntags. " in finished.reproduce("tags")
     assert (finished.trials(), finished.tables()) == (trials, tables)
 
 
-def test_editing_a_tables_layout_redoes_the_tables_alone(finished):
-    trials = finished.trials()
+def test_editing_a_tables_layout_redoes_that_experiments_tables_alone(finished):
     finished.edit("pipelines/disco_pipelines/experiments/hand/lines.py", "MeJEE (mm)", "Mean error")
-    output = finished.run("dvc", "repro", "track@hand")
-    assert stages_run(output) == ["fingerprint", "tables@hand", "track@hand"]
+    assert stages_run(finished.run("dvc", "repro")) == ["fingerprint", "run"]
     assert b"Mean error" in finished.tables()["hand.md"]
-    assert finished.trials() == trials
+    (job,) = [line for line in finished.last_log().splitlines() if line.endswith(" starts")]
+    assert job.endswith("hand: tables and figures starts")

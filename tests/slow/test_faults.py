@@ -31,7 +31,7 @@ def test_a_killed_sweep_redoes_no_finished_trial_and_gives_the_same_tables(new, 
     new.kill_when(lambda: len(finished_trials(new)) >= 5)
     before = finished_trials(new)
     assert len(before) < 25
-    new.run("dvc", "repro", "track@hand")
+    new.reproduce("hand")
     assert before.items() < new.trials().items()
     assert new.tables() == {name: text for name, text in clone.tables().items() if "hand" in name}
     assert statuses(new) == statuses(clone)
@@ -54,9 +54,9 @@ def test_a_range_in_params_is_searched_and_survives_a_kill(new, name, key, ends,
     changes = smaller | {"search": search}
     changes |= {"variants": None, "whole": None} if name == "words" else {}
     new.set({f"profiles.smoke.{name}.{each}": value for each, value in changes.items()})
-    new.kill_when(lambda: len(finished_trials(new)) >= 3, f"search@{name}")
+    new.kill_when(lambda: len(finished_trials(new)) >= 3, name)
     before = finished_trials(new)
-    new.run("dvc", "repro", f"search@{name}")
+    new.reproduce(name)
     assert before.items() < new.trials().items()
     sweep = Results(new.results / name).sweep
     assert sweep.names.keys() == new.trials().keys()  # None was proposed and then forgotten.
@@ -89,7 +89,7 @@ def test_diverged_trials_fail_the_sweep_goes_on_and_their_row_says_so(new):
             f"{SMOKE}.training.epochs": 30,
         }
     )
-    output = new.run("dvc", "repro", "track@hand")
+    output = new.reproduce("hand")
     assert "disco_gamma1 C=0.0001 seed=0: FAILED, diverged: the loss went from" in output
     table = new.table("hand")
     assert table["disco_gamma1", "prob_loss"]["mean"] == ""
@@ -105,7 +105,7 @@ def test_diverged_trials_fail_the_sweep_goes_on_and_their_row_says_so(new):
 def test_more_workers_than_the_cluster_has_is_refused_before_any_trial(finished):
     trials = finished.trials()
     finished.set({"resources.refit_workers": 4096, "hand.grid.gamma": [0.1]})
-    output = finished.run("disco", "stage", "search", "hand", status=2)
+    output = finished.reproduce("hand", status=2)
     assert "4096 worker(s) need 1 CPU each, but this machine has" in output
     assert "resources.refit_workers" in output
     assert "Traceback" not in output

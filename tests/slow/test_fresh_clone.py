@@ -14,8 +14,16 @@ pytestmark = pytest.mark.slow
 def test_make_reproduce_prints_the_tables_and_then_has_nothing_to_do(clone):
     assert "params.yaml now says `profile: smoke`" in clone.output
     again = clone.run("make", "reproduce", env=clone.plain)
-    assert stages_run(clone.last_log()) == ["fingerprint"]
-    assert again.partition("\ntoy. ")[2] == clone.output.partition("\ntoy. ")[2] != ""
+    assert ("Nothing has changed." in again, clone.last_log()) == (True, clone.log)
+    tables = [each for each in again.split("\n\n") if " data\n" in each]
+    assert len(tables) == 7
+    assert all(table in clone.output for table in tables)
+    assert stages_run(clone.run("dvc", "repro")) == ["fingerprint"]
+
+
+def test_make_reproduce_installs_only_what_it_runs(clone):
+    programs = {path.name for path in (clone.folder / ".venv/bin").iterdir()}
+    assert programs & {"dvc", "mypy", "pytest", "mkdocs", "playwright"} == {"dvc"}
 
 
 def test_the_run_tries_to_reach_nothing_beyond_loopback(clone):

@@ -75,7 +75,7 @@ def test_a_users_table_goes_through_the_pipeline_to_a_served_model(lab):
     lab.set(
         changes | {"tabular.grid.gamma": [0.5], "tabular.max_steps": 100, "tabular.refit": True}
     )
-    output = lab.run("dvc", "repro", "track@tabular", env=lab.variables)
+    output = lab.reproduce("tabular", env=lab.variables)
     assert "Warning" not in output
     scores = {
         row: float(cell["mean"])

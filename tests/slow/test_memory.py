@@ -42,9 +42,9 @@ CAPPED = f"""
 import resource
 resource.setrlimit(resource.RLIMIT_DATA, ({CAP}, {CAP}))
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.stages import evaluate, prepare, tables
-from support.jobs import search_here
-for stage in (prepare.run, search_here, evaluate.run, tables.run):
+from disco_pipelines.stages import data
+from support.jobs import run_here
+for stage in (data.run, run_here):
     stage(load_task("wide"))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 """

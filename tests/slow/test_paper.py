@@ -72,7 +72,7 @@ def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, a
     epochs = ("hand.training", "hand.modern.training", "hand.modern.equal_time")
     new.set(FROM_THE_ZIP | {"hand.data.published": True} | {f"{key}.epochs": 1 for key in epochs})
     new.profile = "paper"
-    new.run("dvc", "repro", "tables@hand", env=with_data(new, archive))
+    new.reproduce("hand", env=with_data(new, archive))
 
     assert read_split(new.folder / "data/paper/hand/train.h5")[1]["depth"].shape == (8, 128, 128)
     for name, rows in {"hand": 10, "hand_cgan": 3, "hand_task": 2, "hand_search": 24}.items():
@@ -100,7 +100,8 @@ def test_the_structured_experiments_run_from_their_archives_shortened(new, archi
     new.set({"words.data.words": {"train": 20, "validation": 4, "test": 4}, "ocr.refit": False})
     new.set({"words.variants.longer_epochs": 2, "tags.refit": False, "profile": "paper"})
     new.profile = "paper"
-    new.run("dvc", "repro", *(f"tables@{name}" for name in rows), env=with_data(new, archive))
+    for name in rows:
+        new.reproduce(name, env=with_data(new, archive))
 
     assert read_split(new.folder / "data/paper/tags/train.h5")[1]["input"].shape == (4, 3, 224, 224)
     for name, count in rows.items():
@@ -120,8 +121,8 @@ def test_segmentation_runs_from_vocs_tar_with_vgg_shortened(new, archive):
     new.set({f"segmentation.{key}": value for key, value in changes.items()})
     new.set({"profile": "paper"})
     new.profile = "paper"
-    output = new.run("dvc", "repro", "tables@segmentation", env=with_data(new, archive))
-    assert "1 worker(s) of 1 CPU and 1 GPU; 1 fit at once" in output
+    output = new.reproduce("segmentation", env=with_data(new, archive) | {"RAY_ADDRESS": "local"})
+    assert "1 GPU(s) on 1 node(s)" in output
 
     cells = [each for each in new.table("segmentation").values() if each["metric"] == "prob_loss"]
     assert [(each["n"], each["data"]) for each in cells] == 5 * [("2", "substitute")]
@@ -165,10 +166,10 @@ def test_interrupted_preprocessing_leaves_nothing_that_passes_for_finished(new, 
     repeat_frames(tree, archive, 1500)
     new.kill_when(
         lambda: any(path.stat().st_size > 2**20 for path in folder.glob(".train.h5.*")),
-        "prepare@hand",
         env=environment,
     )
     assert not list(folder.glob("[!.]*"))
-    assert "dataset.json" in new.run("disco", "stage", "search", "hand", status=2, env=environment)
-    assert "1,496 / 4 / 4 frames" in new.run("dvc", "repro", "prepare@hand", env=environment)
-    assert not list(folder.glob(".*"))
+    refusal = new.run("disco", "stage", "run", status=2, env=environment | {"DISCO_ONLY": "hand"})
+    assert "hand: Its data are not prepared" in refusal
+    assert "1,496 / 4 / 4 frames" in new.run("dvc", "repro", "data@hand", env=environment)
+    assert not list(folder.glob(".*.partial"))

@@ -33,7 +33,7 @@ def project(tmp_path_factory, disco_data):
         shortened
     )
     environment = project.environment() | {"DISCO_DATA": str(disco_data)}
-    project.run("dvc", "repro", "tables_hand", env=environment)
+    project.reproduce("hand", env=environment)
     return project
 
 

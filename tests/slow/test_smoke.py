@@ -8,7 +8,7 @@ import pytest
 
 from disco_pipelines.records.results import Results
 from disco_pipelines.tracking.client import MlflowClient
-from support.project import Project, require, stages_run
+from support.project import Project, require
 
 pytestmark = pytest.mark.slow
 
@@ -152,13 +152,13 @@ def test_the_further_tables_agree_with_table_2(clone, results):
     assert [row for row, metric in searched if metric == "prob_loss"] == [next(iter(searched))[0]]
 
 
-def test_the_winner_is_refitted_by_two_workers_on_both_splits(clone, results):
+def test_the_winner_is_refitted_on_both_splits(clone, results):
     disco = [row for row in results.sweep.rows if row.name.startswith("disco_gamma")]
     _, winner = min((m["prob_loss"], trial) for row in disco for trial, m in row.validation.items())
     table = clone.table("hand_reference")
     refit = results.trial(table["refit", "mejee"]["trial"])
     assert refit.identity.settings == results.trial(winner).identity.settings
-    assert (refit.workers, refit.identity.trained_on) == (2, ["train", "validation"])
+    assert (refit.workers, refit.identity.trained_on) == (1, ["train", "validation"])
     kinds = {(row == "refit", each["data"], each["origin"]) for (row, _), each in table.items()}
     assert kinds == {(True, "synthetic", "computed"), (False, "original", "quoted")}
 
@@ -220,7 +220,7 @@ def test_one_command_refills_mlflow_and_repeating_it_adds_nothing(clone, tmp_pat
 
 def test_dvc_shows_the_metrics_and_the_plots(clone):
     shown = json.loads(clone.run("dvc", "metrics", "show", "--json"))[""]["data"]
-    found = shown["results/smoke/hand/summary/hand.json"]["data"]["disco_gamma0.5"]["prob_loss"]
+    found = shown["results/smoke/dvc-metrics/hand.json"]["data"]["disco_gamma0.5"]["prob_loss"]
     assert found == float(clone.table("hand")["disco_gamma0.5", "prob_loss"]["mean"])
     clone.run("dvc", "plots", "show")
     assert "synthetic: disco_gamma0.5" in (clone.folder / "dvc_plots/index.html").read_text()
@@ -237,8 +237,7 @@ def test_the_run_ends_with_an_audited_report_which_mlflow_has_too(clone):
         **dict.fromkeys(("ocr", "labels"), "not run"),
     }
     assert "NOT rescored" not in str(audited)
-    assert stages_run(clone.log)[-1] == "report"
-    assert f"The report is {report}" in clone.log.rpartition("stage 'report'")[2]
+    assert f"Digest: {audited['digest']}" in clone.output
     client, _, children = logged(clone)
     (run,) = client.search_runs([client.get_experiment_by_name("report-smoke").experiment_id])
     assert run.data.tags["digest"] == audited["digest"]

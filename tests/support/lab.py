@@ -9,15 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from disco_pipelines.stages.tables import run as publish
-from disco_pipelines.stages.track import run as track_task
 from ruamel.yaml import YAML
 
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.storage import locate
 from disco_pipelines.records.store import Store
 from disco_pipelines.stages.data import run as prepare
-from disco_pipelines.stages.evaluate import run as evaluate
 from disco_pipelines.tracking.client import MlflowClient
 from support.cluster import RAY_ADDRESS, Cluster, wait_for
 from support.project import REPOSITORY, set_params
@@ -62,7 +59,7 @@ class Lab:
     def start(self, *command, **variables):
         usual = {"RAY_ADDRESS": RAY_ADDRESS, "DISCO_STORE": self.store, "PYTHONPATH": "."}
         self.driver = subprocess.Popen(
-            command or ["disco", "stage", "search", "counted"],
+            command or ["disco", "stage", "run"],
             cwd=self.folder,
             env=self.cluster.variables | usual | variables,
             stdout=subprocess.PIPE,
@@ -83,13 +80,11 @@ class Lab:
         return wait_for(condition, watching=self.driver)
 
     def table(self):
-        self.here(evaluate, publish)
         return (self.folder / "results" / self.profile / "tables/counted.csv").read_text()
 
     def finish(self):
-        """The later stages. Returns the table, once MLflow has one whole run for each trial."""
+        """Returns the table, once MLflow has one whole run for each trial."""
         table = self.table()
-        self.here(track_task)
         client = MlflowClient()
         for run in self.runs():
             curve = client.get_metric_history(run.info.run_id, "train/loss")

@@ -27,6 +27,7 @@ FILES = [
 TABLE_2_ONLY = {f"hand.{part}": None for part in ("task", "cgan", "adaptive", "modern")}
 NO_LOCATOR = {"profiles.smoke.hand.data.locator_steps": 0}
 """Its training takes seconds, and gives other crops on another CPU."""
+REFIT_BY_TWO = {"resources.experiments": {"words": {"refit_workers": 2}}}
 IDENTITY = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")

@@ -50,17 +50,16 @@ class Scheduler:
         placed = [(self.workers_of(job, nodes), job) for job in firsts.values()]
         placed.sort(key=lambda pair: not pair[0].gpus)
         busy = [job.workers for job in running if job.workers]
-        blocked = False
+        if not placed:
+            return None
+        fitting, (head, first) = _count_fitting(busy, nodes), placed[0]
         for workers, job in placed:
-            if _count_fitting([*busy, workers], nodes) > _count_fitting(busy, nodes):
-                # Single workers must not take each place that a group is waiting for.
-                if not (blocked and workers.gpus == placed[0][0].gpus):
-                    return replace(job, workers=workers)
-            elif workers.count > 1 and job is placed[0][1]:
-                blocked = True
-        fitting = _count_fitting(busy, nodes)
-        if placed and (not busy or (overbook and not blocked and len(busy) < 2 * fitting)):
-            return replace(placed[0][1], workers=placed[0][0])
+            # Single workers must not take each place that a group is waiting for.
+            rival = job is not first and head.count > 1 and bool(workers.gpus) == bool(head.gpus)
+            if not rival and _count_fitting([*busy, workers], nodes) > fitting:
+                return replace(job, workers=workers)
+        if not busy or (overbook and head.count == 1 and len(busy) < 2 * fitting):
+            return replace(first, workers=head)
         return None
 
 

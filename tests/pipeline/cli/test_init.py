@@ -86,3 +86,29 @@ def test_ones_own_experiment_is_the_guides_example(init):
 def test_a_bad_name_writes_nothing(init, options, message):
     assert message in init(*options, status=2)
     assert not LAB.exists()
+
+
+OLD_STAGES = """
+stages:
+  search:
+    foreach: ${experiments}
+    do: {cmd: "disco stage search ${key}"}
+  tables_toy: {cmd: exit 0}
+  mine: {cmd: echo hello}  # Keep this.
+metrics:
+  - results/${profile}/hand/summary/hand_cgan.json
+  - mine.json
+"""
+
+
+def test_an_upgrade_replaces_our_stages_and_keeps_the_users(init, disco_command, monkeypatch):
+    init()
+    monkeypatch.chdir(LAB)
+    (path := Path("dvc.yaml")).write_text(OLD_STAGES)
+    assert "Run `disco upgrade`" in disco_command("stage", "fingerprint", status=2)
+    disco_command("upgrade")
+    found = YAML(typ="safe").load(path)
+    assert list(found["stages"]) == ["fingerprint", "data", "run", "mine"]
+    assert found["metrics"] == ["results/${profile}/dvc-metrics", "mine.json"]
+    assert "up to date" in disco_command("upgrade")
+    assert Path("dvc.yaml.old").read_text() == OLD_STAGES
