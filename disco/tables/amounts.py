@@ -37,7 +37,8 @@ def split_units(cells: Cells) -> tuple[pd.Series, NDArray]:
     numbers = cells.lower.replace(TRUTH)
     bare = are_numbers(numbers)
     units = np.where(bare, "", np.array(None))
-    if (rest := np.flatnonzero(cells.given & ~bare)).size:
+    # The pattern takes long to compile, and most columns of labels have no cell that could fit it.
+    if (rest := np.flatnonzero(cells.given & ~bare & cells.matches(r"[\d-]"))).size:
         # Accountants write a zero as a dash, and a negative amount in brackets.
         texts = numbers.iloc[rest].str.replace(rf"^({_CURRENCY})\s*-$", r"\1 0", regex=True)
         parts = pc.extract_regex(pa.array(texts, pa.large_string()), _AMOUNT)
