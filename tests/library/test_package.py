@@ -1,13 +1,17 @@
 import doctest
 import importlib
+import itertools
 import pkgutil
 import re
 import subprocess
 import sys
 
 import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
 
 import disco
+from disco.hands.metrics import sample_metrics
 
 MODULES = [module.name for module in pkgutil.walk_packages(disco.__path__, "disco.")]
 
@@ -45,27 +49,21 @@ def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
     assert python(f"{code}; print('imported')") == "imported"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's record of peak memory")
 @pytest.mark.parametrize(
     ("shape", "work"),
     [
-        ((16, 1000, 42), "disco.energy_score(samples, target)"),
-        ((8, 1000, 42), "disco.energy_score(samples.requires_grad_(), target).sum().backward()"),
-        ((8, 1000, 42), "disco.meu(samples); sample_metrics(samples, target)"),
-        ((20_000, 20, 42), "sample_metrics(samples, target)"),
+        ((4, 1000, 42), disco.energy_score),
+        ((4, 1000, 42), lambda x, y: disco.energy_score(x.requires_grad_(), y).sum().backward()),
+        ((4, 1000, 42), lambda x, y: (disco.meu(x), sample_metrics(x, y))),
+        ((10_000, 20, 42), sample_metrics),
     ],
+    ids=["score", "gradient", "decisions", "many examples"],
 )
-def test_scoring_never_holds_all_pairs(shape, work, monkeypatch):
-    """All differences at once would take 1.3 GB or more."""
-    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")  # Or freed blocks would count, by chance.
-    code = f"""
-import pathlib, re, torch, torch._dynamo, disco  # The first checkpoint would load 150 MB of it.
-from disco.hands.metrics import sample_metrics
-def peak_kb():
-    return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
-samples, target = torch.randn{shape}, torch.randn{shape[::2]}
-before = peak_kb()
-{work}
-print((peak_kb() - before) // 1024)
-"""
-    assert int(python(code)) < 150
+def test_scoring_never_holds_all_pairs(shape, work):
+    """All differences at once would take 670 MB."""
+    samples, target = torch.randn(shape), torch.randn(shape[::2])
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
+        work(samples, target)
+    events = sorted(recorded.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    changes = (event.nbytes() for event in events if event.name() == "[memory]")
+    assert max(itertools.accumulate(changes)) < 50e6

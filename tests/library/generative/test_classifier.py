@@ -26,7 +26,8 @@ def model():
     return DiscoClassifier(random_state=0).fit(*draw(2000, 0))
 
 
-@parametrize_with_checks([DiscoClassifier(**BRIEF)])
+@pytest.mark.usefixtures("tiny_fits")
+@parametrize_with_checks([DiscoClassifier(max_steps=2, hidden_size=8)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -75,6 +76,7 @@ def test_the_score_is_the_share_of_rows_that_are_wholly_right():
     assert model.score(x, labels, sample_weight=np.arange(100) < 40) == 0.5
 
 
+@pytest.mark.usefixtures("tiny_fits")
 def test_labels_keep_their_types_through_a_file(tmp_path):
     x, y = draw(100, 0)
     labels = pd.DataFrame({"size": np.array(["s", "m", "l"])[y.sum(1) % 3], "sold": y[:, 0] > 0})
@@ -101,10 +103,11 @@ def test_a_missing_label_and_a_repeated_name_are_refused():
         DiscoClassifier().fit(np.ones((20, 1)), pd.Series(["a", None] * 10, dtype=object))
 
 
+@pytest.mark.usefixtures("tiny_fits")
 def test_several_binary_labels_go_through_scikit_learns_tools_sparse_or_not():
     x = np.random.default_rng(0).normal(size=(60, 3)).clip(0)
     y = np.column_stack([x[:, 0] > 0, x[:, 1] > 0, np.arange(60) == 0]).astype(int)
-    model = disco.DiscoClassifier(max_steps=10, hidden_size=8, random_state=0)
+    model = disco.DiscoClassifier(max_steps=2, hidden_size=8, random_state=0)
     found = cross_val_predict(model, x, y, cv=KFold(2), method="predict_proba")
     model.fit(sparse.csr_array(x[30:]), sparse.csr_array(y[30:]))
     np.testing.assert_array_equal(found[:30], model.predict_proba(sparse.csr_matrix(x[:30])))

@@ -52,9 +52,10 @@ def test_a_badly_wrong_model_reaches_the_level_once_calibrated(tmp_path):
         low, high = model.predict_interval(x, 0.9, **options)
         return (low <= y) & (y <= high)
 
-    assert inside().mean() < 0.3
-    assert 0.87 < inside(conformal=True)[:, 0].mean() < 0.93
-    assert inside(conformal=True)[:, 1].mean() > 0.87
+    real, count = inside(conformal=True).mean(0)
+    assert inside(n_samples=40).mean() < 0.3
+    assert 0.87 < real < 0.93
+    assert count > 0.87
     assert 0.87 < inside(conformal=True, joint=True).all(1).mean() < 0.94
 
 

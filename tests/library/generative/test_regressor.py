@@ -44,7 +44,8 @@ def model():
     return DiscoRegressor(random_state=0).fit(X, Y)
 
 
-@parametrize_with_checks([DiscoRegressor(max_steps=25, hidden_size=8)])
+@pytest.mark.usefixtures("tiny_fits")
+@parametrize_with_checks([DiscoRegressor(max_steps=2, hidden_size=8)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -113,7 +114,7 @@ def test_rounding_an_input_barely_moves_a_prediction():
 def test_that_an_input_is_missing_is_learnt_from():
     x = np.random.default_rng(0).normal(size=(200, 1))
     x[::2] = np.nan
-    model = brief(max_steps=150).fit(x, 10 * np.isnan(x[:, 0]))
+    model = brief(max_steps=50).fit(x, 10 * np.isnan(x[:, 0]))
     np.testing.assert_allclose(model.predict([[np.nan], [0]]), [10, 0], atol=1)
 
 
@@ -122,9 +123,8 @@ def test_neither_copied_rows_nor_a_wild_target_spoil_the_intervals():
     x = rng.normal(size=(1200, 8))
     y = x[:, 0] + rng.normal(size=1200)
     known = np.append(np.repeat(y[:200], 4)[:-1], 1e9)
-    low, high = (
-        DiscoRegressor(random_state=0).fit(x[:200].repeat(4, 0), known).predict_interval(x[200:])
-    )
+    model = DiscoRegressor(max_steps=150, random_state=0).fit(x[:200].repeat(4, 0), known)
+    low, high = model.predict_interval(x[200:])
     assert 0.75 < np.mean((low < y[200:]) & (y[200:] < high)) < 0.96
 
 
@@ -134,10 +134,10 @@ def test_extreme_quantiles_differ(model):
 
 def test_gamma_zero_collapses_the_samples_and_weights_reach_the_training():
     def fitted(**parameters):
-        return brief(max_steps=150, **parameters).fit(X, Y[["plain", "split"]])
+        return brief(**parameters).fit(X, Y[["plain", "split"]])
 
     usual, collapsed = (
-        each.sample(ROW, 500)[0, :, 0].std() for each in (fitted(), fitted(gamma=0))
+        fitted(max_steps=75, gamma=gamma).sample(ROW, 500)[0, :, 0].std() for gamma in (0.5, 0)
     )
     assert collapsed < usual / 2
     one, other = (

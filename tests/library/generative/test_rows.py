@@ -35,7 +35,7 @@ def test_a_group_has_one_fold_and_time_gives_stretches():
 def test_weights_shift_the_distribution():
     y = 10 * (RNG.random(400) < 0.5) + RNG.normal(size=400)
     weights = np.where(y > 5, 4, 1)
-    samples = brief(max_steps=300).fit(X, y, weights).sample(X, 20, random_state=0)
+    samples = brief(max_steps=100).fit(X, y, weights).sample(X, 20, random_state=0)
     assert samples.mean() == pytest.approx(np.average(y, weights=weights), abs=1)
 
 
@@ -45,10 +45,10 @@ def test_with_groups_the_intervals_hold_for_new_groups():
         return x, x[:, 0] + RNG.normal(size=count).repeat(10) + RNG.normal(size=10 * count) / 20
 
     (x, y), (new_x, new_y) = draw(80), draw(200)
-    unaware = brief(max_steps=150, independent=True).fit(x, y)
-    told = brief(max_steps=150).fit(x, y, groups=[f"patient {row // 10}" for row in range(800)])
+    unaware = brief(max_steps=50, independent=True).fit(x, y)
+    told = brief(max_steps=50).fit(x, y, groups=[f"patient {row // 10}" for row in range(800)])
     with pytest.warns(UserWarning, match="rows that are close in the table share"):
-        untold = brief(max_steps=150).fit(x, y)
+        untold = brief(max_steps=50).fit(x, y)
     ends = (model.predict_interval(new_x) for model in (unaware, told, untold))
     flattered, *honest = (np.mean((low <= new_y) & (new_y <= high)) for low, high in ends)
     assert flattered < 0.6 < 0.8 < min(honest)

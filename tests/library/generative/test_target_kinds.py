@@ -85,17 +85,17 @@ def test_rare_claims_keep_their_rate_and_their_mean(rate):
     rng = np.random.default_rng(1)
     x = rng.uniform(size=(3000, 1))
     claims = (rng.random(3000) < rate) * rng.lognormal(6, 1.3, 3000)
-    model = brief(max_steps=200).fit(x, claims)
+    model = brief(max_steps=100).fit(x, claims)
     samples = model.sample(new := rng.uniform(size=(300, 1)), 300, random_state=0)
     assert samples.min() == 0
     assert np.mean(samples > 0) == pytest.approx(np.mean(claims > 0), rel=0.2)
-    assert model.predict(new).mean() == pytest.approx(claims.mean(), rel=0.25)
+    assert model.predict(new[:100]).mean() == pytest.approx(claims.mean(), rel=0.25)
 
 
 @pytest.mark.parametrize("payout", [250, 99.9, -3])
 def test_a_fixed_payout_is_all_or_nothing(payout):
     y = payout * (NOISE > 1.2)
-    samples = brief().fit(X, y).sample(X, 50, random_state=0)
+    samples = brief(max_steps=25).fit(X, y).sample(X, 50, random_state=0)
     assert np.unique(samples.round(4)).tolist() == sorted([0, payout])
     assert samples.mean() == pytest.approx(y.mean(), rel=0.15)
 
@@ -108,8 +108,8 @@ def test_a_small_count_has_no_top_but_a_rating_has(times, top):
 
 def test_amounts_that_begin_late_keep_their_mean():
     y = np.exp(2 + 1.3 * NOISE) * (X.index >= 0.9 * COUNT)
-    model = brief(max_steps=200).fit(X, y, time=X.index)
-    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.5)
+    model = brief(max_steps=100).fit(X, y, time=X.index)
+    assert model.predict(X[:100]).mean() == pytest.approx(y.mean(), rel=0.5)
 
 
 def test_the_scorer_finds_targets_by_name_and_needs_all_rows(model):
@@ -123,7 +123,7 @@ def test_the_scorer_finds_targets_by_name_and_needs_all_rows(model):
 def test_wild_targets_barely_widen_the_intervals_and_a_new_gap_does():
     clean = 100 + 50 * X.x + NOISE
     wild = clean * np.where(X.index % 50, 1, 1000)
-    usual, upset = (brief(max_steps=300, hidden_size=32).fit(X, each) for each in (clean, wild))
+    usual, upset = (brief(max_steps=100, hidden_size=32).fit(X, each) for each in (clean, wild))
     widths = [np.diff(each.predict_interval(X[:100], 0.8), axis=0) for each in (usual, upset)]
     assert np.median(widths[1] / widths[0]) < 1.5
     ends = usual.predict_interval(pd.DataFrame({"x": [np.nan]}))

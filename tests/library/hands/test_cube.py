@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -111,6 +112,12 @@ def test_depth_files_in_each_encoding(tmp_path):
         np.testing.assert_array_equal(read_depth(str(tmp_path / name)), FRAME)
 
 
+@pytest.fixture(scope="module")
+def frame_file(tmp_path_factory):
+    write_depth(path := tmp_path_factory.mktemp("depth") / "frame.png", FRAME)
+    return path
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -126,8 +133,8 @@ def test_depth_files_in_each_encoding(tmp_path):
         (lambda path: Image.new("RGB", (640, 480), "tan").save(path), "it is a picture"),
     ],
 )
-def test_a_bad_depth_file_is_named(tmp_path, damage, message):
-    write_depth(tmp_path / "frame.png", FRAME)
+def test_a_bad_depth_file_is_named(frame_file, tmp_path, damage, message):
+    shutil.copy(frame_file, tmp_path / "frame.png")
     damage(tmp_path / "frame.png")
     with pytest.raises(InputError, match=rf"frame\.png.*{message}"):
         read_depth(tmp_path / "frame.png")

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from disco.structured import RegionGraph, infer, infer_exact, score
@@ -42,6 +42,7 @@ def test_labels_are_the_likeliest_unless_those_are_forbidden_together(solver):
 
 
 @given(graphs.models("loopy"), st.sampled_from([0, 1]), st.integers(0, 2**32))
+@settings(max_examples=30)
 def test_allowed_labels_are_found_wherever_there_are_any(model, epsilon, seed):
     (graph, potentials), rng = model, np.random.default_rng(seed)
     truth = torch.tensor(rng.integers(graph.cardinalities))

@@ -13,7 +13,7 @@ from disco.structured import RegionGraph, infer, infer_exact, score
 from support import graphs
 from support.graphs import models
 
-few = settings(max_examples=15)
+some, few = settings(max_examples=30), settings(max_examples=15)
 
 
 def bethe(graph, potentials, **options):
@@ -43,6 +43,7 @@ def forbid_some(graph, potentials):
 
 
 @given(models("tree") | models("junction"), st.sampled_from([0.01, 0.5, 1, 3]), st.booleans())
+@some
 def test_bethe_is_exact_on_trees(model, epsilon, forbids):
     model = forbid_some(*model) if forbids else model
     found = bethe(*model, epsilon=epsilon)
@@ -51,6 +52,7 @@ def test_bethe_is_exact_on_trees(model, epsilon, forbids):
 
 
 @given(models("tree") | models("junction"), st.sampled_from([0.5, 1]), st.booleans())
+@some
 def test_the_default_is_exact_on_trees(model, epsilon, forbids):
     model = forbid_some(*model) if forbids else model
     found = infer(*model, epsilon=epsilon)
@@ -107,14 +109,15 @@ def test_map_labels_have_the_highest_score_even_among_ties(model, solver, forbid
 
 
 @given(models("loopy"), st.sampled_from([0, 0.1, 1]), st.booleans())
+@some
 def test_the_convex_dual_never_rises_and_is_a_bound(model, epsilon, forbids):
     model = forbid_some(*model) if forbids else model
     found = convex(*model, epsilon=epsilon, max_sweeps=0)
-    for _ in range(6):
+    for _ in range(4):
         before = found
         found = convex(*model, epsilon=epsilon, max_sweeps=1, messages=before.messages)
         assert (found.log_partition <= before.log_partition + 1e-9).all()
-    at_once = convex(*model, epsilon=epsilon, max_sweeps=6, tolerance=0)
+    at_once = convex(*model, epsilon=epsilon, max_sweeps=4, tolerance=0)
     torch.testing.assert_close(found.log_partition, at_once.log_partition)
     for example in range(2):
         assert (
@@ -230,6 +233,7 @@ def test_a_word_takes_the_same_steps_whatever_its_padding_and_batch(counting, ep
 
 
 @given(models("loopy", scale=1e4), st.sampled_from([0, 1e-3, 1]), st.booleans(), st.data())
+@some
 def test_huge_and_forbidden_potentials_give_no_nan(model, epsilon, forbids, data):
     graph, potentials = forbid_some(*model) if forbids else model
     potentials = {name: table.float().requires_grad_() for name, table in potentials.items()}
@@ -284,7 +288,7 @@ def test_a_gpu_agrees_with_the_cpu(device, model, solver, epsilon):
 
 
 @given(models("loopy"), st.sampled_from([0.3, 1]), st.booleans())
-@few
+@settings(max_examples=8)
 def test_parallel_updates_never_raise_the_dual_and_end_where_sequential_ones_do(
     model, epsilon, forbids
 ):

@@ -205,7 +205,7 @@ def test_a_data_frame_is_read_as_its_file_and_a_saved_model_knows_the_weekend(tm
         0, 3, 400
     )
     with pytest.warns(UserWarning, match="'id' is left out"):
-        model = disco.DiscoRegressor(max_steps=200, random_state=0).fit(frame, visits)
+        model = disco.DiscoRegressor(max_steps=50, random_state=0).fit(frame, visits)
     assert model.feature_names_in_.tolist() == list(frame)
     model.save(tmp_path / "m.disco")
     model = disco.load_model(tmp_path / "m.disco")

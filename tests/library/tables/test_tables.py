@@ -288,6 +288,7 @@ SALES["price"] = np.random.default_rng(0).uniform(10, 90, 32).round(2)
         ("All", "mean", False),
     ],
 )
+@pytest.mark.usefixtures("tiny_fits")
 def test_subtotals_are_left_out_wherever_they_stand(read, label, how, grand):
     parts = []
     for region, rows in SALES.groupby("region", sort=False):

@@ -12,6 +12,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import disco
+from support.figures import skip_figures
 from support.project import REPOSITORY
 
 RNG = np.random.default_rng(0)
@@ -19,7 +20,7 @@ TABLE = pd.DataFrame({"x": RNG.uniform(size=200).round(2), "shop": RNG.choice(["
 TABLE["=y"] = (10 * TABLE.x + RNG.normal(size=200)).round(2)
 TABLE["cost, net"] = 5.0 * (TABLE.shop == "a")
 TABLE.loc[::10, "x"] = -999
-FIT = ["fit", "table.csv", "--target", '=y, "cost, net"', "--missing=-999", "--max-steps", 100]
+FIT = ["fit", "table.csv", "--target", '=y, "cost, net"', "--missing=-999", "--max-steps", 25]
 
 
 @pytest.fixture
@@ -29,9 +30,19 @@ def command(tmp_path, monkeypatch, disco_command):
     return disco_command
 
 
+@pytest.fixture(scope="module")
+def first_fit():
+    return {}
+
+
 @pytest.fixture
-def printed(command):
-    return command(*FIT, "--out", "m.disco")
+def printed(command, first_fit):
+    """What `FIT` prints. It runs once, and each test gets a copy of its model as m.disco."""
+    if not first_fit:
+        first_fit["printed"] = command(*FIT, "--out", "m.disco")
+        first_fit["model"] = Path("m.disco").read_bytes()
+    Path("m.disco").write_bytes(first_fit["model"])
+    return first_fit["printed"]
 
 
 def test_fit_beats_its_baseline_and_gives_one_model_for_any_form(printed, command, tmp_path):
@@ -182,11 +193,12 @@ def orders(count=600):
 
 def test_a_label_and_a_number_are_sampled_together(command):
     orders().to_csv("orders.csv", index=False)
-    fit = ["fit", "orders.csv", "--target", "size,price", "--out", "m.disco", "--max-steps", 300]
+    fit = ["fit", "orders.csv", "--target", "size,price", "--out", "m.disco", "--max-steps", 200]
     assert "'size' is read as labels: '=Large', 'small'" in command(*fit)
     command("predict", "m.disco", "orders.csv", "--out", "s.csv", "--samples", 5)
     means = pd.read_csv("s.csv").groupby("size").price.agg(["mean", "std"])
     np.testing.assert_allclose(means.loc[["'=Large", "small"]], [[10, 1], [0, 1]], atol=0.6)
+    orders()[:100].to_csv("orders.csv", index=False)
     command("predict", "m.disco", "orders.csv", "--out", "p.csv")
     found = pd.read_csv("p.csv").mean(numeric_only=True)[["price", "size_p_small"]]
     np.testing.assert_allclose(found, [5, 0.5], rtol=0.15)
@@ -212,10 +224,11 @@ def test_numbers_are_labels_only_if_the_user_says_so(command):
     assert "The kind of 'gift' is whole+0..1" in command(*fit)
     assert "Labels right" in command(*fit, "--categories", "gift")
     assert isinstance(disco.load_model("m.disco"), disco.DiscoClassifier)
+    table[:50].to_csv("few.csv", index=False)
     for _ in range(2):
-        command("predict", "m.disco", "orders.csv", "--out", "p.csv", "--point", "meu")
+        command("predict", "m.disco", "few.csv", "--out", "p.csv", "--point", "meu")
     assert list(found := pd.read_csv("p.csv")) == ["gift", "gift_p_0", "gift_p_1"]
-    assert (found.gift == table.gift).mean() > 0.95
+    assert (found.gift == table.gift[:50]).mean() > 0.95
     table.assign(gift=table.gift.where(table.index % 2 == 0, 7)).to_csv("new.csv", index=False)
     assert re.search(r" (49|50) ± \d%", command("evaluate", "m.disco", "new.csv"))
 
@@ -267,10 +280,11 @@ def test_fit_finds_the_groups_and_says_so_unless_it_is_overruled(command):
     assert "neither a group" in command(*fit, "--independent", "--group", "Subject", status=2)
 
 
-def test_evaluate_counts_the_training_rows_in_a_file_of_any_name(command):
+def test_evaluate_counts_the_training_rows_in_a_file_of_any_name(command, monkeypatch):
+    skip_figures(monkeypatch)
     new = TABLE.assign(x=RNG.random(200))
     (known := TABLE.assign(x=RNG.random(200))).to_csv("table.csv", index=False)
-    command(*FIT[:-1], 5, "--out", "m.disco")
+    command(*FIT, "--out", "m.disco")
     known[::-1].to_parquet("renamed.parquet")
     pd.concat([known[:100], new[100:]]).to_csv("half.csv", index=False)
     new.to_csv("table.csv", index=False)

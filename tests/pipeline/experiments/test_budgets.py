@@ -8,11 +8,13 @@ from disco_pipelines.definition.claims import Gap
 from disco_pipelines.definition.reporting import load_reporting
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.words.reporting import REPORTING
+from support.project import REPOSITORY
 
 
 @pytest.mark.parametrize("profile", ["quick", "real", "paper"])
 @pytest.mark.parametrize("name", ["hand", "words", "tags", "segmentation"])
-def test_compared_rows_are_planned_with_the_same_trials_and_epochs(params, profile, name):
+def test_compared_rows_are_planned_with_the_same_trials_and_epochs(monkeypatch, profile, name):
+    monkeypatch.chdir(REPOSITORY)
     task = load_task(name, profile)
     rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
 

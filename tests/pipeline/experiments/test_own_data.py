@@ -45,7 +45,7 @@ def _own_import_path(monkeypatch):
 
 def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     TABLE.to_csv("my table.csv", sep=";", decimal=",", index=False)
-    results, _ = run("tabular", OWN | {"max_steps": 100})
+    results, _ = run("tabular", OWN)
     table = pd.read_csv(results.root / "tables/tabular.csv").set_index(["row", "metric"])
     scores = table["mean"].unstack()
     assert set(table["data"]) == {"substitute"}
@@ -59,8 +59,9 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     with zipfile.ZipFile("evidence.zip") as archive:
         packed = [Path(name) for name in archive.namelist() if name.startswith("results/")]
     assert not [each for each in packed if each.suffix in (".parquet", ".pt", ".png", ".disco")]
-    digest = json.loads(disco_command("audit", "--json"))["digest"]
-    audit = ["audit", "evidence.zip", "--expect", digest]
+    audited = json.loads(disco_command("audit", "--json"))
+    assert audited["experiments"]["tabular"]["status"] == "intact"
+    audit = ["audit", "evidence.zip", "--expect", audited["digest"]]
     assert "NOT recomputed" in disco_command(*audit, "--report", "r.html")
     assert "No differences" in disco_command("compare", "evidence.zip", results.root)
     disco_command("pack", "--with-data")
@@ -76,9 +77,6 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
         samples = server.predict(each, params={"n_samples": 3, "seed": 1})
         np.testing.assert_array_equal(samples, model.sample(each, 3, random_state=1))
 
-    assert (
-        json.loads(disco_command("audit", "--json"))["experiments"]["tabular"]["status"] == "intact"
-    )
     shutil.copy(results.model_path("disco_gamma0"), path)
     assert "models/disco_gamma0.5.disco has changed" in disco_command("audit", status=1)
 

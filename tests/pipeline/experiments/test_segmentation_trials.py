@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch import distributed, multiprocessing
 
 from disco.scoring.segmentation import near_boundary
 from disco.training.checkpoints import load_state
@@ -16,8 +15,10 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.segmentation.data import stand_in
 from disco_pipelines.experiments.segmentation.grid import rows
 from disco_pipelines.stages.prepare import run as prepare
+from support.figures import skip_figures
 from support.project import Project, set_params
 from support.structured_files import write_voc
+from support.workers import as_second_of_two
 
 VOC = {"data.source": "voc", "data.images": {"train": None, "validation": 2, "test": None}}
 LEARNS = {"data.images": {"train": 60, "validation": 1, "test": 6}, "training.epochs": 12}
@@ -42,15 +43,9 @@ def losses(trial, data, batch_size=4):
     return train(model, data, Recipe(5, batch_size, "adam", 1e-3), seed=0).losses
 
 
-def worker(rank, folder, trial, data):
-    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save(losses(trial, data), folder / f"{rank}.pt")
-    distributed.destroy_process_group()
-
-
 def test_two_workers_take_the_steps_of_one_even_if_one_has_no_picture(joint, tmp_path):
-    multiprocessing.spawn(worker, (tmp_path, *joint), nprocs=2)
-    assert torch.load(tmp_path / "1.pt") == pytest.approx(losses(*joint), abs=1e-5)
+    alone = losses(*joint)  # First, so that the other worker finds the kernels compiled.
+    assert as_second_of_two(tmp_path, losses, *joint) == pytest.approx(alone, abs=1e-5)
 
 
 def test_a_picture_without_labels_has_no_loss_and_may_come_first(joint):
@@ -104,7 +99,8 @@ def test_voc_from_its_files_to_the_tables(run, tmp_path):
     assert float(Project(tmp_path).table("segmentation")["unary", "prob_loss"]["mean"]) > 0
 
 
-def test_the_cells_follow_from_the_predicted_labels(run, tmp_path):
+def test_the_cells_follow_from_the_predicted_labels(run, tmp_path, monkeypatch):
+    skip_figures(monkeypatch)
     results, _ = run("segmentation", LEARNS)
     gallery, table = results.examples("gallery").columns, Project(tmp_path).table("segmentation")
     known = gallery["labels"] != 255
@@ -126,8 +122,9 @@ def test_the_cells_follow_from_the_predicted_labels(run, tmp_path):
     assert float(gap) == pytest.approx(float(joint) - float(control), abs=0.0051)
 
 
-def test_the_interval_is_paired(run, tmp_path):
+def test_the_interval_is_paired(run, tmp_path, monkeypatch):
     """A CRF of no weight leaves each image's labels as they are, though the images differ."""
+    skip_figures(monkeypatch)
     crf = {"spatial_weight": 0, "bilateral_weight": 0, "gains.weights": 0}
     run("segmentation", LEARNS | {f"crf.{key}": value for key, value in crf.items()})
     text = (tmp_path / "results/smoke/tables/segmentation.md").read_text()

@@ -5,7 +5,6 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
-from torch import distributed, multiprocessing
 
 from disco.training.checkpoints import Checkpoints, load_state
 from disco.training.loop import train
@@ -15,8 +14,10 @@ from disco_pipelines.experiments.structured.model import Pairs, Stopping
 from disco_pipelines.experiments.tags.model import TagTrial
 from disco_pipelines.experiments.tags.scoring import couplings
 from disco_pipelines.experiments.words.model import WordTrial
+from support.figures import skip_figures
 from support.project import Project, set_params
 from support.structured_files import ocr_lines, write_mirflickr
+from support.workers import as_second_of_two
 
 # 33 examples in batches of 8: the last batch leaves the second of two workers with nothing.
 RANDOM = torch.Generator().manual_seed(0)
@@ -75,15 +76,9 @@ def losses_by_precision():
         torch.set_default_dtype(torch.float32)
 
 
-def worker(rank, folder):
-    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save(losses_by_precision(), folder / f"{rank}.pt")
-    distributed.destroy_process_group()
-
-
 def test_messages_follow_their_example_from_worker_to_worker(tmp_path):
-    multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
-    (single, double), alone = torch.load(tmp_path / "1.pt"), losses_by_precision()
+    alone = losses_by_precision()  # First, so that the other worker finds the kernels compiled.
+    single, double = as_second_of_two(tmp_path, losses_by_precision)
     assert double == pytest.approx(alone[1], abs=1e-10)
     # In float32 they differ by the rounding of the first, largest losses.
     assert single == pytest.approx(alone[0], abs=1e-6 * alone[0][0])
@@ -131,7 +126,9 @@ def test_ocr_accuracy_counts_letters_and_not_padding(run, tmp_path):
     assert float(table[row.name, "char_accuracy"]["mean"]) == pytest.approx(expected)
 
 
-def test_tags_start_from_the_fetched_weights_and_only_piecewise_keeps_them(run, tmp_path):
+def test_tags_start_from_the_fetched_weights_and_only_piecewise_keeps_them(
+    run, tmp_path, monkeypatch
+):
     def weights(row):
         path = results.weights_path(results.sweep.row(row).selected)
         return load_state(path)["model"]["unary.stages.0.0.1.conv1.weight"]
@@ -146,6 +143,7 @@ def test_tags_start_from_the_fetched_weights_and_only_piecewise_keeps_them(run, 
     fetched = save_weights()
     changes = {"data.source": "mirflickr", "data.backbone": "resnet18", "data.frozen_stages": 4}
     changes |= {f"{key}.learning_rate": 1e-5 for key in ("training", "second_stage")}
+    skip_figures(monkeypatch)
     results, trained = run("tags", changes)
     assert 0 < (weights("unary") - fetched).abs().max() < 1e-4
     assert torch.equal(weights("piecewise"), weights("unary"))

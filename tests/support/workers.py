@@ -1,0 +1,22 @@
+"""A torch process group of two."""
+
+from datetime import timedelta
+
+from torch import distributed, multiprocessing
+
+
+def as_second_of_two(folder, work, *arguments):
+    """Returns `work(*arguments)` of this process, while a new one does the same as the first."""
+    first = multiprocessing.spawn(_in_group, (folder, work, arguments), join=False, daemon=True)
+    found = _in_group(1, folder, work, arguments)
+    first.join()
+    return found
+
+
+def _in_group(rank, folder, work, arguments):
+    meeting, patience = f"file://{folder}/meeting", timedelta(minutes=5)
+    distributed.init_process_group("gloo", meeting, patience, world_size=2, rank=rank)
+    try:
+        return work(*arguments)
+    finally:
+        distributed.destroy_process_group()
