@@ -52,7 +52,7 @@ def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
 @pytest.mark.parametrize(
     ("shape", "work"),
     [
-        ((4, 1000, 42), disco.energy_score),
+        ((16, 1000, 42), disco.energy_score),
         ((4, 1000, 42), lambda x, y: disco.energy_score(x.requires_grad_(), y).sum().backward()),
         ((4, 1000, 42), lambda x, y: (disco.meu(x), sample_metrics(x, y))),
         ((10_000, 20, 42), sample_metrics),
@@ -60,7 +60,7 @@ def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
     ids=["score", "gradient", "decisions", "many examples"],
 )
 def test_scoring_never_holds_all_pairs(shape, work):
-    """All differences at once would take 670 MB."""
+    """All differences at once would take 670 MB or more."""
     samples, target = torch.randn(shape), torch.randn(shape[::2])
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
         work(samples, target)

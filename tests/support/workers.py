@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import torch
 from torch import distributed, multiprocessing
 
 
@@ -14,6 +15,7 @@ def as_second_of_two(folder, work, *arguments):
 
 
 def _in_group(rank, folder, work, arguments):
+    torch.set_num_threads(1)  # As in the tests' own processes. An idle thread would spin.
     meeting, patience = f"file://{folder}/meeting", timedelta(minutes=5)
     distributed.init_process_group("gloo", meeting, patience, world_size=2, rank=rank)
     try:

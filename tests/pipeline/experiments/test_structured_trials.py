@@ -2,7 +2,6 @@ import math
 from unittest import mock
 
 import pytest
-import timm
 import torch
 from safetensors.torch import save_file
 
@@ -129,6 +128,8 @@ def test_ocr_accuracy_counts_letters_and_not_padding(run, tmp_path):
 def test_tags_start_from_the_fetched_weights_and_only_piecewise_keeps_them(
     run, tmp_path, monkeypatch
 ):
+    import timm  # Not at the top, where the other worker of a test above would wait for it.
+
     def weights(row):
         path = results.weights_path(results.sweep.row(row).selected)
         return load_state(path)["model"]["unary.stages.0.0.1.conv1.weight"]
