@@ -24,11 +24,10 @@ WORK = {
     "crf": ("crf:dense_crf", {"backward": False}),
     "crf_backward": ("crf:dense_crf", {"backward": True}),
     "cubes": ("cubes:cubes", {}),
-    "sweep": ("pool:sweep", {}),
 }
 
 
-NO_GROWTH = {"likelihood_struct", "viterbi_struct", "tagger", "tagger_perceptron", "sweep"}
+NO_GROWTH = {"likelihood_struct", "viterbi_struct", "tagger", "tagger_perceptron"}
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 """Both sides then reuse their memory, as the pipeline's workers do, and pay for no page faults."""
 

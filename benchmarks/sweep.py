@@ -1,12 +1,11 @@
 """What the pipeline itself costs for a trial: `python benchmarks/sweep.py [TRIALS]`.
 
-It runs the stage `search` over trials of a single step, and prints the time and the driver's memory
-for each tenth. RAY_ADDRESS, DISCO_STORE and MLFLOW_TRACKING_URI apply as in any run.
+It runs the stage `run` over trials of a single step, and prints the time and the driver's memory
+as it goes. RAY_ADDRESS, DISCO_STORE and MLFLOW_TRACKING_URI apply as in any run.
 """
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor, nn
 
@@ -22,6 +22,8 @@ from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco_pipelines.api import Descent, Experiment, Row, Settings
 from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, sources, stand_in
+from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.store import Store
 
 
 class Trivial(Settings):
@@ -56,7 +58,7 @@ def extras(*_: Any) -> dict[str, Any]:
     return {}
 
 
-EXPERIMENT = Experiment(Trivial, sources, prepare, stand_in, rows, score, extras, reporting="")
+EXPERIMENT = Experiment(Trivial, sources, prepare, stand_in, rows, score, extras)
 
 
 def measure(trials: int, folder: Path) -> None:
@@ -73,24 +75,23 @@ def measure(trials: int, folder: Path) -> None:
     }
     (folder / "params.yaml").write_text(json.dumps(params))
     env = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent)}
-    subprocess.run(["disco", "stage", "prepare", "trivial"], cwd=folder, env=env, check=True)
-    began = last = time.monotonic()
-    command, tenth = ["disco", "stage", "search", "trivial"], trials // 10
-    with subprocess.Popen(
-        command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True
-    ) as driver:
-        ends = (line for line in driver.stdout or () if line.startswith("["))
-        for count, _ in enumerate(ends, start=1):
-            if count == 1:
-                last = time.monotonic()
-                print(f"The first trial ended after {last - began:.0f} s")
-            if count % tenth == 0:
-                each, last = (time.monotonic() - last) / tenth, time.monotonic()
-                status = Path(f"/proc/{driver.pid}/status").read_text()
-                megabytes = int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024
-                print(f"{count:>6} trials{1000 * each:7.0f} ms each{megabytes:7.0f} MB", flush=True)
-    ended = time.monotonic()
-    print(f"{ended - began:.0f} s in all, {ended - last:.0f} of them after the last trial")
+    subprocess.run(["disco", "stage", "data", "trivial"], cwd=folder, env=env, check=True)
+    os.chdir(folder)
+    store, began, marks = Store(store_root()), time.time(), []
+    with subprocess.Popen(["disco", "stage", "run"], env=env, stdout=subprocess.DEVNULL) as driver:
+        while driver.poll() is None:
+            megabytes = psutil.Process(driver.pid).memory_info().rss / 2**20
+            time.sleep(1)
+            statuses = [status for status in store.statuses(1) if status.started > began]
+            count = statuses[0].count("done") if statuses else 0
+            if count and (not marks or count - marks[-1][1] >= trials / 10):
+                marks.append((statuses[0].updated, count))
+                if len(marks) > 1:
+                    each = (marks[-1][0] - marks[-2][0]) / (count - marks[-2][1])
+                    print(f"{count:>6} trials{1000 * each:7.0f} ms each{megabytes:7.0f} MB")
+    print(
+        f"{time.time() - began:.0f} s in all. The first trial ended by {marks[0][0] - began:.0f} s"
+    )
     sys.exit(driver.returncode)
 
 

@@ -3,6 +3,7 @@
 from disco.training.batches import Batch
 from disco.training.checkpoints import Checkpoints
 from disco.training.loop import History
+from disco.training.model import Model
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco.training.split_files import read_split, write_split
@@ -80,6 +81,7 @@ __all__ = [
     "Line",
     "Measured",
     "Metric",
+    "Model",
     "Noise",
     "NotRunError",
     "Published",

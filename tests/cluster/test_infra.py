@@ -27,7 +27,7 @@ echo "$RAY_AUTH_MODE $RAY_AUTH_TOKEN" >>tokens
 grep -qFf fail <<<"$call" && exit 3
 case $call in
   *--block*) exec sleep 60 ;;
-  dvc*) until [ -e finish ]; do sleep 0.02; done ;;
+  disco*) until [ -e finish ]; do sleep 0.02; done ;;
 esac
 """
 
@@ -195,13 +195,13 @@ def test_compose_publishes_on_loopback_unless_told(opened):
 
 
 class Batch:
-    """slurm.sh, with stand-ins for Slurm, Ray and DVC."""
+    """slurm.sh, with stand-ins for Slurm, Ray and the pipeline."""
 
     def __init__(self, folder):
         self.folder = folder
         self.processes = []
         (folder / ".venv/bin").mkdir(parents=True)
-        for name in ("srun", "scontrol", "ray", "dvc"):
+        for name in ("srun", "scontrol", "ray", "disco"):
             (folder / ".venv/bin" / name).write_text(STAND_IN)
             (folder / ".venv/bin" / name).chmod(0o755)
 
@@ -210,7 +210,7 @@ class Batch:
             (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
         job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "3", "SLURMD_NODENAME": "first"}
         process = subprocess.Popen(
-            ["bash", INFRA / "slurm.sh", "track@hand"],
+            ["bash", INFRA / "slurm.sh", "--only=hand"],
             cwd=self.folder,
             env={"PATH": os.defpath, "DISCO_STORE": "store", **job, **variables},
             start_new_session=True,
@@ -241,7 +241,7 @@ def batch(tmp_path):
 @pytest.mark.parametrize("fail", [[], ["disco preempt"]], ids=["answered", "unanswered"])
 def test_slurms_warning_checkpoints_every_node_and_then_requeues(batch, fail):
     process = batch.start(fail)
-    batch.wait_for("ray start --head", "srun", "dvc repro track@hand")
+    batch.wait_for("ray start --head", "srun", "disco reproduce --only=hand")
     process.send_signal(getattr(signal, "SIG" + re.search(r"--signal=B:(\w+)", SLURM)[1]))
     process.wait(20)
     *_, preempt, requeue = batch.lines()
@@ -255,7 +255,7 @@ def test_srun_and_ray_know_the_scripts_options(batch):
         infra.run_slurm("srun", *options.split(), "--version")
 
     process = batch.start()
-    batch.wait_for("ray start --head", "srun", "dvc")
+    batch.wait_for("ray start --head", "srun", "disco reproduce")
     process.send_signal(signal.SIGUSR1)
     process.wait(20)
     calls = "\n".join(batch.lines())
@@ -281,7 +281,7 @@ def test_each_attempt_has_a_new_token_that_no_command_line_shows(batch):
 
 @pytest.mark.parametrize(
     ("fail", "variables", "status"),
-    [(["dvc"], {}, 3), (["ray"], {}, 1), ([], {"DISCO_STORE": ""}, 1)],
+    [(["disco reproduce"], {}, 3), (["ray"], {}, 1), ([], {"DISCO_STORE": ""}, 1)],
     ids=["pipeline", "head", "no store"],
 )
 def test_a_failure_ends_the_slurm_job_without_requeueing(batch, fail, variables, status):

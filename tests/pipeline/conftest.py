@@ -12,17 +12,23 @@ from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.stages.data import run as prepare
 from support import ring
+from support.figures import skip_figures
 from support.jobs import run_here
 from support.project import NO_LOCATOR, REPOSITORY, Project, set_params
 
 
-@pytest.fixture
-def params(tmp_path, monkeypatch):
-    """The project's params.yaml, set to `smoke`, in an otherwise empty current folder."""
-    monkeypatch.chdir(tmp_path)
-    path = shutil.copy(REPOSITORY / "params.yaml", tmp_path / "params.yaml")
+@pytest.fixture(scope="session")
+def smoke_params(tmp_path_factory):
+    path = shutil.copy(REPOSITORY / "params.yaml", tmp_path_factory.mktemp("smoke") / "params.yaml")
     set_params(path, {"profile": "smoke"} | NO_LOCATOR)
     return path
+
+
+@pytest.fixture
+def params(smoke_params, tmp_path, monkeypatch):
+    """The project's params.yaml, set to `smoke`, in an otherwise empty current folder."""
+    monkeypatch.chdir(tmp_path)
+    return shutil.copy(smoke_params, tmp_path / "params.yaml")
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +67,7 @@ def lab(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    """For tests that never look at the learning curves, which take most of a small run's time."""
-    monkeypatch.setattr("disco_pipelines.stages.publish.search_figures", lambda _: ())
+    skip_figures(monkeypatch)
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ PER_CENT = re.compile("accuracy|converged|coverage|ff80|pck|tag_error")
 
 
 @pytest.fixture
-def prepared_task(params, tmp_path, monkeypatch):
+def prepared_task(params, tmp_path, monkeypatch, no_figures):
     write_ocr(tmp_path / "raw/ocr-letters", ocr_lines(40))
     write_multilabel(tmp_path / "raw/multilabel", "emotions")
     monkeypatch.setenv("DISCO_DATA", str(tmp_path / "raw"))

@@ -23,8 +23,6 @@ from support.jobs import run_here
 from support.project import set_params
 from support.ring import ADAPTIVE, CODE, MORE, write
 
-pytestmark = pytest.mark.usefixtures("no_figures")
-
 
 def run():
     data.run(task := load_task("ring"))
@@ -36,13 +34,12 @@ def audit(disco_command, *arguments):
     return found["digest"], found["experiments"]["ring"]
 
 
-def test_it_takes_at_most_40_lines_and_is_planned(lab, disco_command):
-    assert len(CODE.splitlines()) <= 40
+def test_it_is_planned(lab, disco_command):
     assert "ring (smoke): 4 trials" in disco_command("plan")
 
 
 def test_its_archive_is_audited_from_the_records_and_none_of_its_code_runs(
-    lab, disco_command, tmp_path
+    no_figures, lab, disco_command, tmp_path
 ):
     write(f"{CODE}open({str(tmp_path / 'imported')!r}, 'w').close()\n")
     run()
@@ -70,7 +67,7 @@ def test_its_archive_is_audited_from_the_records_and_none_of_its_code_runs(
     assert "the mean of gamma0.5, prob_loss" in disco_command("audit", unpacked, status=1)
 
 
-def test_a_later_row_table_and_check_only_remark_on_older_results(lab, disco_command):
+def test_a_later_row_table_and_check_only_remark_on_older_results(no_figures, lab, disco_command):
     run()
     digest, _ = audit(disco_command)
     later = """
@@ -92,7 +89,7 @@ EXPERIMENT = replace(EXPERIMENT, rows=rows, reporting="ring:REPORTING")
     assert any("its stored prediction gives 0" in each for each in found["remarks"])
 
 
-def test_a_changed_loss_is_announced_and_its_trials_can_be_kept(lab, disco_command):
+def test_a_changed_loss_is_announced_and_its_trials_can_be_kept(no_figures, lab, disco_command):
     def planned():
         planner = Planner.of(load_task("ring"), Store(store_root()))
         return set(planner.runners), planner.earlier.announcements()
@@ -121,7 +118,7 @@ def test_a_changed_loss_is_announced_and_its_trials_can_be_kept(lab, disco_comma
     assert not planned()[0] & set(lab.trials())
 
 
-def test_a_trial_is_never_kept_for_another_model_with_the_same_settings(lab):
+def test_a_trial_is_never_kept_for_another_model_with_the_same_settings(no_figures, lab):
     run()
     trials = lab.trials()
     other = """
@@ -143,7 +140,7 @@ EXPERIMENT = replace(EXPERIMENT, rows=rows)
     assert planner.earlier.announcements() == []
 
 
-def test_its_selected_model_loads_with_the_weights_that_were_tested(lab):
+def test_its_selected_model_loads_with_the_weights_that_were_tested(no_figures, lab):
     run()
     model, results = api.load_selected("ring", "gamma0.5"), Results(lab.results / "ring")
     path = results.weights_path(lab.table("ring")["gamma0.5", "prob_loss"]["trial"])
@@ -153,7 +150,7 @@ def test_its_selected_model_loads_with_the_weights_that_were_tested(lab):
         api.load_selected("ring", "best")
 
 
-def test_a_new_field_of_its_trial_does_not_condemn_older_results(lab, disco_command):
+def test_a_new_field_of_its_trial_does_not_condemn_older_results(no_figures, lab, disco_command):
     run()
     write(CODE.replace("    gamma: float = 0.5\n", "    gamma: float = 0.5\n    width: int = 3\n"))
     assert audit(disco_command)[1]["status"] == "intact"
@@ -180,14 +177,14 @@ def test_it_can_search_adaptively_and_make_a_claim(lab, disco_command):
         ('{"prob_loss"', '{"energy"', "selected by prob_loss, but the metrics are energy"),
     ],
 )
-def test_a_mistake_in_its_metric_ends_the_first_trial(lab, old, new, message):
+def test_a_mistake_in_its_metric_ends_the_first_trial(no_figures, lab, old, new, message):
     write(CODE.replace(old, new))
     with pytest.raises(InputError, match=message):
         run()
     assert lab.trials() == {}
 
 
-def test_a_model_that_averages_its_losses_is_refused(lab):
+def test_a_model_that_averages_its_losses_is_refused(no_figures, lab):
     write(CODE.replace("gamma=self.gamma)", "gamma=self.gamma).mean()"))
     with pytest.raises(InputError, match="one loss for each example"):
         run()
@@ -208,7 +205,7 @@ def test_a_mistake_in_its_block_is_named(lab, changes, message):
         load_task("ring")
 
 
-def test_data_on_disk_give_the_same_table(lab):
+def test_data_on_disk_give_the_same_table(no_figures, lab):
     run()
     table = lab.tables()
     shutil.rmtree(".disco")

@@ -128,7 +128,9 @@ def test_a_forged_cell_of_released_results_is_still_damage(lab, disco_command, t
 
 
 @pytest.mark.parametrize("name", ["words", "tags", "segmentation", "tabular"])
-def test_kept_trials_train_nothing_and_give_their_tables(release, lab, tmp_path, monkeypatch, name):
+def test_kept_trials_train_nothing_and_give_their_tables(
+    no_figures, release, lab, tmp_path, monkeypatch, name
+):
     """The structured models' weights were stored divided by their gains."""
     monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
     project = Project(Path.cwd())

@@ -16,6 +16,7 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.constants import HF_HUB_CACHE
 from ruamel.yaml import YAML
 
+from disco_pipelines.records.params import parse_yaml
 from disco_pipelines.records.store import Store
 
 REPOSITORY = Path(__file__).parents[2]
@@ -60,14 +61,15 @@ def loopback_only():
 
 def set_params(path, changes):
     """`changes` maps dotted keys to their new values."""
-    yaml = YAML()
-    params = yaml.load(path)
+    params = parse_yaml(path.read_text(encoding="utf-8"), "params.yaml")
     for dotted, value in changes.items():
         *parents, key = dotted.split(".")
         block = params
         for parent in parents:
             block = block.setdefault(parent, {})
         block[key] = value
+    yaml = YAML(typ="safe")
+    yaml.default_flow_style, yaml.representer.sort_base_mapping_type_on_output = False, False
     yaml.dump(params, path)
 
 

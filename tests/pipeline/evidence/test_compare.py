@@ -13,7 +13,7 @@ from support.project import set_params
 
 
 @pytest.fixture
-def after(hand, disco_command, tmp_path):
+def after(no_figures, hand, disco_command, tmp_path):
     """Runs an experiment again with some changes, and compares its results with those before."""
 
     def run(name, changes):
