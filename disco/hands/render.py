@@ -27,6 +27,8 @@ _PALM_BONES = (
 _PALM_LENGTH_MM = 85
 _FOREARM_MM = 260
 _NEAREST_JOINT_MM = 350
+_WIDEST_HOLE = 10
+"""Its radius, in pixels."""
 
 
 def render_depth(joints: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
@@ -38,12 +40,15 @@ def render_depth(joints: NDArray, rng: np.random.Generator) -> NDArray[np.float3
 
 def cast_rays(capsules: list[Capsule]) -> NDArray[np.float32]:
     """The exact depth of the nearest surface at each pixel, or infinity."""
+    from disco.hands.rays import draw_capsule  # Here, so that the library imports without Numba.
+
     width, height = NYU_FRAME
     depth = np.full((height, width), np.inf, dtype=np.float32)
-    x, y = (np.arange(width) - NYU.cx) / NYU.fx, (NYU.cy - np.arange(height)[:, None]) / NYU.fy
-    for capsule, (left, top, right, bottom) in zip(capsules, _boxes(capsules), strict=True):
-        window = depth[top:bottom, left:right]
-        np.fmin(window, _hit_capsule(x[left:right], y[top:bottom], *capsule), out=window)
+    x, y = (np.arange(width) - NYU.cx) / NYU.fx, (NYU.cy - np.arange(height)) / NYU.fy
+    starts, ends, radii = (np.array(part, np.float64) for part in zip(*capsules, strict=True))
+    parts = starts.tolist(), ends.tolist(), radii.tolist(), _boxes(starts, ends, radii)
+    for start, end, radius, box in zip(*parts, strict=True):
+        draw_capsule(depth, x, y, tuple(start), tuple(end), radius, tuple(box))
     return depth
 
 
@@ -68,37 +73,14 @@ def _flesh(joints: NDArray, rng: np.random.Generator) -> list[Capsule]:
     return capsules
 
 
-def _boxes(capsules: list[Capsule]) -> list[list[int]]:
+def _boxes(starts: NDArray, ends: NDArray, radii: NDArray) -> list[list[int]]:
     """Left, top, right and bottom of the pixels that each capsule can cover."""
-    starts, ends, radii = map(np.array, zip(*capsules, strict=True))
     signs = np.array([[-1, -1, -1], [-1, -1, 1], [1, 1, -1], [1, 1, 1]])
     offsets = radii[:, None, None] * signs
     corners = np.concatenate([starts[:, None] + offsets, ends[:, None] + offsets], axis=1)
     pixels = xyz_to_uvd(corners)[..., :2]
     boxes = np.concatenate([pixels.min(1), pixels.max(1) + 1], axis=1)
     return boxes.clip(0, NYU_FRAME * 2).astype(int).tolist()
-
-
-def _hit_capsule(x: NDArray, y: NDArray, start: NDArray, end: NDArray, radius: float) -> NDArray:
-    """The depth t at which each ray t · (x, y, 1) enters a capsule, or NaN."""
-
-    def dot(vector: NDArray) -> NDArray:
-        return x * vector[0] + (y * vector[1] + vector[2])
-
-    def first_root(a: NDArray, half_b: NDArray, c: float) -> NDArray:
-        return (half_b - np.sqrt(half_b * half_b - a * c)) / a
-
-    with np.errstate(invalid="ignore", divide="ignore"):
-        squared = x * x + (y * y + 1)
-        caps = [first_root(squared, dot(cap), cap @ cap - radius**2) for cap in (start, end)]
-        length = np.linalg.norm(end - start)
-        axis = (end - start) / length
-        along, offset = dot(axis), start @ axis
-        across = start - offset * axis
-        side = first_root(squared - along * along, dot(across), across @ across - radius**2)
-        height = side * along - offset
-        side[(height < 0) | (height > length)] = np.nan
-    return np.fmin(side, np.fmin(*caps))
 
 
 def _sense(exact: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
@@ -119,7 +101,7 @@ def _sense(exact: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
     # Ragged outlines: small patches report a neighbour's depth.
     v = np.arange(height)[:, None] + np.rint(0.7 * patches(2)).astype(int)
     u = np.arange(width) + np.rint(0.7 * patches(2)).astype(int)
-    depth = clean[v.clip(0, height - 1), u.clip(0, width - 1)]
+    depth = clean.take(v.clip(0, height - 1) * width + u.clip(0, width - 1))
     surface = depth < BACKGROUND_MM
 
     # Pixels go missing on steep surfaces, beside nearer ones, and in a few holes anywhere.
@@ -127,8 +109,9 @@ def _sense(exact: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
     candidates = np.flatnonzero(seen[box])
     for pixel in rng.choice(candidates, size=rng.poisson(3)):
         row, column = divmod(pixel, width)
-        squared = (np.arange(height)[:, None] - row) ** 2 + (np.arange(width) - column) ** 2
-        missing |= squared < rng.uniform(2, 10) ** 2
+        near = np.s_[max(row - _WIDEST_HOLE, 0) : row + _WIDEST_HOLE]
+        squared = (np.arange(height)[near, None] - row) ** 2 + (np.arange(width) - column) ** 2
+        missing[near] |= squared < rng.uniform(2, _WIDEST_HOLE) ** 2
 
     # The error of a triangulated depth grows with its square: 1.5 mm at 750 mm.
     noisy = np.rint(depth + 1.5 * (depth / 750) ** 2 * patches(2))
