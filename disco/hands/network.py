@@ -1,7 +1,7 @@
 """The paper's network."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce, SharingLinear
 
-_FILTERS, _KERNEL = 8, 5
+_FILTERS, _PAPERS_KERNEL = 8, 5
 _LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")
 
 
@@ -26,6 +26,8 @@ class Architecture:
             width (He et al., 2015), which trains in far fewer steps.
         noise_layer: The layer to whose input the noise is joined; for a convolution, as constant
             channels. All later layers run once for each sample.
+        kernel_size: The side of the convolutions' filters. They are unpadded, so small crops need
+            small filters: of 32 × 32 pixels with a pooling of 2, 5 leaves 8 features and 3 leaves 200.
     """
 
     hidden_size: int = 1024
@@ -33,9 +35,13 @@ class Architecture:
     pooling: int = 3
     initial_std: float | None = 0.01
     noise_layer: Literal["conv1", "conv2", "conv3", "dense1", "dense2"] = "dense1"
+    # Settings leave out the default, so that those of stored trials still match.
+    kernel_size: int = field(
+        default=_PAPERS_KERNEL, metadata={"exclude_if": lambda side: side == _PAPERS_KERNEL}
+    )
 
     def __post_init__(self) -> None:
-        for name in ("hidden_size", "pooling", "initial_std"):
+        for name in ("hidden_size", "pooling", "initial_std", "kernel_size"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be positive, not {value}")
 
@@ -43,10 +49,11 @@ class Architecture:
         """The side of each convolution's output, after any pooling."""
         sides = [image_size]
         for pooling in (self.pooling, self.pooling, 1):
-            sides.append(math.ceil((sides[-1] - _KERNEL + 1) / pooling))
+            sides.append(math.ceil((sides[-1] - self.kernel_size + 1) / pooling))
         if sides[-1] < 1:
             raise InputError(
-                f"images of size {image_size} are too small for pooling {self.pooling}"
+                f"images of size {image_size} are too small for pooling {self.pooling} "
+                f"and kernel_size {self.kernel_size}"
             )
         return sides[1:]
 
@@ -82,13 +89,13 @@ def convolutions(architecture: Architecture) -> nn.Sequential:
     """Builds the layers that map crops (B, 1, size, size) to features (B, F)."""
     # Pooling commutes with the ReLU, and leaves it a fraction of the work when it goes first.
     return InChunks(
-        nn.Conv2d(1, _FILTERS, _KERNEL),
+        nn.Conv2d(1, _FILTERS, architecture.kernel_size),
         LeanPooling(architecture.pooling),
         nn.ReLU(),
-        nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
+        nn.Conv2d(_FILTERS, _FILTERS, architecture.kernel_size),
         LeanPooling(architecture.pooling),
         nn.ReLU(),
-        nn.Conv2d(_FILTERS, _FILTERS, _KERNEL),
+        nn.Conv2d(_FILTERS, _FILTERS, architecture.kernel_size),
         nn.ReLU(),
         nn.Flatten(),
     )

@@ -34,7 +34,7 @@ from disco_pipelines.experiments.hand.splits import (
 PUBLISHED = "published"
 
 _SETUP_FILE, _LOCATOR_FILE = "setup.json", "locator.pt"
-_MOST_LOCATOR_FRAMES = 4000
+_MOST_LOCATOR_FRAMES, _LOCATOR_FRAMES_A_STEP = 4000, 2
 
 
 def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Dataset:
@@ -88,9 +88,10 @@ def preparing(data: DataSettings) -> Callable[[], object]:
 
 
 def _train_locator(data: DataSettings, origin: Origin) -> Locator:
-    """Evenly spaced frames are enough for it, and bound its memory."""
+    """Evenly spaced frames are enough for it, and bound its memory and the time to read them."""
     train, setup = origin.splits["train"], origin.setup
-    places = np.linspace(0, len(train.ids) - 1, min(len(train.ids), _MOST_LOCATOR_FRAMES))
+    count = min(len(train.ids), _MOST_LOCATOR_FRAMES, _LOCATOR_FRAMES_A_STEP * data.locator_steps)
+    places = np.linspace(0, len(train.ids) - 1, count)
 
     def frames(step: int) -> "map[Frame]":
         return map(train.frame, places[::step].round().astype(int).tolist())
