@@ -30,6 +30,8 @@ _DISCOS = (GAMMA_ZERO, "disco_gamma0.25", DISCO)
 _CS, _BEST_C = {0.0001, 0.001, 0.01}, 0.001
 _ALIKE, _COMPARABLE = 0.05, 0.10
 _CLEAR_CORRELATION = 0.05
+_PAPERS_STEPS = 98_000
+"""400 epochs of 62,757 frames, in batches of 256."""
 _OVER_C = "the worst C's validation ProbLoss, in % above the best's"
 
 
@@ -95,6 +97,13 @@ def _convergence(results: Results) -> Finding:
     name = f"Gain from {'the second half of' if budget.halved else 'twice'} the steps, in %"
     effect = Effect(name, 100 * budget.gain, below=100 * CONVERGED)
     return Finding(holds, f"{budget.test.capitalize()}.", effects=[effect])
+
+
+def _few_steps(results: Results) -> str:
+    steps = results.trial(str(_row(results, _BASES[0]).selected)).steps
+    if steps > _PAPERS_STEPS / 10:
+        return ""
+    return f"This profile stops after {steps:,} steps, and the paper after about {_PAPERS_STEPS:,}."
 
 
 def _is_end_of_a_finger(one: str, other: str) -> bool:
@@ -255,6 +264,7 @@ CLAIMS = (
         _SETUP,
         "BASE has converged by its last epoch.",
         Measured("Twice the steps lower its validation ProbLoss by under 2%.", _convergence),
+        _few_steps,
     ),
     Claim(
         "correlations",
