@@ -27,7 +27,7 @@ class Architecture:
         noise_layer: The layer to whose input the noise is joined; for a convolution, as constant
             channels. All later layers run once for each sample.
         kernel_size: The side of the convolutions' filters. They are unpadded, so small crops need
-            small filters: of 32 × 32 pixels with a pooling of 2, 5 leaves 8 features and 3 leaves 200.
+            small ones: at 32 pixels and a pooling of 2, 5 leaves 8 features and 3 leaves 200.
     """
 
     hidden_size: int = 1024

@@ -62,6 +62,7 @@ hand:
     hidden_size: 1024
     noise_size: 200
     pooling: 3
+    kernel_size: 5
     initial_std: 0.01
     noise_layer: dense1
   training:
@@ -407,34 +408,35 @@ profiles:
     hand:
       data:
         source: kinematic
-        frames: {train: 800, validation: 250, test: 1000}
+        frames: {train: 4000, validation: 400, test: 800}
         size: 32
-        locator_steps: 1000
+        locator_steps: 700
         published: false
-      network: {hidden_size: 128, noise_size: 32, pooling: 2, initial_std: null}
-      training: {epochs: 38, batch_size: 32, optimiser: adam, learning_rate: 0.01, schedule: cosine}
+      network: {hidden_size: 128, noise_size: 32, pooling: 2, kernel_size: 3, initial_std: null}
+      training: {epochs: 9, batch_size: 32, optimiser: adam, learning_rate: 0.01, schedule: cosine}
       samples: {train: 4, validation: 10, test: 50}
-      search: {screening: 0.15, convergence: double}
+      search: {screening: 0.2, convergence: double}
       task: {C: [0.0001]}
       cgan: {learning_rate: [0.0003, 0.001, 0.003]}
-      adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 2}
+      adaptive: {seed: [0, 1], configurations: 8, batch: 2, random_first: 4, stop_from_epoch: 1}
       modern:
         network: {widths: [16, 32, 64], blocks: 1, hidden_size: 128, noise_size: 32}
-        voting: {turn_degrees: 20}
+        voting: {views: 4, turn_degrees: 20}
         augmentation: {turn_degrees: 30, tilt_degrees: 15}
-        training: {epochs: 30, batch_size: 16, learning_rate: 0.003}
+        training: {epochs: 8, batch_size: 16, learning_rate: 0.003}
+        seed: [0]
         equal_time: null
     words:
       data:
         source: fonts
-        words: {train: 1000, validation: 200, test: 1000}
+        words: {train: 8000, validation: 400, test: 1000}
       hidden_sizes: [[64], [64, 64]]
       regimes: [piecewise, joint]
-      whole: {gains: {pairs: 100, head: 10}}
-      variants: {mlp_hidden_size: 64, linear: false, hinge_gain: null, longer_epochs: 36}
-      pairs: {counting: bethe}
-      training: {epochs: 16, batch_size: 50, learning_rate: 0.005}
-      second_stage: {epochs: 8, batch_size: 50, learning_rate: 0.005}
+      whole: {gains: {pairs: 100, head: 10}, samples: {test: 32}}
+      variants: {mlp_hidden_size: 64, linear: false, hinge_gain: null, longer_epochs: 9}
+      pairs: {counting: bethe, gain: 15}  # With so few epochs, a gain of 100 diverges.
+      training: {epochs: 4, batch_size: 50, learning_rate: 0.005}
+      second_stage: {epochs: 2, batch_size: 50, learning_rate: 0.005}
       grid: {C: [1]}
       search: {convergence: double}
       refit: false
@@ -443,29 +445,29 @@ profiles:
     tags:
       data:
         source: scenes
-        images: {train: [1, 1500], validation: [3001, 3250], test: [3251, 6250]}
+        images: {train: [1, 4500], validation: [6001, 6250], test: [8001, 9500]}
         size: 16
         backbone: small
       head_gain: 3
-      whole: {gains: {pairs: 100, head: 5}}
-      pairs: {counting: bethe, gain: 3}
-      training: {epochs: 7, batch_size: 32, learning_rate: 0.005}
-      second_stage: {epochs: 4, batch_size: 64, learning_rate: 0.002}
+      whole: {gains: {pairs: 100, head: 5}, samples: {test: 32}}
+      pairs: {counting: bethe, gain: 2}
+      training: {epochs: 5, batch_size: 32, learning_rate: 0.005}
+      second_stage: {epochs: 2, batch_size: 64, learning_rate: 0.002}
       grid: {C: [0.1]}
       search: {convergence: double}
       refit: false
     segmentation:
       data:
         source: shapes
-        images: {train: 200, validation: 40, test: 200}
+        images: {train: 400, validation: 40, test: 200}
         height: 32
         width: 40
         backbone: small
       network: {head_gain: 3, scale: 1}
       crf: {iterations: 3, bilateral_width: 10, gains: {weights: 30, compatibility: 10, log_widths: 10}}
       boundary: {radius: 2}
-      training: {epochs: 44, learning_rate: 0.005}
-      second_stage: {epochs: 2, learning_rate: 0.001}
+      training: {epochs: 16, learning_rate: 0.005}
+      second_stage: {epochs: 1, learning_rate: 0.001}
       grid: {C: [0.1], seed: [0, 1]}
       search: {convergence: double}
       refit: false
@@ -474,12 +476,12 @@ profiles:
     pose:
       data:
         source: stick_figures
-        pictures: {train: 6000, validation: 200, test: 500}
+        pictures: {train: 4000, validation: 200, test: 500}
         backbone: {name: pixels, grid: 8}
-        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 7500}
+        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 5000}
       network: {width: 48, hidden_size: 128}
       dropout: 0
-      training: {epochs: 6, batch_size: 16, learning_rate: 0.01}
+      training: {epochs: 3, batch_size: 16, learning_rate: 0.01}
       grid: {C: [0.1], seed: [0]}
 
   real:
