@@ -9,7 +9,7 @@ from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco_pipelines.experiments.hand.model import HandTrial, JointWeights
 from disco_pipelines.experiments.hand.modern import VotingTrial
-from disco_pipelines.experiments.hand.scoring import HandScoring, score
+from disco_pipelines.experiments.hand.scoring import HandScoring, HandValidation, score
 
 _RANDOM = torch.Generator().manual_seed(0)
 CENTRE = torch.tensor([[-100.0, 50.0, 700.0], [30.0, -20.0, 900.0]])
@@ -49,6 +49,21 @@ def test_prob_loss_keeps_its_half_whatever_the_model_trained_with():
     model = build(4, gamma=0.1, beta=2.0)
     expected = disco.energy_score(model.sample(BATCH, 9, noise=noise()), BATCH["pose"])
     assert score(model, BATCH, noise(), HandScoring(samples=9))["prob_loss"].equal(expected)
+
+
+def test_validation_has_only_the_losses_that_select():
+    weights = JointWeights(thumb=1, index=1, middle=0, ring=0, pinky=0, palm=0)
+    model, scoring = build(4, gamma=0.5), {"samples": 9, "sigma": 2.0, "task": weights}
+    brief = score(model, BATCH, noise(), HandValidation(**scoring))
+    full = score(model, BATCH, noise(), HandScoring(**scoring))
+    torch.testing.assert_close(brief, {name: full[name] for name in ("prob_loss", "task_loss")})
+
+
+def test_small_filters_are_a_setting_only_where_they_are_chosen():
+    papers = build(4, gamma=0.5).trial
+    assert "kernel_size" not in papers.model_dump()["network"]  # It would change the trial's id.
+    small = papers.changed({"network.kernel_size": 3}).changed({"seed": 1})
+    assert created(small).network.encoder(BATCH["depth"][:, None].float()).shape == (2, 200)
 
 
 def test_finger_weights_decide_which_errors_count():

@@ -10,7 +10,7 @@ from disco_pipelines.api import Row, number
 from disco_pipelines.experiments.hand.cgan import CganTrial
 from disco_pipelines.experiments.hand.model import JointWeights, finger_of
 from disco_pipelines.experiments.hand.modern import ResidualTrial, VotingTrial
-from disco_pipelines.experiments.hand.scoring import HandScoring
+from disco_pipelines.experiments.hand.scoring import HandScoring, HandValidation
 from disco_pipelines.experiments.hand.settings import HandSettings
 
 BASE, GAMMA, VARIANT = "base", "gamma", "variant"
@@ -158,5 +158,6 @@ def task_weights(settings: HandSettings) -> JointWeights | None:
 
 
 def _scorings(settings: HandSettings, **shared: Any) -> tuple[HandScoring, HandScoring]:
-    scoring = partial(HandScoring, without_palm=not settings.data.has_videos, **shared)
-    return scoring(samples=settings.samples.validation), scoring(samples=settings.samples.test)
+    shared["without_palm"] = not settings.data.has_videos
+    validation = HandValidation(samples=settings.samples.validation, **shared)
+    return validation, HandScoring(samples=settings.samples.test, **shared)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from disco.hands.metrics import Decision, sample_metrics
+from disco.hands.metrics import DECISIONS, Decision, pose_metrics
 from disco.scoring.calibration import coverage, rank_histogram
 from disco.scoring.coefficients import energy_score
 from disco.scoring.uncertainty import BLOCK
@@ -34,17 +34,24 @@ class HandScoring(Settings):
     without_palm: bool = True
 
 
+class HandValidation(HandScoring):
+    """Only the losses by which trials are selected. Decisions and calibration wait for the test."""
+
+
 def score(model: Any, batch: Batch, noise: Noise, scoring: HandScoring) -> Batch:
     noise = noise_of(batch, noise)
     sample = model.sample_gaussian if scoring.gaussian else model.sample
     samples, truth = sample(batch, scoring.samples, noise=noise), batch["pose"]
     if scoring.sigma:
         samples = samples + math.sqrt(scoring.sigma) * noise.normal(*samples.shape[1:])
-    values = sample_metrics(samples, truth, scoring.decision)
-    values["distance"] = energy_score(samples, truth, gamma=0)
-    values["spread"] = 2 * (values["distance"] - values["prob_loss"])
+    values = {"prob_loss": energy_score(samples, truth)}
     if scoring.task:
         values["task_loss"] = energy_score(samples, truth, weights=scoring.task.by_coordinate())
+    if isinstance(scoring, HandValidation):
+        return values
+    values |= pose_metrics(DECISIONS[scoring.decision](samples), truth)
+    values["distance"] = energy_score(samples, truth, gamma=0)
+    values["spread"] = 2 * (values["distance"] - values["prob_loss"])
     if scoring.without_palm:
         samples, truth = samples[..., :-3], truth[..., :-3]
     covered = 100 * coverage(samples, truth, [level / 100 for level in LEVELS])

@@ -24,6 +24,8 @@ NAMES = {"mirflickr": mirflickr.TAGS, "scenes": tagged_scenes.TAGS}
 
 def score(model: nn.Module, batch: Batch, noise: Noise, scoring: Stopping | Sampling) -> Batch:
     values = dict(common_values(model, batch, noise, scoring))
+    if "predicted" not in values:
+        return values
     return values | {"tag_error": 100 * (values["predicted"] != values["truth"]).float().mean(1)}
 
 

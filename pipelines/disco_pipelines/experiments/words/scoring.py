@@ -20,6 +20,8 @@ _SHOWN = 12
 
 def score(model: nn.Module, batch: Batch, noise: Noise, scoring: Stopping | Sampling) -> Batch:
     values = dict(common_values(model, batch, noise, scoring))
+    if "predicted" not in values:
+        return values
     lengths = (values["predicted"] >= 0).sum(1)
     wrong = ((values["predicted"] != values["truth"]) & (values["predicted"] >= 0)).sum(1)
     return values | {

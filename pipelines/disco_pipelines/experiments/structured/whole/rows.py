@@ -58,7 +58,7 @@ class Whole(Settings):
                 name,
                 trial.model_copy(update={"output": output, "gain": gain}).varied(grid.model_dump()),
                 Sampling(samples=self.samples.validation),
-                Sampling(samples=self.samples.test),
+                Deciding(samples=self.samples.test),
                 criterion="kernel_score",
                 starts_from=[starts_from],
                 kind=name,
@@ -70,13 +70,19 @@ class Sampling(Settings):
     samples: int
 
 
+class Deciding(Sampling):
+    """It adds the likeliest output, which validation has no use for."""
+
+
 def whole_values(model: WholeModel, batch: Batch, noise: Noise, sampling: Sampling) -> Batch:
     scores, mask = model.scores(batch, noise)
     truth = batch["labels"].where(mask, -1)
     samples = model.output.sample(scores, mask, sampling.samples, noise).where(mask[:, None], -1)
+    values = {"kernel_score": kernel_score(samples, truth)}
+    if not isinstance(sampling, Deciding):
+        return values
     best = model.output.mode(scores, mask, noise).where(mask, -1).short()
-    return {
-        "kernel_score": kernel_score(samples, truth),
+    return values | {
         "prob_loss": dissimilarity(samples, truth, _hamming),
         "map_accuracy": 100.0 * (best == truth).all(1),
         "map": best,
