@@ -105,7 +105,7 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
             first = _at_middle_decay(settings).changed(
                 {"training.epochs": half, "centre": template.centre}
             )
-            yield Row.of(CGAN_START, first, Axes(), *_scorings(settings))
+            yield Row.of(CGAN_START, first, Axes(), *_scorings(settings), control=1)
             template = template.changed({"training.epochs": settings.training.epochs - half})
             disco = [CGAN_START]
         yield Row.of(CGAN_FIXED, template, axes, *_scorings(settings), starts_from=disco)
@@ -134,10 +134,8 @@ def _modern_rows(settings: HandSettings) -> Iterator[Row]:
     voting = VotingTrial(network=network, **shared)
     # The last row of those that share trials draws their learning curve.
     for name, kind in ((GAUSSIAN, ""), (MODERN, VARIANT)):
-        # The best decision is too slow to take after every epoch.
-        validation = _scorings(settings, gaussian=name == GAUSSIAN, decision="mean")[0]
-        test = _scorings(settings, gaussian=name == GAUSSIAN, decision="best")[1]
-        yield Row.of(name, voting, axes, validation, test, model=MODERN, kind=kind, control=1)
+        scorings = _scorings(settings, gaussian=name == GAUSSIAN, decision="best")
+        yield Row.of(name, voting, axes, *scorings, model=MODERN, kind=kind, control=1)
 
 
 def _at_middle_decay(settings: HandSettings) -> HandTrial:
