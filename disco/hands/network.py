@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from disco.channels import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
-from disco.hands.shortcuts import InChunks, LeanPooling, ProjectingOnce, SharingLinear
+from disco.hands.shortcuts import InChunks, PoolingConv, ProjectingOnce, SharingLinear
 
 _FILTERS, _PAPERS_KERNEL = 8, 5
 _LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")
@@ -89,11 +89,11 @@ def convolutions(architecture: Architecture) -> nn.Sequential:
     """Builds the layers that map crops (B, 1, size, size) to features (B, F)."""
     # Pooling commutes with the ReLU, and leaves it a fraction of the work when it goes first.
     return InChunks(
-        nn.Conv2d(1, _FILTERS, architecture.kernel_size),
-        LeanPooling(architecture.pooling),
+        PoolingConv(1, _FILTERS, architecture.kernel_size, architecture.pooling),
+        nn.Identity(),  # Stored weights name the layers by their places.
         nn.ReLU(),
-        nn.Conv2d(_FILTERS, _FILTERS, architecture.kernel_size),
-        LeanPooling(architecture.pooling),
+        PoolingConv(_FILTERS, _FILTERS, architecture.kernel_size, architecture.pooling),
+        nn.Identity(),
         nn.ReLU(),
         nn.Conv2d(_FILTERS, _FILTERS, architecture.kernel_size),
         nn.ReLU(),

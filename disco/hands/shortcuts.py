@@ -1,7 +1,6 @@
 """Modules that compute what torch's plain ones do, with less work or less memory."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +13,7 @@ _PIXELS_AT_ONCE = 2**18
 
 
 class InChunks(nn.Sequential):
-    """On a CPU it runs a few frames at a time, so that their feature maps stay in the cache."""
+    """On a CPU it runs a few frames at a time, since large feature maps cost page faults."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not input.is_cpu:
@@ -24,39 +23,18 @@ class InChunks(nn.Sequential):
         return torch.cat([nn.Sequential.forward(self, part) for part in parts])
 
 
-class LeanPooling(nn.MaxPool2d):
-    """On a CPU it keeps only the maxima's places for the gradient, where torch keeps its input."""
+class PoolingConv(nn.Conv2d):
+    """A convolution and its max pooling. The bias comes last, so its gradient has fewer terms."""
 
-    def __init__(self, side: int) -> None:
-        super().__init__(side, ceil_mode=True)
+    def __init__(self, channels: int, filters: int, kernel_size: int, pooling: int) -> None:
+        super().__init__(channels, filters, kernel_size)
+        self.pooling = pooling
 
     def forward(self, input: Tensor) -> Tensor:
-        if not input.is_cpu:
-            return super().forward(input)
-        return _Pooling.apply(input, self.kernel_size)[0]
-
-
-class _Pooling(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(maps: Tensor, side: int) -> tuple[Tensor, Tensor]:
-        return functional.max_pool2d(maps, side, ceil_mode=True, return_indices=True)
-
-    @staticmethod
-    def setup_context(context: Any, inputs: tuple[Tensor, int], output: tuple[Tensor, ...]) -> None:
-        context.set_materialize_grads(False)
-        context.save_for_backward(output[1])
-        context.shape, context.side = inputs[0].shape, inputs[1]
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor, _: None) -> tuple[Tensor, None]:
-        (places,), side = context.saved_tensors, [context.side]
-        # Torch's own gradient asks for the input, but reads only its shape and layout.
-        blank = gradient.new_empty(context.shape[:-3] + context.shape[-2:] + context.shape[-3:-2])
-        return torch.ops.aten.max_pool2d_with_indices_backward(
-            gradient, blank.movedim(-1, -3), side, side, [0], [1], True, places
-        ), None
+        assert self.bias is not None
+        maps = functional.conv2d(input, self.weight)
+        pooled = functional.max_pool2d(maps, self.pooling, ceil_mode=True)
+        return pooled + self.bias.to(pooled.dtype)[:, None, None]
 
 
 class SharingLinear(nn.Linear):
@@ -66,7 +44,7 @@ class SharingLinear(nn.Linear):
         if isinstance(input, Tensor):
             return super().forward(input)
         features, noise = input
-        of_features, of_noise = self.weight.tensor_split([features.shape[1]], dim=1)
+        of_features, of_noise = self.weight.split([features.shape[1], noise.shape[2]], dim=1)
         shared = functional.linear(features, of_features, self.bias)
         return functional.linear(noise, of_noise) + shared[:, None]
 

@@ -20,7 +20,7 @@ from support.project import NO_LOCATOR, REPOSITORY, Project, set_params
 @pytest.fixture(scope="session")
 def smoke_params(tmp_path_factory):
     path = shutil.copy(REPOSITORY / "params.yaml", tmp_path_factory.mktemp("smoke") / "params.yaml")
-    set_params(path, {"profile": "smoke"} | NO_LOCATOR)
+    set_params(path, {"profile": "smoke"} | NO_LOCATOR, keep_layout=True)
     return path
 
 
@@ -93,7 +93,7 @@ def run(params, tmp_path, monkeypatch):
     monkeypatch.setenv("DISCO_DATA", str(tmp_path / "raw"))
     threads = torch.get_num_threads()
 
-    def run(name, changes, refit=False):
+    def run(name, changes):
         set_params(params, {f"profiles.smoke.{name}.{key}": each for key, each in changes.items()})
         prepare(task := load_task(name))
         return Results(task.results), run_here(task)

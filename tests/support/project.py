@@ -59,17 +59,17 @@ def loopback_only():
     return [*unshare, *as_root, "sh", "-c", script, "sh"]
 
 
-def set_params(path, changes):
-    """`changes` maps dotted keys to their new values."""
-    params = parse_yaml(path.read_text(encoding="utf-8"), "params.yaml")
+def set_params(path, changes, *, keep_layout=False):
+    """`changes` maps dotted keys to their new values. Keeping the layout takes much longer."""
+    yaml = YAML() if keep_layout else YAML(typ="safe")
+    yaml.default_flow_style, yaml.representer.sort_base_mapping_type_on_output = False, False
+    params = yaml.load(path) if keep_layout else parse_yaml(path.read_text("utf-8"), "params.yaml")
     for dotted, value in changes.items():
         *parents, key = dotted.split(".")
         block = params
         for parent in parents:
             block = block.setdefault(parent, {})
         block[key] = value
-    yaml = YAML(typ="safe")
-    yaml.default_flow_style, yaml.representer.sort_base_mapping_type_on_output = False, False
     yaml.dump(params, path)
 
 

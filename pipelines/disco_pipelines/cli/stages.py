@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from contextlib import ExitStack
 from typing import Annotated, Any
 
 import typer
@@ -55,8 +54,8 @@ def run() -> None:
     progress, mirror = Progress(store, profile, list(tasks), _overrides()), Mirror(store, events)
     log = state_folder() / "logs" / f"{progress.id}.log"
     print(f"Running {', '.join(tasks)} under the profile {profile}. The log is {log}", flush=True)
-    with ExitStack() as stack:
-        events.listeners += map(stack.enter_context, (progress, Terminal(progress, log), mirror))
+    with progress, Terminal(progress, log) as terminal, mirror:
+        events.listeners += [progress, terminal, mirror]
         failures = run.run(tasks.values(), store, progress.id, events)
         digest = report.write(profile) if any(folder.glob("*/summary/files.json")) else None
     if any(store.logs(progress.id).glob("*")):

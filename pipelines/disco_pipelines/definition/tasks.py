@@ -72,7 +72,8 @@ def load_tasks(
         name: dict(validate_profile(schema, own(outline.model_extra), path, name, own(changes)))
         for name, changes in outline.profiles.items()
     }[profile]
-    if overrides := overrides or {}:
+    overrides = overrides or {}
+    if overrides:
         for key in overrides:
             if key.partition(".")[0] in others:
                 raise InputError(f"--set {key} would have no effect, since only {only} runs")

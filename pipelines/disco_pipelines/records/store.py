@@ -111,7 +111,8 @@ class Store:
         """
         write_whole(own := self.root / "leases" / f"{job_id}.{run_id}", b"")
         now = own.stat().st_mtime_ns  # By the store's clock, as is a run's last sign of life.
-        for other in list((self.root / "leases").glob(f"{job_id}.*")):
+        leases: list[Place] = list((self.root / "leases").glob(f"{job_id}.*"))
+        for other in leases:
             if other != own:
                 heard = _modified(self._status_path(other.name.partition(".")[2]))
                 if heard and now - heard < SILENT_SECONDS * 1e9:

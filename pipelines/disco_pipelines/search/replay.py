@@ -125,7 +125,7 @@ def _pretend_to_run(job: Job) -> None:
     if not isinstance(runner := job.work, Runner):
         runner.run(torch.device("cpu"))
         return
-    scores = {runner.criterion: 1.0}
+    scores: dict[str, float | None] = {runner.criterion: 1.0}
     trial = Trial(
         id=runner.id,
         identity=runner.identity,

@@ -8,6 +8,7 @@ from torch.nn.utils import prune
 import disco
 from disco.hands.network import Architecture, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
+from disco.hands.shortcuts import PoolingConv
 from disco.training.capture import StoredNoise
 from disco.training.loop import train
 from disco.training.noise import Noise
@@ -44,17 +45,22 @@ def test_the_shortcuts_give_the_values_and_gradients_of_plain_modules(changes):
     noise = torch.rand(19, 3, net.noise_size)
     net.encoder[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
 
-    def plain(layers):
-        pooling = nn.MaxPool2d(3, ceil_mode=True)
-        return nn.Sequential(*(pooling if isinstance(x, nn.MaxPool2d) else x for x in layers))
+    def plain(layer):
+        if not isinstance(layer, PoolingConv):
+            return layer
+        convolution = nn.Conv2d(layer.in_channels, 8, 5)
+        convolution.weight, convolution.bias = layer.weight, layer.bias
+        nn.init.normal_(layer.bias, std=0.1)
+        return nn.Sequential(convolution, nn.MaxPool2d(3, ceil_mode=True))
 
     def run(module):
         samples = module(crops, noise)
         return samples, torch.autograd.grad(samples.square().sum(), list(module.parameters()))
 
-    wanted = disco.DiscoNet(plain(net.encoder), plain(net.head), noise_size=net.noise_size)
+    parts = (nn.Sequential(*map(plain, part)) for part in (net.encoder, net.head))
+    wanted = disco.DiscoNet(*parts, noise_size=net.noise_size)
     torch.testing.assert_close(run(net), run(wanted))
-    assert sizes == [16, 3, 19]
+    assert sizes == [16, 3]
 
 
 def test_the_shortcuts_work_with_torchs_tools():

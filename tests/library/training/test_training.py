@@ -128,6 +128,7 @@ def test_equal_states_are_equal_files(tmp_path):
 
 
 def worker(rank, folder):
+    torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     (folder / f"{rank}.json").write_text(json.dumps(train(Model(), DATA, RECIPE, seed=0).losses))
     torch.save(sampled(seen := []) | {"seen": torch.cat(seen)}, folder / f"{rank}.pt")

@@ -88,7 +88,7 @@ def test_a_baseline_is_a_row_that_claims_can_be_judged_against(ring, run, disco_
 
 
 def test_the_test_may_have_more_metrics_than_validation(ring, run, disco_command):
-    results, _ = run("ring", {"rows.gamma": 0.5, "refit": True}, refit=True)
+    results, _ = run("ring", {"rows.gamma": 0.5, "refit": True})
     row = results.sweep.row("gamma0.5")
     assert {tuple(means) for means in row.validation.values()} == {("prob_loss",)}
     assert results.trial(row.selected).epochs[0]["validation"].keys() == {"prob_loss"}

@@ -9,7 +9,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence import report_check
 from disco_pipelines.evidence.effects import lay_out
 from disco_pipelines.evidence.report import STAMP, hash_page
-from disco_pipelines.records.results import Effect
+from disco_pipelines.records.results import Effect, Results
 from disco_pipelines.stages.publish import write_tables
 from support.forgery import ROOT, ROW
 
@@ -79,7 +79,7 @@ def test_a_later_release_checks_its_hash_and_its_cells(page, cell, audit, monkey
 
 
 def test_new_tables_take_the_old_report_away_and_another_runs_report_is_named(page, audit):
-    write_tables(load_task("tags"))
+    write_tables(load_task("tags"), Results(ROOT / "tags").summary.inputs)
     assert not REPORT.exists()
     rewrite(page, audit()["digest"], "0" * 64)
     assert "report.html is OUTDATED" in audit()["remarks"][0]

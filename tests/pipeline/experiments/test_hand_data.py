@@ -81,7 +81,7 @@ def test_each_frame_is_cropped_once_beside_its_label(nyu, written, params, disco
 def test_the_labelled_palm_helps_the_papers_rows_alone_and_marks_them(run, params, disco_command):
     few = {"grid": {"gamma": 0.5, "C": 0.001, "seed": 0, "sigma": 1}, "adaptive": None}
     few |= {"data.frames": {"train": 16, "validation": 4, "test": 4}, "cgan.penalty": 1}
-    results, _ = run("hand", few | {"data.centre": "labelled_palm"}, refit=True)
+    results, _ = run("hand", few | {"data.centre": "labelled_palm"})
     papers = {"base_sigma1", "disco_gamma0.5", "cgan", "cgan_init_fixed", "refit"}
     marks = {
         line.name: block.conditions["centre"]
@@ -162,7 +162,7 @@ def test_a_truncated_zip_says_what_to_do(nyu, disco_command):
 def test_an_empty_folder_stops_the_plan_and_the_fetch_but_no_other_experiment(nyu, disco_command):
     shutil.rmtree(nyu / "dataset")
     disco_command("stage", "fingerprint")
-    for command in (["stage", "fetch", "hand"], ["plan", "--only", "hand"]):
+    for command in (["stage", "data", "hand"], ["plan", "--only", "hand"]):
         assert f"{ARCHIVE} is missing" in disco_command(*command, status=2)
 
 

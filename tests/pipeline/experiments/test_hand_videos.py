@@ -63,7 +63,7 @@ def changed(line, change):
 def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
     lines, run, disco_command
 ):
-    results, _ = run("hand", {}, refit=True)
+    results, _ = run("hand", {})
     assert "is intact" in disco_command("audit", "--rescore")
     ids = results.examples("split_test").ids
     assert ids == [
@@ -100,7 +100,7 @@ def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
     before = {row.name: results.shown(row.name).columns for row in results.sweep.rows}
     moved = [changed(s, lambda j: j[::-1] + 30) if s.startswith(tuple(ids)) else s for s in lines]
     LABELS.write_text("\n".join(moved))
-    results, trained = run("hand", {}, refit=True)
+    results, trained = run("hand", {})
     assert trained == []
     assert "test labels that miss the hand" in (results.root / "tables/hand.md").read_text()
     for row, columns in before.items():
@@ -250,7 +250,7 @@ def test_a_part_of_cvar_gets_error_bars_over_videos_and_a_table_of_hidden_joints
         for name in ("vis.txt", *(Path(name).name for name in marked)):
             shutil.copyfile(video / name, copy / name)
     changes = {"data.source": "cvar", "data.stretches.gap": 1, "task": None}
-    results, _ = run("hand", FEW | changes, refit=True)
+    results, _ = run("hand", FEW | changes)
     assert results.sweep.dataset.description.startswith("An altered copy of CVAR")
     assert "SEM over videos" in capsys.readouterr().out
     assert "is intact" in disco_command("audit", "--rescore")

@@ -156,7 +156,7 @@ def test_selecting_a_profile_rewrites_that_key_alone_and_says_so(params, disco_c
 
 def test_commands_say_what_is_missing(params, disco_command):
     assert "no tables yet" in disco_command("show", status=2)
-    assert "no experiment 'foot'" in disco_command("stage", "fetch", "foot", status=2)
+    assert "no experiment 'foot'" in disco_command("stage", "data", "foot", status=2)
     params.unlink()
     assert "params.yaml: No such file" in disco_command("show", status=2)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from disco.keypoints.backbones import Backbone
@@ -20,7 +21,8 @@ class PoseTrial(Descent):
     backbone: Backbone
     network: Architecture
     gamma: float
-    beta: float
+    beta: float = Field(gt=0, lt=2)
+    C: float = Field(ge=0, le=10)
     samples: int
     dropout: float
     heat_map_weight: float

@@ -11,7 +11,7 @@ from disco.scoring.coefficients import dissimilarity
 from disco.scoring.kernels import kernel_score
 from disco.training.batches import Batch
 from disco.training.noise import Noise
-from disco_pipelines.api import Row, Settings
+from disco_pipelines.api import Axes, Row, Settings
 from disco_pipelines.experiments.structured.whole.models import Head, WholeModel
 from disco_pipelines.experiments.structured.whole.trial import WholeTrial
 
@@ -44,7 +44,7 @@ class Whole(Settings):
             raise ValueError("noise_size must be at least 1: the control is the head without noise")
         return head
 
-    def rows(self, trial: WholeTrial, grid: Settings, starts_from: str) -> Iterator[Row]:
+    def rows(self, trial: WholeTrial, grid: Axes, starts_from: str) -> Iterator[Row]:
         """They share the network, its start, the steps and the grid."""
         control = self.head.changed({"noise_size": 0, "components": 2})
         outputs = {
@@ -54,9 +54,10 @@ class Whole(Settings):
             DISCO: (self.head, self.gains.head),
         }
         for name, (output, gain) in outputs.items():
-            yield Row(
+            yield Row.of(
                 name,
-                trial.model_copy(update={"output": output, "gain": gain}).varied(grid.model_dump()),
+                trial.model_copy(update={"output": output, "gain": gain}),
+                grid,
                 Sampling(samples=self.samples.validation),
                 Deciding(samples=self.samples.test),
                 criterion="kernel_score",
