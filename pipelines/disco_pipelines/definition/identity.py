@@ -63,9 +63,10 @@ def _hash(roots: Sequence[_Name], modules: Sequence[tuple[str, str]]) -> Computa
 
 def _effects(module: str, own: set[str]) -> Iterator[ast.stmt]:
     """What acts on import. A decorator or base class of the user's may, by filling a registry."""
-    found = parse_module(module)
+    is_users = module.partition(".")[0] not in OWN_PACKAGES
+    found = parse_module(module, definitions=is_users)
     yield from found.loose
-    if module.partition(".")[0] not in OWN_PACKAGES:
+    if is_users:
         for statement in (each for many in found.definitions.values() for each in many):
             walk = _Walk(own)
             for decorator in getattr(statement, "decorator_list", ()):

@@ -45,16 +45,17 @@ def reach(*roots: Root) -> Code:
     own = OWN_PACKAGES | {name.partition(".")[0] for name in pending}
     followed: set[str] = set()
     modules, libraries = {}, set()
+    read, local = cache(_read), cache(is_local)
     while pending:
         name = pending.pop()
         parts = name.split(".")
-        if parts[0] not in own and not is_local(parts[0]):
+        if parts[0] not in own and not local(parts[0]):
             libraries.add(parts[0])
         elif name not in followed:
             followed.add(name)
             for module in (".".join(parts[: end + 1]) for end in range(len(parts))):
-                if path := find_source(module):
-                    modules[module], imports = _parse(module, path.stem, path.read_bytes())
+                if found := read(module):
+                    modules[module], imports = found
                     pending += imports if module == name else ()
     return Code(dict(sorted(modules.items())), libraries - set(sys.stdlib_module_names))
 
@@ -84,6 +85,12 @@ def find_source(module: str) -> Path | None:
     return next((path for path in paths if path.suffix == ".py" and path.is_file()), None)
 
 
+def _read(module: str) -> tuple[str, tuple[str, ...]] | None:
+    """A module's hash and its imports."""
+    path = find_source(module)
+    return _parse(module, path.stem, path.read_bytes()) if path else None
+
+
 @lru_cache(maxsize=1024)
 def _parse(module: str, stem: str, source: bytes) -> tuple[str, tuple[str, ...]]:
     tree = DropDocstrings().visit(ast.parse(source))
@@ -96,6 +103,9 @@ class DropDocstrings(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
         return None if isinstance(node.value, ast.Constant) else node
 
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        return node if isinstance(node, ast.expr) else super().generic_visit(node)
+
 
 @cache
 def _homes_in_api() -> dict[str, str]:
@@ -105,7 +115,7 @@ def _homes_in_api() -> dict[str, str]:
 
 
 def _imports(node: ast.AST, package: str, typing_too: bool) -> Iterator[str]:
-    children = list(ast.iter_child_nodes(node))
+    children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):

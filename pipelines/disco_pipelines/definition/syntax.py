@@ -32,10 +32,11 @@ class Module:
     loose: list[ast.stmt] = field(default_factory=list)
 
 
-def parse_module(name: str) -> Module:
+def parse_module(name: str, *, definitions: bool = True) -> Module:
+    """Without the `definitions` of functions and classes, it takes a fraction of the time."""
     if not (path := find_source(name)):
         return Module()
-    return _parse(name, path.stem == "__init__", path.read_bytes())
+    return _parse(name, path.stem == "__init__", path.read_bytes(), definitions)
 
 
 def replace_globals(statement: ast.stmt, token: Callable[[Sequence[str]], str]) -> ast.stmt:
@@ -46,8 +47,10 @@ def replace_globals(statement: ast.stmt, token: Callable[[Sequence[str]], str]) 
 
 
 @lru_cache(maxsize=1024)
-def _parse(name: str, is_package: bool, source: bytes) -> Module:
+def _parse(name: str, is_package: bool, source: bytes, definitions: bool) -> Module:
     tree, module = DropDocstrings().visit(ast.parse(source)), Module()
+    if not definitions:  # One that is called `_` counts as a loose statement.
+        tree.body = [each for each in tree.body if getattr(each, "name", "_") == "_"]
     # In an `__init__`, the imports for type checkers list what it exports lazily.
     tree = _DropUnrun(keep_type_checking=is_package).visit(tree)
     for node in ast.walk(tree):
