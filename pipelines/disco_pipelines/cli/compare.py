@@ -90,7 +90,7 @@ def _changes(kind: str, changes: "Changes") -> Iterator[str]:
 
 def _gist(moves: "Moves") -> str:
     lists = {
-        "only in A": moves.only_in_a,
+        "only in A": moves.only_in_a + moves.lost,
         "only in B": moves.only_in_b,
         "moved": list({each.row: None for each in moves.cells} | moves.selected),
     }

@@ -57,10 +57,11 @@ def run() -> None:
     with progress, Terminal(progress, log) as terminal, mirror:
         events.listeners += [progress, terminal, mirror]
         failures = run.run(tasks.values(), store, progress.id, events)
-        digest = report.write(profile) if any(folder.glob("*/summary/files.json")) else None
+        done = [name for name in tasks if name not in failures]
+        digest = report.write(profile) if done else None
     if any(store.logs(progress.id).glob("*")):
         print(f"What the models printed is in {store.logs(progress.id)}")
-    if done := [name for name in tasks if name not in failures]:
+    if done:
         print(*describe_ending(folder, done), sep="\n\n", flush=True)
     if digest and not mirror.error:
         report.log(profile, digest)

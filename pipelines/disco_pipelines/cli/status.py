@@ -29,6 +29,9 @@ def status(
     if not (recent := Store(root).statuses(_MOST_RUNS)):
         raise InputError(f"{root} knows of no run. One shows here once its data are prepared.")
     runs = [run for run in recent if run.state == "running"] or recent[:1]
+    if runs[0].state != "running":
+        for standing in runs[0].experiments.values():
+            standing.running, standing.waiting = 0, standing.running + standing.waiting
     if as_json:
         listed = [{"state": run.state, **run.model_dump(exclude={"format"})} for run in runs]
         print(to_json({"format": 1, "runs": listed}, indent=1).decode())

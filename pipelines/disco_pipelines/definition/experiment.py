@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from disco.errors import InputError
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco_pipelines.definition.grid import Grid, grid_rows
@@ -77,7 +78,15 @@ class Experiment:
 
     def planned_rows(self, settings: Settings) -> list[Row]:
         """Its `rows`, under any key `search` of the settings."""
-        return with_search(self.rows(settings), settings)
+        rows = with_search(self.rows(settings), settings)
+        earlier: set[str] = set()
+        for row in rows:
+            if unknown := [name for name in row.starts_from if name not in earlier]:
+                raise InputError(
+                    f"{row.name} starts from {unknown[0]}, which is not an earlier row"
+                )
+            earlier.add(row.name)
+        return rows
 
     @property
     def scorer(self) -> Scorer:

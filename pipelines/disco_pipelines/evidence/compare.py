@@ -44,12 +44,13 @@ class Move:
 
 @dataclass
 class Moves:
-    """How a table differs. `selected` has the rows that show another setting."""
+    """How a table differs. `selected` has the rows with another setting, `lost` A's other cells."""
 
     only_in_a: list[str]
     only_in_b: list[str]
     selected: Changes = field(default_factory=dict)
     cells: list[Move] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -86,7 +87,7 @@ class Comparison:
         yield from (f"B lacks {name}" for name in self.only_in_a)
         for found in self.different.values():
             for table, moves in found.tables.items():
-                yield from (f"{table}: B lacks {row}" for row in moves.only_in_a)
+                yield from (f"{table}: B lacks {row}" for row in moves.only_in_a + moves.lost)
                 for move in moves.cells:
                     if move.beyond:
                         yield f"{table}: {move.row} {move.metric} moved beyond its interval in A"
@@ -192,6 +193,8 @@ def _moves(a: Case, b: Case, first: Table | None, second: Table | None) -> Moves
     for one, other in ((ours[name], theirs[name]) for name in ours if name in theirs):
         assert first
         moves.selected |= _changes({one.name: _chosen(one)}, {one.name: _chosen(other)})
+        checked = (name for name, cell in one.cells.items() if cell.interval)
+        moves.lost += (f"{one.name} {name}" for name in checked if name not in other.cells)
         moves.cells += _moved_cells(a, b, first, one, other)
     return moves
 

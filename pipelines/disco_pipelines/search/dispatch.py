@@ -78,4 +78,5 @@ class Dispatcher:
             reason = explain_fully(cause if isinstance(cause, OSError) else error)
             times = f"{self._faults[at]} time(s) without a new checkpoint"
             raise InputError(f"{work.name} broke off {times}: {reason}")
-        self.queue.emit(Note(f"Warning: {job} starts again: {explain(cause).splitlines()[0]}"))
+        reason = f"{type(cause).__name__}: {explain(cause).splitlines()[0]}"
+        self.queue.emit(Note(f"Warning: {job} starts again after {reason}"))

@@ -48,6 +48,8 @@ def print_plan(tasks: list[Task], nodes: Nodes, gpus: Sequence[int], speed_up: f
         f"Disk: about {_size(disk)}, {'BUT ONLY' if disk > free else 'and'} {_size(free)} is free."
     )
     costs = {name: plan.costs for name, plan in plans.items() if plan.costs is not None}
+    if len(costs) < len(tasks):
+        print("To be timed, an Experiment needs a `stand_in`: see docs/experiments.md.")
     if not (timed := [task for task in tasks if task.name in costs]):
         return
     print(f"Preparing the data takes about {duration(sum(p.preparing for p in plans.values()))}.")

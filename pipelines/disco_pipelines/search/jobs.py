@@ -14,6 +14,7 @@ from typing import IO, Any, Literal, Protocol
 
 import torch
 
+from disco.errors import InputError
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.storage import Place
 from disco_pipelines.search.placement import Workers
@@ -73,8 +74,12 @@ class Assignment:
         _keep_freed_memory()
         stem = re.sub(r"[^\w.=-]+", "_", self.title)[:100]
         log = _Log(self.logs / f"{stem}-{secrets.token_hex(3)}.log")
-        with closing(log), redirect_stdout(log), redirect_stderr(log):
-            work.run(device, preempted)
+        hook, sys.breakpointhook = sys.breakpointhook, _refuse_breakpoint
+        try:
+            with closing(log), redirect_stdout(log), redirect_stderr(log):
+                work.run(device, preempted)
+        finally:
+            sys.breakpointhook = hook
 
 
 class _Log(io.TextIOBase):
@@ -102,6 +107,11 @@ class _Log(io.TextIOBase):
         super().close()
         if self._file:
             self._file.close()
+
+
+def _refuse_breakpoint(*_: object, **__: object) -> None:
+    """The debugger would wait for ever, with its prompt in a log."""
+    raise InputError("breakpoint() works in `disco train`. Take it out for a run.")
 
 
 def _keep_freed_memory() -> None:

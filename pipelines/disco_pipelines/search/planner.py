@@ -55,7 +55,8 @@ class Planner:
         kinds = {type(row.candidates[0]) for row in self.rows}
         self._training_code = {kind: training_code(kind) for kind in kinds}
         scorings = dict.fromkeys(type(row.validation) for row in self.rows)
-        self._scoring_code = hash_computation(Scorer, task.experiment.score, *scorings).sha256
+        self._scoring_roots = [Scorer, task.experiment.score, *scorings]
+        self._scoring_code = hash_computation(*self._scoring_roots).sha256
         entries = [record_row(row) for row in self.rows]
         self._entries = {part.name: part for entry in entries for part in entry.parts}
         self._decided: set[str] = set()
@@ -236,6 +237,7 @@ class Planner:
             identity=identity,
             scorings=[],
             scoring_code=self._scoring_code,
+            scoring_roots=self._scoring_roots,
             criterion=row.criterion,
             data=None if cluster_address() else self.task.data,
             store=self._store,

@@ -3,7 +3,7 @@
 import math
 import socket
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from disco.training.batches import Data, load_splits, moved_to
 from disco.training.checkpoints import Checkpoints, encode_state
 from disco.training.loop import History
 from disco.training.workers import from_each, from_first
+from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.scoring import Scorer, load_model
 from disco_pipelines.definition.trial import Descent, TrialSettings, fit, training_code
 from disco_pipelines.records.resources import Resources
@@ -56,7 +57,7 @@ class Runner:
     Attributes:
         row: The first row that has it.
         scorings: The last one draws the curve.
-        scoring_code: The hash of the code that scores.
+        scoring_code: The hash of the code that scores, from these `scoring_roots`.
         data: The folder of the prepared data. With None, each node fetches them from the store.
         limits: By epoch, the value of `criterion` on that curve above which training stops.
         needs_weights: Whether an imported trial's scores are not enough.
@@ -76,6 +77,7 @@ class Runner:
     revision: Revision
     limits: Mapping[int, float] = field(default_factory=dict)
     needs_weights: bool = False
+    scoring_roots: Sequence[Callable[..., object]] = ()
 
     @cached_property
     def id(self) -> str:
@@ -121,6 +123,8 @@ class Runner:
 
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
         """Do what the store lacks. All workers of a group call this, and the first writes."""
+        if self.scoring_roots and hash_computation(*self.scoring_roots).sha256 != self.scoring_code:
+            raise InputError("Its code changed during the run. Start it again.")
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         torch.backends.cudnn.deterministic = True
         validation = {} if self.kind == "refit" else self._load(["validation"], _FOR_VALIDATION)

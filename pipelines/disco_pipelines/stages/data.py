@@ -13,7 +13,7 @@ from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.messages import explain_fully
 
 MADE_FROM = ".made-from"
-"""Among the prepared data, the hash of what they were made from."""
+"""Among the prepared data, hashes of what they were made from: the recipe, then the raw data."""
 FAILURE = ".failure"
 """In their place, why they could not be made."""
 
@@ -60,6 +60,11 @@ def check_prepared(task: Task) -> None:
         raise InputError(read_text(failure))
     if not (task.data / "dataset.json").exists():
         raise InputError(f"Its data are not prepared: run `dvc repro data@{task.name}`")
+    stamp = task.data / MADE_FROM
+    if stamp.exists() and not read_text(stamp).startswith(_hash_recipe(task)):
+        raise InputError(
+            f"Its data are of other settings or code: run `dvc repro data@{task.name}`"
+        )
 
 
 def is_fresh(task: Task) -> bool:
@@ -79,8 +84,12 @@ def hash_inputs(task: Task) -> str:
     """A hash of that code, the settings under `data`, and the raw data."""
     sources = task.experiment.sources(task.settings.data)
     raw = {source.name: _hash_or_fault(source) for source in sources}
+    return f"{_hash_recipe(task)} {digest(raw)}"
+
+
+def _hash_recipe(task: Task) -> str:
     settings = task.settings.model_dump(mode="json")["data"]
-    return digest(task.definition, settings, raw, code_of(task).modules)
+    return digest(task.definition, settings, code_of(task).modules)
 
 
 def _hash_or_fault(source: Source) -> str:

@@ -2,10 +2,12 @@
 
 import itertools
 import shutil
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from threading import Event
 from typing import ClassVar
 
@@ -71,13 +73,22 @@ class Publication:
         return False
 
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
+        """Builds the results aside, so that an error leaves the earlier ones as they are."""
         results = Results(self.task.results)
-        _remove_tables(results)
-        shutil.rmtree(results.folder, ignore_errors=True)
-        _copy_trials(self.sweep, self.store, results)
-        receipts = [scoring.collect(results) for scoring in self.scorings]
-        seal(self.task, results, receipts[-1].machine, sorted({each.host for each in receipts}))
-        write_tables(self.task, self.id)
+        results.root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".new-", dir=results.root.parent) as scratch:
+            new = Results(Path(scratch, self.task.profile, self.task.name))
+            _copy_trials(self.sweep, self.store, new)
+            receipts = [scoring.collect(new) for scoring in self.scorings]
+            seal(self.task, new, receipts[-1].machine, sorted({each.host for each in receipts}))
+            write_tables(self.task, new, self.id)
+            _remove_tables(results)
+            shutil.rmtree(results.folder, ignore_errors=True)
+            for path in files_in(new.root):
+                (target := results.root / new.name_of(path)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                shutil.move(path, target)
 
 
 def hash_tables_code(task: Task) -> str:
@@ -101,9 +112,9 @@ def seal(task: Task, results: Results, machine: Machine, hosts: Sequence[str] = 
     ).write(results.evaluation_path)
 
 
-def write_tables(task: Task, inputs: str = "") -> None:
+def write_tables(task: Task, results: Results, inputs: str = "") -> None:
     """Makes the tables, figures and verdicts from the per-example results."""
-    results = with_plans(Results(task.results), task.experiment)
+    results = with_plans(results, task.experiment)
     reporting = load_reporting(task.experiment.reporting)
     findings = find(results, reporting)
     _remove_tables(results)

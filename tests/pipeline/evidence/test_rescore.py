@@ -18,7 +18,7 @@ def forge(results, name, metric, factor):
     examples.write(examples.source)
     task = load_task(results.folder.name)
     seal(task, results, results.trial(results.sweep.rows[0].selected).machine)
-    write_tables(task)
+    write_tables(task, results)
     return results.name_of(examples.source)
 
 

@@ -103,12 +103,52 @@ def test_only_what_a_change_affects_is_done_again(lab):
     assert (lab.trials(), lab.tables() == tables) == (trials, False)
 
 
-def test_an_edit_during_the_run_is_not_stored_as_the_old_code(lab):
+def test_an_error_in_the_tables_leaves_the_earlier_results(lab):
+    def files():
+        return {path: path.read_bytes() for path in Path("results").rglob("*") if path.is_file()}
+
+    run_here(*prepared())
+    before = files()
+    reporting = "REPORTING = api.Reporting(draw=lambda _: 1 / 0)"
+    write(f"{CODE}{reporting}\nobject.__setattr__(EXPERIMENT, 'reporting', 'ring:REPORTING')")
+    assert "ZeroDivisionError" in follow(*prepared())[1]["ring"]
+    assert files() == before
+
+
+def test_data_of_other_settings_are_refused(lab):
+    prepared(overrides={"ring.data.points": 8})
+    with pytest.raises(InputError, match="data are of other settings"):
+        run_here(*load_tasks().values())
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (in_forward("breakpoint()"), "works in `disco train`"),
+        (
+            f"{CODE}from dataclasses import replace\n"
+            "def rows(settings):\n"
+            "    return [replace(row, starts_from=['gamma0.5']) for row in api.grid_rows(settings)]\n"
+            "EXPERIMENT = replace(EXPERIMENT, rows=rows)",
+            "gamma0 starts from gamma0.5, which is not an earlier row",
+        ),
+    ],
+    ids=["breakpoint", "later row"],
+)
+def test_what_would_wait_for_ever_is_refused(lab, code, message):
+    write(code)
+    with pytest.raises(InputError, match=message):
+        run_here(*prepared())
+
+
+@pytest.mark.parametrize("kind", ["trial", "scoring"])
+def test_an_edit_during_the_run_is_not_stored_as_the_old_code(lab, kind):
     def edit(event):
-        if isinstance(event, Started) and event.job.work.kind == "scoring":
+        if isinstance(event, Started) and event.job.work.kind == kind:
             write(CODE.replace(", 50, ", ", 60, "))
 
     assert "changed during the run" in follow(*prepared(), listeners=[edit])[1]["ring"]
+    assert len(lab.trials()) == (0 if kind == "trial" else 4)
 
 
 def test_pulled_trials_are_reused_and_a_deleted_one_is_trained_again(lab):
