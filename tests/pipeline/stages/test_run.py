@@ -128,7 +128,7 @@ def test_data_of_other_settings_are_refused(lab):
         (
             f"{CODE}from dataclasses import replace\n"
             "def rows(settings):\n"
-            "    return [replace(row, starts_from=['gamma0.5']) for row in api.grid_rows(settings)]\n"
+            "    return [replace(r, starts_from=['gamma0.5']) for r in api.grid_rows(settings)]\n"
             "EXPERIMENT = replace(EXPERIMENT, rows=rows)",
             "gamma0 starts from gamma0.5, which is not an earlier row",
         ),
