@@ -185,10 +185,8 @@ def test_rays_workers_share_a_gpu_and_train_on_it_together(device, tmp_path):
     project = Project(tmp_path).create(TABLE_2_ONLY | few | {"profile": "smoke"})
     project.set({"resources.refit_workers": 2})
     env = project.environment() | {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 1}'}
-    output = "".join(
-        project.run("disco", "stage", each, "hand", env=env) for each in ("prepare", "search")
-    )
-    assert "1 CPU and 0.25 GPU; 2 fit at once" in output
+    output = project.reproduce("hand", env=env | {"RAY_ADDRESS": "local"})
+    assert "Ray has 2 CPU(s) and 1 GPU(s)" in output
     results = Results(project.results / "hand")
     name = torch.cuda.get_device_name() if device.type == "cuda" else "cpu"
     found = {

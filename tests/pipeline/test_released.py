@@ -154,6 +154,7 @@ def test_kept_trials_train_nothing_and_give_their_tables(
 def test_a_projects_own_dvc_yaml_and_params_run(release, lab, tmp_path):
     project = Project(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
     before = {name: project.table(name[:-4]) for name in project.tables() if name.endswith("csv")}
+    project.run("git", "init")
     assert "Run `disco upgrade`" in project.run("dvc", "repro", status=255)
     project.run("disco", "upgrade")
     keep_trials(project.folder / "params.yaml", release)

@@ -15,7 +15,7 @@ def test_make_reproduce_prints_the_tables_and_then_has_nothing_to_do(clone):
     assert "params.yaml now says `profile: smoke`" in clone.output
     again = clone.run("make", "reproduce", env=clone.plain)
     assert ("Nothing has changed." in again, clone.last_log()) == (True, clone.log)
-    tables = [each for each in again.split("\n\n") if " data\n" in each]
+    tables = [each for each in again.split("\n\n") if "; synthetic data\n" in each]
     assert len(tables) == 7
     assert all(table in clone.output for table in tables)
     assert stages_run(clone.run("dvc", "repro")) == ["fingerprint"]

@@ -46,7 +46,7 @@ from disco_pipelines.stages import data
 from support.jobs import run_here
 for stage in (data.run, run_here):
     stage(load_task("wide"))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+print(int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024)
 """
 
 

@@ -167,6 +167,7 @@ def test_interrupted_preprocessing_leaves_nothing_that_passes_for_finished(new, 
     new.kill_when(
         lambda: any(path.stat().st_size > 2**20 for path in folder.glob(".train.h5.*")),
         env=environment,
+        command=("dvc", "repro", "data@hand"),
     )
     assert not list(folder.glob("[!.]*"))
     refusal = new.run("disco", "stage", "run", status=2, env=environment | {"DISCO_ONLY": "hand"})

@@ -140,9 +140,9 @@ class Project:
     def reproduce(self, only, *options, **more):
         return self.run("disco", "reproduce", f"--only={only}", *options, **more)
 
-    def kill_when(self, condition, only="hand", env=None):
+    def kill_when(self, condition, only="hand", env=None, command=()):
         """Stops a run as a power cut would: every process at once, with no warning."""
-        with self.start("disco", "reproduce", f"--only={only}", env=env) as process:
+        with self.start(*command or ("disco", "reproduce", f"--only={only}"), env=env) as process:
             try:
                 while not condition():
                     assert process.poll() is None, process.stdout.read()

@@ -46,7 +46,7 @@ def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
 def test_the_structured_experiments_are_planned(params, disco_command, name, expected):
     set_params(params, {f"{name}.{key}.batch_size": 2 for key in ("training", "second_stage")})
     set_params(params, {"tags.data.backbone": "small", f"{name}.inference.max_sweeps": 2})
-    set_params(params, {"tags.whole": None})
+    set_params(params, {"tags.whole": None, "tags.data.size": 16})
     printed = disco_command("plan", "--profile", "paper", "--only", name)
     assert [text for text in expected if text not in printed] == []
 
