@@ -158,9 +158,11 @@ def test_a_projects_own_dvc_yaml_and_params_run(release, lab, tmp_path):
     assert "Run `disco upgrade`" in project.run("dvc", "repro", status=255)
     project.run("disco", "upgrade")
     keep_trials(project.folder / "params.yaml", release)
-    trials = project.trials()
     assert "will be trained again" not in project.run("dvc", "repro")
-    assert project.trials() == trials
+    # The hands' data have changed since, as the changelog says.
+    for name in ("toy", "words", "tags", "segmentation", "tabular"):
+        sweep = Results(project.results / name).sweep
+        assert sweep.kept.keys() == sweep.names.keys() != set()
     assert "The evidence of smoke is intact" in project.run("disco", "audit")
     for name in before.keys() - {"hand_search.csv"}:  # Its rows follow the losses of this CPU.
         assert project.table(name[:-4]).keys() >= before[name].keys()
