@@ -85,6 +85,7 @@ def test_train_gives_the_runs_trial_shows_prints_stops_at_a_breakpoint_and_store
     assert ("\nhi\nepoch 1" in printed, stops, set(Path().rglob("*"))) == (True, [1], files)
     assert "Preparing data for this once" in printed
 
+    write(CODE)
     run_here(*prepared())
     row = Results(lab.results / "ring").sweep.row("gamma0.5")
     loss = row.validation[row.trials[0]]["prob_loss"]
