@@ -75,7 +75,7 @@ def test_the_profile_runs_from_the_zip_with_fewer_frames_and_epochs(new, tree, a
     new.reproduce("hand", env=with_data(new, archive))
 
     assert read_split(new.folder / "data/paper/hand/train.h5")[1]["depth"].shape == (8, 128, 128)
-    for name, rows in {"hand": 10, "hand_cgan": 3, "hand_task": 2, "hand_search": 24}.items():
+    for name, rows in {"hand": 10, "hand_cgan": 3, "hand_task": 3, "hand_search": 24}.items():
         table = new.table(name)
         assert len({row for row, _ in table}) == rows
         assert all(each["mean"] and each["data"] == "substitute" for each in table.values())
