@@ -74,7 +74,8 @@ def test_an_mlflow_server_that_is_down_is_named_and_costs_no_table(project, tmp_
         silent.bind(("127.0.0.1", 0))
         down = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{silent.getsockname()[1]}"}
         down |= {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "no_proxy": "127.0.0.1"}
-        output = project.run("disco", "stage", "run", env=project.environment() | down, status=2)
+        options = "--set=ring.data.points=64", "--set=ring.rows.gamma=0"
+        output = project.reproduce("ring", *options, env=project.environment() | down, status=2)
     assert output.splitlines()[-1].startswith("Error: MLflow does not answer; check MLFLOW_TRACK")
     assert "ring. ring: test metrics" in output
     assert "Ray has" not in output

@@ -55,7 +55,7 @@ class Planner:
         kinds = {type(row.candidates[0]) for row in self.rows}
         self._training_code = {kind: training_code(kind) for kind in kinds}
         scorings = dict.fromkeys(type(row.validation) for row in self.rows)
-        self._scoring_roots = [Scorer, task.experiment.score, *scorings]
+        self._scoring_roots: list[Any] = [Scorer, task.experiment.score, *scorings]
         self._scoring_code = hash_computation(*self._scoring_roots).sha256
         entries = [record_row(row) for row in self.rows]
         self._entries = {part.name: part for entry in entries for part in entry.parts}
