@@ -57,6 +57,16 @@ class Capacity:
             ray.util.remove_placement_group(request)
 
 
+class Capacities:
+    """One `Capacity` for each request, so that experiments which share one wait only once."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, Capacity] = {}
+
+    def of(self, workers: Workers, resources: Resources) -> Capacity:
+        return self._known.setdefault((workers, workers.keys), Capacity(workers, resources))
+
+
 def torch_finds_the_gpu(share: float) -> bool:
     """Asks one worker. A cluster that is too busy to answer gets the benefit of the doubt."""
     probe = ray.remote(lambda: torch.cuda.is_available())

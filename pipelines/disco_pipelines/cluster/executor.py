@@ -9,7 +9,8 @@ from threading import Lock, Thread
 
 import torch
 
-from disco_pipelines.cluster.capacity import Capacity, live_nodes, torch_finds_the_gpu
+from disco.errors import InputError
+from disco_pipelines.cluster.capacity import Capacities, live_nodes, torch_finds_the_gpu
 from disco_pipelines.cluster.connection import connected, packages_of
 from disco_pipelines.cluster.ray_train import run_in_group
 from disco_pipelines.cluster.ray_tune import run_tuner
@@ -17,7 +18,7 @@ from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.search.dispatch import Dispatcher
 from disco_pipelines.search.events import Note
 from disco_pipelines.search.jobs import Job
-from disco_pipelines.search.placement import Workers, place, total
+from disco_pipelines.search.placement import place, total
 from disco_pipelines.search.scheduler import Scheduler
 
 _POLL_SECONDS, _LOOK_SECONDS = 0.1, 1.0
@@ -27,8 +28,11 @@ def run_on_ray(dispatcher: Dispatcher) -> None:
     """Starts or joins Ray, and works the queue to its end."""
     queue = dispatcher.queue
     with connected({name for task in queue.tasks for name in packages_of(task)}) as scratch:
+        capacities = Capacities()
         for task in queue.tasks:  # A cluster that scales from nothing shows its GPUs once asked.
-            Capacity(place(task, []).alone(), task.resources).require()
+            if task.resources.gpus_per_worker is None:
+                with queue.containing(task):
+                    capacities.of(place(task, []).alone(), task.resources).require()
         feed = _Feed(dispatcher, scratch)
         while not queue.finished:
             if first := feed.take():
@@ -44,7 +48,7 @@ class _Feed:
         self.dispatcher, self._queue, self._scratch = dispatcher, dispatcher.queue, scratch
         self._nodes, self._looked = live_nodes(), time.monotonic()
         self._scheduler = Scheduler(self._queue.tasks, self._nodes)
-        self._capacities: dict[tuple[str, Workers], Capacity] = {}
+        self._capacities = Capacities()
         self._ended: SimpleQueue[tuple[Job, Exception | None]] = SimpleQueue()
         self._drawing = Lock()  # Matplotlib is not safe in several threads.
         self._announce()
@@ -96,14 +100,16 @@ class _Feed:
         Thread(target=run, daemon=True).start()
 
     def _watch_nodes(self) -> None:
-        """Raises once a job has had no room for `wait_seconds`. A group watches for itself."""
+        """Fails a job that has had no room for `wait_seconds`. A group watches for itself."""
         if time.monotonic() < self._looked + _LOOK_SECONDS:
             return
         self._nodes, self._looked = live_nodes(), time.monotonic()
-        for job in self._queue.running.values():
+        for job in list(self._queue.running.values()):
             if job.workers and job.workers.count == 1:
-                fresh = Capacity(job.workers, job.task.resources)
-                self._capacities.setdefault((job.task.name, job.workers), fresh).count_trials()
+                try:
+                    self._capacities.of(job.workers, job.task.resources).count_trials()
+                except InputError as error:
+                    self.dispatcher.end(job, error)
 
     def _announce(self) -> None:
         cpus, gpus = (total(kind, self._nodes) for kind in ("CPU", "GPU"))

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from disco.errors import InputError
@@ -77,6 +78,25 @@ class _Searcher(Searcher):
         return {}
 
 
+class _Withdrawals(FIFOScheduler):
+    """Stops the trials whose jobs were given up, for which Tune would wait for ever."""
+
+    def __init__(self, dispatcher: Dispatcher, jobs: dict[str, Job]) -> None:
+        super().__init__()
+        self._queue, self._jobs = dispatcher.queue, jobs
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        for trial in list(tune_controller.get_live_trials()):
+            job = self._jobs.get(trial.trial_id)
+            if job and self._queue.running.get(job.work.id) is not job:
+                del self._jobs[trial.trial_id]
+                tune_controller.stop_trial(trial)
+        return super().choose_trial_to_run(tune_controller)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
 class _Ends(TrialProgressCallback):
     """Tells the dispatcher when a job ends. It replaces Tune's callback, which always prints."""
 
@@ -121,7 +141,12 @@ def run_tuner(feed: Feed, first: Job, scratch: Path) -> None:
     searcher = _Searcher(feed, first)
     tune.Tuner(
         TrialWorker,
-        tune_config=tune.TuneConfig(search_alg=searcher, num_samples=-1, reuse_actors=True),
+        tune_config=tune.TuneConfig(
+            search_alg=searcher,
+            scheduler=_Withdrawals(feed.dispatcher, searcher.jobs),
+            num_samples=-1,
+            reuse_actors=True,
+        ),
         run_config=tune.RunConfig(
             name=f"jobs-{uuid.uuid4().hex[:8]}",
             storage_path=str(scratch),

@@ -1,4 +1,4 @@
-"""Refuses resources that cannot be had, before any work. Ray is loaded only for a cluster."""
+"""Finds resources that cannot be had, before any work. Ray is loaded only for a cluster."""
 
 from collections.abc import Collection
 
@@ -9,23 +9,30 @@ from disco_pipelines.search.placement import Nodes, local_nodes, requests_of
 
 
 def check_requests(tasks: Collection[Task]) -> None:
-    """On a cluster it gives an autoscaler `wait_seconds` to meet them."""
+    """Raises if no experiment can run. On a cluster, an autoscaler first gets `wait_seconds`."""
     if not cluster_address():
-        check_fit(tasks, local_nodes())
-    elif explicit := [task for task in tasks if _asks_for_more(task)]:
-        from disco_pipelines.cluster.capacity import Capacity, live_nodes
-        from disco_pipelines.cluster.connection import connected
+        nodes = local_nodes()
+        short = [task for task in tasks if shortage(task, nodes)]
+        if len(short) == len(tasks):
+            check_fit(short, nodes)
+        for task in short:
+            print(f"Warning: {task.name} will fail, and the others run: {shortage(task, nodes)}")
+    elif tasks and all(shortage(task, [{"CPU": 1}]) for task in tasks):  # Any cluster has a core.
+        _wait_for_any(tasks)
 
-        with connected():
-            for task in explicit:
-                for workers in requests_of(task, live_nodes()):
-                    Capacity(workers, task.resources).require()
+
+def shortage(task: Task, nodes: Nodes) -> str:
+    """Why the experiment does not fit these machines, or an empty string."""
+    for workers in requests_of(task, nodes):
+        if not workers.count_trials(nodes):
+            return f"{workers.shortage(nodes)} {workers.advice(nodes)}."
+    return ""
 
 
 def check_fit(tasks: Collection[Task], nodes: Nodes) -> None:
     for task in tasks:
-        for workers in (each for each in requests_of(task, nodes) if not each.count_trials(nodes)):
-            raise InputError(f"{task.name}: {workers.shortage(nodes)} {workers.advice(nodes)}.")
+        if reason := shortage(task, nodes):
+            raise InputError(f"{task.name}: {reason}")
 
 
 def find_nodes() -> Nodes:
@@ -39,6 +46,17 @@ def find_nodes() -> Nodes:
         return live_nodes()
 
 
-def _asks_for_more(task: Task) -> bool:
-    """Than a single core, which any cluster will have."""
-    return not all(each.count_trials([{"CPU": 1}]) for each in requests_of(task, []))
+def _wait_for_any(tasks: Collection[Task]) -> None:
+    from disco_pipelines.cluster.capacity import Capacities, live_nodes
+    from disco_pipelines.cluster.connection import connected
+
+    with connected():
+        capacities, nodes, errors = Capacities(), live_nodes(), []
+        for task in sorted(tasks, key=lambda task: bool(shortage(task, nodes))):
+            try:
+                for workers in requests_of(task, live_nodes()):
+                    capacities.of(workers, task.resources).require()
+                return
+            except InputError as error:
+                errors.append(f"{task.name}: {error}")
+    raise InputError(errors[0])

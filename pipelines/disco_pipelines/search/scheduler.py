@@ -39,6 +39,9 @@ class Scheduler:
     ) -> Job | None:
         """Returns the first job that fits, with its workers. Those that need a GPU go first.
 
+        Of an experiment's jobs that the machines could never hold, one starts at once. It shows an
+        autoscaler the demand, and waits for nodes without holding up the others.
+
         Args:
             overbook: Whether as many jobs may wait on the cluster as run. An autoscaler needs that.
         """
@@ -47,7 +50,13 @@ class Scheduler:
             if job.work.kind == "tables":
                 return job
             firsts.setdefault((job.task.name, job.work.kind), job)
-        placed = [(self.workers_of(job, nodes), job) for job in firsts.values()]
+        placed = []
+        for job in firsts.values():
+            workers = self.workers_of(job, nodes)
+            if workers.count_trials(nodes):
+                placed.append((workers, job))
+            elif not any(other.task is job.task and other.workers == workers for other in running):
+                return replace(job, workers=workers)
         placed.sort(key=lambda pair: not pair[0].gpus)
         busy = [job.workers for job in running if job.workers]
         if not placed:

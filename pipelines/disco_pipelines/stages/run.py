@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from disco_pipelines.cluster.requests import check_fit
+from disco.errors import InputError
+from disco_pipelines.cluster.requests import shortage
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.results import Results, files_in
@@ -29,8 +30,6 @@ def run(
     worth_ray: float = WORTH_RAY_SECONDS,
 ) -> dict[str, str]:
     """Does what the store and the results lack. Returns why each failed experiment failed."""
-    if not cluster_address():  # A cluster may yet grow.
-        check_fit(tasks, local_nodes())
     dispatcher = Dispatcher(queue := Queue(events), store, run_id)
     for task in tasks:
         with queue.containing(task):
@@ -50,6 +49,9 @@ class _Experiment:
     """One experiment's way through the queue: its trials, its test scores, and its tables."""
 
     def __init__(self, task: Task, store: Store, events: Events) -> None:
+        # A cluster may yet grow.
+        if not cluster_address() and (reason := shortage(task, local_nodes())):
+            raise InputError(reason)
         check_prepared(task)
         self._task, self._store, self._events = task, store, events
         import_trials(Results(task.results), store)

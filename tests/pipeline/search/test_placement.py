@@ -66,6 +66,7 @@ def test_what_cannot_be_had_is_refused_before_anything_is_fetched(
     params, disco_command, monkeypatch, tmp_path, command, key, value, advice
 ):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps({"CPU": 2}))
+    monkeypatch.setenv("DISCO_ONLY", "tags")
     set_params(params, {key: value, "profile": "paper"})
     assert f"{advice} {key} " in disco_command(*command, status=2)
     assert list(tmp_path.iterdir()) == [params]
