@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from disco.errors import InputError
 from disco.files import AnyPath
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import Checkpoints, load_state
@@ -71,8 +72,8 @@ class Descent(TrialSettings):
     """A trial that is trained by gradient descent. Add your own fields, and define `build`.
 
     The model's `forward(batch, noise)` must return one loss for each example;
-    `disco.training.model.Model` has the whole contract. A model with no trainable parameters is a
-    baseline: it takes no steps, and is validated once.
+    `disco.training.model.Model` has the whole contract. For a model with nothing to train,
+    subclass `Baseline`.
 
     Attributes:
         training: The optimiser and its schedule.
@@ -96,9 +97,10 @@ class Descent(TrialSettings):
         after_epoch: Callable[[History], None],
     ) -> History:
         if not is_trainable(model):
-            history = History(epochs=[{"epoch": 1, "loss": None}])
-            after_epoch(history)
-            return history
+            raise InputError(
+                f"The model of {type(self).__name__} has no parameter to train. "
+                "If it is a baseline, subclass api.Baseline in place of api.Descent."
+            )
         return train(
             model,
             data,

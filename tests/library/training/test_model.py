@@ -9,6 +9,7 @@ from disco.training.loop import train
 from disco.training.model import Model
 from disco.training.predict import predict
 from disco.training.recipe import Recipe
+from disco_pipelines.definition.baseline import Baseline
 from disco_pipelines.definition.trial import Descent, fit
 
 DATA = {"y": torch.arange(6.0)}
@@ -50,7 +51,7 @@ def test_the_loop_refuses_a_frozen_model():
         train(nn.Linear(1, 1).requires_grad_(False), DATA, RECIPE, seed=0)
 
 
-class Baseline(Descent):
+class Untrained(Baseline):
     holds: str
 
     def build(self):
@@ -73,8 +74,18 @@ def test_a_baseline_takes_no_steps_and_is_validated_once(device, holds):
 
         history.epochs[-1]["validation"] = predict(model, DATA, outputs, key="")["y"].mean().item()
 
-    trial = Baseline(seed=0, training=RECIPE, C=0, holds=holds)
+    trial = Untrained(holds=holds)
     _, history = fit(trial, DATA, device=device, after_epoch=validate)
     assert history.losses == []
     assert history.epochs == [{"epoch": 1, "loss": None, "validation": 2.5}]
     assert places == ["cpu" if holds == "nothing" else device.type]
+
+
+def test_a_descent_with_nothing_to_train_is_pointed_to_the_baseline():
+    class Frozen(Descent):
+        def build(self):
+            return nn.Linear(1, 1).requires_grad_(False)
+
+    trial = Frozen(seed=0, training=RECIPE, C=0)
+    with pytest.raises(InputError, match=r"Frozen has no parameter to train.*api\.Baseline"):
+        fit(trial, DATA, device=torch.device("cpu"), after_epoch=print)
