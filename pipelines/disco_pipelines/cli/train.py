@@ -92,12 +92,10 @@ def _first_weights(task: "Task", row: "Row", folder: Path) -> Path | None:
         return folder / PRETRAINED if (folder / PRETRAINED).exists() else None
     results = Results(task.results)
     sweep = Sweep.find(results.sweep_path)
-    rows = sweep.rows if sweep else []
-    if not (sources := [each for each in rows if each.name in row.starts_from and each.selected]):
+    if not (best := sweep and sweep.best_of(row.starts_from)):
         raise InputError(
             f"{row.name} starts from the weights of {' or '.join(row.starts_from)}. "
             f"Run `disco reproduce --only {task.name}` first."
         )
-    best = min(sources, key=lambda source: source.loss or 0)
     print(f"It starts from the weights of {best.name} in {results.folder}")
     return results.weights_path(str(best.selected))

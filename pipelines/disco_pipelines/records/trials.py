@@ -1,5 +1,6 @@
 """The JSON documents that describe data, trials and sweeps. `docs/formats.md` explains them."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -247,6 +248,11 @@ class Sweep(Document):
     def of_kind(self, *kinds: str) -> list[SweepRow]:
         """The rows that have one of these kinds, in their order."""
         return [row for row in self.rows if row.kind in kinds]
+
+    def best_of(self, names: Iterable[str]) -> SweepRow | None:
+        """Of these rows, the one whose selected trial is best on validation, or the first such."""
+        rows = [row for row in map(self.row, names) if row and row.selected]
+        return min(rows, key=lambda row: row.loss or 0, default=None)
 
     def row(self, name: str) -> SweepRow | None:
         """The row with this name, if there is one."""

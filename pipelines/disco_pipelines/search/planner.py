@@ -1,6 +1,6 @@
 """Turns an experiment's rows into trials to run, and selects each row's best on validation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -114,7 +114,7 @@ class Planner:
 
     def add_refit(self) -> Runner | None:
         """The best selected trial of the rows that allow it, now on both splits."""
-        best = self._best_of(row.name for row in self.rows if row.refit)
+        best = self.sweep.best_of(row.name for row in self.rows if row.refit)
         if not best or not best.selected:
             return None
         self.sweep.refit_of, runner = best.name, self.runners[best.selected]
@@ -145,7 +145,7 @@ class Planner:
     def _stream(self, row: Row) -> Stream:
         while not self._decided.issuperset(row.starts_from):
             yield ()
-        start = self._start_from(source := self._best_of(row.starts_from))
+        start = self._start_from(source := self.sweep.best_of(row.starts_from))
         entry, ready = self._entries[row.name], bool(start) or not row.starts_from
         if ready and (brief := row.screened()):
             yield from self._contest(brief, start)
@@ -205,10 +205,6 @@ class Planner:
             entry.selected = min(losses, key=losses.__getitem__)
             chosen = self._without_seed(entry.selected)
             entry.seeds = [each for each in losses if self._without_seed(each) == chosen]
-
-    def _best_of(self, names: Iterable[str]) -> SweepRow | None:
-        entries = [entry for name in names if (entry := self._entries[name]).selected]
-        return min(entries, key=lambda entry: entry.loss or 0, default=None)
 
     def _add(
         self,

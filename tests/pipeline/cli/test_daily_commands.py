@@ -113,3 +113,18 @@ def test_the_check_fails_only_beyond_a_cells_interval_or_for_a_lost_row(lab, dis
     change({"ring.rows.gamma": [0.5], "ring.criterion": "energy"})
     lost = check(CODE.replace('{"prob_loss"', '{"energy"'), 1)
     assert lost.endswith("ring: B lacks gamma0\nCHECK: ring: B lacks gamma0.5 prob_loss\n")
+
+
+def test_train_starts_a_row_from_the_weights_that_the_run_gave_it(lab, disco_command):
+    tuned = """
+def rows(settings):
+    first = api.grid_rows(settings)
+    return [*first, api.Row("tuned", first[1].candidates[:1], starts_from=["gamma0", "gamma0.5"])]
+EXPERIMENT = api.Experiment(api.Grid[Trial], prepare=prepare, score=score, rows=rows)
+"""
+    write(CODE + tuned)
+    (task,) = prepared()
+    assert "`disco reproduce --only ring` first" in disco_command("train", "ring/tuned", status=2)
+    run_here(task)
+    loss = Results(task.results).sweep.row("tuned").loss
+    assert disco_command("train", "ring/tuned").endswith(f"prob_loss {loss:.4g}\n")
