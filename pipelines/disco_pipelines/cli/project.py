@@ -67,6 +67,7 @@ def plan(
     from disco_pipelines.definition.tasks import load_tasks
     from disco_pipelines.records.params import parse_overrides
     from disco_pipelines.search.estimate import print_plan
+    from disco_pipelines.stages.data import is_fresh
 
     tasks = list(load_tasks(profile, only, overrides=parse_overrides(settings or ())).values())
     nodes = find_nodes()
@@ -75,7 +76,7 @@ def plan(
         nodes = [{"CPU": 1}]
     elif not gpus:
         check_fit(tasks, nodes)
-    print_plan(tasks, nodes, gpus or (), speed_up)
+    print_plan(tasks, [task.name for task in tasks if is_fresh(task)], nodes, gpus or (), speed_up)
 
 
 def show(

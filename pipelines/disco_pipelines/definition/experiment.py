@@ -37,7 +37,7 @@ class Experiment:
             into `out`, and describes them. `folders` has each source's folder by its name.
             If it also writes `pretrained.pt`, trials start from those weights.
         stand_in: `stand_in(data)` returns a few made-up examples and the size of each split, from
-            which `disco plan` estimates time and space before anything is downloaded.
+            which `disco plan` estimates time and space while the data are not yet prepared.
         rows: `rows(settings)` lists the rows of the tables, each by `Row.of`. A `Grid` has them.
         score: `score(model, batch, noise, scoring)` returns named values for each example. Those
             that are one number an example are the metrics. `weight_<metric>` weighs one's mean.

@@ -4,7 +4,7 @@ import itertools
 import math
 import shutil
 import timeit
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,11 +12,12 @@ import joblib
 import torch
 from torch import nn
 
-from disco.training.batches import Batch
+from disco.training.batches import Batch, Data, load_splits, take_batch
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.sources import to_download
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import Descent, TrialSettings, fit
+from disco_pipelines.evidence.splits import SPLITS
 from disco_pipelines.records.folders import home
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.settings import Settings, flatten
@@ -26,6 +27,8 @@ from disco_pipelines.search.replay import Cost, Replayed, replay
 from disco_pipelines.search.runner import count_epochs
 
 _STEPS = 4
+_MEMORY_BYTES = 1e8
+"""Of a prepared split. From larger arrays, only the timed examples are read."""
 _SLOW_SECONDS = 2
 """A step on one example that takes longer has little cost that a batch would share."""
 _GPUS_A_NODE, _CPUS_A_GPU = 8, 8
@@ -41,18 +44,20 @@ class _Plan:
     disk: int = 0
 
 
-def print_plan(tasks: list[Task], nodes: Nodes, gpus: Sequence[int], speed_up: float) -> None:
-    plans = {task.name: _plan_task(task) for task in tasks}
+def print_plan(
+    tasks: list[Task], prepared: Container[str], nodes: Nodes, gpus: Sequence[int], speed_up: float
+) -> None:
+    """The experiments in `prepared` are timed on their data, and the others on their `stand_in`."""
+    plans = {task.name: _plan_task(task, task.name in prepared) for task in tasks}
     disk, free = sum(plan.disk for plan in plans.values()), shutil.disk_usage(home()).free
     print(
         f"Disk: about {_size(disk)}, {'BUT ONLY' if disk > free else 'and'} {_size(free)} is free."
     )
     costs = {name: plan.costs for name, plan in plans.items() if plan.costs is not None}
-    if len(costs) < len(tasks):
-        print("To be timed, an Experiment needs a `stand_in`: see docs/experiments.md.")
     if not (timed := [task for task in tasks if task.name in costs]):
         return
-    print(f"Preparing the data takes about {duration(sum(p.preparing for p in plans.values()))}.")
+    if preparing := sum(plan.preparing for plan in plans.values()):
+        print(f"Preparing the data takes about {duration(preparing)}.")
     where = f"the cluster's {len(nodes)} node(s)" if cluster_address() else "this machine"
     if all(each.count_trials(nodes) for task in timed for each in requests_of(task, nodes)):
         _print_time(where, nodes, replay(timed, costs, nodes))
@@ -78,21 +83,28 @@ def _print_time(where: str, nodes: Nodes, replayed: Replayed) -> None:
     print(f"  {'; '.join(used)}. Ready after: {', '.join(ends)}", flush=True)
 
 
-def _plan_task(task: Task) -> _Plan:
+def _plan_task(task: Task, prepared: bool) -> _Plan:
     """Measures an experiment, and prints its part."""
     rows = task.experiment.planned_rows(task.settings)
-    if not task.experiment.stand_in:
+    counts: Mapping[str, int]
+    if prepared:
+        splits = {name: load_splits([task.data / f"{name}.h5"], _MEMORY_BYTES) for name in SPLITS}
+        counts = {name: _count(split) for name, split in splits.items()}
+    elif task.experiment.stand_in:
+        examples, counts = task.experiment.stand_in(task.settings.data)
+        splits = dict.fromkeys(SPLITS, examples)
+    else:
         trials = sum(part.size for row in rows for part in row.parts())
-        print(f"{task.name} ({task.profile}): {trials} trials, not timed: it has no `stand_in`")
+        advice = f"To time them, prepare the data: `dvc repro data@{task.name}`"
+        print(f"{task.name} ({task.profile}): {trials} trials. {advice}")
         return _Plan(disk=_plan_downloads(task))
     torch.set_num_threads(max(1, int(task.resources.cpus_per_worker)))
-    examples, counts = task.experiment.stand_in(task.settings.data)
     sizes = " / ".join(f"{count:,}" for count in counts.values())
     print(f"{task.name} ({task.profile}): {sizes} examples for {' / '.join(counts)}")
     seen: set[str] = set()
     costs, trials, disk, refit_bytes = {}, 0, 0, 0
     for row in rows:
-        costs[row.name], weight_bytes = _measure(task, row, examples, counts)
+        costs[row.name], weight_bytes = _measure(task, row, splits, counts)
         for part in row.parts():
             keys = {f"{part.starts_from}{each!r}" for each in part.candidates}
             new = part.size if part.adaptive else len(keys - seen)
@@ -108,6 +120,9 @@ def _plan_task(task: Task) -> _Plan:
     if any(row.refit for row in rows):
         print(f"  {'refit':<18}{1:>4}              the winner, on both splits")
         trials, disk = trials + 1, disk + 3 * refit_bytes
+    if prepared:
+        print(f"  {trials} trials, {_size(disk)} of weights; the data are prepared\n")
+        return _Plan(costs, disk=disk)
     data = sum(counts.values()) * sum(values[0].nbytes for values in examples.values())
     print(f"  {trials} trials, {_size(disk)} of weights; 2 × {_size(data)} of prepared data")
     preparing = _preparing_time(task) * sum(counts.values()) / joblib.cpu_count()
@@ -132,12 +147,15 @@ def _plan_downloads(task: Task) -> int:
     return disk
 
 
-def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -> tuple[Cost, int]:
+def _measure(
+    task: Task, row: Row, splits: Mapping[str, Data], counts: Mapping[str, int]
+) -> tuple[Cost, int]:
     """Times a few steps on one batch, or on a single example if a batch would take long.
 
     Returns the row's cost, and the bytes of a trial's weights.
     """
     settings, scored = row.candidates[0], task.experiment.scored_at_once
+    examples = splits["train"]
     if isinstance(settings, Descent):
         epochs, size = settings.training.epochs, min(counts["train"], settings.training.batch_size)
         model, step = _step_time(task, settings, _repeated(examples, 1), steps=2)
@@ -148,10 +166,10 @@ def _measure(task: Task, row: Row, examples: Batch, counts: Mapping[str, int]) -
     else:
         settings, epochs = settings.first_epoch(size := counts["train"])
         model, step = _step_time(task, settings, _repeated(examples, size), steps=1)
-    batch = _repeated(examples, scored)
+    batch = _repeated(splits["validation"], scored)
     validating = testing = _scoring_time(task, row.validation, model, batch) / scored
     if row.test != row.validation:
-        testing = _scoring_time(task, row.test, model, batch) / scored
+        testing = _scoring_time(task, row.test, model, _repeated(splits["test"], scored)) / scored
     passes = epochs / count_epochs(row.candidates[0])  # Its own training counts as one epoch.
     cost = Cost(
         epoch=passes * (step * counts["train"] / size + validating * counts["validation"]),
@@ -183,8 +201,12 @@ def _scoring_time(task: Task, scoring: Settings, model: nn.Module, batch: Batch)
     return min(timeit.repeat(score, repeat=2, number=1))
 
 
-def _repeated(examples: Batch, count: int) -> Batch:
-    return {name: values[torch.arange(count) % len(values)] for name, values in examples.items()}
+def _repeated(examples: Data, count: int) -> Batch:
+    return take_batch(examples, torch.arange(count) % _count(examples), torch.device("cpu"))
+
+
+def _count(examples: Data) -> int:
+    return len(next(iter(examples.values())))
 
 
 def _axes(row: Row) -> str:

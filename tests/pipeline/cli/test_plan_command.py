@@ -59,3 +59,15 @@ def test_segmentation_is_planned_with_vocs_sizes(params, disco_command, monkeypa
     printed = disco_command("plan", "--profile", "paper", "--only", "segmentation")
     expected = ["1,314 / 150 / 1,449 examples", "41 trials", "voc: 2.0 GB to download"]
     assert [text for text in expected if text not in printed] == []
+
+
+def test_an_experiment_without_a_stand_in_is_timed_on_its_prepared_data(lab, disco_command):
+    advice = "4 trials. To time them, prepare the data: `dvc repro data@ring`"
+    assert advice in disco_command("plan")
+    disco_command("stage", "data", "ring")
+    files = set(lab.folder.rglob("*"))
+    printed = disco_command("plan", "--set", "ring.candidates.seed=[0, 1, 2]")
+    assert "64 / 64 / 64 examples" in printed
+    assert re.search(r"6 trials, .* are prepared(?s:.*)Training and testing take about", printed)
+    assert set(lab.folder.rglob("*")) == files
+    assert advice in disco_command("plan", "--set", "ring.data.points=8")
