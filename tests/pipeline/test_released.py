@@ -158,7 +158,9 @@ def test_a_projects_own_dvc_yaml_and_params_run(release, lab, tmp_path):
     assert "Run `disco upgrade`" in project.run("dvc", "repro", status=255)
     project.run("disco", "upgrade")
     keep_trials(project.folder / "params.yaml", release)
-    assert "will be trained again" not in project.run("dvc", "repro")
+    said = [line for line in project.run("dvc", "repro").splitlines() if "trained again" in line]
+    assert [line for line in said if not line.endswith("their data have changed.")] == []
+    assert [line.partition(":")[0] for line in said] == ["hand"]
     # The hands' data have changed since, as the changelog says.
     for name in ("toy", "words", "tags", "segmentation", "tabular"):
         sweep = Results(project.results / name).sweep

@@ -28,7 +28,7 @@ def selected_line(results: Results, row: SweepRow, label: str, subscript: str = 
         count = "its trial" if len(row.trials) == 1 else f"all {len(row.trials)} trials"
         return Line(row.name, label, subscript, note=f"{count} failed ({cause})")
     by_seed = {trial_id: results.examples(row.name, trial_id).cells() for trial_id in row.seeds}
-    cells, settings = by_seed[row.selected], results.trial(row.selected).identity.settings
+    cells, settings = by_seed[row.selected], results.sweep.settings_of(results.trial(row.selected))
     return Line(
         row.name,
         label,

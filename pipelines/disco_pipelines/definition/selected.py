@@ -44,4 +44,4 @@ def rows_of(task: Task, results: Results) -> dict[str, Row]:
 def trial_settings(task: Task, results: Results, row: str, trial_id: str) -> TrialSettings:
     if not (planned := rows_of(task, results).get(row)):
         raise InputError(f"params.yaml no longer has the row {row}")
-    return planned.candidates[0].changed(results.trial(trial_id).identity.settings)
+    return planned.candidates[0].changed(results.sweep.settings_of(results.trial(trial_id)))

@@ -31,7 +31,7 @@ def check_plan(results: Results, planned: Sequence[SweepRow]) -> Iterator[str]:
         if brief := entry.screening:
             if not brief.selected:
                 continue
-            chosen = flatten(_settings(results, brief.selected))
+            chosen = _settings(results, brief.selected)
             candidates = [each | {key: chosen[key] for key in brief.varied} for each in candidates]
         if plan.configurations:
             if len(entry.configurations) != plan.configurations:
@@ -42,7 +42,7 @@ def check_plan(results: Results, planned: Sequence[SweepRow]) -> Iterator[str]:
                 for seed in plan.seeds[: 1 if each.stopped_at else None]
             ]
         found = filter(None, (Trial.find(results.trial_path(each)) for each in entry.trials))
-        trained = {_key(flatten(trial.identity.settings)) for trial in found}
+        trained = {_key(flatten(sweep.settings_of(trial))) for trial in found}
         for values in (v for v in candidates if _key(flatten(plan.settings) | v) not in trained):
             yield f"{name} lacks its planned trial with {', '.join(describe(values, values))}"
     if best := _best(results, [name for name, plan in plans.items() if plan.refit]):
@@ -88,7 +88,7 @@ def _best(results: Results, names: Sequence[str]) -> str | None:
 
 
 def _settings(results: Results, trial_id: str) -> dict[str, Any]:
-    return results.trial(trial_id).identity.settings
+    return flatten(results.sweep.settings_of(results.trial(trial_id)))
 
 
 def _key(settings: dict[str, Any]) -> frozenset[tuple[str, Any]]:

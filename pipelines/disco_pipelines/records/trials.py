@@ -221,6 +221,7 @@ class Sweep(Document):
         code: For each hash of training code, the hash of every function and class within it.
         kept: The trials of other code or another torch, which `resources.keep_trials` took over,
             each with the id that it stands in for.
+        added: For a kept trial, the settings that it predates: their defaults, by dotted key.
         scoring_code: The hash of the code that scored on validation.
         overrides: The values of `--set`, by their dotted keys.
     """
@@ -238,12 +239,17 @@ class Sweep(Document):
     refit_of: str | None = None
     code: dict[str, dict[str, str]] = {}
     kept: dict[str, str] = {}
+    added: dict[str, dict[str, Any]] = {}
     scoring_code: str = ""
     overrides: dict[str, Any] = {}
     finished: bool = False
 
     def parts(self) -> list[SweepRow]:
         return [part for row in self.rows for part in row.parts]
+
+    def settings_of(self, trial: Trial) -> dict[str, Any]:
+        """A trial's settings, with any dotted keys that were added since it was trained."""
+        return self.added.get(trial.id, {}) | trial.identity.settings
 
     def of_kind(self, *kinds: str) -> list[SweepRow]:
         """The rows that have one of these kinds, in their order."""

@@ -1,14 +1,23 @@
-"""Finds stored trials that have the same settings as a new one, but another id."""
+"""Finds stored trials that do the work of a new one, but have another id."""
 
+import json
 from collections import Counter
+from collections.abc import Collection, Iterable
 from functools import cache, cached_property
+from typing import Any
 
+from pydantic import ValidationError
+
+from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.settings import flatten
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Identity, Sweep, Trial
+from disco_pipelines.search.runner import Runner
 
 _MOST_NAMED = 3
 _NEW_CURVE = "the validation scores that decide their early stopping have changed."
+_NEW_DATA, _NEW_SETTINGS = "their data have changed.", "their settings have changed"
 
 
 class EarlierTrials:
@@ -18,38 +27,56 @@ class EarlierTrials:
         self._sweep, self._store = sweep, store
         self._noted: set[str] = set()
         self._reasons: Counter[str] = Counter()
+        self._said: set[str] = set()
+        self._changed_keys: set[str] = set()
+        self._by_settings = cache(self._index)
 
-    def keepable(self, row: str, identity: Identity) -> list[Identity]:
+    def keepable(self, row: str, runner: Runner) -> list[Identity]:
         """The row's trials that differ only in their code or their torch, the latest first."""
-        found = (trial.identity for trial in self._like(row, identity))
-        return [
-            each for each in found if (each.data, each.start) == (identity.data, identity.start)
-        ]
+        found, new = (trial.identity for trial in self._like(row, runner)), runner.identity
+        return [each for each in found if (each.data, each.start) == (new.data, new.start)]
 
     def kept_for(self, identity: Identity) -> list[Identity]:
         """Those that an earlier sweep has already kept in its place."""
         ids = self._kept.get(identity.id, ())
         return [trial.identity for trial in map(self._store.trial, ids) if trial]
 
-    def note_new(self, row: str, identity: Identity) -> None:
-        """Notes any finished trial whose work this one repeats."""
-        finished = [trial for trial in self._like(row, identity) if trial.status == "finished"]
-        if finished and identity.id not in self._noted:
-            self._noted.add(identity.id)
-            nearest = min(finished, key=lambda trial: trial.identity.data != identity.data)
-            self._reasons[self._why(nearest.identity, identity)] += 1
+    def note_new(self, row: str, runner: Runner, varied: Collection[str]) -> None:
+        """Notes any finished trial whose work this one repeats.
 
-    def announcements(self) -> list[str]:
-        """How many finished trials are done again and why, since this was last called."""
-        reasons, self._reasons = self._reasons, Counter()
-        return [
-            f"{count} finished trial(s) will be trained again: {reason}"
-            for reason, count in reasons.items()
+        With `keep_trials`, that includes one of other settings, unless the row is to vary those.
+        """
+        new = runner.identity
+        if new.id in self._noted:
+            return
+        self._noted.add(new.id)
+        if finished := _finished(self._like(row, runner)):
+            nearest = min(finished, key=lambda old: old.data != new.data)
+            self._reasons[self._why(nearest, new)] += 1
+        elif runner.resources.keep_trials and (finished := _finished(self._rows.get(row, []))):
+            kind, free = type(runner.settings), {*varied, "seed"}
+            changes = [_differing(_today(old, kind), new.settings) - free for old in finished]
+            if all(old.data != new.data for old in finished):
+                self._reasons[_NEW_DATA] += 1
+            elif keys := min(changes, key=len):
+                self._reasons[_NEW_SETTINGS] += 1
+                self._changed_keys |= keys
+
+    def announcements(self, more_follow: bool = False) -> list[str]:
+        """How many finished trials are done again, for each reason that has not been given yet."""
+        at_least = "At least " if more_follow else ""
+        keys = {_NEW_SETTINGS: f" in {_some(sorted(self._changed_keys))}."}
+        lines = [
+            f"{at_least}{count} finished trial(s) will be trained again: {why}{keys.get(why, '')}"
+            for why, count in self._reasons.items()
+            if why not in self._said
         ]
+        self._said.update(self._reasons)
+        return lines
 
     def _why(self, old: Identity, new: Identity) -> str:
         if old.data != new.data:
-            return "their data have changed."
+            return _NEW_DATA
         if (old.code, old.torch) == (new.code, new.torch):
             starts = old.start != new.start
             return "the weights that they start from have changed." if starts else _NEW_CURVE
@@ -66,8 +93,8 @@ class EarlierTrials:
             return "an earlier release trained them"
         known = set(before.values())
         changed = [name for name, part in self._sweep.code[new].items() if part not in known]
-        named = ", ".join(changed[:_MOST_NAMED]) + " and more" * (len(changed) > _MOST_NAMED)
-        return "the code that trains them has changed" + (f" in {named}" if named else "")
+        where = f" in {_some(changed)}" if changed else ""
+        return f"the code that trains them has changed{where}"
 
     @cached_property
     def _sweeps(self) -> list[Sweep]:
@@ -81,25 +108,50 @@ class EarlierTrials:
             found.setdefault(new, []).append(old)
         return found
 
-    def _like(self, row: str, identity: Identity) -> list[Trial]:
-        """Only within a row, since two models may have the same settings."""
-        return self._by_settings.get((row, _settings(identity)), [])
-
     @cached_property
-    def _by_settings(self) -> dict[tuple[str, str], list[Trial]]:
-        found: dict[tuple[str, str], list[Trial]] = {}
-        rows, read = (
-            (row for sweep in self._sweeps for row in sweep.parts()),
-            cache(self._store.trial),
-        )
-        for name, trial_id in dict.fromkeys(
-            (row.name, each) for row in rows for each in row.trials
-        ):
+    def _rows(self) -> dict[str, list[Trial]]:
+        found: dict[str, list[Trial]] = {}
+        rows, read = (row for s in self._sweeps for row in s.parts()), cache(self._store.trial)
+        for name, trial_id in dict.fromkeys((row.name, t) for row in rows for t in row.trials):
             if (trial := read(trial_id)) and trial.status in ("finished", "stopped"):
-                found.setdefault((name, _settings(trial.identity)), []).append(trial)
+                found.setdefault(name, []).append(trial)
+        return found
+
+    def _like(self, row: str, runner: Runner) -> list[Trial]:
+        """Only within a row, since two models may have the same settings."""
+        new = runner.identity
+        return self._by_settings(row, type(runner.settings)).get(_key(new, new.settings), [])
+
+    def _index(self, row: str, kind: type[TrialSettings]) -> dict[str, list[Trial]]:
+        found: dict[str, list[Trial]] = {}
+        for trial in self._rows.get(row, []):
+            found.setdefault(_key(trial.identity, _today(trial.identity, kind)), []).append(trial)
         return found
 
 
-def _settings(identity: Identity) -> str:
+def _today(old: Identity, kind: type[TrialSettings]) -> dict[str, Any]:
+    """Its settings, with the defaults of the fields that the class has gained since."""
+    try:
+        read = kind.model_validate_json(json.dumps(old.settings)).model_dump(mode="json")
+    except ValidationError:
+        return old.settings
+    # A validator that rewrites a stored value would misstate how the trial was trained.
+    return read if flatten(old.settings).items() <= flatten(read).items() else old.settings
+
+
+def _key(identity: Identity, settings: dict[str, Any]) -> str:
     """Rows with the same settings may still differ in whether they start from another trial."""
-    return digest(identity.settings, identity.trained_on, identity.start is None)
+    return digest(settings, identity.trained_on, identity.start is None)
+
+
+def _finished(trials: Iterable[Trial]) -> list[Identity]:
+    return [trial.identity for trial in trials if trial.status == "finished"]
+
+
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+    old, new = flatten(old), flatten(new)
+    return (old.keys() ^ new.keys()) | {key for key in old.keys() & new if old[key] != new[key]}
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (" and more" if len(names) > _MOST_NAMED else "")

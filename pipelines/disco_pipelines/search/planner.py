@@ -15,7 +15,7 @@ from disco_pipelines.definition.trial import TrialSettings, training_code
 from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.revision import current_revision
-from disco_pipelines.records.settings import describe
+from disco_pipelines.records.settings import describe, flatten
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import (
     ID_LENGTH,
@@ -118,7 +118,7 @@ class Planner:
         if not best or not best.selected:
             return None
         self.sweep.refit_of, runner = best.name, self.runners[best.selected]
-        changes = {"trained_on": list(_SEEN_SPLITS), **self._software(runner.settings)}
+        changes = {"trained_on": list(_SEEN_SPLITS), **self._current(runner.settings)}
         identity, name = runner.identity.model_copy(update=changes), f"{REFIT} of {runner.name}"
         runner = replace(runner, name=name, identity=identity, scorings=[], limits={})
         runner = self._or_kept(REFIT, runner)
@@ -150,7 +150,7 @@ class Planner:
         if ready and (brief := row.screened()):
             yield from self._contest(brief, start)
             if ready := bool(chosen := self._entries[brief.name].selected):
-                row = row.in_full(self.runners[str(chosen)].identity.settings)
+                row = row.in_full(self.runners[str(chosen)].settings.model_dump(mode="json"))
         if ready:
             yield from self._contest(row, start)
             yield from self._with_weights(row)
@@ -217,11 +217,10 @@ class Planner:
         leads = search and search.stop_from_epoch and settings.seed == search.seed[0]
         identity = Identity(
             curve=digest(row.validation, self._scoring_code) if leads else None,
-            settings=settings.model_dump(mode="json"),
             start=start,
             trained_on=["train"],
             data=self.sweep.data,
-            **self._software(settings),
+            **self._current(settings),
         )
         entry = self._entries[row.name]
         words = [row.model or row.name, *describe(identity.settings, [*entry.varied, "seed"])]
@@ -251,8 +250,13 @@ class Planner:
         self.sweep.names.setdefault(runner.id, runner.name)
         return replace(runner, limits=limits) if limits else runner
 
-    def _software(self, settings: TrialSettings) -> dict[str, Any]:
-        return {"code": self._training_code[type(settings)].sha256, "torch": str(torch.__version__)}
+    def _current(self, settings: TrialSettings) -> dict[str, Any]:
+        """The parts of an identity that a kept trial has in an earlier form."""
+        return {
+            "settings": settings.model_dump(mode="json"),
+            "code": self._training_code[type(settings)].sha256,
+            "torch": str(torch.__version__),
+        }
 
     def _or_kept(self, row: str, runner: Runner) -> Runner:
         """With `resources.keep_trials`, and from then on, an earlier trial stands in for this."""
@@ -260,16 +264,19 @@ class Planner:
             return runner
         others = self.earlier.kept_for(runner.identity)
         if runner.resources.keep_trials:
-            others += self.earlier.keepable(row, runner.identity)
+            others += self.earlier.keepable(row, runner)
         for identity in others:
             if (kept := replace(runner, identity=identity)).is_trained():
                 self.sweep.kept[kept.id] = runner.id
+                now, then = flatten(runner.identity.settings), flatten(identity.settings)
+                if added := {key: value for key, value in now.items() if key not in then}:
+                    self.sweep.added[kept.id] = added
                 return kept
-        self.earlier.note_new(row, runner.identity)
+        self.earlier.note_new(row, runner, self._entries[runner.row].varied)
         return runner
 
     def _without_seed(self, trial_id: str) -> dict[str, object]:
-        return self.runners[trial_id].identity.settings | {"seed": None}
+        return self.runners[trial_id].settings.model_dump(mode="json") | {"seed": None}
 
 
 def _losses(entry: SweepRow) -> dict[str, float]:

@@ -79,7 +79,7 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
         if trial_id in part.trials
     ]
     row = entries[0][1]
-    settings = row.candidates[0].changed(trial.identity.settings)
+    settings = row.candidates[0].changed(sweep.settings_of(trial))
     with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
         runner = Runner(
             name=sweep.names[trial_id],

@@ -139,7 +139,7 @@ def plan_scorings(
     def model(row: str, trial_id: str) -> _Model:
         trial = store.trial(trial_id)
         assert trial
-        settings = planned[row].candidates[0].changed(trial.identity.settings)
+        settings = planned[row].candidates[0].changed(sweep.settings_of(trial))
         return _Model(settings, store.weights(trial_id, trial.weights), trial.weights)
 
     def job(name: str, compute: Callable, reads: Mapping[str, str], *inputs: object) -> Scoring:

@@ -101,5 +101,5 @@ class _Experiment:
             self._recorded = state
             self._store.save_sweep(self._sweep)
             self._events(Planned(self._task, self._sweep.model_copy(deep=True), later))
-            for line in self._planner.earlier.announcements():
+            for line in self._planner.earlier.announcements(more_follow=bool(later)):
                 self._events(Note(f"{self._task.name}: {line}"))

@@ -1,0 +1,57 @@
+"""What `resources.keep_trials` keeps once a trial's settings have changed, and what it says."""
+
+import pytest
+
+from disco_pipelines import api
+from disco_pipelines.records.results import Results
+from disco_pipelines.search.events import Note, Started
+from support.jobs import follow, run_here, started
+from support.ring import CODE, change, prepared, write
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+WIDER = (
+    CODE.replace("    gamma: float = 0.5\n", "    gamma: float = 0.5\n    width: int = 64\n")
+    .replace("Model(self.gamma)", "Model(self.gamma, self.width)")
+    .replace("__init__(self, gamma)", "__init__(self, gamma, width)")
+    .replace("2, 64), nn.ReLU(), nn.Linear(64,", "2, width), nn.ReLU(), nn.Linear(width,")
+)
+
+
+def kept_run(changes):
+    """Returns the number of trials that were trained, and what was said before the first."""
+    change({"resources.keep_trials": True} | changes)
+    events, failures = follow(*prepared())
+    assert failures == {}
+    notes = [event for event in events if isinstance(event, Note)]
+    first = next(event for event in events if isinstance(event, Started))
+    assert all(events.index(note) < events.index(first) for note in notes)
+    return len(started(events, "trial", "refit")), [note.text for note in notes]
+
+
+def test_a_new_field_at_its_default_trains_nothing(lab, disco_command):
+    change({"ring.refit": True, "ring.rows.gamma": 0.5})
+    run_here(*prepared())
+    write(WIDER)
+    assert kept_run({}) == (0, [])
+
+    # A further seed joins the kept ones, and the default need not be the first candidate.
+    trained, said = kept_run({"ring.candidates": {"width": [1, 64], "seed": [0, 1, 2]}})
+    assert (trained in (4, 5), said) == (True, [])  # The winner may need a new refit.
+    assert len(Results(lab.results / "ring").sweep.row("gamma0.5").seeds) == 3
+    assert api.load_selected("ring", "gamma0.5").net.head[0].out_features == 64
+    assert "ring: intact" in disco_command("audit", "--rescore")
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"ring.trial.width": 8}, "their settings have changed in width."),
+        ({"ring.trial.width": 8, "ring.data.points": 32}, "their data have changed."),
+    ],
+)
+def test_what_cannot_be_kept_is_announced_once(lab, changes, reason):
+    run_here(*prepared())
+    write(WIDER)
+    said = f"ring: 4 finished trial(s) will be trained again: {reason}"
+    assert kept_run(changes) == (4, [said])
