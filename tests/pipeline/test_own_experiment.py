@@ -193,8 +193,8 @@ def test_a_model_that_averages_its_losses_is_refused(no_figures, lab):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"rows": {"gama": [0]}}, "ring: gama is not one of the trial's settings"),
-        ({"rows": {"gamma": ["high"]}}, "ring: gamma cannot take all of"),
+        ({"rows": {"gama": [0]}}, "ring: rows.gama is not one of the trial's settings"),
+        ({"rows": {"gamma": ["high"]}}, "ring: rows.gamma cannot take all of"),
         ({"rows": {"seed": [0]}}, "ring: seed is in both rows and candidates"),
         ({"trial.gama": 1}, "ring.trial.gama: unknown key; did you mean gamma"),
     ],

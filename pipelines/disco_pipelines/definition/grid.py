@@ -44,8 +44,8 @@ class Grid(Searchable, Generic[T]):
         if shared := self.rows.tried.keys() & self.candidates.tried.keys():
             raise ValueError(f"{min(shared)} is in both rows and candidates")
         check_count(math.prod(map(len, (self.rows.tried | self.candidates.tried).values())))
-        self.rows.check(self.trial)
-        self.candidates.check(self.trial)
+        self.rows.check(self.trial, "rows.")
+        self.candidates.check(self.trial, "candidates.")
         if self.adaptive:
             self.adaptive.check(self.trial, "adaptive.")
         return self

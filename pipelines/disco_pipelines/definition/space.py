@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from disco.errors import InputError
+from disco_pipelines.records.params import spelling_hint
 from disco_pipelines.records.settings import Settings, flatten
 
 MAX_CANDIDATES, MAX_CONFIGURATIONS = 10_000, 1000
@@ -70,7 +71,8 @@ def _check_values(trial: Settings, key: str, values: Sequence[Any], prefix: str)
     try:
         trial.varied({key: values})
     except ValidationError as error:
-        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ") + spelling_hint(first)
         raise InputError(f"{prefix}{key} cannot take all of {values}: {problem}") from None
 
 

@@ -10,6 +10,7 @@ from pydantic import create_model
 
 from disco.errors import InputError
 from disco_pipelines.definition.experiment import Experiment
+from disco_pipelines.definition.grid import grid_rows
 from disco_pipelines.definition.imports import Root
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
@@ -78,7 +79,11 @@ def load_tasks(
             if key.partition(".")[0] in others:
                 raise InputError(f"--set {key} would have no effect, since only {only} runs")
         tree = overridden(own(outline.model_extra), own(outline.profiles[profile]), overrides)
-        resolved = dict(validate_profile(schema, tree, "--set"))
+        before, resolved = resolved, dict(validate_profile(schema, tree, "--set"))
+        for key in overrides:
+            name = key.partition(".")[0]
+            if name in experiments:
+                _check_effect(key, experiments[name], before[name], resolved[name])
     resources = resolved["resources"]
     for name in resources.experiments.keys() - outline.experiments.keys():
         known = ", ".join(outline.experiments)
@@ -114,6 +119,18 @@ def load_experiment(import_path: str, where: str) -> Experiment:
     if not isinstance(experiment, Experiment):
         raise InputError(f"{where}: {import_path} is not an Experiment")
     return experiment
+
+
+def _check_effect(key: str, experiment: Experiment, before: Any, after: Any) -> None:
+    """Refuses a key of `--set` that the types allow, but that nothing would read."""
+    name, block, *rest = key.split(".")
+    if block == "data" and rest and isinstance(before.data, dict) and rest[0] not in before.data:
+        known = ", ".join(before.data)
+        raise InputError(f"--set {key}: in params.yaml, {name}.data has only the keys [{known}]")
+    if block == "trial" and experiment.rows is grid_rows and not after.adaptive:
+        for axes in ("rows", "candidates"):
+            if (inner := ".".join(rest)) in getattr(after, axes).tried:
+                raise InputError(f"--set {key} would have no effect: set {name}.{axes}.{inner}")
 
 
 def _load(name: str, import_path: str, path: Path) -> Experiment:

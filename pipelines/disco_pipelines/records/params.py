@@ -6,12 +6,14 @@ import itertools
 import json
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 
 from disco.errors import InputError
@@ -37,6 +39,7 @@ _UNEVEN_LIST = re.compile(
     r"""(?P<list>\d+(?:\.\d+)?(?:, *\d+(?:\.\d+)?)*) *\]""",
     re.MULTILINE,
 )
+_NUMBER = r"-?(\d+(\.\d*)?|\.\d+)([eE]-?\d+)?"
 _BY_DOTTED_KEY = ("rows", "candidates", "grid", "space")
 """The blocks whose keys are a trial's, such as `training.epochs`."""
 _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
@@ -80,11 +83,15 @@ def parse_overrides(texts: Iterable[str]) -> dict[str, Any]:
     overrides = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
-        if not (equals and value and re.fullmatch(r"\w+(\.\w+)+", key)):
+        if not (equals and value and re.fullmatch(r"[\w-]+(\.[\w-]+)+", key)):
             raise InputError(f"--set takes KEY=VALUE, such as hand.training.epochs=5, not {text!r}")
         if key.startswith("profiles."):
             raise InputError(f"--set {key}: leave out the profile, since --set beats it anyway")
-        overrides[key] = parse_yaml(f"value: {value}", f"--set {key}")["value"]
+        if key in overrides:
+            raise InputError(f"--set {key} is given twice. Several values are a list, as in [0, 1]")
+        read = parse_yaml(f"value: {value}", f"--set {key}")["value"]
+        # Plain text is taken whole: in `run #2.csv`, YAML would see a comment.
+        overrides[key] = value if isinstance(read, str) and value[0] not in "'\"" else read
     return json.loads(json.dumps(overrides, default=str))
 
 
@@ -95,7 +102,7 @@ def describe_overrides(overrides: Mapping[str, Any]) -> str:
 
 
 def overridden(base: Any, changes: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings under a profile's changes, and then under `--set`."""
+    """The settings under a profile's changes, and then under `--set`. Both merge their blocks."""
     tree = copy.deepcopy(_merge(base, changes or {}))
     for dotted, value in overrides.items():
         block, keys = tree, dotted.split(".")
@@ -108,7 +115,7 @@ def overridden(base: Any, changes: Any, overrides: Mapping[str, Any]) -> dict[st
                 starts = (n for n in range(1, len(keys)) if ".".join(keys[:n]) in block)
                 length = next(starts, len(keys))
                 keys = [".".join(keys[:length]), *keys[length:]]
-        block[keys[0]] = value
+        block[keys[0]] = _merge(block.get(keys[0]), value) if value else value
     return tree
 
 
@@ -141,9 +148,19 @@ def _parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or error
+        if "mapping values" in str(problem):
+            problem = f"{problem}. There and in the line before, check the indent and each `: `"
         raise InputError(f"{path}{where} is not valid YAML: {problem}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as `profile: quick`")
+    for key, value in flatten(content).items():
+        # YAML reads {points: 1,500} as {points: 1, 500: null}.
+        stray = re.fullmatch(r"(.+?)\.(\d[\d.]*)", str(key)) if value is None else None
+        if stray and re.search(rf",\s*{stray[2]}\s*[,}}]", text):
+            raise InputError(
+                f"{path}: {stray[1]}: {stray[2]} follows a comma, and has no key. "
+                "Write a number with a decimal point and no comma, and a list as in [0, 0.5]"
+            )
     return content
 
 
@@ -203,15 +220,14 @@ def validate_profile(
         error = min(invalid.errors(), key=lambda error: error["type"] not in unknown)
         keys = [key for key in error["loc"] if isinstance(key, str) and not key.startswith("[")]
         if error["type"] in unknown:
-            problem = "unknown key" + _suggest(keys[-1], schema)
+            problem = "unknown key" + _suggest(keys, schema, base)
         elif error["type"] == "value_error":
             problem = str(error["ctx"]["error"])
         elif error["type"] == "missing":
             problem = "this key is missing"
         else:
             problem = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
-            if re.fullmatch(r"-?\d+,\d+", str(error["input"])):
-                problem += "; write it with a decimal point"
+            problem += spelling_hint(error)
         prefix = ["profiles", profile] if _holds(changes, keys) else []
         raise InputError(f"{path}: {'.'.join(prefix + keys)}: {problem}") from None
 
@@ -222,11 +238,39 @@ def _holds(tree: Any, keys: list[str]) -> bool:
     return isinstance(tree, Mapping) and keys[0] in tree and _holds(tree[keys[0]], keys[1:])
 
 
-def _suggest(key: str, schema: type[Settings]) -> str:
+def spelling_hint(error: ErrorDetails) -> str:
+    """How to write a value that was refused only for its spelling, or an empty string."""
+    given, wanted = str(error["input"]), error["type"].removesuffix("_type")
+    if wanted == "bool":
+        return "; write true or false"
+    if wanted == "int" and re.fullmatch(r"\d+(\.0|(\D\d{3})+)", given):
+        return "; write it in digits alone"
+    if wanted not in ("int", "float") or not isinstance(error["input"], str):
+        return ""
+    if re.fullmatch(_NUMBER, given):
+        return "; leave out the quotes"
+    if wanted == "float" and re.fullmatch(r"-?\d+,\d+(e-?\d+)?", given):
+        return "; write it with a decimal point"
+    if re.fullmatch(rf"\W?{_NUMBER}([,; ]+{_NUMBER})+\W?", given):
+        return "; in a grid, write several values as in [0, 1]"
+    return ""
+
+
+def _suggest(keys: list[str], schema: type[Settings], base: Any) -> str:
+    key = keys[-1]
+    if ":" in key:
+        return "; put a space after the colon"
+    if "." in key:
+        return "; here it takes no dots, so nest its parts, as in {training: {epochs: 5}}"
+    if len(key) == 1 and not key.isascii():  # The docs write γ for the key gamma.
+        key = unicodedata.name(key, key).split()[-1]
     described = schema.model_json_schema()
     blocks = [described, *described.get("$defs", {}).values()]
     known = {name.lower(): name for block in blocks for name in block.get("properties", {})}
     close = [known[name] for name in difflib.get_close_matches(key.lower(), known, n=1)]
-    if close == [key]:
-        return ", which belongs in another block"
-    return f"; did you mean {close[0]}?" if close else ""
+    if close != keys[-1:]:
+        return f"; did you mean {close[0]}?" if close else ""
+    own = ".".join(keys)
+    paths = (re.match(rf"{re.escape(keys[0])}\.(.+\.)?{key}\b", path) for path in flatten(base))
+    other = next((found[0] for found in paths if found and found[0] != own), None)
+    return ", which belongs in another block" + (f", as in {other}" if other else "")
