@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 LEVEL = 0.95
 
@@ -36,6 +35,8 @@ def value_and_error(resampled: NDArray) -> tuple[float, float | None]:
 
 def interval(resampled: NDArray, blocks: NDArray) -> tuple[float, float] | None:
     """Student's, around the set's own value. Percentiles would be too narrow with few blocks."""
+    from scipy.special import stdtrit  # Slow to load, and only tables need it.
+
     value, error = value_and_error(resampled)
     if error is None:
         return None

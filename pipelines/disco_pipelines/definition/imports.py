@@ -12,6 +12,7 @@ from pathlib import Path
 from disco_pipelines.records.hashes import digest
 
 OWN_PACKAGES = {"disco", "disco_pipelines"}
+_OTHER_NAMES = {"PIL": "pillow", "ruamel": "ruamel.yaml", "sklearn": "scikit-learn"}
 _API = "disco_pipelines.api"
 
 Root = str | Callable[..., object]
@@ -27,11 +28,20 @@ class Code:
 
     def versions(self) -> dict[str, str]:
         """The installed version of each library, by the name of its distribution."""
-        names = {name for library in self.libraries for name in _distributions().get(library, [])}
+        names = {name for library in self.libraries for name in _distributions(library)}
         return {name: _version(name) for name in sorted(names)}
 
 
-_distributions, _version = cache(metadata.packages_distributions), cache(metadata.version)
+_scan, _version = cache(metadata.packages_distributions), cache(metadata.version)
+
+
+def _distributions(library: str) -> list[str]:
+    """Most have the library's name. Finding another reads the file lists of all that there are."""
+    try:
+        _version(name := _OTHER_NAMES.get(library, library))
+    except metadata.PackageNotFoundError:
+        return _scan().get(library, []) if importlib.util.find_spec(library) else []
+    return [name]
 
 
 def reach(*roots: Root) -> Code:

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from disco.scoring.bootstrap import LEVEL, interval, value_and_error
 from disco.scoring.uncertainty import WEIGHT, mean_and_sem
@@ -96,6 +95,8 @@ def difference_over_seeds(results: Results, first: SweepRow, second: SweepRow, m
         return Cell(mean)
     parts.append((error**2 * count / (count - 1), count - 1))
     variance, doubt = sum(v for v, _ in parts), sum(v**2 / freedom for v, freedom in parts)
+    from scipy.special import stdtrit  # Slow to load, and only tables need it.
+
     reach = stdtrit(variance**2 / doubt, (1 + LEVEL) / 2) * math.sqrt(variance) if doubt else 0
     return Cell(mean, math.sqrt(variance), len(blocks), (mean - reach, mean + reach))
 

@@ -1,6 +1,8 @@
+from importlib import metadata
+
 import pytest
 
-from disco_pipelines.definition.imports import hash_modules, reach
+from disco_pipelines.definition.imports import Code, hash_modules, reach
 from disco_pipelines.definition.trial import fit
 from disco_pipelines.experiments.hand.model import HandTrial
 
@@ -53,3 +55,9 @@ def test_a_name_from_the_api_leads_to_its_own_module_alone(tmp_path, monkeypatch
     monkeypatch.syspath_prepend(tmp_path)
     assert set(reach("by_name").modules) == {"by_name", *reach(fit).modules}
     assert "disco_pipelines.records.tables" in reach("whole").modules
+
+
+def test_libraries_have_their_distributions_versions_whatever_their_names():
+    found = Code({}, {"numpy", "PIL", "dateutil", "not_installed"}).versions()
+    names = ("numpy", "pillow", "python-dateutil")
+    assert found == {name: metadata.version(name) for name in names}
