@@ -18,7 +18,7 @@ from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.results import Results, Runs
 from disco_pipelines.records.store import Store
 from support.jobs import run_here
-from support.project import Project, require, set_params
+from support.project import Lab, Project, require, set_params
 
 DIGESTS = {
     "ac4c8a6": "16466d90ee854c840c694634d8249c850e8c1528bf2c951f1686f833b3950db4",
@@ -152,13 +152,13 @@ def test_kept_trials_train_nothing_and_give_their_tables(
     "release", [pytest.param(FIRST, marks=pytest.mark.long), SECOND], indirect=True
 )
 def test_a_projects_own_dvc_yaml_and_params_run(release, lab, tmp_path):
-    project = Project(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
+    project = Lab(shutil.copytree(lab, tmp_path / "lab"), isolated=True)
     before = {name: project.table(name[:-4]) for name in project.tables() if name.endswith("csv")}
     project.run("git", "init")
     assert "Run `disco upgrade`" in project.run("dvc", "repro", status=255)
     project.run("disco", "upgrade")
     keep_trials(project.folder / "params.yaml", release)
-    said = [line for line in project.run("dvc", "repro").splitlines() if "trained again" in line]
+    said = [line for line in project.run("dvc", "repro").splitlines() if "will be trained" in line]
     assert [line for line in said if not line.endswith("their data have changed.")] == []
     assert [line.partition(":")[0] for line in said] == ["hand"]
     # The hands' data have changed since, as the changelog says.
