@@ -15,6 +15,9 @@ from disco_pipelines.cli import project
 from disco_pipelines.cli.options import Only, Set
 from disco_pipelines.cli.stages import ONLY, OVERRIDES
 
+_PREPARED_AT_ONCE = min(os.cpu_count() or 1, 4)
+"""Much of a stage is imports, downloads and other work for one core."""
+
 
 class _StageError(Exception):
     """A stage's command has failed, and has said why."""
@@ -38,10 +41,12 @@ def reproduce(
     os.environ["PATH"] = f"{Path(sys.argv[0]).absolute().parent}{os.pathsep}{os.environ['PATH']}"
     names = [only] if only else list(outline.experiments)
     try:
-        _repro("fingerprint")
-        if not [name for name in names if _prepare(name)]:
-            raise _StageError
-        ran = _repro("run")
+        # In the main thread DVC would ignore Ctrl-C, which would then pass for a failed stage.
+        with ThreadPoolExecutor(_PREPARED_AT_ONCE) as threads:
+            threads.submit(_repro, "fingerprint").result()
+            if not any(list(threads.map(_prepare, names))):
+                raise _StageError
+            ran = threads.submit(_repro, "run").result()
     except _StageError:
         raise typer.Exit(2) from None
     if not ran:
@@ -65,16 +70,12 @@ def _repro(stage: str) -> bool:
     from dvc.repo import Repo
     from dvc.stage.exceptions import StageCmdFailedError
 
-    def repro() -> bool:
-        with Repo() as repo:
-            return bool(repo.reproduce(stage, single_item=True))
-
     logging.getLogger("dvc").setLevel(logging.ERROR)
     sys.stdout.flush()
     try:
-        # In the main thread DVC would ignore Ctrl-C, which would then pass for a failed stage.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(repro).result()
+        # DVC holds its lock while it hashes, but not while a stage's command runs.
+        with Repo(_wait_for_lock=True) as repo:
+            return bool(repo.reproduce(stage, single_item=True))
     except DvcException as error:
         if isinstance(error.__cause__, StageCmdFailedError):
             raise _StageError from None
