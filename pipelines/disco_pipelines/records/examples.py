@@ -4,7 +4,9 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,7 @@ from disco_pipelines.records.trials import DataKind
 FORMAT = 1
 
 _MOST_REMEMBERED = 1000
+_SMALL_FILE = 2**18
 _RESAMPLED: dict[bytes, dict[str, NDArray]] = {}
 
 
@@ -76,15 +79,25 @@ class Examples:
     @classmethod
     def read(cls, path: Path) -> "Examples":
         try:
-            table = pq.ParquetFile(path).read()
-            about = json.loads((table.schema.metadata or {})[b"disco"])
+            content = path.read_bytes()
+            about, ids, columns = (_decode_once if len(content) < _SMALL_FILE else _decode)(content)
         except (OSError, KeyError, ValueError) as error:
             raise InputError(f"{path} is missing or damaged: run `dvc repro`") from error
         check_format(path, about.get("format"), FORMAT)
-        arrays = {name: table[name].combine_chunks() for name in table.column_names}
-        ids = arrays.pop("id").to_pylist()
-        columns = {name: _from_arrow(array) for name, array in arrays.items()}
-        return cls(ids, columns, about["data"], about["video"], path)
+        columns = {name: values.copy() for name, values in columns.items()}
+        return cls(list(ids), columns, about["data"], about["video"], path)
+
+
+def _decode(content: bytes) -> tuple[dict[str, Any], list[str], dict[str, NDArray]]:
+    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=len(content) >= _SMALL_FILE)
+    about = json.loads((table.schema.metadata or {})[b"disco"])
+    arrays = {name: table[name].combine_chunks() for name in table.column_names}
+    ids = arrays.pop("id").to_pylist()
+    return about, ids, {name: _from_arrow(array) for name, array in arrays.items()}
+
+
+_decode_once = lru_cache(maxsize=256)(_decode)
+"""Tables and claims read each file many times. By its content, no edit can go unseen."""
 
 
 def resample_once(columns: Mapping[str, NDArray], blocks: NDArray) -> dict[str, NDArray]:
@@ -113,4 +126,4 @@ def _from_arrow(array: pa.Array) -> NDArray:
     while pa.types.is_fixed_size_list(array.type):
         shape.append(array.type.list_size)
         array = array.flatten()
-    return np.array(array).reshape(shape)
+    return np.asarray(array).reshape(shape)
