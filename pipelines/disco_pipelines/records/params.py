@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -123,10 +124,12 @@ def write_profile(path: Path, profile: str) -> None:
 
 def parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
     """Read YAML 1.2, as DVC does, into what JSON can hold."""
-    return copy.deepcopy(_parse_yaml(text, path))
+    with suppress(InputError):  # Only an error needs the path, so all paths share one parse.
+        return copy.deepcopy(_parse_yaml(text, ""))
+    return _parse_yaml(text, path)
 
 
-@lru_cache(maxsize=8)  # A run asks many times, and each takes a fifth of a second.
+@lru_cache(maxsize=32)  # A run asks many times, and each takes a fifth of a second.
 def _parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
     if slip := _decimal_comma(text):
         line = text.count("\n", 0, slip.end()) + 1
