@@ -25,6 +25,8 @@ _AMOUNT = (
     rf"^(?P<sign>[-−+(]?)\pZ*(?P<before>(?:{_CURRENCY})?)\pZ*"
     rf"(?P<digits>[-−+(]?[\d.,](?:[\d.,'’\pZ]*\d)?)\)?\pZ*(?P<after>(?:{_UNIT})?)\)?$"
 )
+_ASCII_AMOUNT = _AMOUNT.replace(r" \pL", " [A-Za-z]").replace(r"\pL", "A-Za-z").replace(r"\pZ", " ")
+"""The same for ASCII text. Without all of Unicode's letters, it compiles in a tenth of the time."""
 _ORDINALS = ("st", "nd", "rd", "th")
 _WITH_A_POINT = ("$", "us$", "usd", "£", "gbp", "¥", "₹")
 
@@ -41,7 +43,9 @@ def split_units(cells: Cells) -> tuple[pd.Series, NDArray]:
     if (rest := np.flatnonzero(cells.given & ~bare & cells.matches(r"[\d-]"))).size:
         # Accountants write a zero as a dash, and a negative amount in brackets.
         texts = numbers.iloc[rest].str.replace(rf"^({_CURRENCY})\s*-$", r"\1 0", regex=True)
-        parts = pc.extract_regex(pa.array(texts, pa.large_string()), _AMOUNT)
+        array = pa.array(texts, pa.large_string())
+        is_ascii = pc.all(pc.string_is_ascii(array)).as_py()
+        parts = pc.extract_regex(array, _ASCII_AMOUNT if is_ascii else _AMOUNT)
         sign, before, digits, after = (
             pd.Series(pd.arrays.ArrowStringArray(each.fill_null(""))) for each in parts.flatten()
         )
