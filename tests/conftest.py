@@ -1,3 +1,4 @@
+import gc
 import os
 import warnings
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -16,6 +18,23 @@ torch.set_num_threads(1)  # Two processes run the tests, one a core.
 def pytest_configure(config):
     if config.getoption("markexpr") != "device":  # The others expect the CPU's results.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Each suite's folder is imported only by that suite."""
+    name, wanted = collection_path.name, config.getoption("markexpr")
+    if collection_path.parent == Path(__file__).parent and name in ("slow", "cluster"):
+        return wanted == "device" or f"not {name}" in wanted or None
+    return None
+
+
+def pytest_collection_finish():
+    """By now the libraries are loaded: each gets one thread, and the collector passes them over."""
+    from disco_pipelines.search.jobs import _keep_freed_memory
+
+    threadpool_limits(1)
+    gc.freeze()
+    _keep_freed_memory()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -59,6 +78,13 @@ def disco_data():
     if not _DISCO_DATA:
         pytest.skip("needs real data: set DISCO_DATA, as docs/data.md describes")
     return _DISCO_DATA
+
+
+@pytest.fixture
+def tiny_fits(monkeypatch):
+    """Whatever its `max_steps`, a fit otherwise takes 25 steps and grows 100 trees a target."""
+    monkeypatch.setattr("disco.generative.tabular.crossfit._SHORTEST_EPOCH", 2)
+    monkeypatch.setattr("disco.generative.tabular.growing._FOREST", 3)
 
 
 @pytest.fixture(scope="session")

@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 import time
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import pytest
+import yaml
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.constants import HF_HUB_CACHE
 from ruamel.yaml import YAML
@@ -34,6 +36,8 @@ IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for key, value in {"NAME": "test", "EMAIL": "test@example.invalid"}.items()
 }
+_WRITTEN = {}
+"""What `set_params` wrote, by its text. Parsing it takes twenty times as long as writing."""
 
 
 def require(program):
@@ -61,16 +65,21 @@ def loopback_only():
 
 def set_params(path, changes, *, keep_layout=False):
     """`changes` maps dotted keys to their new values. Keeping the layout takes much longer."""
-    yaml = YAML() if keep_layout else YAML(typ="safe")
-    yaml.default_flow_style, yaml.representer.sort_base_mapping_type_on_output = False, False
-    params = yaml.load(path) if keep_layout else parse_yaml(path.read_text("utf-8"), "params.yaml")
+    text, layout = path.read_text("utf-8"), YAML()
+    params = layout.load(text) if keep_layout else deepcopy(_WRITTEN.get(text))
+    params = params or parse_yaml(text, path)
     for dotted, value in changes.items():
         *parents, key = dotted.split(".")
         block = params
         for parent in parents:
             block = block.setdefault(parent, {})
         block[key] = value
-    yaml.dump(params, path)
+    if keep_layout:
+        layout.dump(params, path)
+    else:
+        text = yaml.dump(params, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+        path.write_text(text, "utf-8")
+        _WRITTEN[text] = deepcopy(params)
 
 
 def stages_run(output):

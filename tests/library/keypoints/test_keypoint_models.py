@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import scoringrules
 import timm
 import torch
 from safetensors.torch import save_file
@@ -11,6 +10,7 @@ from disco.keypoints.backbones import Backbone
 from disco.keypoints.dinov2 import Dinov2
 from disco.keypoints.metrics import keypoint_metrics
 from disco.keypoints.network import Architecture, KeypointNet
+from support.oracles import es_ensemble
 
 PIXELS, SMALL = Backbone("pixels", 4, 2), Architecture(8, 1, 2, 32, 4)
 
@@ -65,9 +65,7 @@ def test_the_metrics_are_those_of_the_observed_joints_alone():
         poses, label = samples[at][:, seen], truth[at][seen]
         errors, ordered = np.linalg.norm(poses.mean(0) - label, axis=1), np.sort(poses, axis=0)
         wanted = {
-            "prob_loss": scoringrules.es_ensemble(
-                label.ravel(), poses.reshape(19, -1), estimator="fair"
-            ),
+            "prob_loss": es_ensemble(label.ravel(), poses.reshape(19, -1), estimator="fair"),
             "joint_error": errors.mean(),
             "pck": 100 * np.mean(errors <= 0.1),
             "coverage80": 100 * np.mean((ordered[1] <= label) & (label <= ordered[-2])),

@@ -3,7 +3,6 @@ import math
 
 import numpy as np
 import pytest
-import scoringrules
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 import disco
 from disco.errors import InputError
 from disco.scoring import blocks
+from support.oracles import es_ensemble
 
 seeds = st.integers(0, 2**16)
 betas = st.sampled_from([0.1, 0.5, 1.0, 1.5, 2.0])
@@ -67,7 +67,7 @@ def test_discrete_outputs():
 @given(seeds, st.integers(2, 30), st.integers(1, 6))
 def test_energy_score_agrees_with_scoringrules(seed, count, size):
     samples, target = draw(seed, 4, count, size)
-    expected = scoringrules.es_ensemble(target, samples, estimator="fair", backend="numpy")
+    expected = es_ensemble(target, samples, estimator="fair")
     np.testing.assert_allclose(disco.energy_score(samples, target), expected, atol=1e-10)
 
 

@@ -13,6 +13,7 @@ from disco.training.loop import train
 from disco.training.predict import predict
 from disco.training.recipe import Recipe
 from disco.training.split_files import write_split
+from support.workers import START
 
 # 33 examples in batches of 8: the last batch leaves the second of two workers with nothing.
 INPUTS = torch.randn(33, 3, generator=torch.Generator().manual_seed(0))
@@ -146,7 +147,7 @@ def sampled(seen):
 
 
 def test_two_workers_take_the_steps_of_one_and_score_each_example_once(tmp_path):
-    multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
+    multiprocessing.start_processes(worker, (tmp_path,), nprocs=2, start_method=START)
     alone = train(Model(), DATA, RECIPE, seed=0).losses
     assert len(alone) == 50
     for rank in (0, 1):
