@@ -16,11 +16,13 @@ from support.figures import skip_figures
 from support.jobs import run_here
 from support.project import NO_LOCATOR, REPOSITORY, Project, set_params
 
+FEW_FRAMES = {"profiles.smoke.hand.data.frames": {"train": 48, "validation": 16, "test": 16}}
+
 
 @pytest.fixture(scope="session")
 def smoke_params(tmp_path_factory):
     path = shutil.copy(REPOSITORY / "params.yaml", tmp_path_factory.mktemp("smoke") / "params.yaml")
-    set_params(path, {"profile": "smoke"} | NO_LOCATOR, keep_layout=True)
+    set_params(path, {"profile": "smoke"} | NO_LOCATOR | FEW_FRAMES, keep_layout=True)
     return path
 
 
@@ -31,7 +33,7 @@ def params(smoke_params, tmp_path, monkeypatch):
     return shutil.copy(smoke_params, tmp_path / "params.yaml")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def prepared(tmp_path_factory):
     return tmp_path_factory.mktemp("prepared") / "data"
 

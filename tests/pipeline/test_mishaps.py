@@ -1,25 +1,18 @@
 """A project that is moved, a kill while MLflow's database is made, and a full disk."""
 
-import json
 import shutil
-import sys
 import time
+from pathlib import Path
 
 import pytest
 
+from disco_pipelines.tracking.client import connect
 from support.project import Lab, require, set_params
 
-LIST_ARTIFACTS = """
-import json
-from disco_pipelines.tracking.client import connect
-client = connect()
-experiment = client.get_experiment_by_name("toy-smoke").experiment_id
-(run,) = client.search_runs([experiment], "tags.sweep != ''")
-print(json.dumps(open(client.download_artifacts(run.info.run_id, "tables/toy.csv")).read()))
-"""
 
-
-def test_mlflow_survives_a_kill_at_its_creation_and_a_move_to_an_awkward_name(run, tmp_path):
+def test_mlflow_survives_a_kill_at_its_creation_and_a_move_to_an_awkward_name(
+    run, tmp_path, disco_command, monkeypatch
+):
     run("toy", {})
     lab = Lab(tmp_path / "lab")
     shutil.copytree(tmp_path / "results", lab.folder / "results")
@@ -33,10 +26,14 @@ def test_mlflow_survives_a_kill_at_its_creation_and_a_move_to_an_awkward_name(ru
     lab.run("disco", "track")
 
     lab = Lab(lab.folder.rename(tmp_path / "what? 50%20#1"))
-    stored = json.loads(lab.run(sys.executable, "-c", LIST_ARTIFACTS).splitlines()[-1])
-    assert stored == lab.tables()["toy.csv"].decode()
+    monkeypatch.chdir(lab.folder)
+    client = connect()
+    experiment = client.get_experiment_by_name("toy-smoke").experiment_id
+    (sweep,) = client.search_runs([experiment], "tags.sweep != ''")
+    stored = Path(client.download_artifacts(sweep.info.run_id, "tables/toy.csv"))
+    assert stored.read_bytes() == lab.tables()["toy.csv"]
     before = sorted(tmp_path.iterdir())
-    lab.run("disco", "track")
+    disco_command("track")
     assert sorted(tmp_path.iterdir()) == before
 
 

@@ -18,8 +18,10 @@ def test_it_counts_the_trials_that_a_run_then_trains(plan, params, disco_command
 def test_the_paper_profile_is_planned_without_its_data_and_nothing_changes(
     params, disco_command, tmp_path
 ):
-    # Small batches keep the measuring short.
+    # Small batches, few samples and a narrow network keep the measuring short.
     set_params(params, {"hand.training.batch_size": 2, "hand.modern": None, "hand.cgan": None})
+    small = {"samples.validation": 2, "samples.test": 2, "network.hidden_size": 8}
+    set_params(params, {f"hand.{key}": value for key, value in small.items()})
     before = params.read_bytes()
     printed = disco_command("plan", "--profile", "paper", "--only", "hand")
     assert "62,757 / 10,000 / 8,252 examples" in printed

@@ -1,5 +1,6 @@
 """`disco fit` and `disco predict`."""
 
+import os
 import re
 import subprocess
 import sys
@@ -122,6 +123,7 @@ def series():
     return table.assign(y=table.a + rng.normal(size=400) / 9, n=rng.poisson(4, 400), size=2)
 
 
+@pytest.mark.usefixtures("tiny_fits")
 def test_fit_holds_out_the_latest_rows_or_whole_groups_and_says_what_it_found(command):
     series().sample(frac=1, random_state=0).to_csv("mixed.csv", index=False)
     series().to_csv("series.csv", index=False)
@@ -239,11 +241,12 @@ def test_a_link_and_the_standard_output_are_written_through(printed, command, tm
         command("predict", "m.disco", "table.csv", "--out", link)
     assert link.is_symlink()
     (log := tmp_path / "log").write_text("before\n")
-    with log.open("a") as appended:
-        arguments = ["predict", "m.disco", "table.csv", "--out", "/dev/stdout"]
-        subprocess.run(
-            [Path(sys.executable).with_name("disco"), *arguments], stdout=appended, check=True
-        )
+    with log.open("a") as appended, os.fdopen(os.dup(1), "w") as before:
+        os.dup2(appended.fileno(), 1)
+        try:
+            assert command("predict", "m.disco", "table.csv", "--out", "/dev/stdout") == ""
+        finally:
+            os.dup2(before.fileno(), 1)
     assert log.read_text() == "before\n" + (tmp_path / "kept/real.csv").read_text()
 
 
@@ -267,6 +270,7 @@ app("predict t.disco t.csv --out p.csv".split(), standalone_mode=False)
     assert len((tmp_path / "p.csv").read_text().splitlines()) == 41
 
 
+@pytest.mark.usefixtures("tiny_fits")
 def test_fit_finds_the_groups_and_says_so_unless_it_is_overruled(command):
     visits = pd.DataFrame({"Subject": np.arange(200) % 40, "x": TABLE["=y"]})
     visits.assign(y=visits.x + RNG.normal(0, 5, 40)[visits.Subject]).to_csv("v.csv", index=False)
@@ -280,6 +284,7 @@ def test_fit_finds_the_groups_and_says_so_unless_it_is_overruled(command):
     assert "neither a group" in command(*fit, "--independent", "--group", "Subject", status=2)
 
 
+@pytest.mark.usefixtures("tiny_fits")
 def test_evaluate_counts_the_training_rows_in_a_file_of_any_name(command, monkeypatch):
     skip_figures(monkeypatch)
     new = TABLE.assign(x=RNG.random(200))

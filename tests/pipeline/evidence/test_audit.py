@@ -75,14 +75,6 @@ def test_damage_in_one_experiment_hides_no_other(hand, audit, disco_command):
     assert (found["hand"]["status"], found["tags"]["status"]) == ("intact", "damaged")
 
 
-def test_it_loads_neither_ray_nor_mlflow(hand):
-    script = (
-        "import sys; sys.modules.update(ray=None, mlflow=None, dvc=None); sys.argv[1:] = ['audit']"
-    )
-    script += "; from disco_pipelines.cli import main; main()"
-    assert "hand: intact" in subprocess.check_output([sys.executable, "-c", script], text=True)
-
-
 @pytest.mark.parametrize("suffix", ["csv", "md", "tex"])
 def test_an_edited_cell_is_named_even_with_new_hashes(hand, audit, problems, suffix):
     digest, path = audit()["digest"], ROOT / f"tables/hand.{suffix}"
@@ -166,7 +158,7 @@ def test_overlapping_splits_stop_a_run_as_they_are_prepared(hand):
     assert not (task.data / "dataset.json").exists()
 
 
-def test_a_duplicate_in_content_is_only_reported(hand, audit):
+def test_a_duplicate_in_content_is_only_reported(no_figures, hand, audit):
     leak(task := load_task("tags"), "input", "labels")
     run_here(task)
     remark = "1 test example(s) have the content of one in the train split, such as im125 and im1"
@@ -229,7 +221,7 @@ def test_exported_poses_give_the_cell_through_disco_score(hand, disco_command):
         assert scored[metric] == pytest.approx(hand.shown(ROW).cells()[metric].mean, rel=1e-5)
 
 
-def test_an_archive_audits_with_its_own_source_and_withholds_images(
+def test_an_archive_withholds_images_and_its_own_source_audits_without_ray_or_mlflow(
     hand, audit, disco_command, tmp_path
 ):
     Path("dvc.lock").write_text("schema: '2.0'\n")
@@ -241,12 +233,24 @@ def test_an_archive_audits_with_its_own_source_and_withholds_images(
         names = set(archive.namelist())
     assert {"dvc.lock", "constraints.txt", f"{ROOT}/figures/tags/tag_pairs.pdf"} <= names
     assert not [name for name in names if re.search(r"^data/|tags/.*(gallery|predictions)", name)]
-    script = "import sys; sys.path[:0] = ['.', 'pipelines']; "
-    script += "import disco_pipelines.cli as c; print(c.__file__); c.main()"
+    script = f"""
+import os, sys
+sys.modules.update(ray=None, mlflow=None, dvc=None)
+sys.path[:0] = map(os.path.abspath, [".", "pipelines"])
+from disco_pipelines import cli
+print(cli.__file__)
+for folder in (".", {str(Path.cwd())!r}):
+    os.chdir(folder)
+    try:
+        cli.main()
+    except SystemExit as end:
+        assert not end.code
+"""
     printed = subprocess.check_output(
         [sys.executable, "-c", script, "audit", "--expect", digest], cwd=elsewhere, text=True
     )
-    assert str(elsewhere) in printed
+    assert printed.startswith(str(elsewhere))
+    assert printed.count("hand: intact") == 2
 
     (ROOT / "tags/examples/gallery.parquet").unlink()
     assert "must be intact" in disco_command("pack", status=2)

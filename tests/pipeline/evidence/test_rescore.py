@@ -11,6 +11,8 @@ from disco_pipelines.records.results import Results
 from disco_pipelines.stages.publish import seal, write_tables
 from support.forgery import ROOT, ROW, reseal
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def forge(results, name, metric, factor):
     examples = results.shown(name)

@@ -16,6 +16,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.hand import origins
 from disco_pipelines.experiments.hand.data import read_locator
 from disco_pipelines.records.trials import Dataset
+from support.figures import skip_figures
 from support.nyu_files import write_nyu, zip_folder
 from support.project import set_params
 
@@ -78,10 +79,14 @@ def test_each_frame_is_cropped_once_beside_its_label(nyu, written, params, disco
     assert (dataset.kind, dataset.conditions) == ("substitute", {"centre": centre})
 
 
-def test_the_labelled_palm_helps_the_papers_rows_alone_and_marks_them(run, params, disco_command):
+def test_the_labelled_palm_helps_the_papers_rows_alone_and_marks_them(
+    run, params, disco_command, monkeypatch
+):
     few = {"grid": {"gamma": 0.5, "C": 0.001, "seed": 0, "sigma": 1}, "adaptive": None}
     few |= {"data.frames": {"train": 16, "validation": 4, "test": 4}, "cgan.penalty": 1}
-    results, _ = run("hand", few | {"data.centre": "labelled_palm"})
+    with monkeypatch.context() as patch:
+        skip_figures(patch)
+        results, _ = run("hand", few | {"data.centre": "labelled_palm"})
     papers = {"base_sigma1", "disco_gamma0.5", "cgan", "cgan_init_fixed", "refit"}
     marks = {
         line.name: block.conditions["centre"]

@@ -20,6 +20,7 @@ from disco_pipelines.definition.sources import hash_source
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.hand import origins
 from disco_pipelines.experiments.hand.splits import SPLITS, cut_videos
+from support.figures import skip_figures
 from support.hand_videos import CAMERA, JOINTS, write_videos
 from support.project import set_params
 
@@ -61,7 +62,7 @@ def changed(line, change):
 
 
 def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
-    lines, run, disco_command
+    lines, run, disco_command, monkeypatch
 ):
     results, _ = run("hand", {})
     assert "is intact" in disco_command("audit", "--rescore")
@@ -100,6 +101,7 @@ def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
     before = {row.name: results.shown(row.name).columns for row in results.sweep.rows}
     moved = [changed(s, lambda j: j[::-1] + 30) if s.startswith(tuple(ids)) else s for s in lines]
     LABELS.write_text("\n".join(moved))
+    skip_figures(monkeypatch)
     results, trained = run("hand", {})
     assert trained == []
     assert "test labels that miss the hand" in (results.root / "tables/hand.md").read_text()

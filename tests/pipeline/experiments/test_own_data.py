@@ -107,7 +107,7 @@ def test_a_target_may_be_a_label(run, disco_command):
     assert set(samples[..., 0].ravel()) == {"up", "down"}
 
 
-def test_settings_for_numbers_are_not_applied_to_a_label_in_silence(run, disco_command):
+def test_settings_for_numbers_are_not_applied_to_a_label_in_silence(no_figures, run, disco_command):
     SIDED.to_csv("my table.csv", index=False)
     run("tabular", OWN | {"data.targets": ["side"], "grid.gamma": 0.5})
     assert "act on numbers alone" in " ".join(disco_command("show", "tabular").split())

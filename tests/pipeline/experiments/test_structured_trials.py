@@ -2,6 +2,7 @@ import math
 from unittest import mock
 
 import pytest
+import timm
 import torch
 from safetensors.torch import save_file
 
@@ -9,10 +10,15 @@ from disco.training.checkpoints import Checkpoints, load_state
 from disco.training.loop import train
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
+from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
 from disco_pipelines.experiments.tags.model import TagTrial
 from disco_pipelines.experiments.tags.scoring import couplings
 from disco_pipelines.experiments.words.model import WordTrial
+from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.store import Store
+from disco_pipelines.search.planner import Planner
+from disco_pipelines.stages.data import run as prepare
 from support.figures import skip_figures
 from support.project import Project, set_params
 from support.structured_files import ocr_lines, write_mirflickr
@@ -128,8 +134,6 @@ def test_ocr_accuracy_counts_letters_and_not_padding(run, tmp_path):
 def test_tags_start_from_the_fetched_weights_and_only_piecewise_keeps_them(
     run, tmp_path, monkeypatch
 ):
-    import timm  # Not at the top, where the other worker of a test above would wait for it.
-
     def weights(row):
         path = results.weights_path(results.sweep.row(row).selected)
         return load_state(path)["model"]["unary.stages.0.0.1.conv1.weight"]
@@ -153,7 +157,9 @@ def test_tags_start_from_the_fetched_weights_and_only_piecewise_keeps_them(
 
     assert run("tags", {})[1] == []
     save_weights()
-    assert set(run("tags", {})[1]).isdisjoint(trained)
+    prepare(task := load_task("tags"))
+    planned = set(Planner.of(task, Store(store_root())).runners)
+    assert planned - set(trained) == planned != set()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from disco_pipelines.evidence.audit import audit
 from disco_pipelines.evidence.selection import check_plan, check_selection
 from disco_pipelines.records.results import Results
 from disco_pipelines.search.retrain import retrain
+from support.figures import render_first_of
 from support.project import TABLE_2_ONLY, set_params
 
 TAGS = {"training.epochs": 4, "second_stage.epochs": 2, "grid": {"C": [0.1, 30], "seed": [0, 1]}}
@@ -63,7 +64,10 @@ def test_our_grids_take_any_dotted_key_of_a_trial(params, name):
     assert {tuple(t.training.batch_size for t in row.candidates) for row in rows} == {(3, 5)}
 
 
-def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(run, disco_command):
+def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(
+    run, disco_command, monkeypatch
+):
+    render_first_of(monkeypatch, "learning_curves.*")
     changes = TAGS | {"search": {"screening": 0.25, "convergence": "double"}}
     results, trained = run("tags", changes)
     assert len(trained) == 4 * (2 + 2 + 1)
@@ -109,12 +113,15 @@ def test_settings_are_screened_briefly_and_the_choice_is_trained_in_full(run, di
                     "max_steps": {"low": 10, "high": 20},
                 },
                 "hidden_size": 4,
+                "data.generated_rows": 100,
             },
         ),
         ("toy", {"search.space": {"means.last": {"low": 1, "high": 3}, "samples": [2, 4]}}),
     ],
 )
-def test_ranges_give_every_row_the_same_number_of_configurations(run, name, changes):
+@pytest.mark.usefixtures("tiny_fits")
+def test_ranges_give_every_row_the_same_number_of_configurations(run, monkeypatch, name, changes):
+    render_first_of(monkeypatch, "search_*")
     count = 2 if name == "words" else 4
     results, _ = run(name, changes | {"search.configurations": count})
     for row in results.sweep.rows:
