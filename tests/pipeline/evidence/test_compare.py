@@ -19,8 +19,10 @@ def after(no_figures, hand, disco_command, tmp_path):
     def run(name, changes):
         shutil.copytree(ROOT, "before")
         set_params(tmp_path / "project/params.yaml", changes)
-        for stage in (data.run, run_here):
-            stage(load_task(name))
+        task = load_task(name)
+        if name != "hand":  # No test changes the hands' data, which take seconds to render.
+            data.run(task)
+        run_here(task)
         command = "compare", "before", ROOT
         return disco_command(*command), json.loads(disco_command(*command, "--json"))
 
