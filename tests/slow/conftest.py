@@ -1,12 +1,27 @@
 """Whole runs, as a new user makes them. Only installing has a network."""
 
 import os
+import shutil
+import venv
+from pathlib import Path
 
 import pytest
+import torch
 
-from support.project import REFIT_BY_TWO, Project, require
+from support.project import BEING_WRITTEN, REFIT_BY_TWO, Project, require
 
 TRACE = ["-f", "--seccomp-bpf", "-qq", "-yy", "-e", "trace=connect,sendto,sendmmsg,listen"]
+
+
+def start_with_torch(folder):
+    """A new environment, with links to this one's torch and CUDA. Unpacking those takes minutes."""
+    venv.create(folder, symlinks=True, with_pip=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    own = Path(torch.__file__).parents[1]
+    if own.stat().st_dev == packages.stat().st_dev:  # A link cannot cross disks.
+        large = ("torch", "torch-*", "torchgen", "functorch", "triton*", "nvidia*")
+        for path in (path for pattern in large for path in own.glob(pattern)):
+            shutil.copytree(path, packages / path.name, copy_function=os.link, ignore=BEING_WRITTEN)
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +30,7 @@ def clone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fresh")
     origin = Project(folder / "origin").create()
     origin.run("git", "clone", ".", folder / "clone")
+    start_with_torch(folder / "clone/.venv")
     Project(folder / "clone").run(require("make"), ".venv/.runtime", env=os.environ)
 
     clone = Project(folder / "clone", isolated=True)

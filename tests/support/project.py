@@ -36,6 +36,8 @@ IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for key, value in {"NAME": "test", "EMAIL": "test@example.invalid"}.items()
 }
+BEING_WRITTEN = shutil.ignore_patterns("*.pyc.*", "*.tmp.*")
+"""Python's and Numba's scratch files, which another process may rename during a copy."""
 _WRITTEN = {}
 """What `set_params` wrote, by its text. Parsing it takes twenty times as long as writing."""
 
@@ -96,7 +98,7 @@ class Project:
         for name in FILES:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             copy = (
-                partial(shutil.copytree, symlinks=True)
+                partial(shutil.copytree, symlinks=True, ignore=BEING_WRITTEN)
                 if (REPOSITORY / name).is_dir()
                 else shutil.copy
             )
