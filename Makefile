@@ -49,7 +49,7 @@ test-cluster: install .venv/programs/.installed
 	$(MAKE) --jobs 2 --keep-going --output-sync cluster-training cluster-faults
 
 cluster-training: TESTS = $(TRAINING_TESTS)
-cluster-faults: TESTS = $(TRAINING_TESTS:%=--ignore %)
+cluster-faults: TESTS = tests/cluster $(TRAINING_TESTS:%=--ignore %)
 # In namespaces of its own, where it is root, reaches nothing, and leaves no process behind.
 cluster-training cluster-faults:
 	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" \
