@@ -8,12 +8,11 @@ functions, or the text of errors, warnings and prints. Where it cannot tell, it 
 import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from disco_pipelines.definition.imports import OWN_PACKAGES, find_source, is_local, reach
-from disco_pipelines.definition.syntax import Module, parse_module, replace_globals
+from disco_pipelines.definition.syntax import GAP, Module, outline, parse_module
 from disco_pipelines.records.hashes import digest
 
 _DYNAMIC = {"eval", "exec", "globals"}
@@ -96,8 +95,9 @@ class _Walk:
         return texts
 
     def text(self, module: str, statement: ast.stmt) -> str:
-        copied = replace_globals(deepcopy(statement), lambda path: self.token(module, path))
-        text = ast.unparse(copied)
+        template, paths = outline(statement)
+        tokens = [self.token(module, path) for path in paths]
+        text = GAP.sub(lambda gap: tokens[int(gap[1])], template)
         return f"{text} {self.whole(module)}" if _KNOWS_SUBCLASSES.search(text) else text
 
     def token(self, module: str, path: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -88,11 +89,13 @@ def find_source(module: str) -> Path | None:
     package, *inside = module.split(".")
     spec = importlib.util.find_spec(package)
     if spec and spec.submodule_search_locations:
-        stems = [Path(folder, *inside) for folder in spec.submodule_search_locations]
-        paths = [path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py"))]
+        # As text: a run asks thousands of times, and `Path` would take most of that time.
+        stems = ["/".join([folder, *inside]) for folder in spec.submodule_search_locations]
+        paths = [stem + end for stem in stems for end in ("/__init__.py", ".py")]
     else:
-        paths = [Path(spec.origin)] if spec and spec.origin and not inside else []
-    return next((path for path in paths if path.suffix == ".py" and path.is_file()), None)
+        paths = [spec.origin] if spec and spec.origin and not inside else []
+    found = (path for path in paths if path.endswith(".py") and os.path.isfile(path))  # noqa: PTH113
+    return next(map(Path, found), None)
 
 
 def _read(module: str) -> tuple[str, tuple[str, ...]] | None:

@@ -2,12 +2,16 @@
 
 import ast
 import importlib.util
+import pickle
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from disco_pipelines.definition.imports import DropDocstrings, find_source
+
+GAP = re.compile(r"\u27e6gap(\d+)\u27e7")
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Named = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -39,11 +43,19 @@ def parse_module(name: str, *, definitions: bool = True) -> Module:
     return _parse(name, path.stem == "__init__", path.read_bytes(), definitions)
 
 
-def replace_globals(statement: ast.stmt, token: Callable[[Sequence[str]], str]) -> ast.stmt:
-    """Puts `token(path)` in place of each dotted name that is not local to a function."""
-    if isinstance(statement, _Named):
-        statement.name = "_"
-    return _Globals(token).visit(statement)
+@lru_cache(maxsize=8192)
+def outline(statement: ast.stmt) -> tuple[str, list[Sequence[str]]]:
+    """Its text, with a numbered `GAP` for each dotted name that is not local; and those names."""
+    paths: list[Sequence[str]] = []
+
+    def gap(path: Sequence[str]) -> str:
+        paths.append(path)
+        return f"\u27e6gap{len(paths) - 1}\u27e7"
+
+    copied = pickle.loads(pickle.dumps(statement))  # Faster than `deepcopy`.
+    if isinstance(copied, _Named):
+        copied.name = "_"
+    return ast.unparse(_Globals(gap).visit(copied)), paths
 
 
 @lru_cache(maxsize=1024)
