@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
 from disco.files import blame
 from disco.hands.camera import Camera, FrameSize, uvd_to_xyz, xyz_to_uvd
-from disco.hands.cube import crop_cube, frame_key
-from disco.hands.locator import Locator, locate, new_locator, train_locator
+from disco.hands.cube import crop_cube, find_centre, frame_key
+from disco.hands.locator import Locator, new_locator, train_locator
 from disco.parallel import on_all_cores
 from disco.training.batches import as_batch
 
@@ -74,12 +75,27 @@ class Cropper:
 
     def crop(self, frames: list[Frame]) -> Arrays:
         """Returns the arrays of a prepared split, which `docs/formats.md` lists."""
-        return _stack(list(map(self._example, frames)))
+        depths = []
+        for frame in frames:
+            with blame(frame.name):
+                depths.append(frame.depth())
+        return _stack(list(map(self._example, frames, depths, self._centres(frames, depths))))
 
-    def _example(self, frame: Frame) -> Arrays:
+    def _centres(self, frames: list[Frame], depths: list[NDArray]) -> list[NDArray]:
+        """By the locator, in batches of one shape, or without one the nearest objects'."""
+        found = []
+        look = self.locator.whole_thumbnail if self.locator else find_centre
+        for frame, depth in zip(frames, depths, strict=True):
+            with blame(frame.name):
+                found.append(look(depth, camera=self.camera))
+        if not self.locator:
+            return found
+        batches = (np.stack(list(alike)) for _, alike in groupby(found, np.shape))
+        return [uvd for batch in batches for uvd in self.locator.centres(batch, self.camera)]
+
+    def _example(self, frame: Frame, depth: NDArray, centre_uvd: NDArray) -> Arrays:
         with blame(frame.name):
-            depth = frame.depth()
-            cubes = self._cube(depth, locate(depth, self.camera, self.locator), frame.cube_mm)
+            cubes = self._cube(depth, centre_uvd, frame.cube_mm)
             if self.palm is not None:
                 palm = xyz_to_uvd(frame.joints[self.palm], camera=self.camera)
                 cubes = {f"located_{name}": values for name, values in cubes.items()}

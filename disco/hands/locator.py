@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from disco.errors import InputError
 from disco.hands.camera import Camera, FrameSize
-from disco.hands.cube import NEAREST_MM, find_centre
+from disco.hands.cube import NEAREST_MM
 from disco.hands.hourglass import STRIDE, Hourglass
 from disco.training.batches import Batch
 from disco.training.loop import train
@@ -50,18 +50,24 @@ class Locator(nn.Module):
         self.register_buffer("distance_mm", torch.tensor(distance_mm))
         self.network = Hourglass(1, _WIDTHS, 1, 4)
 
-    @torch.no_grad()
     def locate(self, depth: NDArray, camera: Camera) -> NDArray[np.float64]:
         """Returns the hand's centre (u, v, d) in a frame (H, W) of millimetres."""
-        size = depth.shape[1], depth.shape[0]
-        image = torch.from_numpy(self.thumbnail(depth, camera, size))[None]
-        if not image.any():
+        return self.centres(self.whole_thumbnail(depth, camera)[None], camera)[0]
+
+    @torch.no_grad()
+    def centres(self, thumbnails: NDArray, camera: Camera) -> NDArray[np.float64]:
+        """The same for a batch of thumbnails, as (B, 3)."""
+        scores, votes, cells = self._vote(torch.from_numpy(thumbnails))
+        near = (cells - cells[scores.argmax(1), None]).norm(dim=-1) <= _HAND_CELLS * STRIDE
+        found = (scores.where(near, -math.inf).softmax(-1)[:, None] @ votes)[:, 0].double().numpy()
+        return np.column_stack([found[:, :2] * self._steps(camera), np.exp(found[:, 2])])
+
+    def whole_thumbnail(self, depth: NDArray, camera: Camera) -> NDArray[np.float32]:
+        """The thumbnail of all of a frame, which must show something."""
+        thumbnail = self.thumbnail(depth, camera, (depth.shape[1], depth.shape[0]))
+        if not thumbnail.any():
             raise InputError("the frame shows nothing at a hand's distance")
-        scores, votes, cells = self._vote(image)
-        near = (cells - cells[scores.argmax()]).norm(dim=-1) <= _HAND_CELLS * STRIDE
-        column, row, log_depth = (scores.where(near, -math.inf).softmax(-1) @ votes[0])[0].tolist()
-        across, down = self._steps(camera)
-        return np.array([column * across, row * down, math.exp(log_depth)])
+        return thumbnail
 
     def thumbnail(self, depth: NDArray, camera: Camera, size: FrameSize) -> NDArray[np.float32]:
         """Samples a frame of about `size`, as nearness: 1 at the typical distance, 0 if empty."""
@@ -112,11 +118,6 @@ class Locator(nn.Module):
         surfaces = torch.cat([cells.expand(len(images), -1, -1), log_depths[..., None]], dim=-1)
         votes = surfaces + offsets * offsets.new_tensor(_RADIUS)
         return scores[..., 0].where(nearest > 0, -1e4), votes, cells
-
-
-def locate(depth: NDArray, camera: Camera, locator: Locator | None) -> NDArray[np.float64]:
-    """The hand's centre (u, v, d) by the locator, or without one the nearest object's."""
-    return locator.locate(depth, camera) if locator else find_centre(depth, camera=camera)
 
 
 def new_locator(camera: Camera, size: FrameSize, distance_mm: float, seed: int) -> Locator:

@@ -13,8 +13,8 @@ from disco.generative.disconet import DiscoNet
 from disco.generative.trained import TrainedModel, sample_one
 from disco.hands.augmentation import from_view
 from disco.hands.camera import NYU, NYU_FRAME, Camera, FrameSize, uvd_to_xyz, with_camera
-from disco.hands.cube import Centre, crop_cube, frame_key
-from disco.hands.locator import Locator, locate
+from disco.hands.cube import Centre, crop_cube, find_centre, frame_key
+from disco.hands.locator import Locator
 from disco.hands.metrics import DECISIONS
 from disco.hands.network import Architecture, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
@@ -81,7 +81,9 @@ class PoseModel(TrainedModel):
                 "with hand.data.centre: label_free"
             )
         depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
-        return locate(depth, camera, self.locator)
+        if self.locator:
+            return self.locator.locate(depth, camera)
+        return find_centre(depth, camera=camera)
 
     def crop(
         self, depth: ArrayLike, centre_uvd: ArrayLike, camera: Camera | None = None

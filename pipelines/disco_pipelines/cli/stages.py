@@ -26,6 +26,8 @@ def fingerprint() -> None:
 @app.command()
 def data(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml.")]) -> None:
     """Find or download an experiment's raw data, and write its splits as HDF5."""
+    # Beside another stage, torch's threads would spin, and take several times as long.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from disco_pipelines.definition.tasks import load_task
     from disco_pipelines.stages import data
 

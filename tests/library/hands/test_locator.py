@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from disco.datasets.hand_crops import Frame, fit_locator
+from disco.datasets.hand_crops import Cropper, Frame, fit_locator
 from disco.errors import InputError
 from disco.hands import Camera, uvd_to_xyz
 from disco.hands.kinematics import sample_pose
@@ -30,6 +32,19 @@ def test_it_finds_new_hands_behind_a_nearer_object_at_any_resolution(locator, zo
         found = locator.locate(frame.depth().repeat(zoom, axis=0).repeat(zoom, axis=1), camera)
         errors.append(np.linalg.norm(uvd_to_xyz(found, camera=camera) - frame.joints.mean(0)))
     assert np.median(errors) < 35
+
+
+def test_frames_of_several_sizes_are_located_together_as_each_is_alone(locator):
+    mixed = [
+        replace(frame, depth=frame.depth()[:height].copy)
+        for frame, height in zip(frames(5, 2), (100, 100, 80, 100, 100), strict=True)
+    ]
+    alone = [uvd_to_xyz(locator.locate(frame.depth(), CAMERA), camera=CAMERA) for frame in mixed]
+    cropper = Cropper(CAMERA, 16, locator)
+    np.testing.assert_allclose(cropper.crop(mixed)["centre"], alone, atol=0.01)
+    mixed[3] = replace(mixed[3], name="the empty one", depth=lambda: np.zeros((100, 160)))
+    with pytest.raises(InputError, match=r"the empty one.*shows nothing"):
+        cropper.crop(mixed)
 
 
 def test_an_empty_frame_and_focal_lengths_in_millimetres_are_refused(locator):
