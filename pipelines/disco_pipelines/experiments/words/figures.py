@@ -1,5 +1,6 @@
 """Example predictions, and the two learning algorithms against time."""
 
+import textwrap
 from collections.abc import Sequence
 from string import ascii_lowercase
 
@@ -40,7 +41,7 @@ def _predictions(results: Results, rows: Sequence[SweepRow]) -> Figure:
     for axes, title in zip(
         grid[0], ["Input", "Truth", *(labels[r.name] for r in rows)], strict=True
     ):
-        axes.set_title(title, fontsize=9)
+        axes.set_title(textwrap.fill(title, 24), fontsize=9)
     figure.suptitle(f"Test words; wrong ones in red (data: {gallery.data})")
     return figure
 
