@@ -1,9 +1,13 @@
 """The guide's experiment through the real DVC, Ray and MLflow. `slow/` runs a whole profile."""
 
 import json
+import signal
 import socket
+import time
 
+import psutil
 import pytest
+from dvc.repo import Repo
 
 from disco_pipelines.cli.scaffold import create_project
 from disco_pipelines.tracking.client import MlflowClient
@@ -79,3 +83,18 @@ def test_an_mlflow_server_that_is_down_is_named_and_costs_no_table(project, tmp_
     assert output.splitlines()[-1].startswith("Error: MLflow does not answer; check MLFLOW_TRACK")
     assert "ring. ring: test metrics" in output
     assert "Ray has" not in output
+
+
+def test_ctrl_c_also_stops_a_stage_that_has_yet_to_start(tmp_path):
+    create_project(tmp_path, own="ring")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    with Repo(str(tmp_path)) as repo, repo.lock:
+        process = Lab(tmp_path).start("disco", "reproduce")
+        libraries = psutil.Process(process.pid).memory_maps
+        while not any("sqlite" in each.path for each in libraries()):  # Only DVC loads that.
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+    output = process.communicate(timeout=100)[0]
+    assert process.returncode == 130, output
+    assert not (tmp_path / ".disco/fingerprints").exists()

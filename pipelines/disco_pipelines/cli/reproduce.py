@@ -13,9 +13,9 @@ import typer
 from disco.errors import InputError
 from disco_pipelines.cli import project
 from disco_pipelines.cli.options import Only, Set
-from disco_pipelines.cli.stages import ONLY, OVERRIDES
+from disco_pipelines.cli.stages import INTERRUPTED, ONLY, OVERRIDES
 
-_PREPARED_AT_ONCE = min(os.cpu_count() or 1, 4)
+_MOST_PREPARED_AT_ONCE = 4
 """Much of a stage is imports, downloads and other work for one core."""
 
 
@@ -29,6 +29,8 @@ def reproduce(
     settings: Set = None,
 ) -> None:
     """Run the pipeline, with its progress, and print each experiment's table once it is ready."""
+    import joblib
+
     from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import choose_profile, parse_overrides, read_outline
 
@@ -40,15 +42,18 @@ def reproduce(
     # The stages call `disco`, also where its environment has not been activated.
     os.environ["PATH"] = f"{Path(sys.argv[0]).absolute().parent}{os.pathsep}{os.environ['PATH']}"
     names = [only] if only else list(outline.experiments)
-    try:
-        # In the main thread DVC would ignore Ctrl-C, which would then pass for a failed stage.
-        with ThreadPoolExecutor(_PREPARED_AT_ONCE) as threads:
+    # In the main thread DVC would ignore Ctrl-C, which would then pass for a failed stage.
+    with ThreadPoolExecutor(min(joblib.cpu_count(), _MOST_PREPARED_AT_ONCE)) as threads:
+        try:
             threads.submit(_repro, "fingerprint").result()
             if not any(list(threads.map(_prepare, names))):
                 raise _StageError
             ran = threads.submit(_repro, "run").result()
-    except _StageError:
-        raise typer.Exit(2) from None
+        except _StageError:
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            os.environ[INTERRUPTED] = "1"
+            raise
     if not ran:
         from disco_pipelines.evidence.overview import describe_run
 

@@ -11,8 +11,16 @@ from disco.errors import InputError
 
 ONLY, OVERRIDES = "DISCO_ONLY", "DISCO_OVERRIDES"
 """The variables that carry `--only`, and `--set` as JSON, through DVC to its stages."""
+INTERRUPTED = "DISCO_INTERRUPTED"
+"""Set for a stage that DVC was about to start at a Ctrl-C, and that has so missed the signal."""
 
 app = typer.Typer(help="The stages that `dvc repro` runs.", no_args_is_help=True)
+
+
+@app.callback()
+def _unless_interrupted() -> None:
+    if os.environ.get(INTERRUPTED):
+        raise typer.Exit(130)
 
 
 @app.command()
@@ -29,10 +37,15 @@ def data(experiment: Annotated[str, typer.Argument(help="Its name in params.yaml
     # Beside another stage, torch's threads would spin, and take several times as long.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from disco_pipelines.definition.tasks import load_task
+    from disco_pipelines.records.messages import explain_fully
     from disco_pipelines.stages import data
 
     own = {key: value for key, value in _overrides().items() if key.startswith(f"{experiment}.")}
-    data.run(load_task(experiment, overrides=own))
+    task = load_task(experiment, overrides=own)
+    try:
+        data.run(task)
+    except Exception as error:
+        raise InputError(explain_fully(error)) from error
 
 
 @app.command()

@@ -55,6 +55,7 @@ def _train(task: "Task", row: "Row", folder: Path) -> None:
     from disco_pipelines.definition.trial import fit
     from disco_pipelines.records.settings import describe
     from disco_pipelines.search.placement import device_here
+    from disco_pipelines.search.runner import check_criterion
 
     trial, scorer = row.candidates[0], task.experiment.scorer
     chosen = describe(trial.model_dump(mode="json"), [*row.varied(), "seed"])
@@ -66,6 +67,7 @@ def _train(task: "Task", row: "Row", folder: Path) -> None:
 
     def scores(model: torch.nn.Module) -> str:
         means = scorer.means(model, validation, row.validation)
+        check_criterion(row.criterion, means)
         return ", ".join(f"{name} {torch.nan if x is None else x:.4g}" for name, x in means.items())
 
     def show(model: torch.nn.Module, history: History) -> None:

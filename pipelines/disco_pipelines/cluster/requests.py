@@ -16,7 +16,7 @@ def check_requests(tasks: Collection[Task]) -> None:
         if len(short) == len(tasks):
             check_fit(short, nodes)
         for task in short:
-            print(f"Warning: {task.name} will fail, and the others run: {shortage(task, nodes)}")
+            print(f"Warning: {task.name} cannot train here: {shortage(task, nodes)}")
     elif tasks and all(shortage(task, [{"CPU": 1}]) for task in tasks):  # Any cluster has a core.
         _wait_for_any(tasks)
 

@@ -10,7 +10,7 @@ from pydantic import create_model
 
 from disco.errors import InputError
 from disco_pipelines.definition.experiment import Experiment
-from disco_pipelines.definition.grid import grid_rows
+from disco_pipelines.definition.grid import Grid
 from disco_pipelines.definition.imports import Root
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
@@ -21,7 +21,7 @@ from disco_pipelines.records.params import (
     validate_profile,
 )
 from disco_pipelines.records.resources import Resources
-from disco_pipelines.records.settings import Settings
+from disco_pipelines.records.settings import Settings, flatten
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,9 @@ def load_tasks(
                 raise InputError(f"--set {key} would have no effect, since only {only} runs")
         tree = overridden(own(outline.model_extra), own(outline.profiles[profile]), overrides)
         before, resolved = resolved, dict(validate_profile(schema, tree, "--set"))
-        for key in overrides:
-            name = key.partition(".")[0]
-            if name in experiments:
-                _check_effect(key, experiments[name], before[name], resolved[name])
+        for key, value in flatten(overrides).items():
+            if (name := key.partition(".")[0]) in experiments:
+                _check_effect(key, value, before[name], resolved[name])
     resources = resolved["resources"]
     for name in resources.experiments.keys() - outline.experiments.keys():
         known = ", ".join(outline.experiments)
@@ -121,13 +120,19 @@ def load_experiment(import_path: str, where: str) -> Experiment:
     return experiment
 
 
-def _check_effect(key: str, experiment: Experiment, before: Any, after: Any) -> None:
-    """Refuses a key of `--set` that the types allow, but that nothing would read."""
+def _check_effect(key: str, value: Any, before: Any, after: Any) -> None:
+    """Refuses a key of `--set` that the types allow, but that cannot do what was meant."""
     name, block, *rest = key.split(".")
-    if block == "data" and rest and isinstance(before.data, dict) and rest[0] not in before.data:
-        known = ", ".join(before.data)
-        raise InputError(f"--set {key}: in params.yaml, {name}.data has only the keys [{known}]")
-    if block == "trial" and experiment.rows is grid_rows and not after.adaptive:
+    if block == "data" and rest and isinstance(before.data, dict):
+        if rest[0] not in before.data:
+            known = ", ".join(before.data)
+            raise InputError(
+                f"--set {key}: in params.yaml, {name}.data has only the keys [{known}]"
+            )
+        was = flatten(before.data).get(".".join(rest))
+        if isinstance(value, str) and type(was) in (int, float):
+            raise InputError(f"--set {key}: {value!r} is text, where params.yaml has a number")
+    if block == "trial" and isinstance(after, Grid) and not after.adaptive:
         for axes in ("rows", "candidates"):
             if (inner := ".".join(rest)) in getattr(after, axes).tried:
                 raise InputError(f"--set {key} would have no effect: set {name}.{axes}.{inner}")

@@ -233,6 +233,8 @@ def _about_the_run(case: Case) -> Iterator[str]:
             f"{len(sweep.kept)} of {len(trials)} trials were kept by resources.keep_trials, "
             "although other code or another torch trained them"
         )
+    if added := {f"{k}={value}" for each in sweep.added.values() for k, value in each.items()}:
+        yield f"kept trials predate some settings, and count as having {', '.join(sorted(added))}"
 
 
 def _about_the_code(case: Case, found: list[str]) -> Iterator[str]:

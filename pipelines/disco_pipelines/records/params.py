@@ -253,7 +253,7 @@ def spelling_hint(error: ErrorDetails) -> str:
     if re.fullmatch(_NUMBER, given):
         return "; leave out the quotes"
     if wanted == "float" and re.fullmatch(r"-?\d+,\d+(e-?\d+)?", given):
-        return "; write it with a decimal point"
+        return "; write it with a decimal point, or several values as in [0, 1]"
     if re.fullmatch(rf"\W?{_NUMBER}([,; ]+{_NUMBER})+\W?", given):
         return "; in a grid, write several values as in [0, 1]"
     return ""

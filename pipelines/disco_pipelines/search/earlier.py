@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -31,10 +32,11 @@ class EarlierTrials:
         self._changed_keys: set[str] = set()
         self._by_settings = cache(self._index)
 
-    def keepable(self, row: str, runner: Runner) -> list[Identity]:
+    def keepable(self, row: str, runner: Runner) -> Iterator[Identity]:
         """The row's trials that differ only in their code or their torch, the latest first."""
         found, new = (trial.identity for trial in self._like(row, runner)), runner.identity
-        return [each for each in found if (each.data, each.start) == (new.data, new.start)]
+        alike = (each for each in found if (each.data, each.start) == (new.data, new.start))
+        return (each for each in alike if replace(runner, identity=each).fits_its_weights())
 
     def kept_for(self, identity: Identity) -> list[Identity]:
         """Those that an earlier sweep has already kept in its place."""
@@ -52,10 +54,10 @@ class EarlierTrials:
         self._noted.add(new.id)
         if finished := _finished(self._like(row, runner)):
             nearest = min(finished, key=lambda old: old.data != new.data)
-            self._reasons[self._why(nearest, new)] += 1
+            self._reasons[self._why(nearest, runner)] += 1
         elif runner.resources.keep_trials and (finished := _finished(self._rows.get(row, []))):
             kind, free = type(runner.settings), {*varied, "seed"}
-            changes = [_differing(_today(old, kind), new.settings) - free for old in finished]
+            changes = [_differing(self._today(old, kind), new.settings) - free for old in finished]
             if all(old.data != new.data for old in finished):
                 self._reasons[_NEW_DATA] += 1
             elif keys := min(changes, key=len):
@@ -74,12 +76,15 @@ class EarlierTrials:
         self._said.update(self._reasons)
         return lines
 
-    def _why(self, old: Identity, new: Identity) -> str:
+    def _why(self, old: Identity, runner: Runner) -> str:
+        new = runner.identity
         if old.data != new.data:
             return _NEW_DATA
         if (old.code, old.torch) == (new.code, new.torch):
             starts = old.start != new.start
             return "the weights that they start from have changed." if starts else _NEW_CURVE
+        if runner.resources.keep_trials and old.start == new.start:
+            return "their weights no longer fit the model."
         causes = [f"torch was {old.torch} and is {new.torch}"] * (old.torch != new.torch)
         causes += [self._code_change(old.code, new.code)] * (old.code != new.code)
         return (
@@ -125,18 +130,23 @@ class EarlierTrials:
     def _index(self, row: str, kind: type[TrialSettings]) -> dict[str, list[Trial]]:
         found: dict[str, list[Trial]] = {}
         for trial in self._rows.get(row, []):
-            found.setdefault(_key(trial.identity, _today(trial.identity, kind)), []).append(trial)
+            key = _key(trial.identity, self._today(trial.identity, kind))
+            found.setdefault(key, []).append(trial)
         return found
 
+    def _today(self, old: Identity, kind: type[TrialSettings]) -> dict[str, Any]:
+        """Its settings, with the fields that the class has gained since.
 
-def _today(old: Identity, kind: type[TrialSettings]) -> dict[str, Any]:
-    """Its settings, with the defaults of the fields that the class has gained since."""
-    try:
-        read = kind.model_validate_json(json.dumps(old.settings)).model_dump(mode="json")
-    except ValidationError:
-        return old.settings
-    # A validator that rewrites a stored value would misstate how the trial was trained.
-    return read if flatten(old.settings).items() <= flatten(read).items() else old.settings
+        These have the defaults of when it was first kept, or else today's.
+        """
+        added = {k: v for sweep in self._sweeps for k, v in sweep.added.get(old.id, {}).items()}
+        try:
+            read = kind.model_validate_json(json.dumps(old.settings))
+            now = (read.changed(added) if added else read).model_dump(mode="json")
+        except (ValidationError, KeyError):
+            return old.settings
+        # A validator that rewrites a stored value would misstate how the trial was trained.
+        return now if flatten(old.settings).items() <= flatten(now).items() else old.settings
 
 
 def _key(identity: Identity, settings: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -262,10 +263,8 @@ class Planner:
         """With `resources.keep_trials`, and from then on, an earlier trial stands in for this."""
         if runner.is_trained():
             return runner
-        others = self.earlier.kept_for(runner.identity)
-        if runner.resources.keep_trials:
-            others += self.earlier.keepable(row, runner)
-        for identity in others:
+        keepable = self.earlier.keepable(row, runner) if runner.resources.keep_trials else ()
+        for identity in chain(self.earlier.kept_for(runner.identity), keepable):
             if (kept := replace(runner, identity=identity)).is_trained():
                 self.sweep.kept[kept.id] = runner.id
                 now, then = flatten(runner.identity.settings), flatten(identity.settings)

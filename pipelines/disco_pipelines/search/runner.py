@@ -118,6 +118,16 @@ class Runner:
         """The first epoch at which the stored curve is over its limit, if there is one."""
         return self._first_over(self.curve()) if self.limits else None
 
+    def fits_its_weights(self) -> bool:
+        """Whether today's model can load the stored weights, if there are any."""
+        try:
+            if (trial := self.store.ended(self.id)) and trial.weights:
+                weights = self.store.weights(self.id, trial.weights)
+                load_model(self.settings, weights, torch.device("cpu"))
+        except RuntimeError:
+            return False
+        return True
+
     def last_checkpoint(self) -> str:
         return next((path.name for path in self._checkpoints().newest_first()), "")
 

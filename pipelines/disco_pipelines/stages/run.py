@@ -49,9 +49,6 @@ class _Experiment:
     """One experiment's way through the queue: its trials, its test scores, and its tables."""
 
     def __init__(self, task: Task, store: Store, events: Events) -> None:
-        # A cluster may yet grow.
-        if not cluster_address() and (reason := shortage(task, local_nodes())):
-            raise InputError(reason)
         check_prepared(task)
         self._task, self._store, self._events = task, store, events
         import_trials(Results(task.results), store)
@@ -66,6 +63,10 @@ class _Experiment:
             if row.warning:
                 self._events(Note(f"Warning: {row.warning}"))
         queue.add(self._task, [*self._planner.streams(), self._conclusion()])
+        waiting = any(job.task is self._task and job.work.kind != "tables" for job in queue.ready())
+        # A cluster may yet grow.
+        if waiting and not cluster_address() and (reason := shortage(self._task, local_nodes())):
+            raise InputError(reason)
         if cluster_address() and not self._sweep.finished:
             share(self._task.data, self._seen_files(), self._store)
         self._record()

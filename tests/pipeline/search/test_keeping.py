@@ -40,7 +40,31 @@ def test_a_new_field_at_its_default_trains_nothing(lab, disco_command):
     assert (trained in (4, 5), said) == (True, [])  # The winner may need a new refit.
     assert len(Results(lab.results / "ring").sweep.row("gamma0.5").seeds) == 3
     assert api.load_selected("ring", "gamma0.5").net.head[0].out_features == 64
-    assert "ring: intact" in disco_command("audit", "--rescore")
+    audit = disco_command("audit", "--rescore")
+    assert "ring: intact" in audit
+    assert "count as having width=64" in audit
+
+
+def test_a_kept_trial_does_not_follow_its_new_field_to_another_default(lab):
+    def with_unused_field(default):
+        write(CODE.replace("float = 0.5\n", f"float = 0.5\n    draws: int = {default}\n"))
+
+    run_here(*prepared())
+    with_unused_field(4)
+    assert kept_run({"ring.candidates.seed": [1, 0]}) == (0, [])
+    for default in (32, 16):
+        with_unused_field(default)
+        said = (
+            "ring: 4 finished trial(s) will be trained again: their settings have changed in draws."
+        )
+        assert kept_run({}) == (4, [said])
+
+
+def test_weights_of_another_shape_are_not_kept(lab):
+    run_here(*prepared())
+    write(WIDER.replace("int = 64", "int = 8"))
+    said = "ring: 4 finished trial(s) will be trained again: their weights no longer fit the model."
+    assert kept_run({}) == (4, [said])
 
 
 @pytest.mark.parametrize(

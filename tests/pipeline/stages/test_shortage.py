@@ -27,12 +27,14 @@ def add_greedy(name, **resources):
 
 def test_on_this_machine_it_is_announced_and_the_others_finish(lab, disco_command):
     add_greedy("greedy", workers=4096)
-    assert "greedy will fail, and the others run: 4096" in disco_command("stage", "fingerprint")
+    assert "greedy cannot train here: 4096" in disco_command("stage", "fingerprint")
     _, failures = follow(*prepared())
     assert list(failures) == ["greedy"]
     assert failures["greedy"].startswith("4096 worker(s) need 1 CPU each, but this machine has")
     assert lab.table("ring")
-    change({"resources.workers": 4096})
+    change({"resources.experiments": {"greedy": {"workers": 1}, "ring": {"workers": 4096}}})
+    assert follow(*prepared())[1] == {}  # It has nothing left to train.
+    change({"resources.workers": 4096, "resources.experiments": {}})
     assert "greedy: 4096 worker(s)" in disco_command("stage", "fingerprint", status=2)
 
 

@@ -1,6 +1,7 @@
 """The user's table, or a generated one, and its splits."""
 
 import operator
+import textwrap
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -78,7 +79,7 @@ def sources(data: TableData) -> list[Source]:
 
 def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
     table = _read(data)
-    print(table.describe())
+    print(textwrap.indent(table.describe(), "tabular: "))
     splits = _split(data, table)
     columns = table.take(splits["train"]).columns
     for name, rows in splits.items():
