@@ -42,7 +42,7 @@ def test_it_prints_the_table_and_little_else(project):
 def test_what_rays_workers_print_is_in_a_log(project):
     (log,) = project.folder.glob(".disco/logs/*/ring_gamma0_seed=0-*.log")
     assert log.read_text().startswith("Built\n")
-    assert f"What the models printed is in {log.parent}" in project.output
+    assert f"with any traceback, is in {log.parent}" in project.output
 
 
 def test_mlflow_has_a_finished_run_for_each_trial(project, client):

@@ -36,3 +36,15 @@ def prepared(**options):
     for task in tasks:
         data.run(task)
     return tasks
+
+
+def with_faults(build="pass", forward="pass", score="pass"):
+    """The code with a further first line in these functions. The model knows its trial's seed."""
+    code = "from pathlib import Path\n" + CODE.replace(
+        "        return Model(self.gamma)\n",
+        f"        {build}\n        model = Model(self.gamma)\n"
+        "        model.seed = self.seed\n        return model\n",
+    )
+    for start, line in {"        samples = self": forward, "    samples = model": score}.items():
+        code = code.replace(start, f"{start.partition('samples')[0]}{line}\n{start}")
+    return code

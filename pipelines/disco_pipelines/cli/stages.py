@@ -72,10 +72,10 @@ def run() -> None:
     with progress, Terminal(progress, log) as terminal, mirror:
         events.listeners += [progress, terminal, mirror]
         failures = run.run(tasks.values(), store, progress.id, events)
-        done = [name for name in tasks if name not in failures]
+        done = [name for name, each in progress.status().experiments.items() if each.published]
         digest = report.write(profile) if done else None
     if any(store.logs(progress.id).glob("*")):
-        print(f"What the models printed is in {store.logs(progress.id)}")
+        print(f"What the models printed, with any traceback, is in {store.logs(progress.id)}")
     if done:
         print(*describe_ending(folder, done), sep="\n\n", flush=True)
     if digest and not mirror.error:

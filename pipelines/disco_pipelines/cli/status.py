@@ -40,6 +40,7 @@ def status(
 
 
 def _describe(run: "Status") -> Iterator[str]:
+    from disco_pipelines.records.messages import list_failures
     from disco_pipelines.records.params import describe_overrides
     from disco_pipelines.records.status import duration
 
@@ -52,8 +53,11 @@ def _describe(run: "Status") -> Iterator[str]:
     yield " " * width + "".join(f"{name:>9}" for name in _COUNTS)
     for name, standing in run.experiments.items():
         counts = "".join(f"{getattr(standing, count):>9}" for count in _COUNTS)
-        yield f"{name:<{width}}{counts}" + ("  tables written" if standing.state == "done" else "")
+        yield f"{name:<{width}}{counts}" + ("  tables written" if standing.published else "")
     for name, standing in run.experiments.items():
+        unnamed = {k: why for k, why in standing.failures.items() if k not in standing.error}
+        if unnamed:
+            yield f"\nFailed trials of {name}:\n{list_failures(unnamed)}"
         if standing.error:
             yield f"\n{name} has failed: {standing.error}"
         elif standing.best and (standing.state == "running" or len(run.experiments) == 1):

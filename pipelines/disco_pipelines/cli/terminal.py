@@ -82,8 +82,8 @@ class Terminal:
         job, trial = event.job, event.trial
         if not trial:
             self._write(f"{job} is done")
-        elif trial.error:
-            self._note(f"{job}: FAILED, {trial.error}")
+        elif event.error:
+            self._note(f"{job}: FAILED, {event.error}")
         elif trial.status == "stopped":
             self._write(f"{job}: stopped early after epoch {len(trial.epochs)}")
         else:

@@ -19,6 +19,7 @@ from disco.errors import InputError, PreemptedError
 from disco_pipelines.cluster.capacity import Capacity
 from disco_pipelines.cluster.faults import catch_sigterm, preempted
 from disco_pipelines.records.resources import cluster_address
+from disco_pipelines.search.failures import RaisedError
 from disco_pipelines.search.jobs import Assignment
 
 
@@ -104,5 +105,5 @@ def _talk_on_rays_interface() -> None:
 def _first_cause(error: train.WorkerGroupError) -> Exception:
     """Picks the original error, since one worker's failure breaks the others' connections."""
     causes = list(error.worker_failures.values())
-    plain = (InputError, PreemptedError, OSError)
+    plain = (InputError, PreemptedError, RaisedError)
     return next((cause for cause in causes if isinstance(cause, plain)), RuntimeError(str(error)))

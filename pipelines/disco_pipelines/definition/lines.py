@@ -17,7 +17,7 @@ from disco_pipelines.records.trials import SweepRow
 
 def selected_line(results: Results, row: SweepRow, label: str, subscript: str = "") -> Line:
     """Returns a row's line: the test metrics of its selected trial, or why it has none."""
-    failures = [trial.error for trial in map(results.trial, row.trials) if trial.error]
+    failures = list(filter(None, (row.error_of(results.trial(each)) for each in row.trials)))
     if not row.trials and row.screening and row.screening.trials:
         return replace(selected_line(results, row.screening, label, subscript), name=row.name)
     if not row.trials:

@@ -218,7 +218,7 @@ def _about_the_run(case: Case) -> Iterator[str]:
         yield from shared_content(case.splits)
     sweep = case.results.sweep
     trials = list(map(case.results.trial, sweep.names))
-    if failed := sum(trial.status == "failed" for trial in trials):
+    if failed := sum(bool(sweep.error_of(trial)) for trial in trials):
         yield f"{failed} of {len(trials)} trials failed"
     if dirty := sum(bool(trial.revision.dirty) for trial in trials):
         yield f"{dirty} of {len(trials)} trials ran with uncommitted changes"

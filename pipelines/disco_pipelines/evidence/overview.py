@@ -6,6 +6,7 @@ from pathlib import Path
 
 from disco_pipelines.definition.claims import NOT_RUN, OUTCOMES
 from disco_pipelines.evidence.render import to_brief
+from disco_pipelines.records.messages import list_failures
 from disco_pipelines.records.results import REPORT, Results, Verdict
 from disco_pipelines.records.tables import Line, Table
 
@@ -50,6 +51,7 @@ def describe_ending(root: Path, experiments: Sequence[str]) -> Iterator[str]:
     shown = {name: table for name in found if (table := _own_table(results[name]))}
     if idle := [name for name in found if name not in shown]:
         yield f"{', '.join(idle)}: params.yaml calls for no rows under this profile. Try `real`."
+    yield from filter(None, map(_describe_failures, results.values()))
     if any(metric.name == "prob_loss" for table in shown.values() for metric in table.metrics):
         yield PROB_LOSS
     yield count_verdicts(verdict for each in found.values() for verdict in each.verdicts)
@@ -59,6 +61,15 @@ def describe_ending(root: Path, experiments: Sequence[str]) -> Iterator[str]:
         "disco audit  checks the evidence, and lists the claims\n"
         f"The report is {(root / REPORT).resolve()}"
     )
+
+
+def _describe_failures(results: Results) -> str:
+    """The trials that diverged or scored NaN. Those that broke off end the run with an error."""
+    sweep = results.sweep
+    trials = (trial for trial in map(results.trial, sweep.names) if not trial.broke_off)
+    errors = {sweep.names[trial.id]: why for trial in trials if (why := sweep.error_of(trial))}
+    count = f"{len(errors)} of {len(sweep.names)} trials"
+    return f"{sweep.experiment}: {count} failed.\n{list_failures(errors)}" if errors else ""
 
 
 def _own_table(results: Results) -> Table | None:

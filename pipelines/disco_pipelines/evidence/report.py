@@ -139,7 +139,7 @@ def _cost(case: Case) -> dict[str, Any]:
     return {
         "trials": len(trials),
         "time": f"{seconds / 3600:,.1f} h" if seconds > 7200 else f"{seconds / 60:.1f} min",
-        "memory": f"{max(trial.peak_bytes['host'] for trial in trials) / 1e9:.1f} GB",
+        "memory": f"{max(trial.peak_bytes.get('host', 0) for trial in trials) / 1e9:.1f} GB",
         "hardware": ", ".join(sorted({trial.machine.hardware for trial in trials})),
         "commits": sorted({str(trial.revision) for trial in trials}),
     }

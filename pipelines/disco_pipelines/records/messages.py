@@ -3,16 +3,18 @@
 import errno
 import re
 import traceback
+from collections.abc import Mapping
 
 from disco.errors import InputError
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_MOST_NAMED = 4
 
 
 def explain(error: BaseException) -> str:
     """Describes an error for the user, with the password of any address masked."""
     text = str(error).strip() or type(error).__name__
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and is_full_disk(error):
         text = f"the disk is full{f' at {error.filename}' if error.filename else ''}"
     return mask(text)
 
@@ -22,6 +24,18 @@ def explain_fully(error: BaseException) -> str:
     if isinstance(error, InputError | OSError) or hasattr(error, "cause"):  # Ray's has its own.
         return explain(error)
     return mask("".join(traceback.format_exception(error)).strip())
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def list_failures(errors: Mapping[str, str]) -> str:
+    """An indented line for each of the first few trials, by name, with why it failed."""
+    lines = [f"  {name}: {error}" for name, error in errors.items()]
+    if len(lines) > _MOST_NAMED + 1:
+        lines[_MOST_NAMED:] = [f"  and {len(lines) - _MOST_NAMED} more"]
+    return "\n".join(lines)
 
 
 def mask(text: str) -> str:

@@ -24,17 +24,21 @@ class Standing(BaseModel):
     """An experiment's state, and its trials counted by theirs.
 
     Attributes:
+        published: Whether its tables are written, as they may be although trials have failed.
         waiting: With the most that may follow from other trials' results.
         reused: Those of `done` and `failed` that the store already had.
+        failures: Why each failed trial failed, by its name.
     """
 
     state: Literal["waiting", "running", "done", "failed"] = "waiting"
+    published: bool = False
     done: int = 0
     running: int = 0
     waiting: int = 0
     failed: int = 0
     reused: int = 0
     best: dict[str, Best] = {}
+    failures: dict[str, str] = {}
     error: str = ""
 
 
@@ -75,6 +79,8 @@ class Status(Document):
         """One line, such as `12 of 80 trials; about 5 min left`."""
         ended, left = self.count("done", "failed"), self.count("running", "waiting")
         text = f"{ended} of {ended + left} trials"
+        if failed := self.count("failed"):
+            text += f", {failed} failed"
         if self.state == "running" and self.seconds_left >= 1:
             bound = "about" if self.all_timed else "at least"
             text += f"; {bound} {duration(self.seconds_left, 0)} left"

@@ -7,7 +7,7 @@ trial's end has a file of its own.
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from disco.files import write_whole
@@ -21,7 +21,15 @@ _RECORDS = {"finished": "trial", "failed": "trial"}
 
 @dataclass(frozen=True)
 class Store:
+    """Trials, sweeps and runs, in a folder or on S3.
+
+    Attributes:
+        broken_off: The trials that raised in this run, or lost their workers too often. They are
+            held in memory alone: the cause may lie outside a trial, so the next run tries again.
+    """
+
     root: Place
+    broken_off: dict[str, Trial] = field(default_factory=dict, compare=False, repr=False)
 
     def weights(self, trial_id: str, sha256: str | None) -> Place:
         return self._folder(trial_id) / f"weights-{str(sha256)[:16]}.pt"
@@ -134,6 +142,8 @@ class Store:
         return self._folder(trial_id) / f"{_RECORDS.get(status, status)}.json"
 
     def _record(self, trial_id: str, status: str) -> Trial | None:
+        if status == "finished" and trial_id in self.broken_off:
+            return self.broken_off[trial_id]
         return Trial.find(self._path(trial_id, status))
 
     def _scores_path(self, trial: Trial, key: str) -> Place:

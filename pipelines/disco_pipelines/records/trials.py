@@ -95,6 +95,7 @@ class Trial(Document):
 
     Attributes:
         status: One that an adaptive search `stopped` has no weights.
+        broke_off: Whether it failed by raising, or by losing its workers. No store keeps that.
         epochs: For each epoch its number, mean training loss and validation metrics, and the
             seconds that all steps so far took.
         steps: Those of its optimiser, once it has finished. Early results have 0.
@@ -108,6 +109,7 @@ class Trial(Document):
     identity: Identity
     status: Literal["running", "finished", "failed", "stopped"] = "running"
     error: str | None = None
+    broke_off: bool = False
     epochs: list[dict[str, Any]] = []
     steps: int = 0
     weights: str | None = None
@@ -130,6 +132,10 @@ class Scores(Document):
     """A model's mean metrics on validation. One that is not finite is None."""
 
     means: dict[str, float | None]
+
+
+def not_finite(criterion: str) -> str:
+    return f"{criterion} is not finite on validation"
 
 
 class Configuration(BaseModel):
@@ -205,6 +211,12 @@ class SweepRow(BaseModel):
         """The selected trial's criterion on validation."""
         return self.validation.get(str(self.selected), {}).get(self.criterion)
 
+    def error_of(self, trial: Trial) -> str | None:
+        """Why one of its trials failed, if it did: in training, or by its score on validation."""
+        losses = [c.loss for c in self.configurations if c.stopped_at and trial.id in c.trials]
+        losses.append(self.validation.get(trial.id, {}).get(self.criterion, 0))
+        return trial.error or (not_finite(self.criterion) if None in losses else None)
+
     @property
     def settings(self) -> dict[str, Any]:
         """The settings of its first candidate, from which a table can label the row."""
@@ -246,6 +258,11 @@ class Sweep(Document):
 
     def parts(self) -> list[SweepRow]:
         return [part for row in self.rows for part in row.parts]
+
+    def error_of(self, trial: Trial) -> str | None:
+        """Why a trial failed, if it did in any row."""
+        errors = (row.error_of(trial) for row in self.parts() if trial.id in row.trials)
+        return next(filter(None, errors), None)
 
     def settings_of(self, trial: Trial) -> dict[str, Any]:
         """A trial's settings, with any dotted keys that were added since it was trained."""

@@ -6,11 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+import torch
+
 from disco.errors import InputError
-from disco_pipelines.records.messages import explain, explain_fully
+from disco_pipelines.records.messages import explain
 from disco_pipelines.records.store import Store
+from disco_pipelines.records.trials import Trial
 from disco_pipelines.search.events import Note
+from disco_pipelines.search.failures import RaisedError
 from disco_pipelines.search.jobs import Assignment, Job
+from disco_pipelines.search.machine import describe_machine
 from disco_pipelines.search.queue import Queue
 from disco_pipelines.search.runner import Runner
 
@@ -24,7 +29,7 @@ class Dispatcher:
     def __init__(self, queue: Queue, store: Store, run_id: str) -> None:
         self.queue, self._store, self._run_id = queue, store, run_id
         self._elsewhere: dict[str, float] = {}
-        self._faults: Counter[tuple[str, str]] = Counter()
+        self._losses: Counter[tuple[str, str]] = Counter()
 
     def ready(self) -> Iterator[Job]:
         """The jobs that could start, without those that another run had a moment ago."""
@@ -53,7 +58,7 @@ class Dispatcher:
     def end(self, job: Job, error: BaseException | None = None) -> None:
         if error:
             with self.queue.containing(job.task):
-                self._allow_retry(job, error)
+                self._retry_or_fail(job, error)
         self._release(job)
         self.queue.end(job)
 
@@ -66,17 +71,39 @@ class Dispatcher:
         with suppress(OSError):  # The lease then ends with the run.
             self._store.release(job.work.id, self._run_id)
 
-    def _allow_retry(self, job: Job, error: BaseException) -> None:
-        """Raises unless the job should start again. Only faults without a new checkpoint add up."""
+    def _retry_or_fail(self, job: Job, error: BaseException) -> None:
+        """Only a job whose worker was lost starts again. Losses add up until a new checkpoint."""
         cause = getattr(error, "cause", None) or error  # Ray wraps what a worker raises.
         if isinstance(cause, InputError) or not job.workers:
             raise cause
+        if isinstance(cause, RaisedError):
+            self._fail(job, str(cause))
+            return
         work = job.work
         at = work.id, work.last_checkpoint() if isinstance(work, Runner) else ""
-        self._faults[at] += 1
-        if self._faults[at] > job.task.resources.retries:
-            reason = explain_fully(cause if isinstance(cause, OSError) else error)
-            times = f"{self._faults[at]} time(s) without a new checkpoint"
-            raise InputError(f"{work.name} broke off {times}: {reason}")
+        self._losses[at] += 1
         reason = f"{type(cause).__name__}: {explain(cause).splitlines()[0]}"
-        self.queue.emit(Note(f"Warning: {job} starts again after {reason}"))
+        if self._losses[at] > job.task.resources.retries:
+            times = f"{self._losses[at]} time(s) without a new checkpoint"
+            self._fail(job, f"its worker was lost {times}, last by {reason}")
+        else:
+            self.queue.emit(Note(f"Warning: {job} starts again after {reason}"))
+
+    def _fail(self, job: Job, reason: str) -> None:
+        """A trial fails alone. Without any other job, its experiment has no tables."""
+        work = job.work
+        if not isinstance(work, Runner):
+            raise InputError(f"{work.name}: {reason}")
+        assert job.workers
+        begun = self._store.trial(work.id) or Trial(
+            id=work.id,
+            identity=work.identity,
+            revision=work.revision,
+            machine=describe_machine(torch.device("cpu")),
+            hosts=[],
+            workers=job.workers.count,
+            threads=max(1, int(job.workers.cpus)),
+            started=time.time(),
+        )
+        failed = {"status": "failed", "error": reason, "broke_off": True, "weights": None}
+        self._store.broken_off[work.id] = begun.model_copy(update=failed)

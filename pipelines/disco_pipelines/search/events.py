@@ -1,12 +1,13 @@
 """What happens in a run. The terminal, the log, `disco status` and MLflow all follow these."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import RLock
 
 from disco_pipelines.definition.tasks import Task
-from disco_pipelines.records.trials import Sweep, Trial
+from disco_pipelines.records.trials import Sweep, Trial, not_finite
 from disco_pipelines.search.jobs import Job
 from disco_pipelines.search.runner import Runner
 
@@ -52,6 +53,17 @@ class Ended:
             return None
         return (work.means(work.scorings[0]) or {}).get(work.criterion)
 
+    @cached_property
+    def error(self) -> str | None:
+        """Why it failed, if it is a trial that has."""
+        work = self.job.work
+        if not isinstance(work, Runner) or not self.trial:
+            return None
+        if self.trial.error or not work.scorings:
+            return self.trial.error
+        loss = work.curve()[stop - 1] if (stop := work.stop()) else self.loss
+        return not_finite(work.criterion) if loss in (None, math.inf) else None
+
 
 @dataclass(frozen=True)
 class Published:
@@ -63,7 +75,7 @@ class Published:
 
 @dataclass(frozen=True)
 class Failed:
-    """An experiment has been given up. The others go on."""
+    """An experiment has been given up, or some of its trials broke off. The others go on."""
 
     task: Task
     reason: str

@@ -20,7 +20,7 @@ def import_trials(results: Results, store: Store) -> None:
         if not sweep or not all(map(_is_id, [sweep.id, *sweep.names])) or store.knows(sweep.id):
             return
         for trial in map(results.trial, sweep.names):
-            if trial.id == trial.identity.id and not store.ended(trial.id):
+            if trial.id == trial.identity.id and not trial.broke_off and not store.ended(trial.id):
                 _import(trial, sweep, results, store)
         store.save_sweep(sweep)
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 from threading import Event, Timer
 
@@ -43,14 +44,17 @@ def run_in_process(dispatcher: Dispatcher, worth_ray: float = WORTH_RAY_SECONDS)
             job = replace(job, workers=workers)
         if dispatcher.start(job):
             began = time.monotonic()
-            _carry_out(dispatcher, job, allowed)
+            raised = _carry_out(dispatcher, job, allowed)
+            if raised and job.workers and job.workers.gpus:
+                return  # After some CUDA errors, every later job of this process would fail too.
             if job.workers:
                 spent, count = spent + time.monotonic() - began, count + 1
             if time.monotonic() - began >= allowed:
                 return
 
 
-def _carry_out(dispatcher: Dispatcher, job: Job, seconds: float) -> None:
+def _carry_out(dispatcher: Dispatcher, job: Job, seconds: float) -> bool:
+    """Returns whether the job raised."""
     preempted, error = Event(), None
     timer = Timer(min(seconds, 1e9), preempted.set)
     timer.start()
@@ -65,5 +69,7 @@ def _carry_out(dispatcher: Dispatcher, job: Job, seconds: float) -> None:
         error = raised
     finally:
         timer.cancel()
-        torch.cuda.empty_cache()  # Ray's workers may need the GPU next.
+        with suppress(RuntimeError):
+            torch.cuda.empty_cache()  # Ray's workers may need the GPU next.
     dispatcher.end(job, error)
+    return error is not None

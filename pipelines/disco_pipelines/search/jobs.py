@@ -14,9 +14,9 @@ from typing import IO, Any, Literal, Protocol
 
 import torch
 
-from disco.errors import InputError
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.storage import Place
+from disco_pipelines.search.failures import SweepError, reporting_errors
 from disco_pipelines.search.placement import Workers
 
 Kind = Literal["trial", "refit", "scoring", "tables"]
@@ -76,7 +76,7 @@ class Assignment:
         log = _Log(self.logs / f"{stem}-{secrets.token_hex(3)}.log")
         hook, sys.breakpointhook = sys.breakpointhook, _refuse_breakpoint
         try:
-            with closing(log), redirect_stdout(log), redirect_stderr(log):
+            with closing(log), redirect_stdout(log), redirect_stderr(log), reporting_errors():
                 work.run(device, preempted)
         finally:
             sys.breakpointhook = hook
@@ -111,7 +111,7 @@ class _Log(io.TextIOBase):
 
 def _refuse_breakpoint(*_: object, **__: object) -> None:
     """The debugger would wait for ever, with its prompt in a log."""
-    raise InputError("breakpoint() works in `disco train`. Take it out for a run.")
+    raise SweepError("breakpoint() works in `disco train`. Take it out for a run.")
 
 
 def _keep_freed_memory() -> None:

@@ -13,6 +13,7 @@ from disco_pipelines.evidence.splits import SPLITS
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.storage import Place, copy, upload_once
 from disco_pipelines.records.store import Store
+from disco_pipelines.search.failures import SweepError
 
 
 def node_cache() -> Path:
@@ -45,7 +46,7 @@ def fetch_once(store: Store, name: str, sha256: str) -> Path:
         try:
             source.stat()  # Also with a copy at hand: trials must not end up in a private folder.
         except FileNotFoundError:
-            raise InputError(
+            raise SweepError(
                 f"The node {socket.gethostname()} cannot see {source}. "
                 "Set DISCO_STORE to a folder that all nodes mount, or to s3://bucket/prefix."
             ) from None
@@ -55,7 +56,7 @@ def fetch_once(store: Store, name: str, sha256: str) -> Path:
             copy(source, unchecked := kept.with_suffix(".unchecked"))
             if not _matches(unchecked, name, sha256):
                 unchecked.unlink()
-                raise InputError(f"{source} is damaged: delete it, and run again")
+                raise SweepError(f"{source} is damaged: delete it, and run again")
             unchecked.replace(kept)
     return kept
 

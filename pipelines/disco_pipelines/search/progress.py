@@ -82,7 +82,8 @@ class Progress:
                 case Queued() | Started() | Ended():
                     self._follow_job(event)
                 case Published(task):
-                    self._experiments[task.name].standing.state = "done"
+                    standing = self._experiments[task.name].standing
+                    standing.state, standing.published = "done", True
                 case Failed(task, reason):
                     own = self._experiments[task.name]
                     own.standing.state, own.standing.error = "failed", reason
@@ -121,7 +122,9 @@ class Progress:
             own.left.pop(runner.id, None)
             if event.reused and own.states.get(runner.id, "waiting") == "waiting":
                 own.reused.add(runner.id)
-            own.states[runner.id] = "failed" if trial.error else "done"
+            own.states[runner.id] = "failed" if event.error else "done"
+            if event.error:
+                own.standing.failures[runner.name] = event.error
             own.time(runner, trial)
             best = own.standing.best.get(runner.row)
             if event.loss is not None and (not best or event.loss < best.value):

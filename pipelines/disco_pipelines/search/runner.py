@@ -25,6 +25,7 @@ from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.storage import Place
 from disco_pipelines.records.store import Store, scores_key
 from disco_pipelines.records.trials import PRETRAINED, Identity, Revision, Scores, Trial
+from disco_pipelines.search.failures import SweepError
 from disco_pipelines.search.jobs import Kind
 from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes
 from disco_pipelines.search.node_data import fetch_once, prepared
@@ -44,7 +45,7 @@ def count_epochs(settings: TrialSettings) -> int:
 
 def check_criterion(criterion: str, metrics: Collection[str]) -> None:
     if criterion not in metrics:
-        raise InputError(
+        raise SweepError(
             f"Trials are selected by {criterion}, but the metrics are {', '.join(metrics)}. "
             "Set the experiment's `criterion` to one of these."
         )
@@ -134,7 +135,7 @@ class Runner:
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
         """Do what the store lacks. All workers of a group call this, and the first writes."""
         if self.scoring_roots and hash_computation(*self.scoring_roots).sha256 != self.scoring_code:
-            raise InputError("Its code changed during the run. Start it again.")
+            raise SweepError("Its code changed during the run. Start it again.")
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         torch.backends.cudnn.deterministic = True
         validation = {} if self.kind == "refit" else self._load(["validation"], _FOR_VALIDATION)
@@ -189,7 +190,7 @@ class Runner:
 
     def _train(self, device: torch.device, validation: Data, checkpoints: Checkpoints) -> Trial:
         if training_code(type(self.settings)).sha256 != self.identity.code:
-            raise InputError("The model's code changed during the search. Start it again.")
+            raise SweepError("The model's code changed during the search. Start it again.")
         forget_peaks(device)
         hosts = from_each(socket.gethostname())
         trial = Trial(

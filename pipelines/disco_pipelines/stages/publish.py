@@ -59,7 +59,8 @@ class Publication:
         """A hash of all that the results are made from. Another commit alone changes nothing."""
         sweep = self.sweep.model_dump(mode="json", exclude={"revision"})
         scorings = [scoring.id for scoring in self.scorings]
-        return digest(sweep, scorings, self.code)
+        broken = filter(None, map(self.store.broken_off.get, self.sweep.names))
+        return digest(sweep, scorings, self.code, [trial.error for trial in broken])
 
     def is_done(self) -> bool:
         """Whether the results at hand were made from the same, and are untouched."""

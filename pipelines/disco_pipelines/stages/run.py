@@ -5,6 +5,7 @@ from collections.abc import Collection
 from disco.errors import InputError
 from disco_pipelines.cluster.requests import shortage
 from disco_pipelines.definition.tasks import Task
+from disco_pipelines.records.messages import list_failures
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.results import Results, files_in
 from disco_pipelines.records.store import Store
@@ -75,6 +76,8 @@ class _Experiment:
     def _conclusion(self) -> Stream:
         yield from self._planner.conclusion()
         self._record()
+        if not any(row.selected for row in self._sweep.rows):
+            self._check_trials("Its earlier results are kept")
         task, files = self._task, self._seen_files()
         for path in files_in(task.data):
             if (name := path.relative_to(task.data).as_posix()) not in files:
@@ -87,6 +90,14 @@ class _Experiment:
             yield scorings
             yield [publication]
         self._events(Published(task, changed))
+        self._check_trials("Its tables count them as failed")
+
+    def _check_trials(self, outcome: str) -> None:
+        """A trial that broke off fails the run, so that DVC starts the next one."""
+        names, broken = self._sweep.names, self._store.broken_off
+        if errors := {name: str(broken[key].error) for key, name in names.items() if key in broken}:
+            count = f"{len(errors)} of {len(names)} trials broke off"
+            raise InputError(f"{count}. {outcome}.\n{list_failures(errors)}")
 
     def _seen_files(self) -> dict[str, str]:
         return {file_name(name): sha256 for name, sha256 in self._sweep.data.items()}

@@ -33,6 +33,10 @@ class Run:
             self._params |= {param.key for param in new}
             self.tags |= tags
 
+    def remove_tag(self, key: str) -> None:
+        if self.tags.pop(key, None) is not None:
+            self._client.delete_tag(self.id, key)
+
     def extend_curves(self, epochs: list[dict[str, Any]]) -> None:
         """A point's time comes from the trial, so MLflow takes a repeat for the same point."""
         points = []

@@ -14,7 +14,7 @@ from disco_pipelines.tracking.client import shown_uri
 from disco_pipelines.tracking.run import Experiment, provenance, with_errors
 from disco_pipelines.tracking.table import log_table
 
-_STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
+_STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILLED"}
 
 
 class Tracker:
@@ -33,6 +33,7 @@ class Tracker:
         parent.describe({}, provenance(sweep, sweep.revision) | about)
         for trial in trials:
             rows = [row for row in sweep.parts() if trial.id in row.trials]
+            error = sweep.error_of(trial)
             run = self._runs.open(trial.id, "trial", sweep.names[trial.id], trial.started)
             tags = provenance(sweep, trial.revision) | {
                 "mlflow.parentRunId": parent.id,
@@ -40,17 +41,18 @@ class Tracker:
                 "selected": str(any(row.selected == trial.id for row in sweep.rows)).lower(),
                 "code_hash": trial.identity.code,
                 "workers": str(trial.workers),
-                **({"error": trial.error} if trial.error else {}),
+                **({"error": error} if error else {}),
                 **({"starts_from": start.trial} if (start := trial.identity.start) else {}),
             }
             run.describe(trial.identity.settings, tags)
+            if not error:
+                run.remove_tag("error")  # It failed in an earlier run.
             run.extend_curves(trial.epochs)
             validation = {row.name: row.validation.get(trial.id, {}) for row in rows}
             run.update(_by_row("val", validation), len(trial.epochs))
             stopped = trial.status == "running" and not live
-            run.set_status(
-                "KILLED" if stopped else _STATUS[trial.status], trial.started + trial.seconds
-            )
+            status = "FAILED" if error else "KILLED" if stopped else _STATUS[trial.status]
+            run.set_status(status, trial.started + trial.seconds)
         parent.set_status("FINISHED" if sweep.finished else "RUNNING" if live else "KILLED")
 
     def log_results(self, results: Results) -> None:

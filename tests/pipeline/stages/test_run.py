@@ -62,7 +62,7 @@ def test_each_table_is_written_as_its_experiment_ends(lab):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        (in_forward("1 / 0"), "4 time(s) without a new checkpoint: Traceback"),
+        (in_forward("1 / 0"), "ZeroDivisionError in other.py"),
         (CODE.replace("    return api.Dataset", "    1 / 0\n    return api.Dataset"), "1 / 0"),
         (
             f"{CODE}REPORTING = api.Reporting(lambda _: 1 / 0)\n"
@@ -212,17 +212,6 @@ def test_what_a_model_prints_reaches_a_log(lab, store, capsys):
     (log,) = store.logs("test").glob("ring_gamma0.5_seed=1-*.log")
     assert log.read_text(encoding="utf-8").splitlines() == ["γ is 0.5"] * 4
     assert capsys.readouterr().out == ""
-
-
-def test_only_faults_without_a_new_checkpoint_add_up(lab):
-    write(in_forward("assert next(STEPS) % 2") + "import itertools\nSTEPS = itertools.count(1)\n")
-    change({"resources": {"retries": 1, "checkpoint_seconds": 0}, "ring.candidates.seed": [0]})
-    change({"ring.rows.gamma": [0]})
-    assert len(run_here(*prepared())) == 4
-    shutil.rmtree(".disco/trials")
-    change({"resources.checkpoint_seconds": 3600})
-    with pytest.raises(InputError, match=r"gamma0 seed=0 broke off 2 time\(s\)"):
-        run_here(*prepared())
 
 
 @pytest.mark.parametrize(("cores", "finished"), [(1, True), (2, False)])
