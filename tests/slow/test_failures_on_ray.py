@@ -27,7 +27,7 @@ def misbehave(seed):
 """
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_only_the_trial_whose_worker_was_lost_starts_again(tmp_path, workers):
     lab = Lab(tmp_path / "lab", isolated=True)
     create_project(lab.folder, own="ring")
@@ -38,7 +38,6 @@ def test_only_the_trial_whose_worker_was_lost_starts_again(tmp_path, workers):
     lab.set({"ring.rows.gamma": [0.5], "ring.candidates.seed": [0, 1, 2]})
     variables = lab.environment() | {"RAY_ADDRESS": "local", "MARK": str(tmp_path / "killed")}
     output = lab.run("disco", "reproduce", env=variables, status=2)
-    print(output)
     assert [lab.last_log().count(f"seed={seed} starts\n") for seed in range(3)] == [1, 1, 2]
     assert "Traceback" not in output
     assert "Error: ring: 1 of 3 trials broke off" in output

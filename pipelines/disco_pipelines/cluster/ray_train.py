@@ -106,4 +106,4 @@ def _first_cause(error: train.WorkerGroupError) -> Exception:
     """Picks the original error, since one worker's failure breaks the others' connections."""
     causes = list(error.worker_failures.values())
     plain = (InputError, PreemptedError, RaisedError)
-    return next((cause for cause in causes if isinstance(cause, plain)), RuntimeError(str(error)))
+    return next((cause for cause in causes if isinstance(cause, plain)), causes[0])

@@ -64,9 +64,8 @@ def describe_ending(root: Path, experiments: Sequence[str]) -> Iterator[str]:
 
 
 def _describe_failures(results: Results) -> str:
-    """The trials that diverged or scored NaN. Those that broke off end the run with an error."""
     sweep = results.sweep
-    trials = (trial for trial in map(results.trial, sweep.names) if not trial.broke_off)
+    trials = map(results.trial, sweep.names)
     errors = {sweep.names[trial.id]: why for trial in trials if (why := sweep.error_of(trial))}
     count = f"{len(errors)} of {len(sweep.names)} trials"
     return f"{sweep.experiment}: {count} failed.\n{list_failures(errors)}" if errors else ""
