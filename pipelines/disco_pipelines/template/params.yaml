@@ -304,12 +304,12 @@ pose:
     seed: 0
     backbone: {name: dinov2, grid: 14, blocks: 9}
     jitter: {scale: 0.12, shift: 0.06}
-    augmentation: {box_views: 4, whole_views: 1, fewest_views: 10000, turn_degrees: 15, mirror: true}
+    augmentation: {box_views: 2, whole_views: 2, fewest_views: 16000, turn_degrees: 15, mirror: true}
   network: {width: 96, blocks: 2, hypotheses: 3, hidden_size: 256, noise_size: 32}
   dropout: 0.2
   heat_map_weight: 0.4
   training:
-    epochs: 8
+    epochs: 10
     batch_size: 32
     optimiser: adamw
     learning_rate: 0.005
@@ -398,7 +398,7 @@ profiles:
         source: stick_figures
         pictures: {train: 40, validation: 10, test: 20}
         backbone: {name: pixels, grid: 4}
-        augmentation: {box_views: 2, fewest_views: 0}
+        augmentation: {whole_views: 1, fewest_views: 0}
       network: {width: 8, blocks: 1, hidden_size: 16, noise_size: 4}
       training: {epochs: 2}
       samples: {train: 2, validation: 5, test: 10}
@@ -478,10 +478,10 @@ profiles:
         source: stick_figures
         pictures: {train: 4000, validation: 200, test: 500}
         backbone: {name: pixels, grid: 8}
-        augmentation: {box_views: 1, whole_views: 0.25, fewest_views: 5000}
+        augmentation: {box_views: 1, whole_views: 1, fewest_views: 8000}
       network: {width: 48, hidden_size: 128}
       dropout: 0
-      training: {epochs: 3, batch_size: 16, learning_rate: 0.01}
+      training: {epochs: 2, batch_size: 16, learning_rate: 0.01}
       grid: {C: [0.1], seed: [0]}
 
   real:
@@ -546,9 +546,9 @@ profiles:
     pose:
       data:
         backbone: {grid: 10}
-        augmentation: {box_views: 1, whole_views: 0.25}
-      training: {epochs: 6}
-      grid: {C: [0.3], seed: [0]}
+        augmentation: {box_views: 1, whole_views: 1}
+      training: {epochs: 4}
+      grid: {C: [0.3], seed: [0, 1]}
 
   paper:
     hand:
