@@ -193,7 +193,7 @@ def test_the_plan_counts_a_users_views(params, tmp_path, disco_command):
     settings(params, OWN | {"data.augmentation.fewest_views": 90})
     printed = disco_command("plan", "--only", "pose")
     assert "90 / 2 / 2 examples" in printed
-    assert "5 trials" in printed
+    assert "7 trials" in printed
 
 
 def test_a_users_file_gets_a_table_an_audit_and_a_model(run, tmp_path, disco_command, monkeypatch):

@@ -13,6 +13,7 @@ from disco.datasets.keypoints import Picture
 from disco.datasets.stick_figures import stick_figure
 from disco.keypoints.dinov2 import Dinov2
 from disco.keypoints.mirroring import why_not_mirror
+from disco.keypoints.views import View
 from disco.parallel import on_all_cores
 from disco.skeleton import Skeleton
 from disco.training.batches import Batch
@@ -129,9 +130,11 @@ def _described(examples: Iterable[Example], backbone: nn.Module) -> Iterator[Exa
 
 
 def _pictures(pictures: Sequence[Picture], data: PoseData) -> Iterator[Example]:
-    """The test split's views, for the figures."""
+    """The test split's views for the figures: whole images, unless no model learns from those."""
     for picture in pictures:
         photo = picture.read()
         for instance in picture.instances:
-            view = held_out_view(instance, photo.size, data)
+            view = View.of_whole(*photo.size)
+            if not data.augmentation.whole_views:
+                view = held_out_view(instance, photo.size, data)
             yield {"picture": view.crop(photo, _PICTURE_SIZE)[None]}

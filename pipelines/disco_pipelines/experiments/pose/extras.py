@@ -14,7 +14,7 @@ from disco.training.checkpoints import load_state
 from disco.training.predict import predict
 from disco_pipelines.api import Dataset, Examples, Noise, read_split
 from disco_pipelines.experiments.pose.data import BACKBONE, HEADER, PICTURES, Header
-from disco_pipelines.experiments.pose.grid import WHOLE, PoseSettings, main_row, rows
+from disco_pipelines.experiments.pose.grid import PoseSettings, row_name
 from disco_pipelines.experiments.pose.model import PoseLearner
 
 GALLERY, SKELETON = "gallery", "skeleton"
@@ -29,14 +29,19 @@ def extras(
     joined = np.zeros((len(skeleton.names),) * 2, bool)
     joined[tuple(np.array(skeleton.edges, int).reshape(-1, 2).T)] = True
     found = {SKELETON: Examples(list(skeleton.names), {"joined": joined}, kind)}
-    if (main := main_row(settings.grid.gamma)) not in models:
+    whole = bool(settings.data.augmentation.whole_views)
+    if (main := row_name("disco", max(settings.grid.gamma), whole=whole)) not in models:
         return found
     ids, columns = read_split(data / PICTURES)
-    split = read_split(data / "test.h5", only=("features", "target", "observed"))[1]
+    inputs = "whole_features" if whole else "features"
+    split = read_split(data / "test.h5", only=(inputs, "target", "observed", "whole_to_box"))[1]
     test = {name: values[: len(ids)] for name, values in split.items()}
     columns |= {"truth": test["target"], "observed": test["observed"]}
-    for row in models.keys() & {main, "gaussian"}:
-        columns[row] = _sample(models[row], test["features"])
+    if whole:
+        scale, shift = np.split(test["whole_to_box"][:, None], [1], axis=-1)
+        columns["truth"] = (test["target"] - shift) / scale
+    for row in models.keys() & {main, row_name("gaussian", whole=whole)}:
+        columns[row] = _sample(models[row], test[inputs])
     cases = dict(_cases(columns[main], columns["truth"], columns["observed"], skeleton))
     shown = list(cases.values())
     columns = {name: columns[name][shown] for name in sorted(columns)}
@@ -47,19 +52,16 @@ def extras(
 def export(
     settings: PoseSettings, data: Path, models: Mapping[str, PoseLearner]
 ) -> dict[str, KeypointModel]:
-    """The row of whole images gets a model of its own only if it has selected another trial."""
     backbone, trained_on = settings.data.backbone, str(Dataset.read(data / "dataset.json"))
     features, skeleton = backbone.build(), Header.read(data / HEADER).skeleton
     features.load_state_dict(load_state(data / BACKBONE)["model"])
     whole = bool(settings.data.augmentation.whole_views)
-    kinds = {row.name: row.kind for row in rows(settings)}
-    main = models.get(main_row(settings.grid.gamma))
     return {
         row: KeypointModel(
             features, model.network, backbone, settings.network, skeleton, whole, trained_on
         )
         for row, model in models.items()
-        if kinds[row] == "disco" or (kinds[row] == WHOLE and main and model.trial != main.trial)
+        if model.trial.kind == "disco"
     }
 
 

@@ -8,8 +8,7 @@ from disco.keypoints.plots import add_key, draw_poses, show_picture
 from disco.skeleton import Skeleton
 from disco_pipelines.api import Examples, Results
 from disco_pipelines.experiments.pose.extras import CASES, GALLERY, SKELETON
-from disco_pipelines.experiments.pose.grid import WHOLE
-from disco_pipelines.experiments.pose.tables import main_of, titles
+from disco_pipelines.experiments.pose.tables import has_whole_images, lines_of, rivals
 
 _VIEW = (-0.5, 0.5, 0.5, -0.5)
 _MOST_JOINTS = 140
@@ -27,9 +26,10 @@ def draw(results: Results) -> list[tuple[str, Figure]]:
 
 
 def _samples(results: Results, gallery: Examples, skeleton: Skeleton) -> Figure:
-    columns, names = gallery.columns, titles(results)
+    whole = has_whole_images(results)
+    columns, names = gallery.columns, lines_of(results, whole=whole)
     labels = np.where(columns["observed"][..., None], columns["truth"], np.nan)
-    rows = [row for row in (main_of(results), "gaussian") if row in columns]
+    rows = [row for row in rivals(results, whole=whole) if row in columns]
     shown = {"Labels": labels[:, None]} | {" ".join(names[row]): columns[row] for row in rows}
     figure = Figure(figsize=(2.3 * len(labels) + 0.4, 2.3 * len(shown) + 1), layout="constrained")
     grid = figure.subplots(len(shown), len(labels), squeeze=False)
@@ -52,10 +52,11 @@ def _calibration(results: Results, skeleton: Skeleton) -> Figure:
     names = skeleton.names[:_MOST_JOINTS]
     figure = Figure(figsize=(9, 2 + 0.25 * len(names)), layout="constrained")
     covered, wide = figure.subplots(1, 2, sharey=True)
-    whole = [row.name for row in results.sweep.of_kind(WHOLE)]
+    whole = has_whole_images(results)
+    titles = lines_of(results, whole=whole)
     covered.axvline(100 * LEVEL, color="grey", linewidth=1)
-    for (row, title), marker in zip(titles(results).items(), 10 * "x+s^oDv", strict=False):
-        if row in whole or not (examples := results.shown(row)):
+    for (row, title), marker in zip(titles.items(), 10 * "x+s^oDv", strict=False):
+        if not (examples := results.shown(row)):
             continue
         (low, high), truth = examples.columns["interval"].swapaxes(0, 1), examples.columns["truth"]
         hidden = np.broadcast_to(~examples.columns["observed"][..., None], truth.shape)
@@ -72,5 +73,8 @@ def _calibration(results: Results, skeleton: Skeleton) -> Figure:
     for axes in (covered, wide):
         axes.grid(axis="y", alpha=0.3)
     figure.legend(*wide.get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    figure.suptitle(f"Calibration by joint, on the test split (data: {results.sweep.dataset.kind})")
+    figure.suptitle(
+        f"Calibration by joint, on the test split's {'whole images' if whole else 'boxes'} "
+        f"(data: {results.sweep.dataset.kind})"
+    )
     return figure

@@ -1,6 +1,5 @@
 """The block `pose` of `params.yaml`, its rows, and their metrics."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Annotated, Self
 
@@ -15,7 +14,7 @@ from disco_pipelines.experiments.pose.data_settings import PoseData
 from disco_pipelines.experiments.pose.model import PoseLearner, PoseTrial
 
 WHOLE = "whole"
-"""The kind of the row of whole images. Every other row's kind is that of its network."""
+"""The kind of the rows of whole images. The kind of a row of boxes is that of its network."""
 
 BASELINES: tuple[Kind, ...] = ("gaussian", "base", "marginal")
 
@@ -42,18 +41,19 @@ class PoseSettings(Searchable):
     grid: Gammas
 
     def row_keys(self) -> tuple[str, ...]:
-        return ("kind", "gamma", *(f"backbone.{key}" for key in asdict(self.data.backbone)))
+        return ("kind", "gamma", "whole", *(f"backbone.{k}" for k in asdict(self.data.backbone)))
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
         self.grid.check(self.trial("disco", 0.5), "grid.", self.row_keys())
         return self
 
-    def trial(self, kind: Kind, gamma: float) -> PoseTrial:
+    def trial(self, kind: Kind, gamma: float, *, whole: bool = False) -> PoseTrial:
         shared = ("network", "dropout", "heat_map_weight", "training")
         return PoseTrial(
             kind=kind,
             gamma=gamma,
+            whole=whole,
             beta=1,
             C=0,
             seed=0,
@@ -68,37 +68,33 @@ class PoseScoring(Settings):
     whole: bool
 
 
-def gamma_row(gamma: float) -> str:
-    return f"disco_gamma{number(gamma)}"
-
-
-def main_row(gammas: Iterable[float]) -> str:
-    """The largest γ's, which the others are compared with, and which is tried on whole images."""
-    return gamma_row(max(gammas))
+def row_name(kind: str, gamma: float = 0.5, *, whole: bool) -> str:
+    model = f"disco_gamma{number(gamma)}" if kind == "disco" else kind
+    return f"{model}_whole" if whole else model
 
 
 def rows(settings: PoseSettings) -> list[Row]:
-    """Every row tries the rest of the grid. The slowest rows come first."""
+    """Each model in boxes, then on whole images. Every row tries the rest of the grid."""
     grid, counts = settings.grid, settings.samples
 
-    def row(name: str, kind: Kind, gamma: float, *, whole: bool = False) -> Row:
+    def row(kind: Kind, gamma: float, whole: bool) -> Row:
+        # A network that reads its spread off the image serves both rows with the same trials.
+        apart = whole and kind in ("base", "marginal")
         return Row.of(
-            f"{name}_whole" if whole else name,
-            settings.trial(kind, gamma),
+            row_name(kind, gamma, whole=whole),
+            settings.trial(kind, gamma, whole=apart),
             grid,
             PoseScoring(samples=counts.validation, whole=whole),
             PoseScoring(samples=counts.test, whole=whole),
-            model=name,
+            model=row_name(kind, gamma, whole=apart),
             kind=WHOLE if whole else kind,
         )
 
-    # It shares the main row's trials. MLflow shows the later row's metrics as a trial's own.
-    whole = row(main_row(grid.gamma), "disco", max(grid.gamma), whole=True)
-    return [
-        *[whole] * bool(settings.data.augmentation.whole_views),
-        *(row(gamma_row(gamma), "disco", gamma) for gamma in reversed(grid.gamma)),
-        *(row(kind, kind, 0.5) for kind in BASELINES),
-    ]
+    # The slowest trials come first. MLflow shows the later row's metrics as a trial's own.
+    models: list[tuple[Kind, float]] = [("disco", gamma) for gamma in reversed(grid.gamma)]
+    models += [(kind, 0.5) for kind in BASELINES]
+    views = (False, True) if settings.data.augmentation.whole_views else (False,)
+    return [row(kind, gamma, whole) for whole in views for kind, gamma in models]
 
 
 def score(model: PoseLearner, batch: Batch, noise: Noise, scoring: PoseScoring) -> Batch:

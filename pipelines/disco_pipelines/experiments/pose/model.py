@@ -17,6 +17,13 @@ from disco_pipelines.api import Descent, Noise
 
 
 class PoseTrial(Descent):
+    """A network learns from boxes and whole images alike.
+
+    Attributes:
+        whole: Whether the parts that see no image learn from whole images, or else from boxes.
+            They are BASE's spread and all of `marginal`, and cannot tell the two apart.
+    """
+
     kind: Kind
     backbone: Backbone
     network: Architecture
@@ -26,6 +33,7 @@ class PoseTrial(Descent):
     samples: int
     dropout: float
     heat_map_weight: float
+    whole: bool = False
 
     def build(self) -> "PoseLearner":
         return PoseLearner(self)
@@ -73,9 +81,8 @@ class PoseLearner(nn.Module):
         centres, scatter = network.head.parts(
             encoded, noise.uniform(trial.samples, network.noise_size)
         )
-        # What cannot tell the two kinds of view apart learns from boxes, on which it is scored.
-        in_boxes = batch["observed"] & ~batch["whole"][:, None]
-        observed = in_boxes if trial.kind == "marginal" else batch["observed"]
+        in_own_views = batch["observed"] & (batch["whole"] == trial.whole)[:, None]
+        observed = in_own_views if trial.kind == "marginal" else batch["observed"]
         target = batch["target"].where(observed[..., None], 0)
 
         def score(samples: Tensor, among: Tensor, gamma: float) -> Tensor:
@@ -83,7 +90,8 @@ class PoseLearner(nn.Module):
             return energy_score(samples, target.flatten(1), beta=trial.beta, gamma=gamma, mask=mask)
 
         if trial.kind == "base":
-            loss = score(centres, observed, 0) + score(centres.detach() + scatter, in_boxes, 0.5)
+            loss = score(centres, observed, 0)
+            loss = loss + score(centres.detach() + scatter, in_own_views, 0.5)
         else:
             loss = score(centres + scatter, observed, trial.gamma)
         return loss + trial.heat_map_weight * network.heat_map_loss(encoded, target, observed)

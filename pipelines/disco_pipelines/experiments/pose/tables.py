@@ -13,12 +13,18 @@ from disco_pipelines.api import (
     paired_difference,
     selected_line,
 )
-from disco_pipelines.experiments.pose.grid import WHOLE, main_row
+from disco_pipelines.experiments.pose.grid import WHOLE, row_name
 
 _PROB_LOSS, _ERROR = (
     Metric("prob_loss", "ProbLoss", 3, 3),
     Metric("joint_error", "Joint error", 4, 4),
 )
+_LABELS = {
+    "marginal": "Ignoring the image",
+    "base": "BASE",
+    "gaussian": "Gaussian head",
+    "disco": "DISCO",
+}
 _METRICS = [
     _PROB_LOSS,
     _ERROR,
@@ -27,57 +33,80 @@ _METRICS = [
 ]
 
 
-def main_of(results: Results) -> str:
-    return main_row(results.sweep.settings["grid"]["gamma"])
-
-
-def titles(results: Results) -> dict[str, tuple[str, ...]]:
-    """Each row's label and any subscript, in the table's order."""
-    sweep = results.sweep
-    found: dict[str, tuple[str, ...]] = {
-        "marginal": ("Ignoring the image",),
-        "base": ("BASE",),
-        "gaussian": ("Gaussian head",),
-    }
-    for row in reversed(sweep.of_kind("disco", WHOLE)):
-        gamma = f"γ={number(row.settings['gamma'])}"
-        found[row.name] = ("DISCO", f"{gamma}, whole image" if row.kind == WHOLE else gamma)
+def lines_of(results: Results, *, whole: bool) -> dict[str, tuple[str, str]]:
+    """The label and subscript of each row of whole images, or of boxes, in the table's order."""
+    found = {}
+    for row in reversed(results.sweep.rows):
+        if (row.kind == WHOLE) == whole:
+            kind, gamma = row.settings["kind"], row.settings["gamma"]
+            found[row.name] = (_LABELS[kind], f"γ={number(gamma)}" if kind == "disco" else "")
     return found
+
+
+def rivals(results: Results, *, whole: bool) -> tuple[str, str]:
+    """The row of the largest γ, which all others are compared with, and the Gaussian head's."""
+    gamma = max(results.sweep.settings["grid"]["gamma"])
+    return row_name("disco", gamma, whole=whole), row_name("gaussian", whole=whole)
+
+
+def has_whole_images(results: Results) -> bool:
+    """Whether the models are compared on whole images, which is then the headline."""
+    return results.sweep.row(row_name("gaussian", whole=True)) is not None
 
 
 def tabulate(results: Results) -> list[Table]:
     sweep, dataset = results.sweep, results.sweep.dataset
-    lines = [
-        selected_line(results, row, *title)
-        for name, title in titles(results).items()
-        if (row := sweep.row(name))
-    ]
+    own = sweep.settings["data"]["path"]
+    headings = {
+        True: "Whole images",
+        False: "Boxes from the file, or made from the labels"
+        if own
+        else "Boxes made from the labels",
+    }
+    blocks, notes = [], []
+    for whole, heading in headings.items():
+        titles = lines_of(results, whole=whole)
+        lines = [
+            selected_line(results, row, label if whole else f"Given a box: {label}", subscript)
+            for name, (label, subscript) in titles.items()
+            if (row := sweep.row(name))
+        ]
+        blocks.append(
+            Block(f"{heading}. {dataset.description}", dataset.kind, lines, dataset.conditions)
+        )
+        notes += _differences(results, whole=whole)
     table = Table(
         sweep.experiment,
         "Keypoints: test scores ± SEM over images, in units of the box's side",
         _METRICS,
-        [Block(dataset.description, dataset.kind, lines, dataset.conditions)],
-        notes=[*_differences(results), *_caveats(results)],
+        blocks,
+        notes=[*notes, *_caveats(results)],
         over_seeds=_PROB_LOSS,
         headline=True,
-        featured=[main_of(results), "gaussian"],
+        featured=rivals(results, whole=has_whole_images(results)),
     )
     return [table]
 
 
-def _differences(results: Results) -> Iterator[str]:
-    names, main = titles(results), main_of(results)
+def _differences(results: Results, *, whole: bool) -> Iterator[str]:
+    names = {row: " ".join(title).strip() for row, title in lines_of(results, whole=whole).items()}
+    main, _ = rivals(results, whole=whole)
     for other in (row for row in names if row != main):
         gaps = [paired_difference(results, main, other, m.name) for m in (_PROB_LOSS, _ERROR)]
         if gaps[0] and gaps[1]:
             yield (
-                f"{' '.join(names[main])} minus {' '.join(names[other])}, paired: ProbLoss "
+                f"{'On whole images' if whole else 'Given a box'}, "
+                f"{names[main]} minus {names[other]}, paired: ProbLoss "
                 f"{describe_gap(gaps[0], 3)}; joint error {describe_gap(gaps[1], 4)}."
             )
 
 
 def _caveats(results: Results) -> Iterator[str]:
     data = results.sweep.settings["data"]
+    if results.sweep.of_kind(WHOLE):
+        yield "On whole images no label enters an input. The box is only the unit of distance."
+        if data["path"]:
+            yield "Where an image has several instances, such a model cannot know which is meant."
     origin = "The boxes are made from the labels"
     if data["path"]:
         origin = "A box is the file's, or else is made from the labels. Either way it is near them"
@@ -85,10 +114,6 @@ def _caveats(results: Results) -> Iterator[str]:
         f"{origin}, which gives part of the answer away. So each is jittered, by up to about "
         f"{data['jitter']['scale']:.0%} in size and {data['jitter']['shift']:.0%} in place."
     )
-    if results.sweep.of_kind(WHOLE):
-        yield "The row of whole images is given no box, and is measured in the same units."
-        if data["path"]:
-            yield "Where an image has several instances, that row cannot know which one is meant."
     yield (
         "Only labelled joints count. Joint error and PCK are of the samples' mean; PCK is the "
         f"share of joints within {PCK_RADIUS} of the box's side."
