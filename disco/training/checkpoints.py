@@ -7,6 +7,7 @@ import zipfile
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -49,12 +50,17 @@ def _load_if_whole(path: AnyPath) -> dict[str, Any] | None:
         return None
     try:
         # torch writes a zip with checksums, but does not check them when it loads.
-        if zipfile.ZipFile(io.BytesIO(content)).testzip():
+        zipped = zipfile.ZipFile(io.BytesIO(content))
+        # Nor does it compress, so a file that unpacks to more than its size is not its own.
+        if sum(each.file_size for each in zipped.infolist()) > len(content) or zipped.testzip():
             return None
     except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
         return None
-    state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    check_format(path, state.get("format"), FORMAT)
+    try:
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except UnpicklingError as error:
+        raise InputError(f"{path} holds Python objects, and only tensors are loaded") from error
+    check_format(path, state.get("format") if isinstance(state, dict) else None, FORMAT)
     return state
 
 

@@ -30,7 +30,7 @@ def run():
 
 
 def audit(disco_command, *arguments):
-    found = json.loads(disco_command("audit", "--json", *arguments))
+    found = json.loads(disco_command("audit", "--json", "--trust", *arguments))
     return found["digest"], found["experiments"]["ring"]
 
 
@@ -44,7 +44,7 @@ def test_its_archive_is_audited_from_the_records_and_none_of_its_code_runs(
     write(f"{CODE}open({str(tmp_path / 'imported')!r}, 'w').close()\n")
     run()
     digest, _ = audit(disco_command)
-    disco_command("pack")
+    disco_command("pack", "--with-data")
     with zipfile.ZipFile("evidence.zip") as archive:
         archive.extractall(unpacked := tmp_path / "unpacked")
     assert (unpacked / "ring.py").exists()

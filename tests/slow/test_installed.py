@@ -140,5 +140,5 @@ def test_a_project_of_ones_own_experiment_runs_and_takes_dvc_exp_run(installed):
     lab.run("dvc", "exp", "run", "-S", "ring.rows.gamma=[0.25]", env=variables)
     assert {row for row, _ in lab.table("ring")} == {"gamma0.25"}
     assert "The evidence of quick is intact" in lab.run(
-        "disco", "audit", "--rescore", env=variables
+        "disco", "audit", "--rescore", "--trust", env=variables
     )

@@ -20,6 +20,7 @@ from disco_pipelines.cli import (
     stages,
     status,
     train,
+    trust,
 )
 from disco_pipelines.records.messages import explain
 
@@ -67,18 +68,20 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in trust.RUN_THE_PROJECT:
+        trust.trust(Path.cwd())
+    elif context.invoked_subcommand in trust.READ_RECORDS:
+        context.with_resource(trust.plain_output())
 
 
 def main() -> None:
-    if Path("params.yaml").exists():  # It may name an experiment whose module lies beside it.
-        sys.path.append(str(Path.cwd()))
     try:
         app()
     except (InputError, OSError) as error:
-        print(f"Error: {explain(error)}", file=sys.stderr)
+        print(f"Error: {trust.plain(explain(error))}", file=sys.stderr)
         sys.exit(2)

@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from disco.errors import InputError
 from disco_pipelines.cli.outputs import check_output
+from disco_pipelines.cli.trust import distrust, trust
 
 if TYPE_CHECKING:
     from disco_pipelines.evidence.audit import Audit
@@ -44,8 +45,14 @@ def audit(
         Path | None,
         Option(metavar="FOLDER", help="The prepared data, such as data/quick, for an archive."),
     ] = None,
+    trusted: Annotated[
+        bool,
+        Option("--trust", help="Import the audited project's own modules, which runs their code."),
+    ] = False,
 ) -> None:
     """Check the evidence behind every table, and judge the papers' claims. Exits 1 on damage."""
+    if not trusted:
+        distrust()
     from disco_pipelines.evidence import audit as auditing
     from disco_pipelines.evidence.archive import opened
     from disco_pipelines.evidence.explain import explain_row
@@ -59,7 +66,9 @@ def audit(
     if data and not any(data.glob("*/dataset.json")):
         raise InputError(f"{data} holds no prepared data. Name a folder such as data/quick.")
     with opened(results or _selected()) as root:
-        found = auditing.audit(root, data)
+        if trusted:
+            trust(auditing.project_of(root) or Path())
+        found = auditing.audit(root, data, trust=trusted)
         unscored = bool(rescore or sample) and not _rescore(found, sample)
         if expect is not None and expect.strip().lower() != found.digest:
             found.problems.append(f"the digest is not the expected one, {expect}")
@@ -77,7 +86,8 @@ def audit(
     if unscored and found.intact:
         raise InputError(
             "Nothing was rescored, since the prepared data or the experiments' code are not at "
-            "hand. `dvc repro data` makes the data, and --data names their folder."
+            "hand. `dvc repro data` makes the data, and --data names their folder. "
+            "A project's own code is imported only with --trust."
         )
     raise Exit(not found.intact)
 
@@ -96,13 +106,14 @@ def pack(
 
     check_output(out, "an archive of evidence", *filter(None, [results]))
     with archive.opened(results or _selected()) as root:
-        withheld = archive.pack(found := audit(root), out, with_data=with_data)
+        withheld = archive.pack(found := audit(root, trust=True), out, with_data=with_data)
     print(f"{out} has {out.stat().st_size / 1e6:,.1f} MB. To check it:")
     print(f"  disco audit {out} --expect {found.digest}")
     for reason, names in withheld.items():
         print(f"It leaves out {len(names)} file(s) that {reason}.")
     if archive.OWN_DATA in withheld:
         print("An auditor cannot recompute the tables without those. --with-data includes them.")
+        print("It does hold your code and settings, the tables, and why any trial failed.")
 
 
 def retrain(

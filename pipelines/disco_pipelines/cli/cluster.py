@@ -47,7 +47,7 @@ def pull(
         from disco_pipelines.evidence.audit import audit
         from disco_pipelines.evidence.report import write_report
 
-        write_report(audit(folder))  # The job's own does not cover those that were here.
+        write_report(audit(folder, trust=True))  # The job's own lacks those that were here.
     if aside:
         print(f"The results that they replace are in {aside}.")
     first = "" if selected == found.profile else f"`disco profile {found.profile}`, then "

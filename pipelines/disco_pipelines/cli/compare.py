@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic_core import to_json
 from typer import Argument, Exit, Option
 
+from disco_pipelines.cli.trust import distrust
+
 if TYPE_CHECKING:
     from disco_pipelines.evidence.compare import Changes, Comparison, Differences, Move, Moves
 
@@ -33,6 +35,7 @@ def compare(
     ] = False,
 ) -> None:
     """Say how two runs differ in settings, code and data, and which rows moved."""
+    distrust()
     from disco_pipelines.evidence import compare as comparing
     from disco_pipelines.evidence.archive import opened
 

@@ -21,6 +21,7 @@ from disco_pipelines.cli.fit import (
 )
 from disco_pipelines.cli.outputs import check_output, say
 from disco_pipelines.cli.score_table import score_table
+from disco_pipelines.cli.trust import distrust
 
 if TYPE_CHECKING:
     from disco.generative.tabular.estimator import TableModel
@@ -43,6 +44,7 @@ def evaluate(
     seed: RandomSeed = 0,
 ) -> None:
     """Score a model on held-out rows, and write a page that shows how honest its spread is."""
+    distrust()
     from disco.generative.tabular.estimator import TableModel
     from disco.loading import load_model
     from disco.tables.cells import Hints

@@ -10,6 +10,7 @@ from disco.errors import InputError
 from disco.files import is_stream
 from disco_pipelines.cli.fit import Dates, Decimal, Encoding, Missing, RandomSeed, Sheet, numbers
 from disco_pipelines.cli.outputs import check_output, say
+from disco_pipelines.cli.trust import distrust
 
 _NEVER_WRITTEN = (
     *(".bz2", ".disco", ".gz", ".json", ".npz", ".ods", ".png"),
@@ -67,6 +68,7 @@ def predict(
     ] = None,
 ) -> None:
     """Predict for each row of a table, in their order, for photographs, or for a depth image."""
+    distrust()
     from disco.hands.trained import PoseModel
     from disco.keypoints.trained import KeypointModel
     from disco.loading import load_model

@@ -7,6 +7,7 @@ import typer
 
 from disco.errors import InputError
 from disco_pipelines.cli.options import Only, OtherProfile, Set
+from disco_pipelines.cli.trust import distrust
 
 
 def init(
@@ -83,11 +84,14 @@ def show(
     name: Annotated[str | None, typer.Argument(help="One table, or one experiment's.")] = None,
 ) -> None:
     """Print the selected profile's tables in full."""
+    distrust()
     from disco.files import read_text
     from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.results import refuse_odd_files
 
     folder = results_folder(selected_profile(PARAMS))
+    refuse_odd_files(folder)
     if not (tables := {path.stem: path for path in sorted(folder.glob("tables/*.md"))}):
         raise InputError(f"{folder} has no tables yet: run `dvc repro`")
     wanted = [

@@ -15,6 +15,7 @@ from disco_pipelines.definition.imports import Root
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
     RESERVED,
+    as_written,
     choose_profile,
     overridden,
     read_outline,
@@ -31,6 +32,7 @@ class Task(Folders):
     Attributes:
         definition: Its import path.
         overrides: The values of `--set` that went into its settings.
+        written: Its settings as they are written, which can be compared without its code.
     """
 
     definition: str
@@ -38,6 +40,7 @@ class Task(Folders):
     settings: Any
     resources: Resources
     overrides: dict[str, Any] = field(default_factory=dict)
+    written: dict[str, Any] | None = None
 
     def code_roots(self) -> list[Root]:
         """Where its code starts, apart from that of its tables."""
@@ -96,6 +99,7 @@ def load_tasks(
             resolved[name],
             resources.for_experiment(name),
             {key: value for key, value in overrides.items() if key.startswith(f"{name}.")},
+            as_written(outline, profile, name, overrides),
         )
         for name, where in paths.items()
     }

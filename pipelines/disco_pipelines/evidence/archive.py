@@ -1,5 +1,6 @@
 """`disco pack`: the evidence with all that is needed to audit it elsewhere, in one zip."""
 
+import shutil
 import tempfile
 import zipfile
 import zlib
@@ -13,14 +14,15 @@ from disco.files import atomic
 from disco_pipelines.definition.imports import find_source, reach
 from disco_pipelines.evidence.audit import PACKED, Audit
 
-MAX_UNPACKED_BYTES = 200 * 10**9
-"""Several times the results of the profile `paper`."""
+MOST_EXPANSION = 50
+"""How many times its own size an archive may unpack to. Its large files are not compressed."""
 OWN_DATA = "show your own data"
 
-_PROJECT_FILES = (
-    *("params.yaml", "dvc.yaml", "dvc.lock", ".dvc/config", ".dvcignore"),
-    *("pyproject.toml", "constraints.txt", "Makefile", "README.md", "LICENSE"),
-)
+_PROJECT_FILES = ("params.yaml", "dvc.yaml", "dvc.lock", "constraints.txt")
+_CHECKOUT_FILES = ("pyproject.toml", "Makefile", "README.md", "LICENSE", ".dvcignore")
+"""What `make install` needs. In a project of the user's own, these are their notes."""
+_DVC_CONFIG = Path(__file__).parents[1] / "template" / "dvc-config"
+"""In place of the project's, which names its remotes and may hold their passwords."""
 _PACKAGE_FOLDERS = {"disco_pipelines": "pipelines/"}
 
 
@@ -31,13 +33,12 @@ def pack(audit: Audit, archive: Path, *, with_data: bool = False) -> dict[str, l
             f"{audit.root} must be intact, and in its project's results/. `disco audit` says more."
         )
     inside, withheld = f"results/{audit.profile}", defaultdict(list)
-    files = {name: audit.project / name for name in _PROJECT_FILES} | dict(_source(audit))
+    is_checkout = (audit.project / "pipelines" / "disco_pipelines").is_dir()
+    names = (*_PROJECT_FILES, *(_CHECKOUT_FILES if is_checkout else ()))
+    files = {name: audit.project / name for name in names} | dict(_source(audit))
+    files[".dvc/config"] = _DVC_CONFIG
     for case in audit.cases():
-        results = case.results
-        for name in (
-            *case.sealed,
-            *map(results.name_of, (results.summary_path, results.runs_path)),
-        ):
+        for name in (*case.sealed, case.results.name_of(case.results.summary_path)):
             if case.shows_own_data(name) and not with_data:
                 withheld[OWN_DATA].append(name)
             elif case.is_restricted(name):
@@ -53,8 +54,8 @@ def pack(audit: Audit, archive: Path, *, with_data: bool = False) -> dict[str, l
                 dense = path.suffix in (".pt", ".parquet", ".png")
                 zipped.write(path, name, zipfile.ZIP_STORED if dense else zipfile.ZIP_DEFLATED)
         about = [f"Digest: {audit.digest}"]
-        for reason, names in withheld.items():
-            about += [f"Withheld, since they {reason}:", *names]
+        for reason, left_out in withheld.items():
+            about += [f"Withheld, since they {reason}:", *left_out]
         zipped.writestr(f"{inside}/{PACKED}", "\n".join([*about, ""]))
     return withheld
 
@@ -74,13 +75,29 @@ def opened(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
         try:
             with zipfile.ZipFile(path) as zipped:
-                if sum(each.file_size for each in zipped.infolist()) > MAX_UNPACKED_BYTES:
-                    raise InputError(f"{path} unpacks to over {MAX_UNPACKED_BYTES / 1e9:.0f} GB")
-                zipped.extractall(scratch)
-        except (zipfile.BadZipFile, zlib.error) as error:
+                _check_size(path, zipped.infolist(), shutil.disk_usage(scratch).free)
+                zipped.extractall(scratch)  # It makes no links, and drops `..` from paths.
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise InputError(f"{path} is no whole archive of `disco pack`: {error}") from error
         with opened(Path(scratch)) as root:
             yield root
+
+
+def _check_size(path: Path, members: list[zipfile.ZipInfo], free: int) -> None:
+    # Python unpacks the other methods in memory, with no regard for the stated size.
+    if {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise InputError(f"{path} is compressed in a way that `disco pack` does not use")
+    size = sum(each.file_size for each in members)
+    if size > MOST_EXPANSION * path.stat().st_size:
+        raise InputError(
+            f"{path} unpacks to over {MOST_EXPANSION} times its size, as no archive of "
+            "`disco pack` does"
+        )
+    if size > free:
+        raise InputError(
+            f"{path} unpacks to {size / 1e9:.1f} GB, and {tempfile.gettempdir()} has "
+            f"{free / 1e9:.1f} GB free. Set TMPDIR to a larger disk."
+        )
 
 
 def _source(audit: Audit) -> Iterator[tuple[str, Path]]:
@@ -94,5 +111,10 @@ def _source(audit: Audit) -> Iterator[tuple[str, Path]]:
         folder, paths = first.parent, [first]
         if first.stem == "__init__":
             folder, paths = folder.parent, sorted(folder.rglob("*"))
-        for path in (path for path in paths if path.suffix in (".py", ".typed", ".jinja")):
+        for path in (path for path in paths if _is_source(package, path)):
             yield _PACKAGE_FOLDERS.get(package, "") + path.relative_to(folder).as_posix(), path
+
+
+def _is_source(package: str, path: Path) -> bool:
+    is_template = package == "disco_pipelines" and path.parent.name == "template"
+    return is_template or path.suffix in (".py", ".typed", ".jinja")

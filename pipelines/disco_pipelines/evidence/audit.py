@@ -13,15 +13,21 @@ from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.reporting import load_reporting
 from disco_pipelines.definition.tasks import load_experiment, load_task
 from disco_pipelines.definition.trial import training_code
-from disco_pipelines.evidence.case import UNFIT, Case
+from disco_pipelines.evidence.case import UNFIT, Case, is_ours
 from disco_pipelines.evidence.checks import OF_EXAMPLES, OF_RECORDS
 from disco_pipelines.evidence.code_checks import OF_CODE
 from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.splits import shared_content
 from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
-from disco_pipelines.records.params import describe_overrides, once_dropped, read_outline
-from disco_pipelines.records.results import Results, Verdict, files_in
+from disco_pipelines.records.params import (
+    as_written,
+    choose_profile,
+    describe_overrides,
+    once_dropped,
+    read_outline,
+)
+from disco_pipelines.records.results import Results, Verdict, files_in, refuse_odd_files
 from disco_pipelines.records.settings import flatten
 
 PACKED = "PACKED.txt"
@@ -90,6 +96,7 @@ class Audit:
 
 def find_results(root: Path) -> dict[str, Results]:
     """Each experiment's results in a profile's folder, such as `results/quick`."""
+    refuse_odd_files(root)
     names = [
         path.name
         for path in sorted(root.glob("[!.]*"))
@@ -101,35 +108,45 @@ def find_results(root: Path) -> dict[str, Results]:
     return found
 
 
-def open_case(results: Results, data: Path | None = None) -> Case:
+def project_of(root: Path) -> Path | None:
+    """The folder with `params.yaml` whose `results/` has this profile's folder, if any."""
+    # By its path as it is written, since `results` may be a link to another disk.
+    results = Path(os.path.abspath(root)).parent  # noqa: PTH100
+    in_project = results.name == "results" and (results.parent / PARAMS).is_file()
+    return results.parent if in_project else None
+
+
+def open_case(results: Results, data: Path | None = None, *, trust: bool = False) -> Case:
     """`data` is the profile's folder of prepared data."""
     packed = (results.root / PACKED).exists()
     own = data and data / results.folder.name
     own = own if own and (own / "dataset.json").exists() else None
-    return Case(results, _installed(results.sweep.definition, packed=packed), own, packed)
+    return Case(results, _installed(results.sweep.definition, trust=trust), own, packed)
 
 
-def audit(root: Path, data: Path | None = None) -> Audit:
-    """Audits a profile's results. `data` has its prepared data, if the project does not."""
-    found = find_results(root)
-    # By its path as it is written, since `results` may be a link to another disk.
-    place = Path(os.path.abspath(root))  # noqa: PTH100
-    project = place.parent.parent
-    in_project = place.parent.name == "results" and (project / PARAMS).is_file()
+def audit(root: Path, data: Path | None = None, *, trust: bool = False) -> Audit:
+    """Audits a profile's results.
+
+    Args:
+        root: The profile's folder.
+        data: Its prepared data, if the project does not have them.
+        trust: Whether to import any experiment that the results name, and not only our own.
+    """
+    found, folder = find_results(root), Path(os.path.abspath(root)).name  # noqa: PTH100
     profile = next(_profiles(found.values()), None)
-    params = project / PARAMS if in_project and profile else None
-    listed = read_outline(params).experiments if params else {}
-    packed, audited = (root / PACKED).exists(), []
-    data = data or (project / "data" / str(profile) if params else None)
+    project = project_of(root) if profile else None
+    params = project / PARAMS if project else None
+    listed, audited = read_outline(params).experiments if params else {}, []
+    data = data or (project / "data" / str(profile) if project else None)
     for name in dict.fromkeys([*listed, *found]):
         if name in found:
-            audited.append(_audit_one(found[name], params, data))
+            audited.append(_audit_one(found[name], params, data, trust=trust))
         else:
-            audited.append(_not_run(name, _installed(listed[name], packed=packed)))
+            audited.append(_not_run(name, _installed(listed[name], trust=trust)))
     problems = list(_strays(root, audited))
-    if params and profile != place.name:
+    if project and profile != folder:
         problems.append(f"{root} holds the results of the profile {profile}")
-    return Audit(root, profile or place.name, project if params else None, audited, problems)
+    return Audit(root, profile or folder, project, audited, problems)
 
 
 def export(audit: Audit, folder: Path) -> None:
@@ -140,7 +157,10 @@ def export(audit: Audit, folder: Path) -> None:
         for name in (*(row.name for row in results.sweep.rows), *names):
             examples = results.shown(name)
             for end, text in (case.reporting.export(examples) if examples else {}).items():
-                write_whole(folder / results.folder.name / f"{name}{end}", text.encode())
+                path = folder / results.folder.name / f"{name}{end}"
+                if not path.resolve().is_relative_to(folder.resolve()):
+                    raise InputError(f"{path} would lie outside {folder}")
+                write_whole(path, text.encode())
 
 
 def _profiles(found: Iterable[Results]) -> Iterator[str]:
@@ -149,9 +169,9 @@ def _profiles(found: Iterable[Results]) -> Iterator[str]:
             yield results.sweep.profile
 
 
-def _installed(definition: str, *, packed: bool) -> Experiment | None:
-    """For an archive, only this package's own experiments are imported."""
-    if not packed or definition.startswith("disco_pipelines."):
+def _installed(definition: str, *, trust: bool) -> Experiment | None:
+    """Importing a module runs it, and whoever wrote the results chose this one."""
+    if trust or is_ours(definition):
         with suppress(InputError):
             return load_experiment(definition, "")
     return None
@@ -163,13 +183,13 @@ def _not_run(name: str, experiment: Experiment | None) -> Audited:
     return Audited(name, verdicts=[claim.unjudged(reason) for claim in claims])
 
 
-def _audit_one(results: Results, params: Path | None, data: Path | None) -> Audited:
+def _audit_one(results: Results, params: Path | None, data: Path | None, *, trust: bool) -> Audited:
     name = results.folder.name
     try:
         _ = results.sweep, results.evaluation, results.summary
     except InputError as error:
         return Audited(name, problems=[str(error)])
-    case = open_case(results, data)
+    case = open_case(results, data, trust=trust)
     hashes = case.hashes | {results.name_of(results.summary_path): hash_file(results.summary_path)}
     problems, by_code = case.apply(OF_RECORDS), []
     if not case.lacks_examples:
@@ -190,13 +210,21 @@ def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
     sweep = case.results.sweep
     if read_outline(params).experiments.get(sweep.experiment) != sweep.definition:
         return [f"{PARAMS} no longer has this experiment, {sweep.definition}"], []
-    if not case.experiment:
-        return [], []
-    task = load_task(sweep.experiment, sweep.profile, params, sweep.overrides)
-    now = flatten(task.settings.model_dump())
     then = flatten(sweep.settings)
-    with suppress(*UNFIT):
-        then = flatten(recorded_settings(case.results, case.experiment).model_dump())
+    if case.experiment:
+        task = load_task(sweep.experiment, sweep.profile, params, sweep.overrides)
+        now = flatten(task.settings.model_dump())
+        with suppress(*UNFIT):
+            then = flatten(recorded_settings(case.results, case.experiment).model_dump())
+    elif sweep.written is not None:
+        outline = read_outline(params)
+        profile = choose_profile(outline, params, sweep.profile, None)
+        now = flatten(as_written(outline, profile, sweep.experiment, sweep.overrides))
+        # A key that now spells out the value that it had anyway has not changed.
+        same = {key: now[key] for key in now.keys() & then if _alike(now[key], then[key])}
+        then = flatten(sweep.written) | same
+    else:
+        return [], []
     keys = sorted(key for key in now | then if now.get(key) != then.get(key))
     dropped = set() if case.results.summary.findings else once_dropped(params, sweep.experiment)
     excused = [key for key in keys if key in dropped and then.get(key) is None]
@@ -206,6 +234,13 @@ def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
         f"the profile sets {key} to {now[key]}, which the release that made these results ignored"
         for key in excused
     ]
+
+
+def _alike(written: object, read: object) -> bool:
+    """A grid reads one value as a list, and sorts its values."""
+    with suppress(TypeError):
+        return read in (written, sorted(set(written if isinstance(written, list) else [written])))
+    return read == written
 
 
 def _about_the_run(case: Case) -> Iterator[str]:
@@ -239,7 +274,10 @@ def _about_the_run(case: Case) -> Iterator[str]:
 
 def _about_the_code(case: Case, found: list[str]) -> Iterator[str]:
     if not case.experiment:
-        yield "the experiment's code was not loaded, so the audit went by the records alone"
+        yield (
+            "the experiment's code was not loaded, so the audit went by the records alone. "
+            "--trust imports it, if it is there"
+        )
         return
     if not case.has_same_code:
         yield "other code made the tables, so they were checked against their own records"

@@ -1,5 +1,6 @@
 """One experiment's results under audit, and what lies beside them."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,15 @@ from disco_pipelines.records.results import SHARED_FOLDERS, Findings, Results
 
 UNFIT = (InputError, LookupError, ValueError, TypeError)
 """What is raised by files that do not fit each other, or the installed code."""
+
+_OURS = re.compile(
+    r"disco_pipelines\.experiments\.(toy|hand|words|tags|segmentation|tabular|labels|pose):\w+"
+)
+
+
+def is_ours(definition: str) -> bool:
+    """Whether an import path names an experiment that comes with this package."""
+    return bool(_OURS.fullmatch(definition))
 
 
 @dataclass(frozen=True)
@@ -81,11 +91,9 @@ class Case:
 
     @cached_property
     def has_own_data(self) -> bool:
-        """Whether the data are a user's, rather than generated or one of the built-in sets."""
+        """Whether the data may be a user's. Their own `prepare` may read anything, unannounced."""
         sweep = self.results.sweep
-        if sweep.definition.startswith("disco_pipelines."):
-            return bool(sweep.settings.get("data", {}).get("path"))
-        return sweep.dataset.kind != "synthetic" or bool(sweep.dataset.sources)
+        return not is_ours(sweep.definition) or bool(sweep.settings.get("data", {}).get("path"))
 
     @cached_property
     def lacks_examples(self) -> bool:
@@ -102,9 +110,12 @@ class Case:
 
     def shows_own_data(self, name: str) -> bool:
         """Whether a file may show a user's examples, as all but the tables and records may."""
-        path = PurePath(name)
-        is_summary = path.parts[0] in SHARED_FOLDERS or path.parent.name == "summary"
-        return self.has_own_data and not is_summary and path.suffix != ".json"
+        results, path = self.results, self.results.root / name
+        is_table = PurePath(name).parts[0] in SHARED_FOLDERS
+        is_summary = path.parent == results.summary_path.parent
+        is_search = path.suffix == ".json" and path.is_relative_to(results.sweep_path.parent)
+        is_record = is_summary or is_search or path == results.evaluation_path
+        return self.has_own_data and not (is_table or is_record)
 
     def _is_withheld(self, name: str) -> bool:
         return self.lacks_examples and self.shows_own_data(name)

@@ -1,12 +1,13 @@
 """The base class of every stored JSON file."""
 
 import json
+from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel
 
 from disco.errors import InputError
-from disco.files import AnyPath, check_format, write_whole
+from disco.files import AnyPath, check_format, is_stream, write_whole
 
 
 class Document(BaseModel):
@@ -28,6 +29,8 @@ class Document(BaseModel):
     @classmethod
     def find(cls, path: AnyPath) -> Self | None:
         """As `read`, but returns None if there is no such file."""
+        if isinstance(path, Path) and is_stream(path):
+            raise InputError(f"{path} is a pipe or a device, where a file should be")
         try:
             content = json.loads(path.read_bytes())
             check_format(path, content["format"], cls.model_fields["format"].default)
@@ -36,5 +39,5 @@ class Document(BaseModel):
             return None
         except InputError:
             raise
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged: delete it, and run `dvc repro`") from error

@@ -23,6 +23,7 @@ FORMAT = 1
 
 _MOST_REMEMBERED = 1000
 _SMALL_FILE = 2**18
+_ALWAYS_READ, _MOST_EXPANSION = 10**8, 1000
 _RESAMPLED: dict[bytes, dict[str, NDArray]] = {}
 
 
@@ -89,7 +90,13 @@ class Examples:
 
 
 def _decode(content: bytes) -> tuple[dict[str, Any], list[str], dict[str, NDArray]]:
-    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=len(content) >= _SMALL_FILE)
+    file = pq.ParquetFile(pa.BufferReader(content))
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    size = sum(chunk.num_values + chunk.total_uncompressed_size for chunk in chunks)
+    if size > max(_ALWAYS_READ, _MOST_EXPANSION * len(content)):
+        raise ValueError("it unpacks to far more than any results do")
+    table = file.read(use_threads=len(content) >= _SMALL_FILE)
     about = json.loads((table.schema.metadata or {})[b"disco"])
     arrays = {name: table[name].combine_chunks() for name in table.column_names}
     ids = arrays.pop("id").to_pylist()

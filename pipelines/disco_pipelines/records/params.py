@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 
 from disco.errors import InputError
-from disco.files import atomic, read_text
+from disco.files import atomic, is_stream, read_text
 from disco_pipelines.records.settings import Settings, flatten
 
 MAX_BYTES = 2**20
@@ -120,6 +120,14 @@ def overridden(base: Any, changes: Any, overrides: Mapping[str, Any]) -> dict[st
     return tree
 
 
+def as_written(
+    outline: Outline, profile: str, experiment: str, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """An experiment's block under a profile and `--set`, before its class has read it."""
+    block = overridden(outline.model_extra, outline.profiles[profile], overrides).get(experiment)
+    return json.loads(json.dumps(block, default=str)) if isinstance(block, dict) else {}
+
+
 def write_profile(path: Path, profile: str) -> None:
     """Rewrite the `profile` key, and nothing else in the file."""
     text, count = _PROFILE_KEY.subn(rf"\g<1>{profile}", _read(path), count=1)
@@ -194,6 +202,8 @@ def read_outline(path: Path) -> Outline:
 
 
 def _read(path: Path) -> str:
+    if is_stream(path):
+        raise InputError(f"{path} is a pipe or a device, where a file should be")
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES >> 20} MB")
     return read_text(path)

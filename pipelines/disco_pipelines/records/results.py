@@ -1,12 +1,15 @@
 """The folder `results/<profile>/<experiment>`."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Annotated
 
-from pydantic import ConfigDict
+from pydantic import AfterValidator, ConfigDict
 
+from disco.errors import InputError
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.hashes import hash_file
@@ -17,6 +20,17 @@ REPORT = "report.html"
 METRICS, PLOTS = "dvc-metrics", "dvc-plots"
 SHARED_FOLDERS = ("tables", METRICS, PLOTS)
 """Those of a profile's folders in which all experiments have files."""
+
+
+def _within(name: str) -> str:
+    path = PureWindowsPath(name)  # It knows the separators and roots of every system.
+    if path.anchor or ".." in path.parts or not path.parts:
+        raise ValueError(f"{name} lies outside the results")
+    return name
+
+
+Hashes = dict[Annotated[str, AfterValidator(_within)], str]
+"""The SHA-256 of files, by their paths within the profile's folder."""
 
 
 class Evaluation(Document):
@@ -32,7 +46,7 @@ class Evaluation(Document):
     revision: Revision
     machine: Machine
     hosts: list[str] = []
-    files: dict[str, str]
+    files: Hashes
 
 
 @dataclass(frozen=True)
@@ -110,8 +124,8 @@ class Summary(Document):
 
     inputs: str = ""
     code: str
-    files: dict[str, str]
-    evidence: dict[str, str]
+    files: Hashes
+    evidence: Hashes
     findings: Findings | None = None
     renderer: str = ""
     reporter: str = ""
@@ -141,6 +155,17 @@ def files_in(folder: Path) -> list[Path]:
         if path.name.lower() not in ("thumbs.db", "desktop.ini")
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
+
+
+def refuse_odd_files(root: Path) -> None:
+    """Reading a pipe or a device may never end. DVC's links to plain files are fine."""
+    for folder, folders, files in os.walk(root):
+        for path in (Path(folder, name) for name in files):
+            if path.exists() and not path.is_file():
+                raise InputError(f"{path} is a pipe or a device, where a file should be")
+        for path in (Path(folder, name) for name in folders):
+            if not path.resolve().is_relative_to(root.resolve()):
+                raise InputError(f"{path} is a link to a folder outside {root}")
 
 
 @dataclass(frozen=True)

@@ -236,6 +236,7 @@ class Sweep(Document):
         added: For a kept trial, the settings that it predates: their defaults, by dotted key.
         scoring_code: The hash of the code that scored on validation.
         overrides: The values of `--set`, by their dotted keys.
+        written: The settings as `params.yaml` and `--set` spelled them. None in earlier releases.
     """
 
     id: str
@@ -254,6 +255,7 @@ class Sweep(Document):
     added: dict[str, dict[str, Any]] = {}
     scoring_code: str = ""
     overrides: dict[str, Any] = {}
+    written: dict[str, Any] | None = None
     finished: bool = False
 
     def parts(self) -> list[SweepRow]:

@@ -75,6 +75,7 @@ class Planner:
             data=data,
             scoring_code=self._scoring_code,
             overrides=task.overrides,
+            written=task.written,
             revision=current_revision(),
             rows=entries,
             code=dict(sorted((each.sha256, each.parts) for each in self._training_code.values())),

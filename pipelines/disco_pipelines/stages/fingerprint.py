@@ -73,7 +73,7 @@ def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str
     roots = [root for task in tasks for root in (*task.code_roots(), task.experiment.reporting)]
     code = reach(f"{__package__}.run", f"{__package__}.data", __name__, *roots)
     templates = {path: hash_file(path) for path in Path(__file__).parents[1].glob("*/*.jinja")}
-    runs = [(t.name, t.settings, t.overrides, t.resources.keep_trials) for t in tasks]
+    runs = [(t.name, t.settings, t.written, t.overrides, t.resources.keep_trials) for t in tasks]
     stages["run"] = digest(runs, code.modules, code.versions(), sorted(templates.values()))
     modules = filter(None, map(find_source, code.modules))
     return _Fingerprints(

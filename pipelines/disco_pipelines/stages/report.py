@@ -8,7 +8,7 @@ from disco_pipelines.records.results import REPORT
 
 def write(profile: str) -> str:
     """Returns the digest of the evidence."""
-    found = audit(results_folder(profile))
+    found = audit(results_folder(profile), trust=True)
     write_report(found)
     if not found.intact:
         print("Warning: the evidence is not intact. `disco audit` says why.")

@@ -31,7 +31,8 @@ def test_set_beats_the_profile_is_recorded_and_leaves_the_file_alone(lab, disco_
     assert Path("params.yaml").read_bytes() == before
     shown = disco_command("show")
     assert ("Made with --set ring.trial.training.epochs=1." in shown, "STALE" in shown) == (1, 0)
-    assert "overridden by --set ring.trial.training.epochs=1" in disco_command("audit", "--rescore")
+    audited = disco_command("audit", "--rescore", "--trust")
+    assert "overridden by --set ring.trial.training.epochs=1" in audited
     assert "NOT" not in disco_command("retrain", "gamma0")
     assert api.load_selected("ring", "gamma0.5").gamma == 0.5
     change({"ring.trial.C": 0.1})

@@ -75,7 +75,7 @@ def test_a_baseline_is_a_row_that_claims_can_be_judged_against(ring, run, disco_
     assert float(table["far", "prob_loss"]["mean"]) == pytest.approx(9, abs=0.3)
     targets = api.read_split(load_task("ring").data / "train.h5")[1]["y"]
     assert torch.equal(api.load_selected("ring", "chance").net.y, torch.from_numpy(targets))
-    assert "NOT" not in disco_command("audit", "--rescore")
+    assert "NOT" not in disco_command("audit", "--rescore", "--trust")
 
     for pair in (("gamma0.5", "far"), ("gamma0.5", "random"), ("chance", "far")):
         found = judge(results, *pair)

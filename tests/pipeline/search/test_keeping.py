@@ -40,7 +40,7 @@ def test_a_new_field_at_its_default_trains_nothing(lab, disco_command):
     assert (trained in (4, 5), said) == (True, [])  # The winner may need a new refit.
     assert len(Results(lab.results / "ring").sweep.row("gamma0.5").seeds) == 3
     assert api.load_selected("ring", "gamma0.5").net.head[0].out_features == 64
-    audit = disco_command("audit", "--rescore")
+    audit = disco_command("audit", "--rescore", "--trust")
     assert "ring: intact" in audit
     assert "count as having width=64" in audit
 
