@@ -27,7 +27,7 @@ from disco.training.noise import Seed
 AnyArchitecture = Architecture | ResidualArchitecture | VotingArchitecture
 
 _NETWORKS = {"paper": Architecture, "residual": ResidualArchitecture, "voting": VotingArchitecture}
-_PLAIN = ("image_size", "cube_mm", "centre", "trained_on", "test_samples")
+_PLAIN = ("image_size", "cube_mm", "centre", "trained_on", "test_samples", "widening")
 _USUAL_SAMPLES = 100
 
 
@@ -50,7 +50,9 @@ class PoseModel(TrainedModel):
         camera: That of its training frames, which have about `frame_size`.
         locator: What finds the hand. Without one, a `label_free` model takes the nearest object.
         test_samples: How many samples its table scored. If that is known, a frame's samples for
-            `random_state=0` are those very ones.
+            `random_state=0` are those very ones, apart from the widening.
+        widening: How many times as far from their mean `sample` puts the network's poses, so
+            that their intervals hold on frames that it has not seen.
     """
 
     kind = "hand"
@@ -66,6 +68,7 @@ class PoseModel(TrainedModel):
     frame_size: FrameSize = NYU_FRAME
     locator: Locator | None = None
     test_samples: int | None = None
+    widening: float = 1.0
 
     @property
     def decision_samples(self) -> int:
@@ -108,6 +111,21 @@ class PoseModel(TrainedModel):
         Without `centre_uvd`, the model finds the hand. Without `camera`, the frame must be of the
         camera that it was trained on.
         """
+        poses = self._draw(depth, n_samples, centre_uvd, random_state, camera)
+        if self.widening == 1:
+            return poses
+        # Not the mean of those samples, which would make them depend on each other.
+        middle = self._draw(depth, self.decision_samples, centre_uvd, 0, camera).mean(0)
+        return middle + np.float32(self.widening) * (poses - middle)
+
+    def _draw(
+        self,
+        depth: ArrayLike,
+        n_samples: int,
+        centre_uvd: ArrayLike | None,
+        random_state: Seed,
+        camera: Camera | None,
+    ) -> NDArray[np.float32]:
         depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
         centre_uvd = self.locate(depth, camera) if centre_uvd is None else centre_uvd
         crop, example = torch.from_numpy(self.crop(depth, centre_uvd, camera))[None], 0
@@ -122,13 +140,16 @@ class PoseModel(TrainedModel):
         return poses.view(n_samples, -1, 3).numpy()
 
     def predict(
-        self, depth: ArrayLike, *, centre_uvd: ArrayLike | None = None, camera: Camera | None = None
+        self,
+        depth: ArrayLike,
+        *,
+        centre_uvd: ArrayLike | None = None,
+        random_state: Seed = 0,
+        camera: Camera | None = None,
     ) -> NDArray[np.float32]:
         """Returns one pose (J, 3), the one that its table scores for the mean joint error."""
         count = self.decision_samples
-        return self.decide(
-            self.sample(depth, count, centre_uvd=centre_uvd, random_state=0, camera=camera)
-        )
+        return self.decide(self._draw(depth, count, centre_uvd, random_state, camera))
 
     def decide(self, samples: NDArray) -> NDArray[np.float32]:
         """One pose from samples (K, J, 3): the best decision for a voting network, or else MEU."""
@@ -173,6 +194,7 @@ class PoseModel(TrainedModel):
 
 def upgrade_description(about: Mapping[str, Any]) -> Mapping[str, Any]:
     """Up to version 2 of the model file, every hand model was of NYU's camera and skeleton."""
+    about = {"widening": 1.0, **about}
     if about["format"] > 2:
         return about
     nyu = {"skeleton": asdict(NYU_SKELETON), "camera": NYU, "frame_size": NYU_FRAME}

@@ -52,18 +52,26 @@ class Widening(nn.Module):
             errors: Of the labels from that middle, (N, D).
             spread: Each frame's, (N, 1, 1).
         """
-        low, high = quantiles(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).unbind(1)
-        # The factor at which each coordinate's interval would just reach its label.
-        needed = errors.abs() / torch.where(errors > 0, high, -low).clamp(min=1e-9)
+        needed = factors_to_reach(offsets, errors)
         fits = []
         for power in _POWERS:
             shape = (spread / TYPICAL_SPREAD) ** power
-            ratios = (needed / shape[:, 0]).flatten()
-            factor = ratios.kthvalue(round(LEVEL * len(ratios))).values
+            factor = covering_factor(needed / shape[:, 0])
             score = energy_score(factor * shape * offsets, errors).mean()
-            fits.append((float(score), float(factor), power))
+            fits.append((float(score), factor, power))
         best_score, best_factor, best_power = min(fits)
         # A network that has hardly learnt would need absurd widths, and is better left as it is.
         if best_score < _MOST_COST * energy_score(offsets, errors).mean():
             self.factor.fill_(best_factor)
             self.power.fill_(best_power)
+
+
+def factors_to_reach(offsets: Tensor, errors: Tensor) -> Tensor:
+    """The factor (N, D) at which each coordinate's 80% interval would just reach its label."""
+    low, high = quantiles(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).unbind(1)
+    return errors.abs() / torch.where(errors > 0, high, -low).clamp(min=1e-9)
+
+
+def covering_factor(factors: Tensor) -> float:
+    """The least factor at which 80% of those intervals reach their labels."""
+    return float(factors.flatten().kthvalue(round(LEVEL * factors.numel())).values)

@@ -39,7 +39,7 @@ def predict_hand(
         depth, count or model.decision_samples, centre_uvd=uvd, random_state=seed, camera=camera
     )
     shown = samples[: model.decision_samples]
-    pose = model.decide(shown).ravel()
+    pose = model.predict(depth, centre_uvd=uvd, random_state=seed, camera=camera).ravel()
     write_poses(out, samples.reshape(1, count, -1) if count else pose[None], camera)
     sampled = plots.Sampled(
         model.crop(depth, uvd, camera),

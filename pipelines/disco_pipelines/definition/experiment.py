@@ -49,6 +49,7 @@ class Experiment:
         scored_at_once: The size of the batches that `score` is given.
         export: `export(settings, data, models)` returns, for some rows, a model that
             `disco.load_model` can open. These are saved with the results, and logged to MLflow.
+            Return only models whose intervals can be believed.
         gpu_share: How much of a GPU a trial takes where there are any, unless `params.yaml` says.
             With 0.25 four trials share one, and with 0 they use CPUs.
         preparing: `preparing(data)` returns a function that does the work of preparing a single

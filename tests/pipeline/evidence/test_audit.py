@@ -51,6 +51,12 @@ def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, a
     )
 
 
+def test_a_model_that_has_learnt_no_spread_is_not_saved(hand):
+    assert hand.sweep.row("disco_gamma0").selected
+    assert not hand.model_path("disco_gamma0").exists()
+    assert hand.model_path(ROW).exists()
+
+
 def test_litter_and_other_folders_are_no_damage(hand, audit):
     litter = ("figures/hand/Thumbs.db", "tables/desktop.ini", "hand/examples/._subjects.parquet")
     for name in (*litter, "hand/summary/.ipynb_checkpoints/a.csv", "poses/hand/a.txt"):

@@ -61,6 +61,15 @@ def changed(line, change):
     return " ".join([f"{name}.png", *map(str, joints.flat)])
 
 
+def check_that_saved_models_are_calibrated(results):
+    model = disco.load_model(results.model_path("disco_gamma0.5"))
+    ids, validation = read_split(load_task("hand").data / "validation.h5")
+    samples = [model.sample(read_depth(LABELS.parent / name), 200, random_state=1) for name in ids]
+    low, high = np.quantile(samples, [0.1, 0.9], axis=1)
+    truth = validation["pose"].reshape(low.shape)
+    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.8, abs=0.1)
+
+
 def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
     lines, run, disco_command, monkeypatch
 ):
@@ -76,6 +85,7 @@ def test_own_frames_get_tables_an_audit_and_models_that_predict_what_was_scored(
         model = disco.load_model(results.model_path(row))
         found = [model.predict(read_depth(LABELS.parent / name)) for name in ids]
         np.testing.assert_allclose(found, scored, atol=0.01)
+    check_that_saved_models_are_calibrated(results)
     disco_command("predict", results.model_path(row), LABELS.parent / ids[-1])
     written = uvd_to_xyz(np.loadtxt("24-pose.txt").reshape(-1, 3), camera=CAMERA)
     np.testing.assert_allclose(written, scored[-1], atol=0.02)

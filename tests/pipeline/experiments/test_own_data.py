@@ -20,6 +20,7 @@ from disco.hands.render import render_depth
 from disco.hands.skeleton import PALM
 from disco.hands.trained import PoseModel
 from disco.training.checkpoints import Checkpoints
+from disco_pipelines.definition.calibrated import keeps_spread
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
 from disco_pipelines.stages.data import hash_inputs
@@ -76,8 +77,21 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
         samples = server.predict(each, params={"n_samples": 3, "seed": 1})
         np.testing.assert_array_equal(samples, model.sample(each, 3, random_state=1))
 
-    shutil.copy(results.model_path("disco_gamma0"), path)
+    assert list(results.models_folder.iterdir()) == [path]  # γ = 0's intervals are far too narrow.
+    shutil.copy("my table.csv", path)
     assert "models/disco_gamma0.5.disco has changed" in disco_command("audit", status=1)
+
+
+@pytest.mark.parametrize("beta", [0.5, 1, 1.5])
+@pytest.mark.parametrize("gamma", [0, 0.25, 0.45, 0.49, 0.5])
+def test_a_model_is_saved_if_its_objective_keeps_the_datas_spread(gamma, beta):
+    noise = torch.randn(4000, 9, 1, generator=torch.Generator().manual_seed(0))
+
+    def loss(width):
+        return disco.energy_score(width * noise[:, 1:], noise[:, 0], gamma=gamma, beta=beta).mean()
+
+    assert keeps_spread(gamma, beta) == (min(torch.linspace(0, 1.2, 25), key=loss) > 0.89)
+    assert not keeps_spread(gamma, 2)
 
 
 def test_the_latest_rows_are_tested_by_their_weights(run, disco_command):

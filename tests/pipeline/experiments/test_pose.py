@@ -2,6 +2,7 @@
 
 import csv
 import gc
+import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -99,6 +100,28 @@ def test_nor_do_they_in_training_and_scoring_and_a_trial_resumes_exactly(params,
             outcome(row, spoilt, first, lambda *_, first=first: first.preempted.set())
         resumed = outcome(row, spoilt, Checkpoints(first.folder))
         torch.testing.assert_close(resumed, outcome(row, dict), rtol=0, atol=0)
+
+
+def test_no_label_reaches_the_inputs_of_the_headlines_models(params, tmp_path):
+    content, inputs = coco(tmp_path, 12), []
+    for _ in range(2):
+        save(content, tmp_path)
+        prepare(task := settings(params, OWN))
+        ids, test = read_split(task.data / "test.h5")
+        inputs.append((ids, test["whole_features"], test["features"]))
+        for annotation in content["annotations"]:
+            annotation["keypoints"][0] += 9
+            annotation["bbox"] = [5, 5, 30, 30]
+    (ids, whole, boxes), (same_ids, same_whole, other_boxes) = inputs
+    assert (ids, whole.tolist()) == (same_ids, same_whole.tolist())
+    assert not np.array_equal(boxes, other_boxes)
+
+
+def test_only_calibrated_models_are_saved(no_figures, run):
+    results, _ = run("pose", {})
+    assert results.sweep.row("disco_gamma0_whole").selected
+    saved = {path.stem for path in results.models_folder.iterdir()}
+    assert saved == {"disco_gamma0.5", "disco_gamma0.5_whole"}
 
 
 def test_an_images_instances_and_near_copies_stay_in_one_split(params, tmp_path):
@@ -203,13 +226,16 @@ def test_a_users_file_gets_a_table_an_audit_and_a_model(run, tmp_path, disco_com
     table = pd.read_csv(results.root / "tables/pose.csv").set_index(["row", "metric"])
     scores = table["mean"].unstack()
     assert set(table["data"]) == {"substitute"}
-    for row in ("base", "gaussian", "disco_gamma0.5", "disco_gamma0.5_whole"):
-        assert scores.joint_error[row] < 0.7 * scores.joint_error["marginal"]
+    for row, view in itertools.product(("base", "gaussian", "disco_gamma0.5"), ("", "_whole")):
+        assert scores.joint_error[row + view] < 0.7 * scores.joint_error["marginal" + view]
+    own = results.summary.findings.table("pose")
+    assert all(line.name.endswith("_whole") for line in own.blocks[0].lines)
+    assert own.featured == ["disco_gamma0.5_whole", "gaussian_whole"]
     assert "gives part of the answer away" in (results.root / "tables/pose.md").read_text()
     assert json.loads(disco_command("audit", "--json"))["experiments"]["pose"]["status"] == "intact"
     assert "It leaves out 3 file(s)" in disco_command("pack", "--with-data")
 
-    path = shutil.move(results.model_path("disco_gamma0.5"), tmp_path / "dots.disco")
+    path = shutil.move(results.model_path("disco_gamma0.5_whole"), tmp_path / "dots.disco")
     for folder in ("data", "results", "photos"):  # A saved model needs nothing else.
         shutil.rmtree(folder)
     check_that_it_holds_only_weights(path)

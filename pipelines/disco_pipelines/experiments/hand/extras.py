@@ -19,12 +19,14 @@ from disco.hands.metrics import (
     sample_metrics,
 )
 from disco.hands.trained import PoseModel
+from disco.hands.widening import covering_factor, factors_to_reach
 from disco.scoring.decisions import sample_mean
 from disco.scoring.uncertainty import BLOCK
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco.training.predict import predict
 from disco_pipelines.api import REFIT, Dataset, Examples
+from disco_pipelines.definition.calibrated import keeps_spread
 from disco_pipelines.experiments.hand import references
 from disco_pipelines.experiments.hand.data import read_locator, read_setup
 from disco_pipelines.experiments.hand.grid import (
@@ -38,6 +40,8 @@ from disco_pipelines.experiments.hand.grid import (
     rows,
 )
 from disco_pipelines.experiments.hand.learner import noise_of
+from disco_pipelines.experiments.hand.model import HandTrial
+from disco_pipelines.experiments.hand.modern import VotingTrial
 from disco_pipelines.experiments.hand.occlusion import by_visibility
 from disco_pipelines.experiments.hand.references import load, to_examples
 from disco_pipelines.experiments.hand.scoring import about_frames
@@ -49,6 +53,7 @@ DRAWN = (GAMMA_ZERO, DISCO, REFIT, MODERN)
 RULES = {"mean": "MEAN", "random": "RANDOM", "zero_noise": "All-zero noise"}
 UNCERTAINTIES = {"Low": 0.05, "Middle": 0.5, "High": 0.95}
 """The quantiles of the samples' spread at which frames are drawn."""
+_CALIBRATION_SAMPLES = 100
 
 
 def extras(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, Examples]:
@@ -104,7 +109,15 @@ def extras(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dic
 
 def export(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, PoseModel]:
     setup, trained_on = read_setup(data), str(Dataset.read(data / "dataset.json"))
-    exported = {REFIT, *(row.name for row in rows(settings) if row.kind in (GAMMA, VARIANT))}
+    named = {REFIT, *(row.name for row in rows(settings) if row.kind in (GAMMA, VARIANT))}
+    exported = {row: model for row, model in models.items() if row in named and _is_spread(model)}
+    validation = load(data / "validation.h5")[1]
+    widenings = {
+        row: _widening(model, validation) for row, model in exported.items() if row != REFIT
+    }
+    if refit := exported.get(REFIT):  # It has trained on validation, so it takes its twin's.
+        twins = (row for row in widenings if exported[row].trial == refit.trial)
+        widenings[REFIT] = widenings[next(twins)]
     return {
         row: PoseModel(
             model.network,
@@ -118,10 +131,28 @@ def export(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dic
             setup.frame_size,
             read_locator(data) if model.trial.centre == "label_free" else None,
             settings.samples.test,
+            widenings[row],
         )
-        for row, model in models.items()
-        if row in exported
+        for row, model in exported.items()
     }
+
+
+def _is_spread(model: Any) -> bool:
+    trial = model.trial
+    return not isinstance(trial, HandTrial) or keeps_spread(trial.gamma, trial.beta)
+
+
+def _widening(model: Any, validation: Batch) -> float:
+    """The factor that makes its 80% intervals cover 80%. A voting network has fitted its own."""
+    if isinstance(model.trial, VotingTrial):
+        return 1.0
+
+    def outputs(batch: Batch, noise: Noise) -> Batch:
+        samples = model.sample(batch, _CALIBRATION_SAMPLES, noise=noise)
+        middle = samples.mean(1)
+        return {"factors": factors_to_reach(samples - middle[:, None], batch["pose"] - middle)}
+
+    return covering_factor(predict(model, validation, outputs, key="calibration")["factors"])
 
 
 def real_frame_of(row: str) -> str:

@@ -1,4 +1,4 @@
-"""What the figures show, and the selected DISCO models as `disco predict` and MLflow take them."""
+"""What the figures show, and the calibrated DISCO models for `disco predict` and MLflow."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +13,7 @@ from disco.training.batches import Batch
 from disco.training.checkpoints import load_state
 from disco.training.predict import predict
 from disco_pipelines.api import Dataset, Examples, Noise, read_split
+from disco_pipelines.definition.calibrated import keeps_spread
 from disco_pipelines.experiments.pose.data import BACKBONE, HEADER, PICTURES, Header
 from disco_pipelines.experiments.pose.grid import PoseSettings, row_name
 from disco_pipelines.experiments.pose.model import PoseLearner
@@ -61,7 +62,7 @@ def export(
             features, model.network, backbone, settings.network, skeleton, whole, trained_on
         )
         for row, model in models.items()
-        if model.trial.kind == "disco"
+        if model.trial.kind == "disco" and keeps_spread(model.trial.gamma, model.trial.beta)
     }
 
 

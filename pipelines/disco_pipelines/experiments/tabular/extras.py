@@ -1,4 +1,4 @@
-"""The baseline, and the selected trials as estimators."""
+"""The baseline, and the selected trials that are calibrated, as estimators."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -11,6 +11,7 @@ from disco.tables.scores import ignoring_inputs, score_chunks
 from disco.training.batches import as_batch
 from disco.training.split_files import read_split
 from disco_pipelines.api import Dataset, Examples
+from disco_pipelines.definition.calibrated import keeps_spread
 from disco_pipelines.experiments.tabular.data import COLUMNS, Header
 from disco_pipelines.experiments.tabular.grid import TabularSettings
 from disco_pipelines.experiments.tabular.model import TabularModel
@@ -42,4 +43,5 @@ def export(
             trained_on=str(dataset),
         )
         for row, model in models.items()
+        if keeps_spread(model.how.gamma, model.how.beta)
     }
