@@ -9,6 +9,7 @@ from disco.training.recipe import Recipe
 from disco.training.split_files import read_split, write_split
 from disco_pipelines.definition.baseline import Baseline
 from disco_pipelines.definition.budgets import CONVERGED, Budget, budget_of
+from disco_pipelines.definition.calibrated import keeps_spread
 from disco_pipelines.definition.claims import (
     Claim,
     Finding,
@@ -104,6 +105,7 @@ __all__ = [
     "describe_gap",
     "grid_rows",
     "hub_file",
+    "keeps_spread",
     "load_selected",
     "number",
     "own_file",

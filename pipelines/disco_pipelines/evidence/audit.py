@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from disco.errors import InputError
 from disco.files import write_whole
@@ -222,7 +223,8 @@ def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
         now = flatten(as_written(outline, profile, sweep.experiment, sweep.overrides))
         # A key that now spells out the value that it had anyway has not changed.
         same = {key: now[key] for key in now.keys() & then if _alike(now[key], then[key])}
-        then = flatten(sweep.written) | same
+        written = flatten(sweep.written)
+        then = {k: v if v == now.get(k) else then.get(k, v) for k, v in written.items()} | same
     else:
         return [], []
     keys = sorted(key for key in now | then if now.get(key) != then.get(key))
@@ -236,7 +238,7 @@ def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
     ]
 
 
-def _alike(written: object, read: object) -> bool:
+def _alike(written: Any, read: Any) -> bool:
     """A grid reads one value as a list, and sorts its values."""
     with suppress(TypeError):
         return read in (written, sorted(set(written if isinstance(written, list) else [written])))

@@ -25,8 +25,7 @@ from disco.scoring.uncertainty import BLOCK
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco.training.predict import predict
-from disco_pipelines.api import REFIT, Dataset, Examples
-from disco_pipelines.definition.calibrated import keeps_spread
+from disco_pipelines.api import REFIT, Dataset, Examples, keeps_spread
 from disco_pipelines.experiments.hand import references
 from disco_pipelines.experiments.hand.data import read_locator, read_setup
 from disco_pipelines.experiments.hand.grid import (

@@ -12,8 +12,7 @@ from disco.skeleton import Skeleton
 from disco.training.batches import Batch
 from disco.training.checkpoints import load_state
 from disco.training.predict import predict
-from disco_pipelines.api import Dataset, Examples, Noise, read_split
-from disco_pipelines.definition.calibrated import keeps_spread
+from disco_pipelines.api import Dataset, Examples, Noise, keeps_spread, read_split
 from disco_pipelines.experiments.pose.data import BACKBONE, HEADER, PICTURES, Header
 from disco_pipelines.experiments.pose.grid import PoseSettings, row_name
 from disco_pipelines.experiments.pose.model import PoseLearner

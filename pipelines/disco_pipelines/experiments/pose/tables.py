@@ -63,7 +63,7 @@ def tabulate(results: Results) -> list[Table]:
         if own
         else "Boxes made from the labels",
     }
-    blocks, notes = [], []
+    blocks, notes = [], list[str]()
     for whole, heading in headings.items():
         titles = lines_of(results, whole=whole)
         lines = [

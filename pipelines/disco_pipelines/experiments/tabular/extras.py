@@ -10,8 +10,7 @@ from disco.generative.tabular.estimator import TableModel
 from disco.tables.scores import ignoring_inputs, score_chunks
 from disco.training.batches import as_batch
 from disco.training.split_files import read_split
-from disco_pipelines.api import Dataset, Examples
-from disco_pipelines.definition.calibrated import keeps_spread
+from disco_pipelines.api import Dataset, Examples, keeps_spread
 from disco_pipelines.experiments.tabular.data import COLUMNS, Header
 from disco_pipelines.experiments.tabular.grid import TabularSettings
 from disco_pipelines.experiments.tabular.model import TabularModel
