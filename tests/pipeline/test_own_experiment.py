@@ -205,6 +205,21 @@ def test_a_mistake_in_its_block_is_named(lab, changes, message):
         load_task("ring")
 
 
+def test_its_table_names_a_copy_that_differs_from_the_pinned_file(no_figures, lab, monkeypatch):
+    monkeypatch.setenv("DISCO_DATA", ".")
+    Path("survey").mkdir()
+    Path("survey/points.txt").write_text("edited")
+    pinned = """
+from dataclasses import replace
+SURVEY = api.Source("survey", {"points.txt": api.Download("", "0" * 64)}, size=1)
+EXPERIMENT = replace(EXPERIMENT, sources=lambda data: [SURVEY])
+"""
+    write(CODE.replace("synthetic", "original") + pinned)
+    run()
+    assert {cell["data"] for cell in lab.table("ring").values()} == {"substitute"}
+    assert b"differ from the published files: survey/points.txt" in lab.tables()["ring.md"]
+
+
 def test_data_on_disk_give_the_same_table(no_figures, lab):
     run()
     table = lab.tables()

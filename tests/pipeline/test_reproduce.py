@@ -18,6 +18,7 @@ from support.project import Lab
 def project(tmp_path_factory):
     project = Lab(tmp_path_factory.mktemp("my project"))
     create_project(project.folder, own="ring")
+    (project.folder / "data").symlink_to(tmp_path_factory.mktemp("larger disk"))
     project.edit("ring.py", "return Model(", "print('Built'); return Model(")
     on_ray = project.environment() | {"RAY_ADDRESS": "local"}
     options = "--profile=smoke", "--set=ring.data.points=64"

@@ -75,7 +75,8 @@ def _repro(stage: str) -> bool:
     from dvc.repo import Repo
     from dvc.stage.exceptions import StageCmdFailedError
 
-    logging.getLogger("dvc").setLevel(logging.ERROR)
+    for name in ("dvc", "dulwich"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     sys.stdout.flush()
     try:
         # DVC holds its lock while it hashes, but not while a stage's command runs.

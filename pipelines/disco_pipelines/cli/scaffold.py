@@ -16,7 +16,7 @@ from disco.files import atomic, read_text, write_whole
 from disco_pipelines.records.params import NAME, RESERVED, parse_yaml
 
 _IGNORED = {
-    ".gitignore": "/.venv/ /.disco/ /data/ /results/ /mlflow.db* /mlruns/ /dvc_plots/ __pycache__/",
+    ".gitignore": "/.venv/ /.disco /data /results /mlflow.db* /mlruns /dvc_plots/ __pycache__/",
     ".dvc/.gitignore": "/config.local /tmp /cache",
     ".dvcignore": "__pycache__",
 }

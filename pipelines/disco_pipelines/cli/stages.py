@@ -26,8 +26,9 @@ def _unless_interrupted() -> None:
 @app.command()
 def fingerprint() -> None:
     """Check params.yaml and the resources, and hash each stage's settings, code and sources."""
-    from disco_pipelines.stages import fingerprint
+    from disco_pipelines.stages import fingerprint, links
 
+    links.allow_linked_outputs()
     fingerprint.run(_only(), _overrides())
 
 

@@ -16,6 +16,7 @@ from disco_pipelines.definition.download import HopelessError, NoRoomError, Resu
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.folders import cache_folder, home
 from disco_pipelines.records.hashes import digest, hash_file
+from disco_pipelines.records.trials import Dataset
 
 _RETRIES = 3
 
@@ -131,12 +132,28 @@ def hash_source(source: Source) -> str:
 
 
 def hash_content(source: Source, folder: Path) -> str:
-    found = _hash_files(source, folder)
-    for name, download in source.downloads.items():
-        pinned = download.checksum
-        if pinned and ":" not in pinned and found.get(name, pinned) != pinned:
-            print(f"Warning: {folder / name} differs from the published file.", file=sys.stderr)
-    return digest(found)
+    return digest(_hash_files(source, folder))
+
+
+def mark_copies(dataset: Dataset, sources: Iterable[Source], raw: Mapping[str, Path]) -> Dataset:
+    """Records the copies in `DISCO_DATA` that differ from their checksums, or have none to meet.
+
+    Data that come from one that differs are never the original ones.
+    """
+    altered, unpacked = [], []
+    for source in filter(_local_folder, sources):
+        found = _hash_files(source, folder := raw[source.name])
+        pins = {name: each.checksum for name, each in source.downloads.items() if each.checksum}
+        if pins.keys() - found.keys():
+            unpacked.append(source.name)
+        for name in (name for name in pins if name in found):
+            algorithm, _, pinned = pins[name].lower().rpartition(":")
+            actual = pooch.file_hash(folder / name, algorithm) if algorithm else found[name]
+            if actual != pinned:
+                print(f"Warning: {folder / name} differs from the published file.", file=sys.stderr)
+                altered.append(f"{source.name}/{name}")
+    kind = "substitute" if altered and dataset.kind == "original" else dataset.kind
+    return dataset.model_copy(update={"kind": kind, "altered": altered, "unpacked": unpacked})
 
 
 def _download(source: Source, name: str, folder: Path) -> None:

@@ -15,8 +15,8 @@ from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.params import describe_overrides
 from disco_pipelines.records.results import Findings, Results
 from disco_pipelines.records.settings import Settings
-from disco_pipelines.records.tables import Line, Table
-from disco_pipelines.records.trials import REFIT
+from disco_pipelines.records.tables import Block, Line, Table
+from disco_pipelines.records.trials import REFIT, Dataset
 
 
 def find(results: Results, reporting: Reporting) -> Findings:
@@ -24,6 +24,7 @@ def find(results: Results, reporting: Reporting) -> Findings:
     if all(table.name != results.folder.name for table in tables):
         tables.append(replace(plain_tables(results)[0], headline=False))
     tables += search_tables(results)
+    tables = [_with_copies_marked(table, results.sweep.dataset) for table in tables]
     if overrides := results.sweep.overrides:
         note = f"Made with {describe_overrides(overrides)}."
         tables = [replace(table, notes=[*table.notes, note]) for table in tables]
@@ -60,6 +61,25 @@ def with_plans(results: Results, experiment: Experiment) -> Results:
             known = planned.get(row.name)
             row.kind, row.plan = (known.kind, known.plan) if known else (REFIT, None)
     return results
+
+
+def _with_copies_marked(table: Table, dataset: Dataset) -> Table:
+    """An experiment may call a block original, but not if it was computed from an altered copy."""
+
+    def computed_on_original(block: Block) -> bool:
+        return block.data == "original" and not all(line.quoted for line in block.lines)
+
+    if dataset.altered:
+        blocks = [
+            replace(block, data="substitute") if computed_on_original(block) else block
+            for block in table.blocks
+        ]
+        note = f"These copies differ from the published files: {', '.join(dataset.altered)}."
+        return replace(table, blocks=blocks, notes=[*table.notes, note])
+    if dataset.unpacked and any(map(computed_on_original, table.blocks)):
+        note = f"Read unpacked, and so not checked by a checksum: {', '.join(dataset.unpacked)}."
+        return replace(table, notes=[*table.notes, note])
+    return table
 
 
 def _published(reporting: Reporting, tables: Sequence[Table]) -> Iterator[tuple[str, list[Table]]]:

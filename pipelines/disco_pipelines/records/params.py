@@ -16,13 +16,14 @@ from typing import Annotated, Any, TypeVar
 from pydantic import ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from disco.errors import InputError
 from disco.files import atomic, is_stream, read_text
 from disco_pipelines.records.settings import Settings, flatten
 
 MAX_BYTES = 2**20
-"""For the file, and for what its aliases expand to."""
+"""For the file, and for what its aliases and merges expand to."""
 
 NAME = r"^[A-Za-z][A-Za-z0-9_]*$"
 RESERVED = {
@@ -150,11 +151,12 @@ def _parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
         line = text.count("\n", 0, slip.end()) + 1
         raise InputError(f"{path}, line {line}: write {slip[1]} with a decimal point")
     try:
-        content = YAML(typ="safe", pure=True).load(text)
-        size = 0
-        for piece in json.JSONEncoder(default=str).iterencode(content):
-            if (size := size + len(piece)) > MAX_BYTES:
-                raise ValueError(f"it expands to over {MAX_BYTES >> 20} MB")
+        yaml = YAML(typ="safe", pure=True)
+        root = yaml.compose(text)
+        if root and _expanded_size(root, {}) > MAX_BYTES:
+            raise ValueError(f"it expands to over {MAX_BYTES >> 20} MB")
+        content = root and yaml.constructor.construct_document(root)
+        json.dumps(content, default=str)
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
@@ -173,6 +175,16 @@ def _parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
                 "Write a number with a decimal point and no comma, and a list as in [0, 0.5]"
             )
     return content
+
+
+def _expanded_size(node: Node, known: dict[int, int]) -> int:
+    """About its length with every alias and merge written out, which is not done here."""
+    if isinstance(node, ScalarNode):
+        return len(node.value) + 2
+    if id(node) not in known:
+        parts = itertools.chain(*node.value) if isinstance(node, MappingNode) else node.value
+        known[id(node)] = 2 + sum(_expanded_size(part, known) for part in parts)
+    return known[id(node)]
 
 
 def _decimal_comma(text: str) -> re.Match[str] | None:

@@ -27,6 +27,8 @@ class Dataset(Document):
         kind: `original` for a paper's own data, `substitute` for other real data, or `synthetic`.
         conditions: Choices that change what the results mean. Every table names them.
         sources: The content hash of each raw source.
+        altered: The raw files that differ from their pinned checksums. The pipeline sets this.
+        unpacked: Likewise, the sources that were read without the archive whose checksum is pinned.
         video: Whether the test examples are frames in their order, and so depend on each other.
     """
 
@@ -34,6 +36,8 @@ class Dataset(Document):
     description: str
     conditions: dict[str, str] = {}
     sources: dict[str, str] = {}
+    altered: list[str] = []
+    unpacked: list[str] = []
     video: bool = False
 
     def __str__(self) -> str:

@@ -6,9 +6,9 @@ from pathlib import Path
 from disco.errors import InputError
 from disco.files import read_text, write_whole
 from disco_pipelines.definition.imports import Code, reach
-from disco_pipelines.definition.sources import Source, fetch, hash_content, hash_source
+from disco_pipelines.definition.sources import Source, fetch, hash_content, hash_source, mark_copies
 from disco_pipelines.definition.tasks import Task
-from disco_pipelines.evidence.splits import SPLITS, list_split, shared_content, shared_ids
+from disco_pipelines.evidence.splits import SPLITS, check_splits, list_split
 from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.messages import explain_fully
 
@@ -43,13 +43,8 @@ def _prepare(task: Task, folder: Path) -> None:
             leftover.unlink()
     dataset = task.experiment.prepare(task.settings.data, raw, folder)
     splits = {name: list_split(folder / f"{name}.h5", dataset.kind) for name in SPLITS}
-    if overlaps := list(shared_ids(splits)):
-        raise InputError(
-            f"The splits of {task.name} overlap, which would flatter its results: "
-            f"{'; '.join(overlaps)}. Give each example one split, and an id of its own."
-        )
-    for twins in shared_content(splits):
-        print(f"Note: {twins}.")
+    check_splits(task.name, splits)
+    dataset = mark_copies(dataset, sources, raw)
     (folder / MADE_FROM).write_text(made_from, encoding="utf-8")
     dataset.model_copy(update={"sources": hashes}).write(description)
     print(f"{task.name}: prepared {dataset}")

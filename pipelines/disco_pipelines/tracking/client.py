@@ -4,20 +4,23 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
 from disco.files import atomic
 from disco_pipelines.records.folders import home, state_folder
 from disco_pipelines.records.messages import mask
 
+_SQLITE = "sqlite:///"
 _LOCATIONS = {
     "experiments": "artifact_location",
     "runs": "artifact_uri",
     "logged_models": "artifact_location",
+    "model_versions": "storage_location",
 }
 
 
@@ -35,6 +38,8 @@ def connect() -> MlflowClient:
     state_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(state_folder() / "mlflow.lock"):
         own, database = not os.environ.get("MLFLOW_TRACKING_URI"), home() / "mlflow.db"
+        if damage := _damage("SELECT 'ok', count(*) FROM sqlite_master"):
+            raise damage
         try:
             if own and not database.exists():
                 _create(database)
@@ -42,14 +47,16 @@ def connect() -> MlflowClient:
             client.search_experiments(max_results=1)
             if own:
                 _follow_move(database)
-        except MlflowException as error:
+        except OSError:
+            raise
+        except Exception as error:  # A database's driver has errors of its own.
             raise out_of_reach(error) from error
     return client
 
 
 def _sqlite_uri(path: Path) -> str:
     """An address cannot hold every character of a folder's name, but a relative path avoids it."""
-    return f"sqlite:///{os.path.relpath(path) if set('?#%') & set(str(path)) else path}"
+    return f"{_SQLITE}{os.path.relpath(path) if set('?#%') & set(str(path)) else path}"
 
 
 def _create(database: Path) -> None:
@@ -66,8 +73,7 @@ def _follow_move(database: Path) -> None:
         for name, then in connection.execute(
             "SELECT name, artifact_location FROM experiments"
         ).fetchall():
-            now = _artifacts(name)
-            if then != now and then.startswith("file:") and then.endswith(f"/mlruns/{name}"):
+            if (now := _after_move(name, then)) != then:
                 for table, column in _LOCATIONS.items():
                     connection.execute(
                         f"UPDATE {table} SET {column} = replace({column}, :then, :now) "
@@ -76,14 +82,44 @@ def _follow_move(database: Path) -> None:
                     )
 
 
+def _after_move(name: str, location: str) -> str:
+    """An experiment's folder keeps its name when the experiment is renamed."""
+    is_uri = location.startswith("file:")
+    then = Path(url2pathname(urlsplit(location).path) if is_uri else location)
+    now = home() / "mlruns" / then.name
+    elsewhere = then.name != name and then.exists() and not now.exists()  # As its maker chose.
+    if not then.is_absolute() or then.parent.name != "mlruns" or elsewhere:
+        return location
+    return now.as_uri() if is_uri else str(now)
+
+
 def _artifacts(experiment: str) -> str:
     return (home() / "mlruns" / experiment).as_uri()
 
 
-def out_of_reach(error: MlflowException) -> InputError:
-    return InputError(
+def out_of_reach(error: Exception) -> InputError:
+    return _damage("PRAGMA quick_check(1)") or InputError(
         "MLflow does not answer; check MLFLOW_TRACKING_URI. Nothing is lost: `disco show` prints "
-        f"any tables, and `disco track` logs the runs later. {error.message}"
+        f"any tables, and `disco track` logs the runs later. {getattr(error, 'message', error)}"
+    )
+
+
+def _damage(query: str) -> InputError | None:
+    """What to say if the database is an SQLite file, and this query finds it damaged."""
+    uri = tracking_uri()
+    if not uri.startswith(_SQLITE) or not (path := Path(uri.removeprefix(_SQLITE))).is_file():
+        return None
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as connection:
+            if connection.execute(query).fetchone()[0] == "ok":
+                return None
+    except sqlite3.OperationalError:  # It is locked, or may not be read.
+        return None
+    except sqlite3.DatabaseError:
+        pass
+    return InputError(
+        f"{path} is damaged. Move it aside, and `disco track` fills a new one from the stored "
+        "trials and results. `disco show` prints any tables meanwhile."
     )
 
 

@@ -34,9 +34,12 @@ def serve(port: int, *, open_browser: bool) -> None:
         raise InputError("MLflow holds no runs yet: run `dvc repro`, or `disco track`")
     # With its default workers and job runners the server takes gigabytes.
     command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"]
-    command += [f"--host={_HOST}", f"--port={port}", f"--backend-store-uri={tracking_uri()}"]
-    lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with subprocess.Popen(command, env=os.environ | lean) as server:
+    command += [f"--host={_HOST}", f"--port={port}"]
+    variables = {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_BACKEND_STORE_URI": tracking_uri(),  # Any user can read a command line.
+    }
+    with subprocess.Popen(command, env=os.environ | variables) as server:
         signal.signal(signal.SIGTERM, lambda *_: server.terminate())  # Or it would live on.
         while server.poll() is None and not _listening(port):
             time.sleep(0.2)

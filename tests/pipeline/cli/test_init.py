@@ -43,11 +43,11 @@ def test_it_overwrites_nothing(init, name):
 def test_it_joins_a_repository_around_it_and_adds_to_an_ignore_file(init):
     subprocess.check_call(["git", "init", "--quiet"])
     LAB.mkdir()
-    (LAB / ".gitignore").write_text("/data/\nsecrets")
+    (LAB / ".gitignore").write_text("/data\nsecrets")
     init()
     assert "lab/dvc.yaml" in untracked(".")
     patterns = (LAB / ".gitignore").read_text().split()
-    assert (patterns[:3], patterns.count("/data/")) == (["/data/", "secrets", "/.venv/"], 1)
+    assert (patterns[:3], patterns.count("/data")) == (["/data", "secrets", "/.venv/"], 1)
 
 
 def test_without_git_dvc_is_told_to_do_without(init, monkeypatch):

@@ -17,10 +17,12 @@ from disco_pipelines.definition.sources import (
     Source,
     fetch,
     hash_source,
+    mark_copies,
     own_folder,
     to_download,
 )
 from disco_pipelines.experiments.hand import origins
+from disco_pipelines.records.trials import Dataset
 
 CONTENT = random.Random(0).randbytes(500_000)
 
@@ -158,7 +160,7 @@ def test_local_data_is_read_in_place_with_the_same_hash(source, replies, local, 
     assert hash_source(source) == in_place
 
 
-def test_a_file_is_read_again_only_once_it_has_changed(source, local, monkeypatch, capsys):
+def test_a_file_is_read_again_only_once_it_has_changed(source, local, monkeypatch):
     read, hash_file = [], sources.hash_file
     monkeypatch.setattr(sources, "hash_file", lambda path: read.append(path) or hash_file(path))
     before = hash_source(source)
@@ -167,7 +169,23 @@ def test_a_file_is_read_again_only_once_it_has_changed(source, local, monkeypatc
     local.with_name("new").write_bytes(CONTENT[::-1])
     local.with_name("new").replace(local)
     assert hash_source(source) != before
-    assert "differs from the published file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "md5"])
+def test_a_copy_that_differs_from_its_checksum_is_not_the_original(source, local, algorithm):
+    checksum = f"{algorithm}:{hashlib.new(algorithm, CONTENT).hexdigest()}".removeprefix("sha256:")
+    source = replace(source, downloads={"in/file": Download("", checksum)}, patterns=("*.txt",))
+
+    def marked():
+        found = mark_copies(original, [source], {source.name: fetch(source)})
+        return found.kind, found.altered, found.unpacked
+
+    original = Dataset(kind="original", description="")
+    assert marked() == ("original", [], [])
+    local.write_bytes(CONTENT[:-1])
+    assert marked() == ("substitute", ["set/in/file"], [])
+    (fetch(source) / "unpacked.txt").touch()
+    assert marked() == ("original", [], ["set"])
 
 
 def test_missing_data_is_named(source, local, monkeypatch):

@@ -118,6 +118,9 @@ def test_settings_that_do_not_fit_together(params, changes, problem):
         load_tasks(path=params)
 
 
+MERGES = "m0: &m0 {x: 1}\n" + "".join(
+    f"m{n + 1}: &m{n + 1} {{<<: [{', '.join([f'*m{n}'] * 8)}]}}\n" for n in range(11)
+)
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 
 
@@ -130,8 +133,10 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n
         ("profile: quick".encode("utf-16"), "save it as UTF-8"),
         (b"#" * 2**21, "over 1 MB"),
         (LAUGHS.encode(), "expands to over 1 MB"),
+        (MERGES.encode(), "expands to over 1 MB"),
+        (b"hand: &hand {<<: *hand}", "not valid YAML"),
     ],
-    ids=["empty", "repeated key", "tab", "UTF-16", "large", "aliases"],
+    ids=["empty", "repeated key", "tab", "UTF-16", "large", "aliases", "merges", "cycle"],
 )
 def test_a_file_that_cannot_be_read(params, content, problem):
     params.write_bytes(content)

@@ -9,7 +9,7 @@ from disco.hands.metrics import point_metrics
 from disco.scoring.coefficients import energy_score
 from disco.training.batches import Batch
 from disco.training.split_files import read_split
-from disco_pipelines.api import DataKind, Examples
+from disco_pipelines.api import DataKind, Dataset, Examples
 from disco_pipelines.experiments.hand.data import PUBLISHED
 
 RANDOM_POSES = "random_poses"
@@ -19,12 +19,12 @@ _FRAMES_AT_ONCE = 256
 
 def published(data: Path) -> dict[str, Examples]:
     ids, poses = load(data / f"{PUBLISHED}.h5")
-    truth = poses.pop("truth")
+    truth, altered = poses.pop("truth"), Dataset.read(data / "dataset.json").altered
     return {
         name: to_examples(
             ids,
             {**point_metrics(pose, truth), "pose": pose, "truth": truth},
-            "original",
+            "substitute" if altered else "original",
             video=True,
         )
         for name, pose in poses.items()
