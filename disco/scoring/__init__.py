@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from disco.scoring.losses import euclidean, manhattan, squared_euclidean
     from disco.scoring.minimisers import best_decision
     from disco.scoring.scorers import energy_scorer
-    from disco.scoring.uncertainty import mean_and_sem
+    from disco.scoring.uncertainty import error_bar, mean_and_sem
 
 __all__ = [
     "best_decision",
@@ -21,6 +21,7 @@ __all__ = [
     "dissimilarity",
     "energy_score",
     "energy_scorer",
+    "error_bar",
     "euclidean",
     "hamming_kernel",
     "kernel_score",
@@ -42,6 +43,7 @@ _HOMES = {
     "dissimilarity": "coefficients",
     "energy_score": "coefficients",
     "energy_scorer": "scorers",
+    "error_bar": "uncertainty",
     "euclidean": "losses",
     "hamming_kernel": "kernels",
     "kernel_score": "kernels",

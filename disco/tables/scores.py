@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from disco.scoring.calibration import coverage, quantiles
 from disco.scoring.coefficients import energy_score
-from disco.scoring.uncertainty import BLOCK, WEIGHT
+from disco.scoring.uncertainty import BLOCK, TIME, WEIGHT
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 
@@ -49,10 +49,11 @@ def embedded(values: Tensor, classes: Sequence[int]) -> Tensor:
 
 
 def with_roles(scores: Batch, rows: Batch) -> dict[str, Tensor]:
-    """Adds the columns by which `summarise` weighs the rows, and counts a group as one."""
+    """Adds the columns by which `summarise` weighs the rows, and knows their groups and times."""
     metrics = [name for name, values in scores.items() if values.ndim == 1]
     weights = {WEIGHT + name: rows["weight"] for name in metrics} if "weight" in rows else {}
-    return {**scores, **weights, **({BLOCK: rows["group"]} if "group" in rows else {})}
+    roles = {BLOCK: "group", TIME: "time"}
+    return {**scores, **weights, **{key: rows[role] for key, role in roles.items() if role in rows}}
 
 
 def resampled(known: Tensor, weights: Tensor | None, rows: int, count: int) -> Iterator[Tensor]:

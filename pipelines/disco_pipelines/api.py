@@ -37,7 +37,7 @@ from disco_pipelines.definition.sources import Download, Source, hub_file, own_f
 from disco_pipelines.definition.space import Adaptive, Axes, Search, Searchable
 from disco_pipelines.definition.trial import Descent, TrialSettings
 from disco_pipelines.records.documents import Document
-from disco_pipelines.records.examples import Cell, Examples
+from disco_pipelines.records.examples import Cell, Examples, mean_cells
 from disco_pipelines.records.results import Effect, Results
 from disco_pipelines.records.settings import Axis, Settings, number
 from disco_pipelines.records.tables import Block, Line, Metric, Table
@@ -107,6 +107,7 @@ __all__ = [
     "hub_file",
     "keeps_spread",
     "load_selected",
+    "mean_cells",
     "number",
     "own_file",
     "own_folder",

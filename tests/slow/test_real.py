@@ -72,7 +72,7 @@ def test_the_audit_finds_the_three_published_rows_reproduced_and_nothing_else(pr
         for metric in ("mejee", "majee", "ff80")
     }
     cell = project.table("hand_reference")["nyu_prior", "mejee"]
-    assert float(cell["high"]) - float(cell["low"]) > 6 * 2 * 1.96 * float(cell["sem"])
+    assert float(cell["sem"]) > 6 * float(cell["paper_sem_over_frames"])
 
 
 def test_subjects_are_told_by_the_frames_number_and_absent_rows_leave_empty_tables(project):

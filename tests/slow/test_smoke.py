@@ -55,10 +55,12 @@ def test_each_cell_is_the_mean_of_the_selected_trials_examples(clone, results):
         }
         assert len(frames) == 2
         for metric in METRICS:
-            cell, values = table[row.name, metric], frames[best][metric].astype(float)
+            shown = list(frames) if row.name in ROWS[-3:] else [best]
+            cell = table[row.name, metric]
+            values = sum(frames[trial][metric].astype(float) for trial in shown) / len(shown)
             assert (cell["trial"], cell["n"], cell["data"]) == (best, "30", "synthetic")
             assert float(cell["mean"]) == pytest.approx(values.mean())
-            assert float(cell["sem"]) == pytest.approx(values.sem())
+            assert float(cell["paper_sem_over_frames"]) == pytest.approx(values.sem())
             over_seeds = np.mean([frame[metric].mean() for frame in frames.values()])
             assert float(cell["seed_mean"]) == pytest.approx(over_seeds)
         offsets = np.stack(frames[best]["pose_mejee"] - frames[best]["truth"]).reshape(-1, 14, 3)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,7 @@ from disco_pipelines.cli.fit import (
     Missing,
     RandomSeed,
     Sheet,
+    Time,
     Weight,
 )
 from disco_pipelines.cli.outputs import check_output, say
@@ -36,6 +38,7 @@ def evaluate(
     ] = None,
     weight: Weight = None,
     group: Group = None,
+    time: Time = None,
     missing: Missing = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -57,9 +60,11 @@ def evaluate(
     out = out or Path(f"{table.name.partition('.')[0]}-evaluation.html")
     check_output(out, "an evaluation", model, table)
     hints = Hints((), (), missing or (), decimal, "--", dates=dates, encoding=encoding, sheet=sheet)
-    roles = {"weight": weight, "group": group}
+    roles = {"weight": weight, "group": group, "time": time}
     classes = {name: each.tolist() for name, each in loaded.labels_.items()}
     rows = read_labelled(table, loaded.target_names_, hints, roles, loaded.columns_, classes)
+    if loaded.in_time_ and not time:
+        rows = _in_time(rows)
     notes = [*_about_training_rows(loaded, rows, table), *rows.notes]
     if rows.dropped:
         notes.append(f"{rows.dropped:,} row(s) lack a target, and are left out")
@@ -69,6 +74,20 @@ def evaluate(
     write_page(out, loaded, f"{model.name} on {table.name}", scores, details, notes)
     say(f"{len(rows.targets):,} rows of {table.name}:\n{score_table({'DISCO': scores})}", out)
     say(f"Wrote {out}, with each target's scores, and plots of how honest its spread is", out)
+
+
+def _in_time(rows: "Labelled") -> "Labelled":
+    """With the times of its first column that has any, or else in the file's order."""
+    import numpy as np
+
+    from disco.tables.orderings import possible_times
+
+    name, times = next(possible_times(rows), ("", np.arange(len(rows.targets), dtype=float)))
+    order = f"by {name!r}" if name else "as they stand in the file"
+    note = (
+        f"the model's rows were in time order, so the ± takes these {order}. Change it with --time"
+    )
+    return replace(rows, roles=rows.roles | {"time": times}, notes=[*rows.notes, note])
 
 
 def _about_training_rows(model: "TableModel", rows: "Labelled", table: Path) -> Iterator[str]:

@@ -16,6 +16,7 @@ from torch import Tensor
 from disco.files import atomic
 from disco.generative.tabular.estimator import TableModel
 from disco.scoring.coefficients import energy_score
+from disco.scoring.uncertainty import TOO_FEW
 from disco.tables.labelled import Labelled
 from disco.tables.scores import gathered, paired, score_rows, with_roles
 from disco.training.batches import Batch, as_batch
@@ -63,7 +64,7 @@ def write_page(
     pages = Environment(loader=PackageLoader("disco_pipelines", "cli"), autoescape=True)
     about = {"title": title, "rows": len(weights), "trained_on": model.trained_on_, "notes": notes}
     text = pages.get_template("evaluation.html.jinja").render(
-        cells=score_cells(scores), targets=targets, numbers=len(numeric), **about
+        cells=score_cells(scores), targets=targets, numbers=len(numeric), too_few=TOO_FEW, **about
     )
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -34,6 +34,9 @@ Weight = Annotated[str | None, Option(help="A column that says how much each row
 Group = Annotated[
     str | None, Option(help="A column, such as the patient, whose rows belong together.")
 ]
+Time = Annotated[
+    str | None, Option(help="A column of dates or numbers that puts the rows in time order.")
+]
 
 SAMPLES = 200
 _MOST_HELD_OUT = 5000
@@ -74,9 +77,7 @@ def fit(
     sheet: Sheet = None,
     weight: Weight = None,
     group: Group = None,
-    time: Annotated[
-        str | None, Option(help="A column of dates or numbers that puts the rows in time order.")
-    ] = None,
+    time: Time = None,
     kind: Annotated[
         list[str] | None,
         Option(

@@ -53,7 +53,9 @@ def score(
     import torch
 
     from disco.hands.metrics import point_metrics, sample_metrics
-    from disco.scoring import mean_and_sem
+    from disco.scoring import error_bar
+    from disco.scoring.uncertainty import TOO_FEW
+    from disco_pipelines.records.tables import PAPERS_SEM
 
     if poses.ndim == 3 and poses.shape[1] > 1:
         values = sample_metrics(torch.from_numpy(poses), torch.from_numpy(labels))
@@ -61,21 +63,27 @@ def score(
         values = point_metrics(
             torch.from_numpy(poses).reshape(labels.shape), torch.from_numpy(labels)
         )
-    cells = {name: mean_and_sem(each.numpy()) for name, each in values.items() if each.ndim == 1}
+    bars = {name: error_bar(x.numpy(), ordered=True) for name, x in values.items() if x.ndim == 1}
     if as_json:
         flat: dict[str, float | None] = {}
-        for name, (mean, sem) in cells.items():
-            flat |= {name: mean, f"{name}_sem": sem} if name in _DISTANCES else {name: mean}
+        for name, bar in bars.items():
+            flat[name] = bar.mean
+            if name in _DISTANCES:
+                flat |= {f"{name}_sem": bar.sem, f"{name}_{PAPERS_SEM}": bar.independent_sem}
         print(json.dumps(flat))
         return
     print(f"{'Frames':<10}{len(labels):,}")
-    for name, (mean, sem) in cells.items():
-        error = "" if sem is None else f" ± {sem:.3f}"
-        print(
-            f"{_DISTANCES[name]:<10}{mean:.3f}{error} mm"
-            if name in _DISTANCES
-            else f"FF 80 mm  {mean:.3f} %"
-        )
+    for name, bar in bars.items():
+        if name not in _DISTANCES:
+            print(f"FF 80 mm  {bar.mean:.3f} %")
+        elif bar.independent_sem is None:
+            print(f"{_DISTANCES[name]:<10}{bar.mean:.3f} mm")
+        else:
+            error = "?" if bar.sem is None else f"{bar.sem:.3f}"
+            papers = f"the paper's formula, over frames: ± {bar.independent_sem:.3f}"
+            print(f"{_DISTANCES[name]:<10}{bar.mean:.3f} ± {error} mm  ({papers})")
+    if any(bar.too_few for name, bar in bars.items() if name in _DISTANCES):
+        print(f"± ?: {TOO_FEW}.")
 
 
 def _checked(poses: Any, labels: Any, path: Path, flip: str | None, camera: Any) -> Any:

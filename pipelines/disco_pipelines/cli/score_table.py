@@ -10,6 +10,7 @@ TITLES = {
     "accuracy": "Labels right",
 }
 _PER_CENT = ("coverage90", "accuracy")
+_UNKNOWN = " ± ?"
 
 
 def score_cells(scores: Mapping[str, Any]) -> dict[str, str]:
@@ -18,19 +19,26 @@ def score_cells(scores: Mapping[str, Any]) -> dict[str, str]:
 
     found, cells = summarise({name: each.numpy() for name, each in scores.items()}), {}
     for metric in (metric for metric in TITLES if metric in found):
-        (mean, sem), share = found[metric], metric in _PER_CENT
-        error = "" if sem is None else f" ± {_rounded(sem, 1 if share else 2)}"
-        cells[TITLES[metric]] = f"{mean:.0f}{error}%" if share else _rounded(mean, 4) + error
+        bar, share = found[metric], metric in _PER_CENT
+        error = _UNKNOWN if bar.too_few else ""
+        if bar.sem is not None:
+            error = f" ± {_rounded(bar.sem, 1 if share else 2)}"
+        cells[TITLES[metric]] = (
+            f"{bar.mean:.0f}{error}%" if share else _rounded(bar.mean, 4) + error
+        )
     return cells
 
 
 def score_table(scores: Mapping[str, Mapping[str, Any]]) -> str:
+    from disco.scoring.uncertainty import TOO_FEW
+
     rows = {name: score_cells(each) for name, each in scores.items()}
     titles = list(next(iter(rows.values())))
     lines = {"Mean ± SEM": titles} | {name: list(row.values()) for name, row in rows.items()}
-    return "\n".join(
+    text = "\n".join(
         f"{name:<24}" + "".join(f"  {cell:>16}" for cell in cells) for name, cells in lines.items()
     )
+    return f"{text}\n{_UNKNOWN.strip()}: {TOO_FEW}." if _UNKNOWN in text else text
 
 
 def _rounded(value: float, digits: int) -> str:

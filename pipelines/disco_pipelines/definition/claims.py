@@ -8,8 +8,7 @@ from typing import Protocol
 
 from disco_pipelines.definition.baseline import is_baseline
 from disco_pipelines.definition.budgets import Budget, budget_of
-from disco_pipelines.definition.lines import difference_over_seeds, paired_difference
-from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.examples import Cell, differences, mean_cells
 from disco_pipelines.records.results import Effect, Results, Verdict
 from disco_pipelines.records.tables import Block, Line, Metric, Table
 from disco_pipelines.records.trials import DataKind, SweepRow
@@ -20,10 +19,11 @@ _ON_STAND_IN: dict[bool | None, str] = {
     True: "holds on stand-in data",
     False: "fails on stand-in data",
 }
+_ON_OWN: dict[bool | None, str] = {True: "holds", False: "fails"}
 OUTCOMES = {
     names[holds]: holds
     for holds in (True, False, None)
-    for names in (_ON_ORIGINAL, _ON_STAND_IN)
+    for names in (_ON_ORIGINAL, _ON_OWN, _ON_STAND_IN)
     if holds in names
 }
 """Whether the claim holds, for each verdict on one that was run."""
@@ -76,8 +76,8 @@ class Claim:
             found = self.rule.apply(results, tables)
         except NotRunError as reason:
             return self.unjudged(str(reason))
-        original = (found.data or results.sweep.dataset.kind) == "original"
-        verdicts = _ON_ORIGINAL if original else _ON_ORIGINAL | _ON_STAND_IN
+        data = found.data or results.sweep.dataset.kind
+        verdicts = _ON_ORIGINAL | {"original": {}, "own": _ON_OWN}.get(data, _ON_STAND_IN)
         cause = self.cause(results) if self.cause and found.holds is False else ""
         return replace(
             self.unjudged(f"{found.text} {cause}".strip()),
@@ -145,16 +145,22 @@ class Gap:
         )
 
     def _compare(self, results: Results, first: str, second: str) -> Finding:
-        gap = paired_difference(results, first, second, self.metric)
-        if not gap or not gap.interval or not (other := results.shown(second)):
-            raise NotRunError(f"{first} and {second} have no results on the same examples.")
         one, two = map(results.sweep.row, (first, second))
         apart = one and two and one.selected != two.selected
         seeded = one and two and _has_enough_seeds(one) and _has_enough_seeds(two)
+        sides = [results.shown_seeds(name) for name in (first, second)]
         if one and two and apart and seeded:
-            gap = difference_over_seeds(results, one, two, self.metric)
-        assert gap.interval
-        size, (low, high) = abs(other.cells()[self.metric].mean) or 1, gap.interval
+            sides = [[results.examples(row.name, t) for t in row.seeds] for row in (one, two)]
+        cells = [mean_cells(side).get(self.metric) for side in sides if side]
+        for name, cell in zip((first, second), cells if all(sides) else (), strict=False):
+            if cell and cell.failed:
+                raise NotRunError(f"The {self.metric} of {name} is {cell.note}.")
+        gap = differences(*sides).get(self.metric) if all(sides) else None
+        if gap and gap.note:
+            return Finding(None, f"{first} − {second}: {gap.mean:+.3g}, with {gap.note}")
+        if not gap or not gap.interval or not cells[1]:
+            raise NotRunError(f"{first} and {second} have no results on the same examples.")
+        size, (low, high) = abs(cells[1].mean) or 1, gap.interval
         inside = self.above < low / size and high / size < self.below
         outside = high / size <= self.above or self.below <= low / size
         doubt, unequal = "" if inside or outside else "too close to tell", []
@@ -290,7 +296,10 @@ class _Number:
         if not found:
             raise NotRunError("Nothing here computes it.")
         data, cell = found[0]
-        parts = zip((cell.mean, cell.sem or 0), self.printed.split(" ± "), strict=False)
+        if cell.failed:
+            raise NotRunError(f"Ours is {cell.note}.")
+        # By the paper's own formula, which takes the examples as independent.
+        parts = zip((cell.mean, cell.independent_sem or 0), self.printed.split(" ± "), strict=False)
         ours = " ± ".join(f"{value:.{_decimals(text)}f}" for value, text in parts)
         if data != "original":
             raise NotRunError(f"A number belongs to its data. These are {data} data.")
@@ -299,6 +308,8 @@ class _Number:
         wanted, (low, high) = _cell(self.printed).mean, cell.interval or (cell.mean, cell.mean)
         reached = low - self.tolerance <= wanted <= high + self.tolerance
         holds = abs(cell.mean - wanted) <= self.tolerance or (None if reached else False)
+        if cell.note:
+            return Finding(holds or None, f"{ours}, with {cell.note}.", data)
         gaps = cell.mean - wanted, cell.interval and (low - wanted, high - wanted)
         effect = Effect("Ours minus the printed number", *gaps, -self.tolerance, self.tolerance)
         text = f"{ours}, with an interval of {low:.4g} to {high:.4g}."
@@ -307,7 +318,8 @@ class _Number:
 
 def _cell(text: str) -> Cell:
     mean, _, sem = text.partition(" ± ")
-    return Cell(float(mean), float(sem) if sem else None)
+    error = float(sem) if sem else None
+    return Cell(float(mean), error, independent_sem=error)
 
 
 def _decimals(text: str) -> int:

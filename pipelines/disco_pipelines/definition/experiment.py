@@ -86,6 +86,8 @@ class Experiment:
                 raise InputError(
                     f"{row.name} starts from {unknown[0]}, which is not an earlier row"
                 )
+            if row.name in earlier:
+                raise InputError(f"two rows have the name {row.name}")
             earlier.add(row.name)
         return rows
 

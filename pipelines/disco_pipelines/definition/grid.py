@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, model_validator
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.space import Adaptive, Axes, Searchable, check_count
 from disco_pipelines.definition.trial import TrialSettings
-from disco_pipelines.records.settings import describe
+from disco_pipelines.records.settings import describe, flatten
 
 T = TypeVar("T", bound=TrialSettings)
 
@@ -22,7 +22,8 @@ class Grid(Searchable, Generic[T]):
         data: Any keys, which `prepare` and `sources` are given as a dict.
         trial: The settings of a trial, which the next three vary by their dotted keys.
         rows: Each combination of these values is a row of the table.
-        candidates: Each row shows its best combination of these values on validation.
+        candidates: Each row takes the best combination of these values on validation, and shows
+            its mean over any seeds among them.
         adaptive: A search with Optuna, which adds the row `adaptive`.
         criterion: The metric that selection minimises.
         refit: Whether the best trial is trained again, on training and validation data.
@@ -53,15 +54,23 @@ class Grid(Searchable, Generic[T]):
 
 def grid_rows(settings: Grid) -> list[Row]:
     """Returns a `Grid`'s rows, named by their values as in `gamma0.5`, or else just `model`."""
-    rows, criterion = {}, settings.criterion
-    for trial in settings.trial.varied(settings.rows.tried):
-        words = "_".join(describe(trial.model_dump(mode="json"), settings.rows.tried))
-        name = re.sub(r"[^\w.+-]", "", words) or "model"
-        rows[name] = Row.of(
-            name, trial, settings.candidates, criterion=criterion, refit=settings.refit
-        )
+    criterion, keys = settings.criterion, list(settings.rows.tried)
+    trials = settings.trial.varied(settings.rows.tried)
+    dumps = {trial.model_dump_json(): trial for trial in trials}
+    values = [flatten(trial.model_dump(mode="json")) for trial in dumps.values()]
+    names = ["_".join(map(_word, describe(flat, keys))) or "model" for flat in values]
+    if len(set(names)) < len(names):  # Such as for 1 and "1".
+        names = [", ".join(f"{key}={flat[key]!r}" for key in keys) for flat in values]
+    rows = [
+        Row.of(name, trial, settings.candidates, criterion=criterion, refit=settings.refit)
+        for name, trial in zip(names, dumps.values(), strict=True)
+    ]
     if settings.adaptive:
-        rows["adaptive"] = Row.of(
-            "adaptive", settings.trial, settings.adaptive, criterion=criterion
-        )
-    return list(rows.values())
+        rows.append(Row.of("adaptive", settings.trial, settings.adaptive, criterion=criterion))
+    return rows
+
+
+def _word(setting: str) -> str:
+    """`gamma=0.5` becomes `gamma0.5`. A value with other characters stays as in `rule=x<5`."""
+    key, _, value = setting.partition("=")
+    return key + value if re.fullmatch(r"[\w.+-]*", value) else setting

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from numpy.typing import NDArray
 
 from disco.errors import InputError
+from disco.scoring.uncertainty import statistics
 from disco_pipelines.definition.claims import Claim, Published
 from disco_pipelines.definition.lines import selected_line
 from disco_pipelines.definition.search_report import plot_curves, plot_search, search_table
 from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.names import file_name
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.tables import Block, Metric, Table
 from disco_pipelines.records.trials import SweepRow
@@ -34,11 +36,11 @@ def plain_tables(results: Results) -> list[Table]:
     sweep, metrics = results.sweep, _metrics(results)
     lines = [selected_line(results, row, row.name) for row in sweep.rows]
     block = Block(sweep.dataset.description, sweep.dataset.kind, lines, sweep.dataset.conditions)
-    name, caption = sweep.experiment, f"{sweep.experiment}: test metrics ± SEM over examples"
+    name, caption = sweep.experiment, f"{sweep.experiment}: test metrics ± standard error"
     first = next(iter(metrics), None)
     tables = [Table(name, caption, metrics, [block], over_seeds=first, headline=True)]
     for row in _added_searches(results) if metrics else ():
-        tables.append(search_table(f"{name}_{row.name}", results, row, metrics))
+        tables.append(search_table(file_name(f"{name}_{row.name}"), results, row, metrics))
     return tables
 
 
@@ -46,7 +48,7 @@ def plain_figures(results: Results) -> Drawn:
     """A figure for each adaptive search."""
     for row in _added_searches(results):
         yield (
-            row.name,
+            file_name(row.name),
             plot_search(results, row.screening or row, Metric(row.criterion, row.criterion)),
         )
 
@@ -55,7 +57,7 @@ def search_tables(results: Results) -> list[Table]:
     """A table for each row whose settings `search.space` left to Optuna."""
     name, metrics = results.sweep.experiment, _metrics(results)
     return [
-        search_table(f"{name}_search_{row.name}", results, row, metrics[:1])
+        search_table(file_name(f"{name}_search_{row.name}"), results, row, metrics[:1])
         for row, _ in _searched(results)
     ]
 
@@ -65,7 +67,8 @@ def search_figures(results: Results) -> Drawn:
     if curves := plot_curves(results):
         yield "learning_curves", curves
     for row, part in _searched(results):
-        yield f"search_{row.name}", plot_search(results, part, Metric(row.criterion, row.criterion))
+        figure = plot_search(results, part, Metric(row.criterion, row.criterion))
+        yield file_name(f"search_{row.name}"), figure
 
 
 def _added_searches(results: Results) -> list[SweepRow]:
@@ -128,7 +131,7 @@ def _metrics(results: Results) -> list[Metric]:
     """The criterion comes first. Only it gets a bold value, as only it is known to be a loss."""
     rows = results.sweep.rows
     shown = filter(None, (results.shown(row.name) for row in rows))
-    means = {name: cell.mean for each in shown for name, cell in each.cells().items()}
+    means = {name: x.value for each in shown for name, x in statistics(each.columns).items()}
     criteria, metrics = {row.criterion for row in rows}, []
     for name in sorted(means.keys() | criteria, key=lambda name: (name not in criteria, name)):
         size = abs(mean) if math.isfinite(mean := means.get(name, 1)) and mean else 1

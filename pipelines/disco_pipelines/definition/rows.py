@@ -17,7 +17,7 @@ _LENGTHS = {"half": 0.5, "double": 2.0, None: None}
 
 @dataclass(frozen=True)
 class Row:
-    """A row of a table. It shows whichever of its candidates does best on validation.
+    """A row of a table. It shows the mean over the seeds of its best setting on validation.
 
     Make one with `Row.of`. Rows may share trials, which are then trained only once.
 
@@ -36,6 +36,7 @@ class Row:
         screening: The share of their training for which settings are tried; see `Search`.
         control: How many times as long its choice is trained once more, to test convergence.
             With 1 it is not tested, which suits a row that no claim compares.
+        best_seed: Whether it shows its best seed on validation alone, as a paper may ask.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Row:
     kind: str = ""
     screening: float | None = None
     control: float | None = None
+    best_seed: bool = False
 
     @classmethod
     def of(
@@ -197,5 +199,6 @@ def record_row(row: Row) -> SweepRow:
         scoring=row.validation.model_dump(mode="json"),
         criterion=row.criterion,
         varied=row.varied(),
+        averaged=not row.best_seed,
         screening=record_row(brief) if brief else None,
     )

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from disco.files import AnyPath
-from disco.scoring.uncertainty import summarise
+from disco.scoring.uncertainty import statistics
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import load_state
 from disco.training.noise import Noise
@@ -53,9 +52,8 @@ class Scorer:
     ) -> dict[str, float | None]:
         """The mean of each metric, or None where it is not finite."""
         values = self.values(model, data, scoring, split)
-        with np.errstate(invalid="ignore"):
-            means = summarise({name: each.numpy() for name, each in values.items()})
-        return {name: mean if math.isfinite(mean) else None for name, (mean, _) in means.items()}
+        means = statistics({name: each.numpy() for name, each in values.items()})
+        return {name: x.value if math.isfinite(x.value) else None for name, x in means.items()}
 
 
 def load_model(settings: TrialSettings, weights: AnyPath, device: torch.device) -> nn.Module:

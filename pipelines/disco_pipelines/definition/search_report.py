@@ -39,12 +39,12 @@ def search_table(
     return Table(
         name,
         f"Adaptive search: {metrics[0].title} on validation, ± SEM over seeds, and the winner's "
-        f"test metrics, ± SEM over examples",
+        "test metrics ± standard error",
         (validation, *metrics),
         [Block(dataset.description, dataset.kind, shown, dataset.conditions)],
         notes=(
             "Configurations are numbered in the order of their proposal. Only the best one meets "
-            "the test split, and its best seed on validation is shown.",
+            "the test split.",
             "A configuration that was stopped shows its first seed at that epoch.",
             *["Configurations were screened, for part of the epochs and with one seed."]
             * bool(in_full),
@@ -79,6 +79,11 @@ def _line(results: Results, row: SweepRow, number: int, tried: Configuration, me
     return replace(line, cells=cells)
 
 
+def _plain(name: object) -> str:
+    """Matplotlib would read what lies between dollar signs as a formula."""
+    return str(name).replace("$", r"\$")
+
+
 def plot_search(results: Results, row: SweepRow, criterion: Metric) -> "Figure":
     """Plots the criterion on validation against each setting that an adaptive search varied."""
     from matplotlib.figure import Figure
@@ -95,7 +100,7 @@ def plot_search(results: Results, row: SweepRow, criterion: Metric) -> "Figure":
     for axes, key in zip(panels, row.varied, strict=True):
         choices = isinstance(space[key], list)
         for label, (marker, group) in groups.items():
-            x = [str(each.values[key]) if choices else each.values[key] for each in group]
+            x = [_plain(each.values[key]) if choices else each.values[key] for each in group]
             y = [each.loss or 0 for each in group]
             axes.plot(x, y, marker, markersize=14 if marker == "*" else 6, label=label)
         share = f" (importance {row.importance[key]:.0%})" if len(row.importance) > 1 else ""
@@ -104,10 +109,11 @@ def plot_search(results: Results, row: SweepRow, criterion: Metric) -> "Figure":
             axes.set_xscale("log")
             axes.update_datalim([(space[key][end], scored[0].loss) for end in ("low", "high")])
             axes.tick_params(which="minor", labelbottom=False)
-    panels[0].set_ylabel(f"validation {criterion.title}")
+    panels[0].set_ylabel(f"validation {_plain(criterion.title)}")
     figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, frameon=False)
     failed = len(row.configurations) - len(scored)
-    figure.suptitle(f"Search of {row.name}; {failed} failed (data: {results.sweep.dataset.kind})")
+    data = results.sweep.dataset.kind
+    figure.suptitle(f"Search of {_plain(row.name)}; {failed} failed (data: {data})")
     return figure
 
 
@@ -129,10 +135,10 @@ def plot_curves(results: Results) -> "Figure | None":
                 before, each = steps_before(results, trial), trial.steps / len(trial.epochs) or 1
                 steps = [before + each * epoch["epoch"] for epoch in trial.epochs]
                 values = [epoch.get("validation", {}).get(row.criterion) for epoch in trial.epochs]
-                label = row.name if part is row else None
+                label = _plain(row.name) if part is row else None
                 axes.plot(steps, values, style, color=palette(at % palette.N), label=label)
     criteria = " or ".join(dict.fromkeys(row.criterion for row in rows))
-    axes.set(xlabel="steps, with any pre-training", ylabel=f"validation {criteria}", xlim=0)
+    axes.set(xlabel="steps, with any pre-training", ylabel=f"validation {_plain(criteria)}", xlim=0)
     # A poor first epoch must not squeeze the ends of the curves together.
     ends = [row.loss or 0 for row in rows]
     if min(ends) > 0 and axes.get_ylim()[1] > 1.5 * max(ends):

@@ -1,5 +1,7 @@
 """Loads the models that a search has selected."""
 
+import re
+
 import torch
 from torch import nn
 
@@ -13,7 +15,7 @@ from disco_pipelines.records.trials import REFIT, Sweep
 
 
 def load_selected(experiment: str, row: str, *, profile: str | None = None) -> nn.Module:
-    """Returns the model behind a row of the table: what its trial's `build` makes, once trained.
+    """Returns a row's best model on validation: what its trial's `build` makes, once trained.
 
     Call it in the project's folder. The model is on the CPU, and in evaluation mode.
     """
@@ -37,6 +39,9 @@ def as_it_ran(task: Task) -> Task:
 def rows_of(task: Task, results: Results) -> dict[str, Row]:
     """The planned row behind each of a sweep's. The refit has that of the winner."""
     rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
+    # Earlier releases dropped the punctuation from the names of a `Grid`'s rows.
+    bare = {re.sub(r"[^\w.+-]", "", name): row for name, row in rows.items()}
+    rows = {row.name: bare[row.name] for row in results.sweep.rows if row.name in bare} | rows
     winner = rows.get(str(results.sweep.refit_of))
     return rows | ({REFIT: winner} if winner else {})
 

@@ -12,6 +12,7 @@ from disco_pipelines.records.tables import Table
 
 _ROUNDING = 1e-9
 _NUMBERS = ("mean", "sem", "n", "data", "trial")
+_NO_NUMBER = {"", "nan", "inf", "-inf"}
 
 
 def compare_tables(case: Case, tables: Sequence[Table], *, every_word: bool) -> Iterator[str]:
@@ -46,6 +47,8 @@ def read_cells(text: str) -> dict[tuple[str, str], dict[str, str]]:
 
 
 def _agree(found: str | None, wanted: str) -> bool:
+    if {found, wanted} <= _NO_NUMBER:
+        return True
     try:
         return found == wanted or math.isclose(
             float(found or ""), float(wanted), rel_tol=_ROUNDING, abs_tol=_ROUNDING

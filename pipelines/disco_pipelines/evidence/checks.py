@@ -1,21 +1,22 @@
 """Checks an experiment's results against their own records. It needs none of its code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 import numpy as np
 
-from disco.files import read_text
-from disco.scoring.uncertainty import summarise
+from disco.files import no_formula, read_text
+from disco.scoring.uncertainty import BLOCK
 from disco.training.split_files import hash_split
 from disco_pipelines.evidence.case import Case
 from disco_pipelines.evidence.cells import compare_cell, compare_tables, read_cells
-from disco_pipelines.evidence.render import renderer_code
+from disco_pipelines.evidence.render import AVERAGED, renderer_code
 from disco_pipelines.evidence.selection import check_plan, check_selection
 from disco_pipelines.evidence.splits import SPLITS, list_split, shared_ids
-from disco_pipelines.records.examples import Examples
+from disco_pipelines.records.examples import Cell, Examples, mean_cells
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.results import files_in
+from disco_pipelines.records.tables import PAPERS_SEM
 from disco_pipelines.records.trials import Trial
 
 
@@ -88,20 +89,33 @@ def _selection(case: Case) -> Iterator[str]:
 
 
 def _cells(case: Case) -> Iterator[str]:
-    """Each number in a CSV that is a plain mean must be that of its per-example file."""
+    """Each number in a CSV that is a plain mean must be that of its per-example files."""
     root = case.results.root
-    means = cache(lambda source: summarise(Examples.read(root / source).columns))
+    read = cache(lambda paths: [Examples.read(root / path) for path in paths])
+    means = cache(lambda paths: mean_cells(read(paths)))
     for table in case.findings.tables:
         if (name := f"tables/{table.name}.csv") not in case.sealed:
             continue
         stored = read_cells(read_text(root / name))
         for line in (line for block in table.blocks for line in block.lines):
             for metric, cell in line.cells.items():
-                found = stored.get((line.name, metric))
-                if found and cell.source and cell.source.as_posix() in case.sealed:
-                    mean, sem = means(cell.source)[metric]
-                    wanted = {"mean": str(mean), "sem": "" if sem is None else str(sem)}
-                    yield from compare_cell(name, found, wanted)
+                found = stored.get((str(no_formula(line.name)), str(no_formula(metric))))
+                sealed = all(path.as_posix() in case.sealed for path in cell.sources)
+                if found and cell.sources and sealed:
+                    plain, first = means(cell.sources)[metric], read(cell.sources)[0]
+                    yield from compare_cell(name, found, _numbers(found, plain, first))
+
+
+def _numbers(stored: Mapping[str, str], cell: Cell, examples: Examples) -> dict[str, str]:
+    """What a CSV's line should hold."""
+    numbers = {"mean": cell.mean, "sem": cell.sem}
+    if AVERAGED not in stored:  # Earlier releases had the paper's formula, or other blocks' errors.
+        numbers["sem"] = cell.independent_sem
+        if BLOCK in examples.columns or stored["metric"] == "mean_iou":
+            del numbers["sem"]
+    if PAPERS_SEM in stored:
+        numbers[PAPERS_SEM] = cell.independent_sem
+    return {column: "" if value is None else str(value) for column, value in numbers.items()}
 
 
 def _tables(case: Case) -> Iterator[str]:

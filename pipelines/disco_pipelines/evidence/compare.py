@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from disco.errors import InputError
-from disco_pipelines.definition.lines import differences
 from disco_pipelines.evidence.audit import find_results, open_case
 from disco_pipelines.evidence.case import UNFIT, Case
 from disco_pipelines.evidence.findings import recorded_settings
-from disco_pipelines.records.examples import Cell, Examples
+from disco_pipelines.records.examples import Cell, Examples, differences
 from disco_pipelines.records.settings import flatten
 from disco_pipelines.records.tables import Line, Table
 
@@ -193,7 +192,7 @@ def _moves(a: Case, b: Case, first: Table | None, second: Table | None) -> Moves
     for one, other in ((ours[name], theirs[name]) for name in ours if name in theirs):
         assert first
         moves.selected |= _changes({one.name: _chosen(one)}, {one.name: _chosen(other)})
-        checked = (name for name, cell in one.cells.items() if cell.interval)
+        checked = (name for name, cell in one.cells.items() if cell.interval or cell.note)
         moves.lost += (f"{one.name} {name}" for name in checked if name not in other.cells)
         moves.cells += _moved_cells(a, b, first, one, other)
     return moves
@@ -205,20 +204,22 @@ def _chosen(line: Line) -> str:
 
 def _moved_cells(a: Case, b: Case, table: Table, one: Line, other: Line) -> Iterator[Move]:
     @cache
-    def paired(first: Path, second: Path) -> dict[str, Cell]:
+    def paired(first: tuple[Path, ...], second: tuple[Path, ...]) -> dict[str, Cell]:
         if a.results.evaluation.data["test"] != b.results.evaluation.data["test"]:
             return {}  # Ids such as test/0 may be equal all the same.
         if a.lacks_examples or b.lacks_examples:
             return {}
         return differences(
-            Examples.read(b.results.root / second), Examples.read(a.results.root / first)
+            [Examples.read(b.results.root / path) for path in second],
+            [Examples.read(a.results.root / path) for path in first],
         )
 
     for metric in (m for m in table.metrics if m.name in one.cells and m.name in other.cells):
         was, now = one.cells[metric.name], other.cells[metric.name]
         both_nan = math.isnan(was.mean) and math.isnan(now.mean)
         if not both_nan and not math.isclose(was.mean, now.mean, rel_tol=_ROUNDING):
-            gap = was.source and now.source and paired(was.source, now.source).get(metric.name)
+            gap = was.sources and now.sources and paired(was.sources, now.sources).get(metric.name)
             interval = gap.interval if gap else None
             beyond = bool(was.interval and not was.interval[0] <= now.mean <= was.interval[1])
+            beyond = beyond or (now.failed and not was.failed)
             yield Move(one.name, metric.name, was.mean, now.mean, interval, metric.decimals, beyond)

@@ -35,10 +35,16 @@ def explain_row(audit: Audit, table_name: str, row: str) -> Iterator[str]:
 
 
 def _cell(cell: Cell, over_seeds: Cell | None) -> str:
-    text = _mean(cell)
+    if cell.failed:
+        return cell.note
+    text = f"{_mean(cell)}; {cell.note}" if cell.note else _mean(cell)
     if cell.interval:
         text += "; 95% interval {:.5g} to {:.5g}".format(*cell.interval)
-    return text + (f"; over seeds {_mean(over_seeds)}" if over_seeds else "")
+    if cell.seeds > 1:
+        return f"{text}; the mean of {cell.seeds} seeds"
+    return (
+        f"{text}; over seeds {_mean(over_seeds)}" if over_seeds and not over_seeds.failed else text
+    )
 
 
 def _mean(cell: Cell) -> str:
@@ -51,7 +57,7 @@ def _evidence(case: Case, line: Line) -> Iterator[str]:
     shown = list(dict.fromkeys(filter(None, [line.trial, *line.trials])))
     rows = [row for row in sweep.rows if row.name == line.name]
     rows = rows or [row for row in sweep.rows if set(shown) & set(row.trials)][:1]
-    paths = [results.root / cell.source for cell in line.cells.values() if cell.source]
+    paths = [results.root / path for cell in line.cells.values() for path in cell.sources]
     paths += [results.examples_path(r.name, t) for r in rows for t in shown if t in r.seeds]
     yield "\nPer-example results"
     for name in map(results.name_of, dict.fromkeys(paths)):

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from disco.scoring.uncertainty import summarise
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.imports import hash_modules
 from disco_pipelines.definition.reporting import Reporting, plain_tables, search_tables
 from disco_pipelines.definition.rows import record_row
-from disco_pipelines.records.examples import Cell, Examples
+from disco_pipelines.records.examples import Cell, Examples, mean_cells
+from disco_pipelines.records.names import file_name
 from disco_pipelines.records.params import describe_overrides
 from disco_pipelines.records.results import Findings, Results
 from disco_pipelines.records.settings import Settings
@@ -33,7 +33,9 @@ def find(results: Results, reporting: Reporting) -> Findings:
         published=dict(_published(reporting, tables)),
         verdicts=[claim.judge(results, tables) for claim in reporting.all_claims],
         departures=list(reporting.departures),
-        restricted=list(reporting.restricted) if results.sweep.dataset.sources else [],
+        restricted=list(map(file_name, reporting.restricted))
+        if results.sweep.dataset.sources
+        else [],
     )
 
 
@@ -94,13 +96,13 @@ def _published(reporting: Reporting, tables: Sequence[Table]) -> Iterator[tuple[
 
 
 def _with_plain_sources(results: Results, tables: Sequence[Table]) -> Iterator[Table]:
-    """Keeps a cell's file only if the cell is its plain mean, and names it within the results."""
-    means = cache(lambda path: summarise(Examples.read(path).columns))
+    """Keeps a cell's files only if it is their plain mean, and names them within the results."""
+    means = cache(lambda paths: mean_cells(list(map(Examples.read, paths))))
 
     def cell(metric: str, each: Cell) -> Cell:
-        source = each.source
-        plain = source and means(source).get(metric) == (each.mean, each.sem)
-        return replace(each, source=Path(results.name_of(source)) if source and plain else None)
+        plain = means(each.sources).get(metric) if each.sources else None
+        same = plain and (plain.mean, plain.sem) == (each.mean, each.sem)
+        return each.with_sources([Path(results.name_of(path)) for path in each.sources if same])
 
     def line(each: Line) -> Line:
         return replace(each, cells={name: cell(name, c) for name, c in each.cells.items()})

@@ -10,9 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from disco.files import no_formula
+from disco.scoring.uncertainty import TOO_FEW
 from disco_pipelines.definition.imports import hash_modules
+from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import METRICS, PLOTS, Results
-from disco_pipelines.records.tables import Block, Line, Metric, Table
+from disco_pipelines.records.tables import PAPERS_SEM, Block, Line, Metric, Table
+
+AVERAGED = "seeds_in_mean"
+"""The column of a CSV that says how many seeds its `mean` is of."""
 
 _LATEX = str.maketrans(
     {
@@ -57,28 +62,35 @@ def to_csv(table: Table) -> str:
         for line in block.lines:
             for metric in (m.name for m in table.metrics if m.name in line.cells or not line.cells):
                 cell, seeds = line.cells.get(metric), line.over_seeds.get(metric)
+                papers = {PAPERS_SEM: cell and cell.independent_sem} if table.papers_sem else {}
                 low, high = (cell and cell.interval) or (None, None)
                 records.append(
                     {
                         "row": line.name,
                         "metric": metric,
-                        "mean": cell and cell.mean,
+                        "mean": _mean(cell),
                         "sem": cell and cell.sem,
                         "n": cell and cell.n,
                         "data": block.data,
                         "origin": "quoted" if line.quoted else "computed",
                         "low": low,
                         "high": high,
-                        "seed_mean": seeds and seeds.mean,
+                        "seed_mean": _mean(seeds),
                         "seed_sem": seeds and seeds.sem,
                         "seeds": seeds and seeds.n,
                         "trial": line.trial,
-                        "note": line.note,
+                        "note": "; ".join(filter(None, [line.note, cell.note if cell else ""])),
                         **block.conditions,
                         "budget": line.budget,
+                        AVERAGED: cell.seeds if cell and not line.quoted else None,
+                        **papers,
                     }
                 )
     return write_csv(records, ("row", "metric", "mean", "sem", "n", "data"))
+
+
+def _mean(cell: Cell | None) -> float | None:
+    return cell.mean if cell and not cell.failed else None
 
 
 def write_csv(records: Sequence[Mapping[str, object]], first: Sequence[str]) -> str:
@@ -128,10 +140,11 @@ def to_brief(table: Table) -> str:
 
     blocks, text = [b for b in table.blocks if not all(x.quoted for x in b.lines)], list[str]()
     for block in blocks:
-        metrics, lines = shown(block), (line for line in block.lines if not line.quoted)
-        rows = [[line.title, *(plain_cell(line, m) for m in metrics)] for line in lines]
+        metrics, lines = shown(block), [line for line in block.lines if not line.quoted]
+        rows = [[x.title, *(plain_cell(x, m) for m in metrics), _seeds(x)] for x in lines]
         text += [f"  {block.title}"] * bool(text)
-        text += aligned([["", *(metric.title for metric in metrics)], *rows])
+        text += aligned([["", *(metric.title for metric in metrics), ""], *rows])
+        text += (f"  {note}" for note in _cell_notes(lines, table.metrics, metrics, _AS_TEXT))
     data = dict.fromkeys(block.data for block in blocks)
     return "\n".join([f"{table.caption}; {' and '.join(data)} data", *text])
 
@@ -173,12 +186,12 @@ def to_latex(table: Table) -> str:
 
 
 def to_html(table: Table) -> str:
-    """Writes HTML, with each cell's interval and its mean over seeds below it."""
+    """Writes HTML, with each cell's interval below it, and a best seed's mean over seeds."""
 
     def cell(line: Line, metric: Metric) -> str:
         below = [_interval(line, metric)]
-        if (seeds := line.over_seeds.get(metric.name)) and seeds.sem is not None:
-            below.append(f"{seeds.n} seeds: {_over_seeds(line, metric).partition(' (')[0]}")
+        if over_seeds := _over_seeds(line, metric):
+            below.append(f"{len(line.trials)} seeds: {over_seeds}")
         small = "".join(f"<small>{text}</small>" for text in below if text)
         return f"<td>{_cell(line, metric, _AS_HTML)}{small}"
 
@@ -188,7 +201,7 @@ def to_html(table: Table) -> str:
     for block in table.blocks:
         parts.append(f'<tr><th colspan="{len(titles)}"><div>{text(_title(block))}</div>')
         for line in block.lines:
-            about = filter(None, (line.setting, line.budget))
+            about = filter(None, (line.setting, _seeds(line), line.budget))
             setting = "".join(f"<br><small>{text(each)}</small>" for each in about)
             parts.append(f'<tr><th scope="row">{_label(line, _AS_HTML)}{setting}')
             parts += (cell(line, metric) for metric in table.metrics)
@@ -216,7 +229,7 @@ def renderer_code() -> str:
 def _dvc_metrics(table: Table) -> dict[str, dict[str, object]]:
     return {
         line.name: {"data": block.data}
-        | {m.name: line.cells[m.name].mean for m in table.metrics if m.name in line.cells}
+        | {m.name: _mean(line.cells[m.name]) for m in table.metrics if m.name in line.cells}
         for block in table.blocks
         for line in block.lines
     }
@@ -226,7 +239,7 @@ def _dvc_points(table: Table) -> Iterator[dict[str, object]]:
     """`dvc.yaml` plots `first metric`, since the metrics' names differ between experiments."""
     for block in table.blocks:
         for line in block.lines:
-            means = {m.name: (c := line.cells.get(m.name)) and c.mean for m in table.metrics}
+            means = {m.name: _mean(line.cells.get(m.name)) for m in table.metrics}
             first = next(iter(means.values()), None)
             yield {"row": f"{block.data}: {line.name}", **means, "first metric": first}
 
@@ -241,7 +254,7 @@ def _title(block: Block) -> str:
 
 
 def _headings(table: Table, markup: _Markup) -> list[str]:
-    over_seeds = ["95% interval", "Over seeds", "Selected", "Budget"] if table.over_seeds else []
+    over_seeds = ["95% interval", "Seeds", "Selected", "Budget"] if table.over_seeds else []
     return [*map(markup.text, ["Model", *(metric.title for metric in table.metrics), *over_seeds])]
 
 
@@ -255,10 +268,8 @@ def _rows(table: Table, block: Block, markup: _Markup) -> list[list[str]]:
     for line in block.lines:
         row = [_label(line, markup), *(_cell(line, m, markup) for m in table.metrics)]
         if metric := table.over_seeds:
-            row += map(
-                markup.text,
-                [_interval(line, metric), _over_seeds(line, metric), line.setting, line.budget],
-            )
+            seeds = "; mean ".join(filter(None, [_seeds(line), _over_seeds(line, metric)]))
+            row += map(markup.text, [_interval(line, metric), seeds, line.setting, line.budget])
         rows.append(row)
     return rows
 
@@ -268,29 +279,78 @@ def _interval(line: Line, metric: Metric) -> str:
     return " to ".join(f"{end:z.{metric.decimals}f}" for end in ends or ())
 
 
-def _over_seeds(line: Line, metric: Metric) -> str:
-    if not (cell := line.over_seeds.get(metric.name)):
+def _seeds(line: Line) -> str:
+    """Which of its seeds a line shows."""
+    if line.averaged > 1:
+        return f"mean of {line.averaged} seeds"
+    if not line.over_seeds:
         return ""
-    parts = (f"{each:.{metric.decimals}f}" for each in (cell.mean, cell.sem) if each is not None)
-    return f"{' ± '.join(parts)} (n={cell.n})"
+    return f"best of {len(line.trials)} seeds" if len(line.trials) > 1 else "1 seed"
+
+
+def _over_seeds(line: Line, metric: Metric) -> str:
+    """The mean over the seeds of a line that shows only its best."""
+    if line.averaged > 1 or not (cell := line.over_seeds.get(metric.name)) or cell.sem is None:
+        return ""
+    return (
+        "" if cell.failed else f"{cell.mean:.{metric.decimals}f} ± {cell.sem:.{metric.decimals}f}"
+    )
 
 
 def _cell(line: Line, metric: Metric, markup: _Markup) -> str:
     if (cell := line.cells.get(metric.name)) is None:
         return markup.text("–") if line.cells else "failed"
+    if cell.failed:
+        return "failed"
     text = f"{cell.mean:.{metric.decimals}f}"
     if cell.sem is not None and metric.sem_decimals is not None:
         text += f" ± {cell.sem:.{metric.sem_decimals}f}"
+    elif _lacks_error(cell, metric):
+        text += " ± ?"
     return (markup.bold if metric.name in line.bold else "{}").format(markup.text(text))
 
 
+def _lacks_error(cell: Cell | None, metric: Metric) -> bool:
+    return bool(cell and cell.note == TOO_FEW and metric.sem_decimals is not None)
+
+
+def _cell_notes(
+    lines: Sequence[Line], metrics: Sequence[Metric], shown: Sequence[Metric], markup: _Markup
+) -> Iterator[str]:
+    """Why any of the `metrics` failed, and why any of those `shown` lacks its error."""
+    for line in lines:
+        failed: dict[str, list[str]] = {}
+        for metric in metrics:
+            if (cell := line.cells.get(metric.name)) and cell.failed:
+                failed.setdefault(cell.note, []).append(metric.title)
+        for why, titles in failed.items():
+            yield f"{_label(line, markup)}, " + markup.text(f"{', '.join(titles)}: {why}.")
+    if any(_lacks_error(line.cells.get(m.name), m) for line in lines for m in shown):
+        yield markup.text(f"± ?: {TOO_FEW}.")
+
+
 def _notes(table: Table, markup: _Markup) -> list[str]:
-    noted = [line for block in table.blocks for line in block.lines if line.note]
-    more = []
-    if (metric := table.over_seeds) and markup is not _AS_HTML and table.blocks:
-        about = (
-            f"The block-bootstrap interval, and the mean ± SEM over seeds, are of {metric.title}."
-        )
-        more.append(markup.text(about))
-    own = [f"{_label(line, markup)}: {markup.text(line.note)}." for line in noted]
-    return [*own, *map(markup.text, table.notes), *more]
+    lines = [line for block in table.blocks for line in block.lines]
+    own = [f"{_label(line, markup)}: {markup.text(line.note)}." for line in lines if line.note]
+    own += _cell_notes(lines, table.metrics, table.metrics, markup)
+    more = list(table.notes)
+    if any(line.averaged > 1 for line in lines):
+        more.append("The error of a mean over seeds counts both the seeds and the examples.")
+    if markup is not _AS_HTML and table.blocks:  # The report has this beside each row.
+        more += _about_seeds(table, lines)
+    return [*own, *map(markup.text, more)]
+
+
+def _about_seeds(table: Table, lines: Sequence[Line]) -> list[str]:
+    if metric := table.over_seeds:
+        if any(_over_seeds(line, metric) for line in lines):
+            return [f"The interval, and the mean ± SEM over seeds, are of {metric.title}."]
+        return [f"The interval is of {metric.title}."]
+    titles: dict[str, dict[str, None]] = {}
+    for line in lines:
+        titles.setdefault(_seeds(line), {})[line.title] = None
+    return [
+        f"{seeds.capitalize()}: {'; '.join(own) if len(titles) > 1 else 'every row'}."
+        for seeds, own in titles.items()
+        if seeds.endswith("seeds")
+    ]

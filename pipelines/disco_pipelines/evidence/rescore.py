@@ -128,7 +128,9 @@ class _Rescoring:
         )
         tables = self.case.findings.tables
         cells = (cell for t in tables for _, line in t.computed() for cell in line.cells.values())
-        if left := sorted({cell.source.as_posix() for cell in cells if cell.source} - self.files):
+        if left := sorted(
+            {path.as_posix() for cell in cells for path in cell.sources} - self.files
+        ):
             text += f"; NOT rescored: {', '.join(Path(name).stem for name in left)}"
         return text
 

@@ -13,6 +13,7 @@ from disco.errors import InputError
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.names import file_name
 from disco_pipelines.records.tables import Table
 from disco_pipelines.records.trials import Machine, Revision, Sweep, Trial
 
@@ -92,7 +93,7 @@ class Findings:
     """All that the audit and the report show of an experiment, so that they need none of its code.
 
     Attributes:
-        tables: A cell has a `source` only if it is that file's plain mean, which the audit checks.
+        tables: A cell has `sources` only if it is those files' plain mean, which the audit checks.
         published: The printed tables that stand beside each table, by its name.
         restricted: The stems of the files that an archive withholds.
     """
@@ -120,7 +121,7 @@ class Summary(Document):
         reporter: That of the code that was then there to write the report.
     """
 
-    model_config = ConfigDict(ser_json_inf_nan="constants")
+    model_config = ConfigDict(ser_json_inf_nan="strings")
 
     inputs: str = ""
     code: str
@@ -166,6 +167,13 @@ def refuse_odd_files(root: Path) -> None:
         for path in (Path(folder, name) for name in folders):
             if not path.resolve().is_relative_to(root.resolve()):
                 raise InputError(f"{path} is a link to a folder outside {root}")
+
+
+def _named(folder: Path, name: str, ending: str) -> Path:
+    """Earlier releases put a name into a path as it stood."""
+    path, verbatim = (folder / f"{stem}{ending}" for stem in (file_name(name), name))
+    is_earlier = path != verbatim and ".." not in Path(name).parts and os.path.isfile(verbatim)  # noqa: PTH113
+    return verbatim if is_earlier and verbatim.is_relative_to(folder) else path
 
 
 @dataclass(frozen=True)
@@ -214,11 +222,12 @@ class Results:
         return self.trial_path(trial_id).with_suffix(".pt")
 
     def model_path(self, row: str) -> Path:
-        return self.models_folder / f"{row}.disco"
+        return _named(self.models_folder, row, ".disco")
 
     def examples_path(self, name: str, trial_id: str | None = None) -> Path:
-        stem = f"{name}/{trial_id}" if trial_id else name
-        return self.examples_folder / f"{stem}.parquet"
+        return _named(
+            self.examples_folder, name, f"/{trial_id}.parquet" if trial_id else ".parquet"
+        )
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -246,6 +255,12 @@ class Results:
         if row := self.sweep.row(name):
             return self.examples(name, row.selected) if row.selected else None
         return self.examples(name) if self.examples_path(name).exists() else None
+
+    def shown_seeds(self, name: str) -> list[Examples]:
+        """As `shown`, with the results of each seed that the row's cells are the mean of."""
+        if (row := self.sweep.row(name)) and row.averaged:
+            return [self.examples(name, trial_id) for trial_id in row.seeds]
+        return [found] if (found := self.shown(name)) else []
 
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

@@ -9,6 +9,9 @@ from pydantic import PlainSerializer
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.trials import DataKind
 
+PAPERS_SEM = "paper_sem_over_frames"
+"""The key of the standard error that takes frames as independent, as the hand paper's does."""
+
 _NOT_STORED = PlainSerializer(lambda _: None)
 
 
@@ -36,10 +39,10 @@ class Line:
 
     Attributes:
         quoted: Whether its values are a publication's, rather than computed here.
-        trial: The id of the trial that it shows.
+        trial: The id of its selected trial.
         setting: What selection chose, in words.
         trials: The trial of each seed of that setting.
-        over_seeds: Each metric's mean over those seeds, with its standard error.
+        over_seeds: Each metric's mean over those seeds, with its standard error over them alone.
         bold: The metrics in which it is the best of its block. The `Table` fills this in.
         budget: Its row's trials and steps, in words.
     """
@@ -61,6 +64,11 @@ class Line:
     def title(self) -> str:
         return f"{self.label} {self.subscript}".strip()
 
+    @property
+    def averaged(self) -> int:
+        """How many seeds its cells are the mean of."""
+        return max((cell.seeds for cell in self.cells.values()), default=1)
+
 
 @dataclass(frozen=True)
 class Block:
@@ -79,10 +87,12 @@ class Table:
     Attributes:
         name: The stem of its files.
         blocks: Those without lines are left out.
-        over_seeds: A metric whose interval and mean over seeds are printed too. The CSV has all.
+        over_seeds: A metric whose interval is printed too, with each row's seeds. The CSV has all.
         headline: Whether DVC's metrics and plots get it, as they do the experiment's own.
         featured: The lines that the report's summary quotes, such as a method and its rival.
             By default it quotes the one in bold, and the first of the others.
+        papers_sem: Whether its CSV and MLflow also get the standard error that a paper prints,
+            which takes frames as independent.
     """
 
     name: str
@@ -93,6 +103,7 @@ class Table:
     over_seeds: Metric | None = None
     headline: bool = False
     featured: Sequence[str] = ()
+    papers_sem: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "blocks", [self._with_bold(b) for b in self.blocks if b.lines])
@@ -107,7 +118,8 @@ class Table:
         def is_best(line: Line, metric: Metric) -> bool:
             if not metric.best or metric.name not in line.cells:
                 return metric.name in line.bold  # A stored table has only these marks.
-            means = [o.cells[metric.name].mean for o in block.lines if metric.name in o.cells]
+            cells = (other.cells.get(metric.name) for other in block.lines)
+            means = [cell.mean for cell in cells if cell and not cell.failed]
             return len(means) > 1 and line.cells[metric.name].mean == metric.best(means)
 
         lines = [

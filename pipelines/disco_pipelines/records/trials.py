@@ -10,8 +10,8 @@ from disco_pipelines.records.hashes import digest
 
 ID_LENGTH = 16
 
-DataKind = Literal["original", "substitute", "synthetic"]
-"""Whether data are the paper's own, other real data, or generated."""
+DataKind = Literal["original", "substitute", "own", "synthetic"]
+"""Whether data are the paper's, real ones that stand in for those, the user's, or generated."""
 
 REFIT = "refit"
 """The name of the row that holds the refitted trial."""
@@ -24,12 +24,14 @@ class Dataset(Document):
     """Describes the prepared data. An experiment's `prepare` returns one.
 
     Attributes:
-        kind: `original` for a paper's own data, `substitute` for other real data, or `synthetic`.
+        kind: `own` for your real data, or `synthetic` for generated ones. To reproduce a paper,
+            `original` for its data, or `substitute` for real data that stand in for them.
         conditions: Choices that change what the results mean. Every table names them.
         sources: The content hash of each raw source.
         altered: The raw files that differ from their pinned checksums. The pipeline sets this.
         unpacked: Likewise, the sources that were read without the archive whose checksum is pinned.
-        video: Whether the test examples are frames in their order, and so depend on each other.
+        video: Whether the test examples stand in time order, as frames or days do. The error bars
+            then allow for neighbours that are alike.
     """
 
     kind: DataKind
@@ -185,6 +187,7 @@ class SweepRow(BaseModel):
         validation: The mean metrics of each trial that did not fail.
         selected: The best of those.
         seeds: Those that differ from it in the seed at most. They alone meet the test split.
+        averaged: Whether tables show the mean over those seeds, or else the selected one alone.
         importance: In an adaptive search, each setting's share in the criterion's variance.
         screening: The brief trials that chose its setting. `trials` then has that setting's seeds.
         control: The selected trial at another length, which tests whether it had converged.
@@ -201,6 +204,7 @@ class SweepRow(BaseModel):
     validation: dict[str, dict[str, float | None]] = {}
     selected: str | None = None
     seeds: list[str] = []
+    averaged: bool = False
     importance: dict[str, float] = {}
     screening: "SweepRow | None" = None
     control: "SweepRow | None" = None

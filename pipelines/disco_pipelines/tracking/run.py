@@ -10,7 +10,9 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from disco_pipelines.records.examples import Cell
+from disco_pipelines.records.names import mlflow_key
 from disco_pipelines.records.settings import flatten
+from disco_pipelines.records.tables import PAPERS_SEM
 from disco_pipelines.records.trials import Revision, Sweep
 from disco_pipelines.tracking.client import open_experiment
 
@@ -24,9 +26,9 @@ class Run:
         self._params, self._began = set(run.data.params), run.info.start_time
 
     def describe(self, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
-        new = [
-            Param(k, str(value)) for k, value in flatten(params).items() if k not in self._params
-        ]
+        params = {mlflow_key(key): value for key, value in flatten(params).items()}
+        tags = {mlflow_key(key): value for key, value in tags.items()}
+        new = [Param(key, str(value)) for key, value in params.items() if key not in self._params]
         changed = [RunTag(key, value) for key, value in tags.items() if self.tags.get(key) != value]
         if new or changed:
             self._client.log_batch(self.id, params=new, tags=changed)
@@ -41,7 +43,7 @@ class Run:
         """A point's time comes from the trial, so MLflow takes a repeat for the same point."""
         points = []
         for epoch in epochs[int(self.metrics.get("epoch", 0)) :]:
-            values = {f"val/{key}": value for key, value in epoch.get("validation", {}).items()}
+            values = {f"val/{mlflow_key(k)}": v for k, v in epoch.get("validation", {}).items()}
             values |= {"train/loss": epoch["loss"], "train/seconds": epoch["seconds"]}
             values["epoch"] = epoch["epoch"]  # Last, as it vouches for the rest.
             points += _points(values, self._began + int(1000 * epoch["seconds"]), epoch["epoch"])
@@ -106,10 +108,13 @@ def provenance(sweep: Sweep, revision: Revision) -> dict[str, str]:
     return tags
 
 
-def with_errors(cells: Mapping[str, Cell]) -> dict[str, float | None]:
+def with_errors(cells: Mapping[str, Cell], *, papers_sem: bool) -> dict[str, float | None]:
     metrics: dict[str, float | None] = {}
     for name, cell in cells.items():
-        metrics |= {name: cell.mean, f"{name}_sem": cell.sem}
+        key = mlflow_key(name)
+        metrics |= {key: None if cell.failed else cell.mean, f"{key}_sem": cell.sem}
+        if papers_sem:
+            metrics[f"{key}_{PAPERS_SEM}"] = cell.independent_sem
     return metrics
 
 

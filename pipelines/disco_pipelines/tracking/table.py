@@ -12,11 +12,12 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from mlflow import MlflowClient
-from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH
+from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 from PIL import Image
 
-from disco_pipelines.evidence.render import to_note
+from disco_pipelines.evidence.render import AVERAGED, to_note
 from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.names import mlflow_key
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import flatten
 from disco_pipelines.records.tables import Table
@@ -48,12 +49,16 @@ def log_table(client: MlflowClient, results: Results, trials: Experiment) -> Non
     for block, line in table.computed():
         run = rows.open(f"{sweep.id}/{line.name}/{line.trial}", "line", line.title, now)
         settings = flatten(results.trial(line.trial).identity.settings) if line.trial else {}
+        notes = [f"{name}: {cell.note}" for name, cell in line.cells.items() if cell.note]
         tags = {"results": version, "data": block.data, "row": line.name}
+        tags |= {AVERAGED: str(line.averaged), "note": "; ".join(notes)[:MAX_TAG_VAL_LENGTH]}
         tags |= {"trial_run": trials[line.trial].id} if line.trial else {}
         chosen = {key: settings[key] for key in keys if key in settings}
         run.describe(chosen, provenance(sweep, sweep.revision) | tags)
-        run.update({f"test/{name}": each for name, each in with_errors(line.cells).items()}, 0)
-        run.set_status("FINISHED" if line.cells else "FAILED", now)
+        metrics = with_errors(line.cells, papers_sem=table.papers_sem)
+        run.update({f"test/{key}": value for key, value in metrics.items()}, 0)
+        scored = any(not cell.failed for cell in line.cells.values())
+        run.set_status("FINISHED" if scored else "FAILED", now)
         shown.update(chosen)
     view = _view(table, version, [key for key in keys if key in shown], now)
     client.set_experiment_tag(rows.id, VIEW_TAG, view)
@@ -66,7 +71,8 @@ def log_table(client: MlflowClient, results: Results, trials: Experiment) -> Non
 
 def _view(table: Table, version: str, settings: Sequence[str], now: float) -> str:
     """The rows of these results, in the form in which the interface saves a view."""
-    first, *others = sorted((m.name for m in table.metrics), key=lambda name: name != SORTED_BY)
+    keys = (mlflow_key(metric.name) for metric in table.metrics)
+    first, *others = sorted(keys, key=lambda key: key != SORTED_BY)
     columns = {f"metrics.`test/{first}`": 125, f"metrics.`test/{first}_sem`": 150}
     columns |= {f"params.`{key}`": 35 + 8 * max(5, len(key)) for key in settings}
     columns |= {"tags.`data`": 100} | {f"metrics.`test/{name}`": 150 for name in others}

@@ -7,6 +7,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.names import mlflow_key
 from disco_pipelines.records.params import describe_overrides
 from disco_pipelines.records.results import Results, Runs
 from disco_pipelines.records.trials import Sweep, Trial
@@ -48,7 +49,10 @@ class Tracker:
             if not error:
                 run.remove_tag("error")  # It failed in an earlier run.
             run.extend_curves(trial.epochs)
-            validation = {row.name: row.validation.get(trial.id, {}) for row in rows}
+            validation = {
+                row.name: {mlflow_key(k): v for k, v in row.validation.get(trial.id, {}).items()}
+                for row in rows
+            }
             run.update(_by_row("val", validation), len(trial.epochs))
             stopped = trial.status == "running" and not live
             status = "FAILED" if error else "KILLED" if stopped else _STATUS[trial.status]
@@ -63,10 +67,11 @@ class Tracker:
         self.log_sweep(sweep, [results.trial(trial_id) for trial_id in sweep.names])
         parent = self._runs[sweep.id]
         by_trial: dict[str, dict[str, dict[str, float | None]]] = {}
+        papers = bool(summary.findings and any(t.papers_sem for t in summary.findings.tables))
         for row in sweep.rows:
             for trial_id in row.seeds:
                 cells = results.examples(row.name, trial_id).cells()
-                by_trial.setdefault(trial_id, {})[row.name] = with_errors(cells)
+                by_trial.setdefault(trial_id, {})[row.name] = with_errors(cells, papers_sem=papers)
         for trial_id, rows in by_trial.items():
             self._runs[trial_id].update(_by_row("test", rows), 0)
             self._runs[trial_id].describe({}, {"tested_in": sweep.id[:8]})
@@ -94,6 +99,6 @@ def _by_row(split: str, rows: Mapping[str, Mapping[str, float | None]]) -> dict[
     values: dict[str, float | None] = {}
     for row, metrics in rows.items():
         # MLflow lists metrics by name, and these must not bury `test/…` and `val/…`.
-        for prefix in (split, f"variant/{row}/{split}") if len(rows) > 1 else (split,):
+        for prefix in (split, f"variant/{mlflow_key(row)}/{split}") if len(rows) > 1 else (split,):
             values |= {f"{prefix}/{key}": value for key, value in metrics.items()}
     return values

@@ -14,9 +14,8 @@ from disco.datasets import camvid
 from disco.datasets.segments import IGNORED, Segmented
 from disco.datasets.voc import open_voc
 from disco.errors import InputError
-from disco.scoring.overlap import class_ious, mean_ious
 from disco.scoring.segmentation import confusion_matrices, near_boundary
-from disco.scoring.uncertainty import summarise
+from disco.scoring.uncertainty import class_ious, summarise
 from disco.structured.backbones import MAP_CHANNELS, map_backbone
 from support.structured_files import write_voc
 
@@ -161,13 +160,13 @@ def test_iou_is_that_of_all_labelled_pixels_together():
     pixels = truth[truth != IGNORED], predicted[truth != IGNORED]
     np.testing.assert_array_equal(confusion.sum(0), confusion_matrix(*pixels, labels=range(5)))
     expected = 100 * jaccard_score(*pixels, average=None)
-    np.testing.assert_allclose(class_ious(confusion)[0], [*expected, np.nan])
-    assert mean_ious(confusion)[0] == pytest.approx(expected.mean())
+    np.testing.assert_allclose([iou.value for iou in class_ious(confusion)], [*expected, np.nan])
+    assert summarise({"confusion": confusion})["mean_iou"].mean == pytest.approx(expected.mean())
 
 
-def test_the_bootstrap_error_is_the_spread_between_test_sets():
+def test_the_error_of_an_iou_is_the_spread_between_test_sets():
     found = [summarise({"confusion": labelled(60, seed)[2]})["mean_iou"] for seed in range(150)]
-    means, errors = np.array(found).T
+    means, errors = np.array([(bar.mean, bar.sem) for bar in found]).T
     assert errors.mean() == pytest.approx(means.std(), rel=0.15)
 
 
@@ -178,10 +177,10 @@ def test_repeated_frames_in_a_block_do_not_shrink_an_error():
     once, naive = summarise(columns), summarise(video)
     blocked = summarise(video | {"block": np.arange(270) // 9})
     assert list(blocked) == ["loss", "mean_iou"]
-    for name, (mean, error) in once.items():
-        assert blocked[name] == pytest.approx((mean, error))
-        assert naive[name][1] == pytest.approx(error / 3, rel=0.1)
-    assert summarise(video | {"block": np.zeros(270)})["mean_iou"][1] is None
+    for name, bar in once.items():
+        assert (blocked[name].mean, blocked[name].sem) == pytest.approx((bar.mean, bar.sem))
+        assert naive[name].sem == pytest.approx(bar.sem / 3, rel=0.1)
+    assert summarise(video | {"block": np.zeros(270)})["mean_iou"].too_few
 
 
 @pytest.mark.parametrize("radius", [1, 3])

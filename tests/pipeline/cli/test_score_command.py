@@ -13,7 +13,9 @@ PREDICTED[:, 0, 2] += [14, 28, 84]
 EXPECTED = {
     "mejee": 3,
     "mejee_sem": (7 / 3) ** 0.5,
+    "mejee_paper_sem_over_frames": (7 / 3) ** 0.5,
     "majee": 42,
+    "majee_paper_sem_over_frames": 14 * (7 / 3) ** 0.5,
     "majee_sem": 14 * (7 / 3) ** 0.5,
     "ff80": 200 / 3,
 }
@@ -59,8 +61,8 @@ def test_each_form_of_a_file_gives_the_same_scores(score, content):
 def test_the_printed_form(score):
     assert score(as_text(uvd_to_xyz(PREDICTED)), "--xyz").splitlines() == [
         "Frames    3",
-        "MeJEE     3.000 ± 1.528 mm",
-        "MaJEE     42.000 ± 21.385 mm",
+        "MeJEE     3.000 ± 1.528 mm  (the paper's formula, over frames: ± 1.528)",
+        "MaJEE     42.000 ± 21.385 mm  (the paper's formula, over frames: ± 21.385)",
         "FF 80 mm  66.667 %",
     ]
 
@@ -145,8 +147,16 @@ def test_a_published_method_scores_as_in_the_paper(disco_data, disco_command):
     folder = disco_data / "nyu-published"
     labels = folder / "nyu_test_groundtruth_label.txt"
     printed = disco_command("score", folder / "ICCV15_NYU_Feedback.txt", "--truth", labels)
-    assert printed.splitlines()[1:] == [
-        "MeJEE     15.973 ± 0.096 mm",
-        "MaJEE     36.098 ± 0.208 mm",
-        "FF 80 mm  97.334 %",
-    ]
+    mean, worst, share = printed.splitlines()[1:]
+    assert float(re.fullmatch(r"MeJEE +15.973 ± (\S+) mm .*frames: ± 0.096\)", mean)[1]) > 0.5
+    assert re.fullmatch(r"MaJEE +36.098 ± .*frames: ± 0.208\)", worst)
+    assert share == "FF 80 mm  97.334 %"
+
+
+def test_frames_that_only_drift_are_too_few(tmp_path, disco_command):
+    truth = TRUTH[:1].repeat(100, 0)
+    np.save(tmp_path / "truth.npy", truth)
+    np.save(tmp_path / "mine.npy", truth + np.linspace(0, 9, 100)[:, None, None] * [0, 0, 1])
+    printed = disco_command("score", tmp_path / "mine.npy", "--truth", tmp_path / "truth.npy")
+    assert "4.500 ± ? mm" in printed
+    assert printed.endswith("too few independent blocks for an error bar.\n")

@@ -302,3 +302,21 @@ def test_evaluate_counts_the_training_rows_in_a_file_of_any_name(command, monkey
     (count,) = re.findall(r"seen about (\d+) of the 200", page("half.csv"))
     assert int(count) == pytest.approx(100, abs=15)
     assert "flatter" not in page("table.csv")
+
+
+def test_rows_of_one_day_count_as_one_in_fit_and_evaluate(command):
+    rng, day = np.random.default_rng(0), np.arange(100).repeat(12)
+    rows = pd.DataFrame({"day": day, "x": rng.normal(size=len(day)), "row": np.arange(len(day))})
+    rows["y"] = rows.x + rng.normal(size=100)[day] + rng.normal(0, 0.05, len(day))
+    rows.to_csv("days.csv", index=False)
+
+    def error(*arguments):
+        return float(re.search(r"^DISCO +\S+ ± (\S+)", command(*arguments), re.MULTILINE)[1])
+
+    fit = "fit", "days.csv", "--target=y", "--ignore=row", "--max-steps=25", "--out=m.disco"
+    held_out = error(*fit, "--time=day")
+    rows[-240:].to_csv("last.csv", index=False)
+    by_day = error("evaluate", "m.disco", "last.csv")
+    assert by_day == error("evaluate", "m.disco", "last.csv", "--time=day")
+    rows[-240:].assign(row=rng.permutation(240)).to_csv("last.csv", index=False)
+    assert min(held_out, by_day) > 2 * error("evaluate", "m.disco", "last.csv", "--time=row")

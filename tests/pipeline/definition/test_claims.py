@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ttest_1samp, ttest_ind
 
 from disco_pipelines.definition.claims import Claim, Gap, Published, Within
-from disco_pipelines.definition.lines import difference_over_seeds
+from disco_pipelines.definition.lines import paired_difference
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.tables import Block, Line, Table
 from disco_pipelines.records.trials import SweepRow
@@ -22,7 +22,9 @@ def results(kind, rows=(), trials=None, **errors):
     }
     rows = {row.name: row for row in rows}
     return SimpleNamespace(
-        shown=lambda name: files.get(rows[name].selected if name in rows else name),
+        shown_seeds=lambda name: [
+            files[key] for key in (rows[name].seeds if name in rows else [name]) if key in files
+        ],
         examples=lambda _, trial_id: files[trial_id],
         trial=(trials or {}).get,
         sweep=SimpleNamespace(dataset=SimpleNamespace(kind=kind), row=rows.get),
@@ -95,9 +97,9 @@ def test_one_failing_pair_fails_a_claim_and_a_missing_or_unpaired_row_is_not_run
 @pytest.mark.parametrize(
     ("within", "cell", "data", "quoted", "verdict"),
     [
-        (Within(), Cell(20.7499, 0.1504), "original", False, "reproduced"),
-        (Within(), Cell(20.751, 0.150), "original", False, "not reproduced"),
-        (Within(), Cell(20.7, 0.151), "original", False, "not reproduced"),
+        (Within(), Cell(20.7499, 2, independent_sem=0.1504), "original", False, "reproduced"),
+        (Within(), Cell(20.751, independent_sem=0.150), "original", False, "not reproduced"),
+        (Within(), Cell(20.7, 0.150, independent_sem=0.151), "original", False, "not reproduced"),
         (Within(), Cell(20.7, 0.150), "original", True, "not run"),
         (Within(), Cell(20.7, 0.150), "synthetic", False, "not run"),
         (Within(share=0.1), Cell(22.7, 1, 9, (22, 23)), "original", False, "reproduced"),
@@ -151,12 +153,12 @@ def test_no_verdict_goes_against_a_row_on_unfair_terms(a, b, verdict, reason, hi
 def test_where_only_seeds_differ_the_interval_is_welchs():
     a, b = [1.0, 2.5, 4.0], [0.2, 0.1, 0.7, 0.4]
     found = trained(a={"shifts": a}, b={"shifts": b})
-    gap = difference_over_seeds(found, *map(found.sweep.row, "ab"), "error")
+    gap = paired_difference(found, "a", "b", "error")
     assert gap.interval == pytest.approx(ttest_ind(a, b, equal_var=False).confidence_interval())
 
 
 def test_a_row_with_one_seed_adds_no_spread_over_seeds():
     a = [1.0, 2.5, 4.0]
     found = trained(a={"shifts": a}, b={"shifts": [0]})
-    gap = difference_over_seeds(found, *map(found.sweep.row, "ab"), "error")
+    gap = paired_difference(found, "a", "b", "error")
     assert gap.interval == pytest.approx(ttest_1samp(a, 0).confidence_interval())

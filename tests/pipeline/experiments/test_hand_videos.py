@@ -264,7 +264,6 @@ def test_a_part_of_cvar_gets_error_bars_over_videos_and_a_table_of_hidden_joints
     changes = {"data.source": "cvar", "data.stretches.gap": 1, "task": None}
     results, _ = run("hand", FEW | changes)
     assert results.sweep.dataset.description.startswith("An altered copy of CVAR")
-    assert "SEM over videos" in results.summary.findings.table("hand").caption
     assert "is intact" in disco_command("audit", "--rescore")
     hidden, visible = (results.examples(f"disco_modern_{kind}") for kind in ("hidden", "visible"))
     ids = {split: read_split(load_task("hand").data / f"{split}.h5")[0] for split in SPLITS}

@@ -48,7 +48,7 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     results, _ = run("tabular", OWN)
     table = pd.read_csv(results.root / "tables/tabular.csv").set_index(["row", "metric"])
     scores = table["mean"].unstack()
-    assert set(table["data"]) == {"substitute"}
+    assert set(table["data"]) == {"own"}
     assert scores.prob_loss["disco_gamma0.5"] < scores.prob_loss["baseline"] / 2
     assert scores.coverage90["disco_gamma0"] < scores.coverage90["disco_gamma0.5"]
 
@@ -68,7 +68,7 @@ def test_a_users_table_gets_tables_an_audit_and_a_model(run, disco_command):
     assert "NOT" not in disco_command(*audit)
 
     model = disco.load_model(path := results.model_path("disco_gamma0.5"))
-    assert model.trained_on_.startswith("substitute data: my table.csv")
+    assert model.trained_on_.startswith("own data: my table.csv")
     medians = model.predict(rows, point="median")
     np.testing.assert_allclose(medians, examples.columns["quantiles"][:, 1], atol=0.4)
     request = rows[["zip", "x"]].astype({"zip": str}).assign(x=rows.x.mask(rows.x < 0.2))

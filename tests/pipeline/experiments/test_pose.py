@@ -225,7 +225,7 @@ def test_a_users_file_gets_a_table_an_audit_and_a_model(run, tmp_path, disco_com
     results, _ = run("pose", OWN | longer | {"data.augmentation.turn_degrees": 0})
     table = pd.read_csv(results.root / "tables/pose.csv").set_index(["row", "metric"])
     scores = table["mean"].unstack()
-    assert set(table["data"]) == {"substitute"}
+    assert set(table["data"]) == {"own"}
     for row, view in itertools.product(("base", "gaussian", "disco_gamma0.5"), ("", "_whole")):
         assert scores.joint_error[row + view] < 0.7 * scores.joint_error["marginal" + view]
     own = results.summary.findings.table("pose")

@@ -49,6 +49,7 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
                 *_scorings(settings, sigma=sigma),
                 model=f"base{suffix}",
                 kind=BASE,
+                best_seed=True,
             )
         for gamma in grid.gamma:
             yield Row.of(
@@ -58,6 +59,7 @@ def _paper_rows(settings: HandSettings) -> Iterator[Row]:
                 *_scorings(settings, task=task_weights(settings)),
                 refit=True,
                 kind=GAMMA,
+                best_seed=True,
             )
 
 
@@ -100,7 +102,7 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
         )
         rates = {"training.learning_rate": cgan.learning_rate}
         axes = Axes(**rates, penalty=cgan.penalty, C=cgan.C, seed=cgan.seed)
-        yield Row.of(CGAN, template, axes, *_scorings(settings))
+        yield Row.of(CGAN, template, axes, *_scorings(settings), best_seed=True)
         if cgan.equal_steps and (half := settings.training.epochs // 2):
             first = _at_middle_decay(settings).changed(
                 {"training.epochs": half, "centre": template.centre}
@@ -108,7 +110,9 @@ def _cgan_rows(settings: HandSettings, disco: Sequence[str]) -> Iterator[Row]:
             yield Row.of(CGAN_START, first, Axes(), *_scorings(settings), control=1)
             template = template.changed({"training.epochs": settings.training.epochs - half})
             disco = [CGAN_START]
-        yield Row.of(CGAN_FIXED, template, axes, *_scorings(settings), starts_from=disco)
+        yield Row.of(
+            CGAN_FIXED, template, axes, *_scorings(settings), starts_from=disco, best_seed=True
+        )
 
 
 def _modern_rows(settings: HandSettings) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from disco.hands.metrics import best_poses, joint_errors
 from disco.scoring.coefficients import energy_score
 from disco.scoring.uncertainty import BLOCK
 from disco.training.predict import predict
-from disco_pipelines.api import Batch, Examples, Noise
+from disco_pipelines.api import Batch, Dataset, Examples, Noise
 from disco_pipelines.experiments.hand.learner import noise_of
 from disco_pipelines.experiments.hand.references import load, to_examples
 
@@ -37,10 +37,11 @@ def by_visibility(row: str, model: Any, data: Path, count: int) -> dict[str, Exa
         }
 
     by_joint, found = predict(model, frames, outputs, key="test"), {}
+    dataset = Dataset.read(data / "dataset.json")
     for kind, among in kinds.items():
         joints = among[chosen].float()
         means = {name: (joints * v).sum(1) / joints.sum(1) for name, v in by_joint.items()}
         means |= {"joints": joints.sum(1), **({BLOCK: frames[BLOCK]} if BLOCK in frames else {})}
         names = list(compress(ids + more_ids, chosen.tolist()))
-        found[f"{row}_{kind}"] = to_examples(names, means, "substitute")
+        found[f"{row}_{kind}"] = to_examples(names, means, dataset.kind, video=dataset.video)
     return found

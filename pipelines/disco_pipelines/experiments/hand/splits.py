@@ -93,7 +93,7 @@ def _own(data: DataSettings) -> Origin:
     splits = _as_splits(data, frames, chosen, camera, {})
     poses = np.array([splits["train"].frame(at).joints for at in range(len(splits["train"].ids))])
     setup = Setup(camera=camera, frame_size=size, skeleton=infer_skeleton(poses, data.joints))
-    return Origin(title, "substitute", setup, splits)
+    return Origin(title, "own", setup, splits)
 
 
 def _cvar(data: DataSettings, files: cvar.Cvar) -> Origin:

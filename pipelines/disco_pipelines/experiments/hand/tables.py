@@ -5,15 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from numpy.typing import NDArray
+
 from disco.scoring.uncertainty import BLOCK
 from disco_pipelines.api import (
     REFIT,
     Block,
+    Examples,
     Line,
     Metric,
     Results,
     Table,
     describe_gap,
+    mean_cells,
     paired_difference,
     search_table,
 )
@@ -39,6 +43,7 @@ from disco_pipelines.experiments.hand.lines import (
 from disco_pipelines.experiments.hand.occlusion import VISIBILITY
 from disco_pipelines.experiments.hand.references import RANDOM_POSES
 from disco_pipelines.experiments.hand.scoring import LEVELS
+from disco_pipelines.records.tables import PAPERS_SEM
 
 COLLAPSE = 0.1
 """The ratio of spread to distance below which a model has collapsed. Calibrated ones have 1."""
@@ -51,28 +56,27 @@ _METRICS = (PROB_LOSS, *POINT_METRICS)
 def tabulate(results: Results) -> list[Table]:
     adaptive = results.sweep.row(grid.ADAPTIVE)
     tables = (_hand, _cgan, _reference, _decisions, _subjects, _calibration, _task)
-    return [
+    found = [
         *(table(results) for table in tables),
         *_occlusion(results),
         search_table("hand_search", results, adaptive, _METRICS),
     ]
-
-
-def _error_bars(results: Results) -> str:
-    return f"± SEM over {'videos' if BLOCK in results.examples(SUBJECTS).columns else 'frames'}"
+    return [replace(table, papers_sem=True) for table in found]
 
 
 def _hand(results: Results) -> Table:
     chance = results.examples(RANDOM_POSES).cells()["prob_loss"]
+    sem = "" if chance.sem is None else f" ± {chance.sem:.3f}"
     beyond = lines(results, _BEYOND)
     notes = [
-        "Each row is the one trial with the lowest ProbLoss on validation.",
-        f"Random training poses have a ProbLoss of {chance.mean:.1f} ± {chance.sem:.3f}.",
+        "Each of the paper's rows is the one trial with the lowest ProbLoss on validation.",
+        f"Random training poses have a ProbLoss of {chance.mean:.1f}{sem}.",
     ]
     for line in lines(results, (name for name in paper_rows(results) if name != grid.DISCO)):
         if gap := paired_difference(results, grid.DISCO, line.name, PROB_LOSS.name):
             notes.append(f"ProbLoss, paired: γ=0.5 minus {line.title} is {describe_gap(gap, 1)}.")
-    means = {line.name: line.over_seeds["prob_loss"].mean for line in beyond if line.cells}
+    cells = {line.name: line.cells["prob_loss"] for line in beyond if line.cells}
+    means = {name: cell.mean for name, cell in cells.items() if not cell.failed}
     if means.keys() >= {grid.MODERN, grid.EQUAL_TIME}:
         share = means[grid.MODERN] / means[grid.EQUAL_TIME]
         notes.append(
@@ -90,7 +94,7 @@ def _hand(results: Results) -> Table:
         notes.append(f"The label-free centre is {error:.1f} mm from the joints' mean, on average.")
     return Table(
         "hand",
-        f"Hand pose: test metrics {_error_bars(results)} (the paper's Table 2)",
+        "Hand pose: test metrics ± standard error (the paper's Table 2)",
         _METRICS,
         [
             *blocks(results, lines(results, paper_rows(results))),
@@ -123,7 +127,7 @@ def _cgan(results: Results) -> Table:
     cgans = list(map(diagnosed, lines(results, (grid.CGAN, grid.CGAN_FIXED))))
     return Table(
         "hand_cgan",
-        f"Conditional GANs: test metrics {_error_bars(results)} (the paper's Table 3)",
+        "Conditional GANs: test metrics ± standard error (the paper's Table 3)",
         (*_METRICS, SPREAD),
         blocks(results, cgans + lines(results, [grid.DISCO] if cgans else [])),
         notes=(
@@ -148,7 +152,7 @@ def _reference(results: Results) -> Table:
     title = "Models that were trained on rendered depth, on NYU's real test frame 1"
     return Table(
         "hand_reference",
-        "Hand pose beside published methods, ± SEM (the paper's Table 4)",
+        "Hand pose beside published methods, ± standard error (the paper's Table 4)",
         POINT_METRICS,
         [
             Block(
@@ -164,6 +168,8 @@ def _reference(results: Results) -> Table:
             "Blocks come from different data or protocols: compare within a block.",
             "Quoted rows repeat the paper. Other published rows are computed from their authors' "
             "released predictions.",
+            "A quoted ± takes frames as independent, and so is far too small. The CSV has that "
+            f"formula for all rows, as {PAPERS_SEM}.",
             "The refit is the best DISCO trial on validation, trained again on the training and "
             "validation frames together.",
         ),
@@ -178,6 +184,9 @@ def _decisions(results: Results) -> Table:
     def with_best(line: Line) -> list[Line]:
         """The row's own results are those of one of the two rules."""
         meu, best = f"{line.name}_meu", f"{line.name}_best"
+        if line.averaged > 1:  # The other rule was tried on its selected trial alone.
+            cells = results.examples(line.name, line.trial).cells()
+            line = Line(line.name, line.label, line.subscript, cells, trial=line.trial)
         if results.shown(meu):
             by_meu = replace(variant(line, meu, "MEU of DISCO"), subscript=line.subscript)
             return [by_meu, Line(best, "Best decision", cells=line.cells, trial=line.trial)]
@@ -196,7 +205,7 @@ def _decisions(results: Results) -> Table:
         shown += with_best(line)
     return Table(
         "hand_decisions",
-        f"One pose from many samples: test metrics {_error_bars(results)}",
+        "One pose from many samples: test metrics ± standard error",
         POINT_METRICS,
         blocks(results, shown),
         notes=(
@@ -218,7 +227,7 @@ def _subjects(results: Results) -> Table:
                 f"{line.name}_subject{subject}",
                 line.label,
                 line.subscript,
-                results.examples(line.name, line.trial).cells(own),
+                mean_cells([_of_subject(seed, own) for seed in results.shown_seeds(line.name)]),
                 trial=line.trial,
             )
             for line in trained
@@ -230,9 +239,17 @@ def _subjects(results: Results) -> Table:
         else:
             title = f"NYU's test subject {subject}"
         found += blocks(results, shown, f"{title}: {own.sum():,} frames")
-    caption = "by video" if data.has_videos else "by subject, ± SEM over frames"
+    caption = "by video" if data.has_videos else "by subject"
     notes = [f"These are the first of {len(numbers):,}."] if numbers[_MOST_SUBJECTS:] else []
-    return Table("hand_subjects", f"Test metrics {caption}", _METRICS, found, notes)
+    return Table(
+        "hand_subjects", f"Test metrics {caption}, ± standard error", _METRICS, found, notes
+    )
+
+
+def _of_subject(examples: Examples, own: NDArray) -> Examples:
+    """One video is one group, so its error is over its own stretches of frames."""
+    columns = {name: values for name, values in examples.columns.items() if name != BLOCK}
+    return replace(examples, columns=columns).take(own)
 
 
 def _occlusion(results: Results) -> list[Table]:
@@ -252,7 +269,7 @@ def _occlusion(results: Results) -> list[Table]:
     frames = shown[0].cells["spread"].n
     table = Table(
         "hand_occlusion",
-        f"Hidden and visible joints: means over frames, {_error_bars(results)}",
+        "Hidden and visible joints: means over frames, ± standard error",
         (
             Metric("spread", "Spread (mm)", best=None),
             Metric("joint_error", "Joint error (mm)", best=None),
@@ -281,8 +298,7 @@ def _calibration(results: Results) -> Table:
     without_palm = not data_settings(results).has_videos
     return Table(
         "hand_calibration",
-        f"Calibration: per cent of the labels' coordinates in central intervals, "
-        f"{_error_bars(results)}",
+        "Calibration: per cent of the labels' coordinates in central intervals, ± standard error",
         (*coverages.values(), SPREAD, replace(SPREAD, name="distance", title="Distance (mm)")),
         blocks(results, lines(results, names)),
         notes=(
@@ -317,7 +333,7 @@ def _task(results: Results) -> Table:
     weighted = Metric("task_loss", "Weighted task (mm)")
     return Table(
         "hand_task",
-        f"Training loss against task loss: the energy score {_error_bars(results)}",
+        "Training loss against task loss: the energy score ± standard error",
         (replace(PROB_LOSS, title="Euclidean task (mm)"), weighted),
         blocks(results, shown),
         notes=(

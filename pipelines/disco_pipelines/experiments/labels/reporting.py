@@ -12,6 +12,7 @@ from disco_pipelines.api import (
     Results,
     Table,
     describe_gap,
+    mean_cells,
     paired_difference,
     selected_line,
 )
@@ -36,7 +37,7 @@ def tabulate(results: Results) -> list[Table]:
     )
     table = Table(
         sweep.experiment,
-        "Multi-label tables: test scores ± SEM over rows",
+        "Multi-label tables: test scores ± standard error",
         [_SCORE, _KERNEL, _RIGHT],
         blocks,
         notes=notes,
@@ -59,9 +60,10 @@ def _line(results: Results, name: str, kind: str) -> Line:
     row = results.sweep.row(f"{name}_{kind}")
     assert row
     line = selected_line(results, row, _LABELS[kind], f"on {name}")
-    if not (examples := results.shown(row.name)):
+    if not (seeds := results.shown_seeds(row.name)):
         return line
-    return replace(line, cells=examples.cells(examples.columns["weight_prob_loss"] > 0))
+    own = seeds[0].columns["weight_prob_loss"] > 0
+    return replace(line, cells=mean_cells([seed.take(own) for seed in seeds]))
 
 
 REPORTING = Reporting(tabulate, recompute=recompute)

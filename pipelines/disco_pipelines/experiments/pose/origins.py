@@ -47,7 +47,7 @@ DINOV2 = hub_file(
 @dataclass(frozen=True)
 class Origin:
     title: str
-    kind: Literal["substitute", "synthetic"]
+    kind: Literal["substitute", "own", "synthetic"]
     skeleton: Skeleton
     splits: Mapping[str, Sequence[Picture]]
 
@@ -119,7 +119,7 @@ def _own_origin(data: PoseData) -> Origin:
     elif len(groups) < len(pictures):
         print(f"The {found}. Each stays in one split.")
     splits = {split: [pictures[at] for at in among] for split, among in indices.items()}
-    return Origin(Path(str(data.path)).name, "substitute", skeleton, splits)
+    return Origin(Path(str(data.path)).name, "own", skeleton, splits)
 
 
 def _cut(pictures: list[Picture], validation: int, test: int) -> dict[str, list[Picture]]:

@@ -80,6 +80,7 @@ def prepare(data: SegmentationData, folders: Mapping[str, Path], out: Path) -> D
         description=f"{_TITLES[data.source]}, within {data.width} × {data.height}; "
         f"{' / '.join(f'{count:,}' for count in counts)} images for training / validation / test",
         conditions={"backbone": data.backbone},
+        video=data.source == "camvid",
     )
 
 

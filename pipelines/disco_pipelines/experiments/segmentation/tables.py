@@ -5,10 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from disco.scoring.bootstrap import interval, value_and_error
-from disco.scoring.overlap import class_ious
-from disco.scoring.uncertainty import CONFUSION
-from disco_pipelines.api import Block, Cell, Line, Metric, Published, Results, Table, Within
+from disco.scoring.uncertainty import CONFUSION, Statistic, class_ious
+from disco_pipelines.api import (
+    Block,
+    Columns,
+    Line,
+    Metric,
+    Published,
+    Results,
+    Table,
+    Within,
+    mean_cells,
+)
 from disco_pipelines.experiments.segmentation.data import CLASSES
 from disco_pipelines.experiments.segmentation.scoring import KERNELS
 from disco_pipelines.experiments.structured import lines
@@ -31,16 +39,15 @@ PUBLISHED = Published(
 
 def tabulate(results: Results) -> list[Table]:
     settings, name = results.sweep.settings, results.sweep.experiment
-    classes, block = CLASSES[settings["data"]["source"]], settings["data"]["block"]
+    classes = CLASSES[settings["data"]["source"]]
     blocks = lines.blocks(results, lines.LABELS)
     quoted = [PUBLISHED.line(row, f"published_{row}") for row in PUBLISHED.rows]
     gaps = lines.comparisons(results, lines.LABELS, [(JOINT, LONGER), (PIECEWISE, UNARY)], _IOU)
-    over = "images" if block == 1 else f"blocks of {block} frames"
     boundary = f"Near boundaries: within {settings['boundary']['radius']} pixel(s) of one."
     return [
         Table(
             name,
-            f"Segmentation: test results ± standard error over {over}",
+            "Segmentation: test results ± standard error",
             _METRICS,
             [*blocks, Block("Published, on VOC with VGG-16", "original", quoted)],
             notes=[*gaps, *_kernels(results), boundary],
@@ -61,17 +68,12 @@ def tabulate(results: Results) -> list[Table]:
 
 
 def _by_class(results: Results, classes: tuple[str, ...], line: Line) -> Line:
-    if not (found := results.shown(line.name)):
-        return line
-    blocks = found.blocks()
-    cells = {
-        f"iou_{name}": Cell(
-            *value_and_error(ious), len(blocks), interval(ious, blocks), found.source
-        )
-        for name, ious in zip(classes, class_ious(found.columns[CONFUSION], blocks).T, strict=True)
-        if not np.isnan(ious[0])
-    }
-    return replace(line, cells=cells, over_seeds={})
+    def ious(columns: Columns) -> dict[str, Statistic]:
+        found = zip(classes, class_ious(columns[CONFUSION]), strict=True)
+        return {f"iou_{name}": iou for name, iou in found if not np.isnan(iou.value)}
+
+    seeds = results.shown_seeds(line.name)
+    return replace(line, cells=mean_cells(seeds, ious), over_seeds={}) if seeds else line
 
 
 def _kernels(results: Results) -> Iterator[str]:

@@ -89,7 +89,7 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
     origin = Path(data.path).name if data.path else "A generated table"
     counts = " / ".join(f"{len(rows):,}" for rows in splits.values())
     return Dataset(
-        kind="substitute" if data.path else "synthetic",
+        kind="own" if data.path else "synthetic",
         description=f"{origin}: {', '.join(table.targets)} from {len(columns.inputs)} columns; "
         f"{counts} rows for training / validation / test",
     )

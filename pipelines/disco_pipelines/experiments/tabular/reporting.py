@@ -48,7 +48,7 @@ def tabulate(results: Results) -> list[Table]:
     ]
     table = Table(
         sweep.experiment,
-        "A table's targets: test scores ± SEM over rows, in the targets' units",
+        "A table's targets: test scores ± standard error, in the targets' units",
         [each for each in metrics if each.name in baseline],
         [Block(sweep.dataset.description, sweep.dataset.kind, lines)],
         notes=notes,

@@ -13,7 +13,7 @@ def tabulate(results: Results) -> list[Table]:
     quoted = [ERRORS.line(row, f"published_{row}") for row in ERRORS.rows]
     table = Table(
         results.sweep.experiment,
-        "Image tagging: test error ± SEM over images",
+        "Image tagging: test error ± standard error",
         [_ERROR, _SETS, lines.PROB_LOSS, lines.CONVERGED],
         [
             *lines.blocks(results, lines.LABELS),

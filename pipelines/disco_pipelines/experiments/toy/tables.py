@@ -36,7 +36,7 @@ def tabulate(results: Results) -> list[Table]:
     ]
     table = Table(
         "toy",
-        "A Gaussian fitted to a mixture: test energy score ± SEM (the paper's Table 1)",
+        "A Gaussian fitted to a mixture: test energy score ± standard error (the paper's Table 1)",
         [Metric(loss, f"Task {name}", decimals=3) for loss, name in _LOSSES.items()],
         [Block(sweep.dataset.description, sweep.dataset.kind, lines)],
         notes=_paired(results),
@@ -52,7 +52,7 @@ def _fitted(results: Results) -> list[dict[str, Any]]:
 
 
 def _parameters(gaussian: Mapping[str, Any]) -> str:
-    return "μ = ({:z.2f}, {:z.2f}), σ = ({:.2f}, {:.2f})".format(
+    return "its best seed has μ = ({:z.2f}, {:z.2f}), σ = ({:.2f}, {:.2f})".format(
         *gaussian["mean"], *gaussian["std"]
     )
 

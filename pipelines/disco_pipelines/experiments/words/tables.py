@@ -40,7 +40,7 @@ def tabulate(results: Results) -> list[Table]:
     )
     table = Table(
         sweep.experiment,
-        f"Word recognition, {sweep.experiment}: test accuracy ± SEM over words",
+        f"Word recognition, {sweep.experiment}: test accuracy ± standard error",
         [_WORDS, _MAP, _CHARACTERS, lines.PROB_LOSS, lines.CONVERGED],
         lines.blocks(results, labels),
         notes=notes,
