@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mlflow.utils.validation import _validate_metric_name
 from scipy.stats import sem
 
 from disco_pipelines.api import load_selected
@@ -112,10 +111,12 @@ def test_rows_and_metrics_keep_their_names(lab, disco_command):
     assert runs[0].data.metrics.keys() >= {"test/top at 3", "test/top at 3_sem"}
 
 
-def test_names_stay_apart_as_files_and_in_mlflow():
+def test_names_stay_apart_as_files_and_in_mlflow(lab):
     names = [*AWKWARD, "f(x)", "f[x]", "f x", "", ".", "a//b", "é", "é" * 200, "x" * 301]
     assert len(set(map(file_name, names))) == len(set(map(mlflow_key, names))) == len(names)
+    client = connect()
+    run_id = client.create_run("0").info.run_id
     for name in names:
-        _validate_metric_name(f"variant/{mlflow_key(name)}/test/{mlflow_key(name)}"[:250])
+        client.log_metric(run_id, f"test/{mlflow_key(name)}_sem", 1)
         assert Path(file_name(name)).name == file_name(name).lstrip(".") != ""
     assert file_name("disco_gamma0.5") == mlflow_key("disco_gamma0.5") == "disco_gamma0.5"

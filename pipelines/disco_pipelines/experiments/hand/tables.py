@@ -43,7 +43,6 @@ from disco_pipelines.experiments.hand.lines import (
 from disco_pipelines.experiments.hand.occlusion import VISIBILITY
 from disco_pipelines.experiments.hand.references import RANDOM_POSES
 from disco_pipelines.experiments.hand.scoring import LEVELS
-from disco_pipelines.records.tables import PAPERS_SEM
 
 COLLAPSE = 0.1
 """The ratio of spread to distance below which a model has collapsed. Calibrated ones have 1."""
@@ -169,7 +168,7 @@ def _reference(results: Results) -> Table:
             "Quoted rows repeat the paper. Other published rows are computed from their authors' "
             "released predictions.",
             "A quoted ± takes frames as independent, and so is far too small. The CSV has that "
-            f"formula for all rows, as {PAPERS_SEM}.",
+            "formula for all rows, as paper_sem_over_frames.",
             "The refit is the best DISCO trial on validation, trained again on the training and "
             "validation frames together.",
         ),
