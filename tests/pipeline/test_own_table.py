@@ -48,7 +48,7 @@ def test_a_row_is_its_mean_over_seeds_in_every_metric(no_figures, lab, disco_com
         )
         assert cell["seeds_in_mean"] == "3"
     assert "mean of 3 seeds" in describe_table(results)
-    assert "is intact" in disco_command("audit", "--rescore")
+    assert "is intact" in disco_command("audit", "--rescore", "--trust")
 
     path = results.root / "tables/ring.csv"
     path.write_text(path.read_text().replace(cell["sem"], "0.0001"))

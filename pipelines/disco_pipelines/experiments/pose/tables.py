@@ -77,7 +77,7 @@ def tabulate(results: Results) -> list[Table]:
         notes += _differences(results, whole=whole)
     table = Table(
         sweep.experiment,
-        "Keypoints: test scores ± SEM over images, in units of the box's side",
+        "Keypoints: test scores ± standard error, in units of the box's side",
         _METRICS,
         blocks,
         notes=[*notes, *_caveats(results)],
