@@ -19,7 +19,7 @@ from disco_pipelines import api
 def prepare(data, sources, out):
     for split, count in data.items():
         ids = [f"{{split}}/{{n}}" for n in range(count)]
-        y = np.linspace(-1, 1, count, dtype="float32")
+        y = np.random.default_rng(len(split)).uniform(-1, 1, count).astype("float32")
         api.write_split(out / f"{{split}}.h5", ids, [{{"y": y}}])
         with h5py.File(out / f"{{split}}.h5", "r+") as file:  # Mostly holes, to spare the disk.
             file.create_dataset("x", (count, {ROW_VALUES}), "float32")[:, -1] = y
