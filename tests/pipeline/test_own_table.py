@@ -47,6 +47,7 @@ def test_a_row_is_its_mean_over_seeds_in_every_metric(no_figures, lab, disco_com
             np.hypot(sem(values.mean(0)), sem(values.mean(1)))
         )
         assert cell["seeds_in_mean"] == "3"
+    assert not results.summary.findings.table("ring").notes
     assert "mean of 3 seeds" in describe_table(results)
     assert "is intact" in disco_command("audit", "--rescore", "--trust")
 
@@ -73,6 +74,14 @@ def test_days_in_order_get_a_wider_error_or_are_too_few(no_figures, lab):
     for text in (describe_table(results), (results.root / "tables/ring.md").read_text()):
         assert "119.5 ± ?" in text
         assert "too few independent blocks" in text
+
+
+def test_a_sorted_split_keeps_its_sem_and_gets_a_note(no_figures, lab):
+    in_order = "        ids = [", "        angle.sort(0)\n        ids = ["
+    results = run({"ring.data.points": 400, "ring.candidates": {}}, in_order)
+    values = results.shown("gamma0.5").columns["prob_loss"].astype(float)
+    assert float(lab.table("ring")["gamma0.5", "prob_loss"]["sem"]) == pytest.approx(sem(values))
+    assert "Neighbouring test examples" in (results.root / "tables/ring.md").read_text()
 
 
 def test_an_example_that_scores_nan_is_named(no_figures, lab, disco_command):

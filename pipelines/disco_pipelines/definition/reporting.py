@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import NDArray
 
 from disco.errors import InputError
-from disco.scoring.uncertainty import statistics
+from disco.scoring.uncertainty import BLOCK, TIME, statistics, summarise
 from disco_pipelines.definition.claims import Claim, Published
 from disco_pipelines.definition.lines import selected_line
 from disco_pipelines.definition.search_report import plot_curves, plot_search, search_table
@@ -29,6 +29,11 @@ Drawn = Iterable[tuple[str, "Figure"]]
 """Figures, each with the stem of its files."""
 
 _DIGITS = 4
+_UNDECLARED = (
+    "Neighbouring test examples score alike, but the ± takes them as independent. That is right if "
+    "they are merely sorted. If they are frames or days, return `Dataset(video=True)`; if they "
+    "come in groups, let `score` return each one's `block`."
+)
 
 
 def plain_tables(results: Results) -> list[Table]:
@@ -38,10 +43,22 @@ def plain_tables(results: Results) -> list[Table]:
     block = Block(sweep.dataset.description, sweep.dataset.kind, lines, sweep.dataset.conditions)
     name, caption = sweep.experiment, f"{sweep.experiment}: test metrics ± standard error"
     first = next(iter(metrics), None)
-    tables = [Table(name, caption, metrics, [block], over_seeds=first, headline=True)]
+    notes = [_UNDECLARED] if _seem_ordered(results) else []
+    tables = [Table(name, caption, metrics, [block], notes, over_seeds=first, headline=True)]
     for row in _added_searches(results) if metrics else ():
         tables.append(search_table(file_name(f"{name}_{row.name}"), results, row, metrics))
     return tables
+
+
+def _seem_ordered(results: Results) -> bool:
+    """Whether time order, had it been declared, would double the error of a row's criterion."""
+    for row in results.sweep.rows:
+        shown = results.shown(row.name)
+        if shown and not shown.video and not shown.columns.keys() & {BLOCK, TIME}:
+            bar = summarise(shown.columns, ordered=True).get(row.criterion)
+            if bar and (bar.too_few or (bar.sem or 0) > 2 * (bar.independent_sem or 0)):
+                return True
+    return False
 
 
 def plain_figures(results: Results) -> Drawn:

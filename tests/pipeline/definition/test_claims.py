@@ -2,10 +2,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import ttest_1samp, ttest_ind
 
+from disco.hands.metrics import point_metrics
+from disco.hands.pose_files import read_poses
 from disco_pipelines.definition.claims import Claim, Gap, Published, Within
 from disco_pipelines.definition.lines import paired_difference
+from disco_pipelines.experiments.hand.lines import TABLE_4_OTHERS
+from disco_pipelines.experiments.hand.references import to_examples
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.tables import Block, Line, Table
 from disco_pipelines.records.trials import SweepRow
@@ -162,3 +167,35 @@ def test_a_row_with_one_seed_adds_no_spread_over_seeds():
     found = trained(a={"shifts": a}, b={"shifts": [0]})
     gap = paired_difference(found, "a", "b", "error")
     assert gap.interval == pytest.approx(ttest_1samp(a, 0).confidence_interval())
+
+
+def test_a_claim_is_inconclusive_on_too_few_blocks_and_names_an_example_that_is_nan():
+    claim, found = (
+        Claim("", "", "", Gap("error", [("a", "b")])),
+        results("own", a=ERRORS, b=ERRORS + 9),
+    )
+    assert claim.judge(found, []).verdict == "holds"
+    for name in "ab":
+        found.shown_seeds(name)[0].columns["block"] = np.arange(len(ERRORS)) % 3
+    assert claim.judge(found, []).verdict == "inconclusive"
+    assert "too few independent blocks" in claim.judge(found, []).finding
+    found.shown_seeds("b")[0].columns["error"][5] = np.nan
+    assert "The error of b is not finite on 1 of" in claim.judge(found, []).finding
+
+
+def test_table_4_agrees_in_every_digit_by_the_papers_formula(disco_data):
+    folder, lines = disco_data / "nyu-published", []
+    truth = torch.from_numpy(read_poses(folder / "nyu_test_groundtruth_label.txt"))
+    files = {
+        "nyu_prior": "CVWW15_NYU_Prior",
+        "nyu_prior_refined": "CVWW15_NYU_Prior-Refinement",
+        "nyu_feedback": "ICCV15_NYU_Feedback",
+    }
+    for row, stem in files.items():
+        metrics = point_metrics(torch.from_numpy(read_poses(folder / f"{stem}.txt")), truth)
+        cells = to_examples(list(map(str, range(8252))), metrics, "original", video=True).cells()
+        assert cells["mejee"].sem > 5 * cells["mejee"].independent_sem
+        lines.append(Line(row, row, cells=cells))
+    table = Table("", "", [], [Block("", "original", lines)])
+    verdicts = [claim.judge(None, [table]).verdict for claim in TABLE_4_OTHERS.claims()]
+    assert verdicts.count("reproduced") == 9
