@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +16,7 @@ from disco.errors import DivergedError, InputError, PreemptedError
 from disco.training.batches import Batch, Data, OnDisk, batches_of, moved_to, take_batch
 from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
+from disco.training.generators import generator_states, restore_generators
 from disco.training.model import MEMORY, declared_by, device_of, is_trainable
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import RATE_FACTOR, Recipe
@@ -84,7 +85,7 @@ def train(
         optimiser.load_state_dict(state["optimiser"])
         history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
         memory = state[MEMORY].to(device)
-        _restore_generators(state.get("generators", {}), device)
+        restore_generators(state.get("generators", {}), device)
     replica = nn.parallel.DistributedDataParallel(model) if shared else model
 
     on_disk = any(isinstance(values, OnDisk) for values in data.values())
@@ -205,20 +206,8 @@ def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History)
         "losses": torch.tensor(history.losses, dtype=torch.float64),
         "epochs": history.epochs,
         "seconds": history.seconds,
-        "generators": _generators(device_of(model)),
+        "generators": generator_states(device_of(model)),
     }
-
-
-def _generators(device: torch.device) -> dict[str, Tensor]:
-    on_gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
-    return {"cpu": torch.get_rng_state(), **on_gpu}
-
-
-def _restore_generators(states: Mapping[str, Tensor], device: torch.device) -> None:
-    if "cpu" in states:
-        torch.set_rng_state(states["cpu"])
-    if "cuda" in states and device.type == "cuda":
-        torch.cuda.set_rng_state(states["cuda"], device)
 
 
 def _checked(model: nn.Module, history: History) -> History:

@@ -11,6 +11,7 @@ for _name, _value in {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # It would add an unused process to each trial.
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output cannot be silenced.
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # A model may open a file by a relative path.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Tune would return from Ctrl-C as if it had finished.
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # Its snapshots of all trials so far are never read.

@@ -1,13 +1,12 @@
 """Connects to the cluster at `RAY_ADDRESS`, or starts a private one that stays on loopback."""
 
-import importlib
 import logging
 import os
 import secrets
 import site
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,29 +15,31 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from disco.errors import InputError
-from disco_pipelines.definition.imports import reach
+from disco_pipelines.cluster.shipment import ship
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.search.placement import local_nodes
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_OWN_UPLOAD = {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}
+"""Within a submitted job, the run's folder takes the place of the job's."""
 
 
 @contextmanager
-def connected(packages: Iterable[str] = ()) -> Iterator[Path]:
+def connected(tasks: Collection[Task] = ()) -> Iterator[Path]:
     """Use Ray for the length of the block. Yields a scratch folder for Tune's and Train's files.
 
     Args:
-        packages: What a cluster's nodes must take from this machine, whatever they have installed.
+        tasks: Those whose code and files a cluster's nodes must take from this machine.
     """
     with tempfile.TemporaryDirectory(prefix="disco-", ignore_cleanup_errors=True) as scratch:
         address = cluster_address()
-        with _with_variables({} if address else _private(scratch)):
+        with _with_variables(_OWN_UPLOAD if address else _private(scratch)):
             try:
                 if address:
-                    code = [_source_of(name) for name in sorted(packages)]
-                    variables = {"RAY_ADDRESS": address}
-                    join(address, runtime_env={"py_modules": code, "env_vars": variables})
+                    runtime_env = ship(tasks, Path(scratch)) if tasks else {}
+                    runtime_env.setdefault("env_vars", {})["RAY_ADDRESS"] = address
+                    join(address, runtime_env)
                 else:
                     (node,) = local_nodes()
                     counts: Any = {"num_cpus": int(node["CPU"]), "num_gpus": int(node["GPU"])}
@@ -46,12 +47,6 @@ def connected(packages: Iterable[str] = ()) -> Iterator[Path]:
                 yield Path(scratch)
             finally:
                 ray.shutdown()
-
-
-def packages_of(task: Task) -> list[str]:
-    """The packages that a cluster's nodes need: this project's, and the user's own."""
-    modules = reach(connected, *task.code_roots()).modules
-    return sorted({name.partition(".")[0] for name in modules})
 
 
 def join(address: str, runtime_env: dict[str, Any] | None = None) -> None:
@@ -68,11 +63,6 @@ def join(address: str, runtime_env: dict[str, Any] | None = None) -> None:
         ) from error
     except ConnectionError as error:
         raise InputError(f"Cannot join the cluster at {address} (RAY_ADDRESS). {error}") from error
-
-
-def _source_of(package: str) -> str:
-    module = importlib.import_module(package)
-    return str(next(iter(getattr(module, "__path__", [module.__file__]))))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import torch
 
 from disco.errors import InputError
 from disco_pipelines.cluster.capacity import Capacities, live_nodes, torch_finds_the_gpu
-from disco_pipelines.cluster.connection import connected, packages_of
+from disco_pipelines.cluster.connection import connected
 from disco_pipelines.cluster.ray_train import run_in_group
 from disco_pipelines.cluster.ray_tune import run_tuner
 from disco_pipelines.records.resources import cluster_address
@@ -27,7 +27,7 @@ _POLL_SECONDS, _LOOK_SECONDS = 0.1, 1.0
 def run_on_ray(dispatcher: Dispatcher) -> None:
     """Starts or joins Ray, and works the queue to its end."""
     queue = dispatcher.queue
-    with connected({name for task in queue.tasks for name in packages_of(task)}) as scratch:
+    with connected(queue.tasks) as scratch:
         capacities = Capacities()
         for task in queue.tasks:  # A cluster that scales from nothing shows its GPUs once asked.
             if task.resources.gpus_per_worker is None:

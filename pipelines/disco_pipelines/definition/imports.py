@@ -5,19 +5,33 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
+from disco_pipelines.definition import libraries
 from disco_pipelines.records.hashes import digest
 
 OWN_PACKAGES = {"disco", "disco_pipelines"}
-_OTHER_NAMES = {"PIL": "pillow", "ruamel": "ruamel.yaml", "sklearn": "scikit-learn"}
 _API = "disco_pipelines.api"
 
 Root = str | Callable[..., object]
 """A function or class, or an import path."""
+
+
+class Libraries(dict[str, bool]):
+    """The libraries that code imports, and for each whether the user's own code does."""
+
+    def note(self, library: str, importer: str) -> None:
+        if library not in sys.stdlib_module_names:
+            self[library] = self.get(library, False) or is_users(importer)
+
+    def distributions(self) -> set[str]:
+        """A user's libraries come with all that they require."""
+        users = libraries.distributions(name for name, by_user in self.items() if by_user)
+        return libraries.distributions(self) | libraries.with_requirements(users)
 
 
 @dataclass(frozen=True)
@@ -25,50 +39,38 @@ class Code:
     """The hash of each project module that is reached, and the libraries that these import."""
 
     modules: dict[str, str]
-    libraries: set[str]
+    libraries: Libraries
 
-    def versions(self) -> dict[str, str]:
+    def versions(self) -> dict[str, str | None]:
         """The installed version of each library, by the name of its distribution."""
-        names = {name for library in self.libraries for name in _distributions(library)}
-        return {name: _version(name) for name in sorted(names)}
-
-
-_scan, _version = cache(metadata.packages_distributions), cache(metadata.version)
-
-
-def _distributions(library: str) -> list[str]:
-    """Most have the library's name. Finding another reads the file lists of all that there are."""
-    try:
-        _version(name := _OTHER_NAMES.get(library, library))
-    except metadata.PackageNotFoundError:
-        return _scan().get(library, []) if importlib.util.find_spec(library) else []
-    return [name]
+        return {name: libraries.version(name) for name in sorted(self.libraries.distributions())}
 
 
 def reach(*roots: Root) -> Code:
     """Follow the imports of modules, given by import path or by a function or class in them.
 
-    The roots' packages count as project code, so a user's experiment is covered. A package's
-    `__init__` is hashed along with its modules, but followed only if something is taken from it.
+    The roots' packages count as project code, so a user's experiment is covered. An `__init__` of
+    ours is hashed along with its modules, but followed only if something is taken from it.
     A name that is imported from `api` leads to its own module, and not to the rest of `api`.
     """
-    pending = [r.partition(":")[0] if isinstance(r, str) else r.__module__ for r in roots]
-    own = OWN_PACKAGES | {name.partition(".")[0] for name in pending}
+    pending = [(r.partition(":")[0] if isinstance(r, str) else r.__module__, "") for r in roots]
+    own = OWN_PACKAGES | {name.partition(".")[0] for name, _ in pending}
     followed: set[str] = set()
-    modules, libraries = {}, set()
+    modules, imported = {}, Libraries()
     read, local = cache(_read), cache(is_local)
     while pending:
-        name = pending.pop()
-        parts = name.split(".")
+        name, importer = pending.pop()
+        parts = [name] if _is_path(name) else name.split(".")
         if parts[0] not in own and not local(parts[0]):
-            libraries.add(parts[0])
+            imported.note(parts[0], importer)
         elif name not in followed:
             followed.add(name)
             for module in (".".join(parts[: end + 1]) for end in range(len(parts))):
                 if found := read(module):
                     modules[module], imports = found
-                    pending += imports if module == name else ()
-    return Code(dict(sorted(modules.items())), libraries - set(sys.stdlib_module_names))
+                    if module == name or is_users(module):
+                        pending += [(each, module) for each in imports]
+    return Code(dict(sorted(modules.items())), imported)
 
 
 def hash_modules(*roots: Root) -> str:
@@ -77,25 +79,68 @@ def hash_modules(*roots: Root) -> str:
     return digest(names, reach(*roots).modules)
 
 
+def hash_module(module: str) -> str | None:
+    """As `hash_modules`, for this one alone."""
+    found = _read(module)
+    return found[0] if found else None
+
+
+def is_users(module: str) -> bool:
+    return module.partition(".")[0] not in OWN_PACKAGES
+
+
 def is_local(package: str) -> bool:
     """Whether it is a user's own module, such as a helper beside an experiment, or a library."""
-    if package in sys.stdlib_module_names or not (path := find_source(package)):
+    if _is_path(package):
+        return True
+    if package in sys.stdlib_module_names or not (spec := _find_spec(package)):
         return False
-    return not {"site-packages", "dist-packages"} & set(path.parts)
+    places = list(spec.submodule_search_locations or [str(spec.origin)])
+    return not any(map(libraries.is_installed, places))
 
 
 def find_source(module: str) -> Path | None:
     """A module's source file, without importing anything."""
+    paths = (stem + end for stem in stems(module) for end in ("/__init__.py", ".py"))
+    # As text: a run asks thousands of times, and `Path` would take most of that time.
+    return next(map(Path, filter(os.path.isfile, paths)), None)
+
+
+def is_module(name: str) -> bool:
+    """A folder without `__init__.py` is one too."""
+    return bool(find_source(name)) or any(map(os.path.isdir, stems(name)))
+
+
+def name_of(source: str) -> str:
+    """The module that a file holds. One that cannot be imported by name is known by its path."""
+    parts = Path(source).with_suffix("").parts
+    parts = parts[:-1] if parts[-1] == "__init__" else parts
+    names = (".".join(parts[first:]) for first in reversed(range(1, len(parts))))
+    found = (name for name in names if name[0] != "." and find_source(name) == Path(source))
+    return next(found, source)
+
+
+def _is_path(module: str) -> bool:
+    return module.startswith(os.sep)
+
+
+def stems(module: str) -> list[str]:
+    """Where it may lie, without a suffix."""
+    if _is_path(module):
+        return [module.removesuffix(".py")]
     package, *inside = module.split(".")
-    spec = importlib.util.find_spec(package)
-    if spec and spec.submodule_search_locations:
-        # As text: a run asks thousands of times, and `Path` would take most of that time.
-        stems = ["/".join([folder, *inside]) for folder in spec.submodule_search_locations]
-        paths = [stem + end for stem in stems for end in ("/__init__.py", ".py")]
-    else:
-        paths = [spec.origin] if spec and spec.origin and not inside else []
-    found = (path for path in paths if path.endswith(".py") and os.path.isfile(path))  # noqa: PTH113
-    return next(map(Path, found), None)
+    if not (spec := _find_spec(package)):
+        return []
+    if spec.submodule_search_locations:
+        return ["/".join([folder, *inside]) for folder in spec.submodule_search_locations]
+    return [] if inside else [str(spec.origin).removesuffix(".py")]
+
+
+def _find_spec(package: str) -> ModuleSpec | None:
+    """The current folder is searched too, where a command does not import from it."""
+    with suppress(ValueError):  # A module that was made by hand.
+        return importlib.util.find_spec(package) or PathFinder.find_spec(package, [os.getcwd()])  # noqa: PTH109
+    return None
 
 
 def _read(module: str) -> tuple[str, tuple[str, ...]] | None:

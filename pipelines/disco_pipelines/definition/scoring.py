@@ -12,7 +12,9 @@ from disco.files import AnyPath
 from disco.scoring.uncertainty import statistics
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import load_state
-from disco.training.noise import Noise
+from disco.training.generators import seeded
+from disco.training.model import device_of
+from disco.training.noise import Noise, derive_seed
 from disco.training.predict import predict
 from disco_pipelines.definition.baseline import Baseline, make_room
 from disco_pipelines.definition.trial import TrialSettings
@@ -38,14 +40,15 @@ class Scorer:
     def values(
         self, model: nn.Module, data: Data, scoring: Settings, split: str
     ) -> dict[str, Tensor]:
-        """What `score` gives for each example."""
-        return predict(
-            model,
-            data,
-            lambda batch, noise: self.score(model, batch, noise, scoring),
-            key=split,
-            batch_size=self.batch_size,
-        )
+        """What `score` gives for each example. Its random draws repeat, and move no training."""
+        with seeded(derive_seed(split), device_of(model)):
+            return predict(
+                model,
+                data,
+                lambda batch, noise: self.score(model, batch, noise, scoring),
+                key=split,
+                batch_size=self.batch_size,
+            )
 
     def means(
         self, model: nn.Module, data: Data, scoring: Settings, split: str = "validation"
@@ -57,7 +60,9 @@ class Scorer:
 
 
 def load_model(settings: TrialSettings, weights: AnyPath, device: torch.device) -> nn.Module:
-    model, state = settings.build(), settings.upgrade(load_state(weights)["model"])
+    with seeded(derive_seed(settings.seed, "weights"), device):  # For draws that are not stored.
+        model = settings.build()
+    state = settings.upgrade(load_state(weights)["model"])
     if isinstance(settings, Baseline):
         make_room(model, state)
     model.load_state_dict(state)

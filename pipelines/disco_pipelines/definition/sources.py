@@ -156,6 +156,11 @@ def mark_copies(dataset: Dataset, sources: Iterable[Source], raw: Mapping[str, P
     return dataset.model_copy(update={"kind": kind, "altered": altered, "unpacked": unpacked})
 
 
+def hashed_paths(source: Source, folder: Path) -> list[Path]:
+    """The files, or the folder, that the source's hash stands for."""
+    return _files(source, folder) if source.file or source.folder else [folder]
+
+
 def _download(source: Source, name: str, folder: Path) -> None:
     download, failures = source.downloads[name], []
     for url in (download.url, *download.mirrors):

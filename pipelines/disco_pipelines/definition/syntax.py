@@ -17,6 +17,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Named = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _Scope = _Function | ast.ClassDef | ast.comprehension
 _SPEAKING = {"print", "warn", "debug", "info", "warning", "error", "exception", "critical"}
+_CHANGING = {"add", "append", "extend", "insert", "pop", "register", "setdefault", "update"}
 
 
 @dataclass
@@ -56,6 +57,27 @@ def outline(statement: ast.stmt) -> tuple[str, list[Sequence[str]]]:
     if isinstance(copied, _Named):
         copied.name = "_"
     return ast.unparse(_Globals(gap).visit(copied)), paths
+
+
+@lru_cache(maxsize=8192)
+def acts_on(statement: ast.stmt) -> dict[str, list[Sequence[str]]]:
+    """The dotted names that it `writes` to, and those that it `calls`. Some may be local."""
+    written, called = list[ast.expr](), list[ast.expr]()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Global):
+            written += map(ast.Name, node.names)
+        elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            written.append(node)
+        elif isinstance(node, ast.Call):
+            called.append(node.func)
+            if getattr(node.func, "attr", None) in _CHANGING:
+                written.append(node.func)
+            elif ast.unparse(node.func) == "setattr":
+                written += node.args[:1]
+    return {
+        how: [re.split(r"[^\w.]", ast.unparse(node))[0].split(".") for node in nodes]
+        for how, nodes in (("writes", written), ("calls", called))
+    }
 
 
 @lru_cache(maxsize=1024)
@@ -111,6 +133,12 @@ def _is_text(node: ast.AST) -> bool:
     )
 
 
+def _calls_in(text: ast.AST) -> list[ast.expr]:
+    """They count, since one may draw a random number or take a step."""
+    calls = (each for each in ast.walk(text) if isinstance(each, ast.Call))
+    return [each for each in calls if not _is_text(each)]
+
+
 @dataclass
 class _DropUnrun(ast.NodeTransformer):
     keep_type_checking: bool
@@ -144,7 +172,8 @@ class _DropText(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         call = node.value
         if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] in _SPEAKING:
-            call.args = [each for each in call.args if not _is_text(each)]
+            kept = (_calls_in(each) if _is_text(each) else [each] for each in call.args)
+            call.args = [each for many in kept for each in many]
         return self.generic_visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
@@ -154,8 +183,8 @@ class _DropText(ast.NodeTransformer):
         self.generic_visit(node)
         unused = before - _used(node)
         for each in ast.walk(node):
-            if isinstance(each, ast.Assign) and _is_text(each.value):
-                each.value = ast.Constant("") if set(_stored(each)) & unused else each.value
+            if isinstance(each, ast.Assign) and _is_text(each.value) and unused & {*_stored(each)}:
+                each.value = ast.Tuple(_calls_in(each.value))
         return node
 
 

@@ -1,7 +1,7 @@
 """Imports the experiments that `params.yaml` names, and gives each its settings."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 from pydantic import create_model
 
 from disco.errors import InputError
+from disco_pipelines.definition import watch
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.grid import Grid
 from disco_pipelines.definition.imports import Root
+from disco_pipelines.definition.trial import classes_in
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
     RESERVED,
@@ -45,8 +47,16 @@ class Task(Folders):
     def code_roots(self) -> list[Root]:
         """Where its code starts, apart from that of its tables."""
         rows = self.experiment.planned_rows(self.settings)
-        kinds = dict.fromkeys(type(row.candidates[0]) for row in rows)
-        return [self.definition, *filter(callable, vars(self.experiment).values()), *kinds]
+        settings = [(row.candidates, row.validation, row.test) for row in rows]
+        parts = filter(callable, vars(self.experiment).values())
+        return [self.definition, *self.roots(*parts), *dict.fromkeys(classes_in(settings))]
+
+    def roots(self, *parts: Callable[..., object]) -> list[Root]:
+        """A closure or a `partial` has no name, and got its values where the experiment is made."""
+        return [
+            self.definition if "<" in getattr(part, "__qualname__", "<partial>") else part
+            for part in parts
+        ]
 
 
 def load_tasks(
@@ -115,6 +125,7 @@ def load_task(
 
 
 def load_experiment(import_path: str, where: str) -> Experiment:
+    watch.start()
     try:
         experiment = pkgutil.resolve_name(import_path)
     except (ImportError, AttributeError, ValueError) as error:

@@ -1,17 +1,18 @@
 """A trial: one model with one choice of settings, and how it is trained."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import Field
+from pydantic import BaseModel, Field
 from torch import nn
 
 from disco.errors import InputError
 from disco.files import AnyPath
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import Checkpoints, load_state
+from disco.training.generators import seed_generators
 from disco.training.loop import History, train
 from disco.training.model import is_trainable
 from disco.training.noise import derive_seed
@@ -24,7 +25,7 @@ class TrialSettings(Settings):
     """Everything that decides a trained model, apart from its data and code.
 
     Subclass `Descent` to use the training loop, or this class to train in your own way. A trial is
-    trained again when its fields change, or the code that its class can reach.
+    trained again when its fields change, or the code, files or libraries that it uses.
     """
 
     reads_from_disk: ClassVar[bool] = False
@@ -122,7 +123,7 @@ def fit(
     after_epoch: Callable[[nn.Module, History], None],
 ) -> tuple[nn.Module, History]:
     """Builds and trains a trial's model. `start` is a file of weights to begin with."""
-    torch.manual_seed(derive_seed(settings.seed, "weights"))
+    seed_generators(derive_seed(settings.seed, "weights"))
     model = settings.build().to(device)
     if start:
         settings.start(model, settings.upgrade(load_state(start)["model"]))
@@ -131,6 +132,16 @@ def fit(
     )
 
 
-def training_code(kind: type[TrialSettings]) -> Computation:
-    """The hash of all code that can affect such a trial's weights."""
-    return hash_computation(fit, kind)
+def training_code(settings: TrialSettings) -> Computation:
+    """The hash of all code that can affect this trial's weights."""
+    return hash_computation(fit, *dict.fromkeys(classes_in(settings)))
+
+
+def classes_in(value: object) -> Iterator[type]:
+    """The classes of some settings at any depth. A field may hold a subclass of its type."""
+    if isinstance(value, BaseModel):
+        yield type(value)
+        value = dict(value)
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from classes_in(item)

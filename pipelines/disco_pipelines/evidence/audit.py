@@ -288,7 +288,7 @@ def _about_the_code(case: Case, found: list[str]) -> Iterator[str]:
         yield f"the installed code finds {len(more)} more such differences"
     with suppress(*UNFIT):  # The check of the plan has then said so.
         rows = case.experiment.planned_rows(recorded_settings(case.results, case.experiment))
-        installed = {training_code(kind).sha256 for kind in {type(r.candidates[0]) for r in rows}}
+        installed = {training_code(each).sha256 for row in rows for each in row.candidates}
         if {
             case.results.trial(each).identity.code for each in case.results.sweep.names
         } - installed:

@@ -7,6 +7,8 @@ from pathlib import Path
 from disco_pipelines.records.storage import Place, locate
 
 PARAMS = Path("params.yaml")
+DATA_READS = ".reads.json"
+"""Among the prepared data, what `prepare` has read besides its sources, if anything."""
 
 
 def home() -> Path:

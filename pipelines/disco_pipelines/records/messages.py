@@ -3,7 +3,7 @@
 import errno
 import re
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from disco.errors import InputError
 
@@ -36,6 +36,10 @@ def list_failures(errors: Mapping[str, str]) -> str:
     if len(lines) > _MOST_NAMED + 1:
         lines[_MOST_NAMED:] = [f"  and {len(lines) - _MOST_NAMED} more"]
     return "\n".join(lines)
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (" and more" if len(names) > _MOST_NAMED else "")
 
 
 def mask(text: str) -> str:

@@ -15,7 +15,7 @@ from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.names import file_name
 from disco_pipelines.records.tables import Table
-from disco_pipelines.records.trials import Machine, Revision, Sweep, Trial
+from disco_pipelines.records.trials import Machine, Revision, States, Sweep, Trial
 
 REPORT = "report.html"
 METRICS, PLOTS = "dvc-metrics", "dvc-plots"
@@ -113,6 +113,7 @@ class Summary(Document):
 
     Attributes:
         inputs: A hash of all that they were made from, by which a run tells that they are current.
+        reads: The modules, libraries and files behind them, from preparing the data onwards.
         code: The hash of the code that made the tables.
         files: The SHA-256 of each table and figure.
         evidence: That of the evaluation's document, and of DVC's metrics and plots.
@@ -124,6 +125,7 @@ class Summary(Document):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     inputs: str = ""
+    reads: States = {}
     code: str
     files: Hashes
     evidence: Hashes

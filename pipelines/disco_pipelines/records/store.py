@@ -91,8 +91,8 @@ class Store:
     def save_sweep(self, sweep: Sweep) -> None:
         sweep.write(self.root / "sweeps" / f"{sweep.id}.json")
 
-    def knows(self, sweep_id: str) -> bool:
-        return _modified(self.root / "sweeps" / f"{sweep_id}.json") is not None
+    def sweep(self, sweep_id: str) -> Sweep | None:
+        return Sweep.find(self.root / "sweeps" / f"{sweep_id}.json")
 
     def sweeps(self) -> list[Sweep]:
         """All stored sweeps, in the order in which they last ran."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.hashes import digest
@@ -76,11 +76,23 @@ class Start(BaseModel):
     weights: str
 
 
+States = dict[str, str | None]
+"""The hash or version of each thing, by a key such as `file net.json`. None if it was missing."""
+
+
+class Reads(BaseModel):
+    """What a job has read besides its settings, data and code, and the run that it was part of."""
+
+    states: States = {}
+    run: str = ""
+
+
 class Identity(BaseModel):
-    """Everything that is hashed into a trial's id. A new field here would change all stored ids.
+    """Everything that is hashed into a trial's id. A new field must leave stored ids as they are.
 
     Attributes:
         curve: For a trial whose validation curve decides early stops, a hash of how it is scored.
+        variant: Tells it from a trial that is the same but for the files or libraries that it read.
     """
 
     settings: dict[str, Any]
@@ -90,6 +102,7 @@ class Identity(BaseModel):
     data: dict[str, str]
     code: str
     torch: str
+    variant: str | None = Field(None, exclude_if=lambda variant: variant is None)
 
     @property
     def id(self) -> str:
@@ -127,6 +140,7 @@ class Trial(Document):
     started: float
     seconds: float = 0.0
     peak_bytes: dict[str, int] = {}
+    reads: Reads = Reads()
 
     @property
     def training_seconds(self) -> float:
@@ -138,6 +152,7 @@ class Scores(Document):
     """A model's mean metrics on validation. One that is not finite is None."""
 
     means: dict[str, float | None]
+    reads: Reads = Reads()
 
 
 def not_finite(criterion: str) -> str:
@@ -243,6 +258,8 @@ class Sweep(Document):
             each with the id that it stands in for.
         added: For a kept trial, the settings that it predates: their defaults, by dotted key.
         scoring_code: The hash of the code that scored on validation.
+        reads: All that its trials have read. For a kept trial, the state at that time.
+        scoring_reads: All that their scoring on validation has read.
         overrides: The values of `--set`, by their dotted keys.
         written: The settings as `params.yaml` and `--set` spelled them. None in earlier releases.
     """
@@ -262,9 +279,15 @@ class Sweep(Document):
     kept: dict[str, str] = {}
     added: dict[str, dict[str, Any]] = {}
     scoring_code: str = ""
+    reads: States = {}
+    scoring_reads: States = {}
     overrides: dict[str, Any] = {}
     written: dict[str, Any] | None = None
     finished: bool = False
+
+    @property
+    def all_reads(self) -> States:
+        return self.reads | self.scoring_reads
 
     def parts(self) -> list[SweepRow]:
         return [part for row in self.rows for part in row.parts]

@@ -9,14 +9,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from disco_pipelines.definition import reads
 from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.messages import some
 from disco_pipelines.records.settings import flatten
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Identity, Sweep, Trial
 from disco_pipelines.search.runner import Runner
 
-_MOST_NAMED = 3
 _NEW_CURVE = "the validation scores that decide their early stopping have changed."
 _NEW_DATA, _NEW_SETTINGS = "their data have changed.", "their settings have changed"
 
@@ -32,8 +33,15 @@ class EarlierTrials:
         self._changed_keys: set[str] = set()
         self._by_settings = cache(self._index)
 
+    def variants(self, row: str, runner: Runner) -> Iterator[Identity]:
+        """Those that are the same trial, but had to take another id in the store that made them."""
+        for trial in self._like(row, runner):
+            renamed = trial.identity.model_copy(update={"variant": runner.identity.variant})
+            if renamed == runner.identity and reads.holds(trial.reads, runner.run_id):
+                yield trial.identity
+
     def keepable(self, row: str, runner: Runner) -> Iterator[Identity]:
-        """The row's trials that differ only in their code or their torch, the latest first."""
+        """The row's trials that differ only in their code or what it read, the latest first."""
         found, new = (trial.identity for trial in self._like(row, runner)), runner.identity
         alike = (each for each in found if (each.data, each.start) == (new.data, new.start))
         return (each for each in alike if replace(runner, identity=each).fits_its_weights())
@@ -67,7 +75,7 @@ class EarlierTrials:
     def announcements(self, more_follow: bool = False) -> list[str]:
         """How many finished trials are done again, for each reason that has not been given yet."""
         at_least = "At least " if more_follow else ""
-        keys = {_NEW_SETTINGS: f" in {_some(sorted(self._changed_keys))}."}
+        keys = {_NEW_SETTINGS: f" in {some(sorted(self._changed_keys))}."}
         lines = [
             f"{at_least}{count} finished trial(s) will be trained again: {why}{keys.get(why, '')}"
             for why, count in self._reasons.items()
@@ -80,13 +88,19 @@ class EarlierTrials:
         new = runner.identity
         if old.data != new.data:
             return _NEW_DATA
-        if (old.code, old.torch) == (new.code, new.torch):
+        trial = self._store.trial(old.id)
+        kept_with = (sweep.reads for sweep in self._sweeps if new.id in sweep.kept.values())
+        before = next(kept_with, None) or (trial.reads.states if trial else {})
+        changed = reads.changes(before)
+        if (old.code, old.torch) == (new.code, new.torch) and not changed:
             starts = old.start != new.start
             return "the weights that they start from have changed." if starts else _NEW_CURVE
         if runner.resources.keep_trials and old.start == new.start:
             return "their weights no longer fit the model."
         causes = [f"torch was {old.torch} and is {new.torch}"] * (old.torch != new.torch)
         causes += [self._code_change(old.code, new.code)] * (old.code != new.code)
+        if changed:
+            causes.append(reads.describe(changed, before))
         return (
             f"{', and '.join(causes)}. To keep them instead, stop the run, and set "
             "resources.keep_trials to true in params.yaml."
@@ -98,7 +112,7 @@ class EarlierTrials:
             return "an earlier release trained them"
         known = set(before.values())
         changed = [name for name, part in self._sweep.code[new].items() if part not in known]
-        where = f" in {_some(changed)}" if changed else ""
+        where = f" in {some(changed)}" if changed else ""
         return f"the code that trains them has changed{where}"
 
     @cached_property
@@ -109,7 +123,8 @@ class EarlierTrials:
     @cached_property
     def _kept(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for old, new in (each for sweep in self._sweeps for each in sweep.kept.items()):
+        sweeps = (each for each in self._sweeps if each.kept and not reads.changes(each.reads))
+        for old, new in (each for sweep in sweeps for each in sweep.kept.items()):
             found.setdefault(new, []).append(old)
         return found
 
@@ -161,7 +176,3 @@ def _finished(trials: Iterable[Trial]) -> list[Identity]:
 def _differing(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
     old, new = flatten(old), flatten(new)
     return (old.keys() ^ new.keys()) | {key for key in old.keys() & new if old[key] != new[key]}
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (" and more" if len(names) > _MOST_NAMED else "")

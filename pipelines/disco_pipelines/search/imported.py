@@ -7,7 +7,7 @@ from disco.errors import InputError
 from disco_pipelines.records.hashes import hash_file
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store, scores_key
-from disco_pipelines.records.trials import ID_LENGTH, Scores, Sweep, Trial
+from disco_pipelines.records.trials import ID_LENGTH, Reads, Scores, Sweep, Trial
 
 
 def import_trials(results: Results, store: Store) -> None:
@@ -17,7 +17,7 @@ def import_trials(results: Results, store: Store) -> None:
     """
     with suppress(InputError):  # Damaged results are about to be replaced.
         sweep = Sweep.find(results.sweep_path)
-        if not sweep or not all(map(_is_id, [sweep.id, *sweep.names])) or store.knows(sweep.id):
+        if not sweep or not all(map(_is_id, [sweep.id, *sweep.names])) or store.sweep(sweep.id):
             return
         for trial in map(results.trial, sweep.names):
             if trial.id == trial.identity.id and not trial.broke_off and not store.ended(trial.id):
@@ -37,9 +37,8 @@ def _import(trial: Trial, sweep: Sweep, results: Results, store: Store) -> None:
         return
     for row in sweep.parts():
         if sweep.scoring_code and (means := row.validation.get(trial.id)):
-            store.save_scores(
-                trial, scores_key(row.scoring, sweep.scoring_code), Scores(means=means)
-            )
+            scores = Scores(means=means, reads=Reads(states=sweep.scoring_reads))
+            store.save_scores(trial, scores_key(row.scoring, sweep.scoring_code), scores)
 
 
 def _is_id(text: str) -> bool:

@@ -14,6 +14,7 @@ from typing import IO, Any, Literal, Protocol
 
 import torch
 
+from disco_pipelines.definition import watch
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.storage import Place
 from disco_pipelines.search.failures import SweepError, reporting_errors
@@ -23,6 +24,8 @@ Kind = Literal["trial", "refit", "scoring", "tables"]
 """The tables are made by the run's own process. The others go to workers."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+watch.start()  # A worker imports this module and then the user's, as it unpickles its first job.
 
 
 class Work(Protocol):

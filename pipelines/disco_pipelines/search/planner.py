@@ -1,5 +1,6 @@
 """Turns an experiment's rows into trials to run, and selects each row's best on validation."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,11 +9,13 @@ from typing import Any, Self
 
 import torch
 
-from disco_pipelines.definition.identity import hash_computation
+from disco.training.generators import seeded
+from disco_pipelines.definition import reads
+from disco_pipelines.definition.identity import Computation, hash_computation
 from disco_pipelines.definition.rows import Row, record_row
 from disco_pipelines.definition.scoring import Scorer
 from disco_pipelines.definition.tasks import Task
-from disco_pipelines.definition.trial import TrialSettings, training_code
+from disco_pipelines.definition.trial import TrialSettings, classes_in, training_code
 from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.revision import current_revision
@@ -25,6 +28,7 @@ from disco_pipelines.records.trials import (
     Dataset,
     Identity,
     Start,
+    States,
     Sweep,
     SweepRow,
 )
@@ -53,10 +57,11 @@ class Planner:
     def __init__(self, task: Task, store: Store, dataset: Dataset, data: dict[str, str]) -> None:
         self.task, self._store = task, store
         self.rows = task.experiment.planned_rows(task.settings)
-        kinds = {type(row.candidates[0]) for row in self.rows}
-        self._training_code = {kind: training_code(kind) for kind in kinds}
-        scorings = dict.fromkeys(type(row.validation) for row in self.rows)
-        self._scoring_roots: list[Any] = [Scorer, task.experiment.score, *scorings]
+        self.run_id = secrets.token_hex(8)
+        kinds = {tuple(classes_in(each)): each for row in self.rows for each in row.candidates}
+        self._training_code = {kind: training_code(each) for kind, each in kinds.items()}
+        scorings = dict.fromkeys(classes_in([row.validation for row in self.rows]))
+        self._scoring_roots = [Scorer, *task.roots(task.experiment.score), *scorings]
         self._scoring_code = hash_computation(*self._scoring_roots).sha256
         entries = [record_row(row) for row in self.rows]
         self._entries = {part.name: part for entry in entries for part in entry.parts}
@@ -78,11 +83,13 @@ class Planner:
             written=task.written,
             revision=current_revision(),
             rows=entries,
-            code=dict(sorted((each.sha256, each.parts) for each in self._training_code.values())),
+            code=dict(sorted({c.sha256: c.parts for c in self._training_code.values()}.items())),
         )
         self.earlier = EarlierTrials(sweep, store)
         code = [*sweep.code, self._scoring_code, str(torch.__version__), task.resources.keep_trials]
         sweep.id = digest(task.name, task.profile, sweep.settings, sweep.data, code)[:ID_LENGTH]
+        while (old := store.sweep(sweep.id)) and (new := reads.changes(old.all_reads)):
+            sweep.id = digest(sweep.id, new)[:ID_LENGTH]
         # Before any trial runs, so that a trial which rows share knows all of their scorings.
         firsts = (row.screened() or row for row in self.rows)
         for row in (row for row in firsts if not row.starts_from and not row.adaptive):
@@ -123,7 +130,7 @@ class Planner:
         changes = {"trained_on": list(_SEEN_SPLITS), **self._current(runner.settings)}
         identity, name = runner.identity.model_copy(update=changes), f"{REFIT} of {runner.name}"
         runner = replace(runner, name=name, identity=identity, scorings=[], limits={})
-        runner = self._or_kept(REFIT, runner)
+        runner = self._or_kept(REFIT, self._variant(replace(runner, is_kept=False)))
         self.sweep.names[runner.id] = name
         self.sweep.rows.append(
             SweepRow(
@@ -142,6 +149,12 @@ class Planner:
             trial = self._store.trial(entry.trials[0])
             if trial and trial.status == "finished":
                 entry.selected, entry.seeds = trial.id, [trial.id]
+        for trial in filter(None, map(self._store.trial, self.sweep.names)):
+            if trial.id not in self.sweep.kept:
+                self.sweep.reads |= trial.reads.states
+            if runner := self.runners.get(trial.id):
+                for scores in filter(None, map(partial(runner.scores, trial), runner.scorings)):
+                    self.sweep.scoring_reads |= scores.reads.states
         self.sweep.finished = True
 
     def _stream(self, row: Row) -> Stream:
@@ -240,7 +253,9 @@ class Planner:
             store=self._store,
             resources=self.task.resources,
             revision=self.sweep.revision,
+            run_id=self.run_id,
         )
+        runner = self._variant(runner)
         if runner.id not in self.runners:
             runner = self._or_kept(row.name, replace(runner, limits=limits or {}))
             runner = replace(runner, limits={})
@@ -256,24 +271,50 @@ class Planner:
         """The parts of an identity that a kept trial has in an earlier form."""
         return {
             "settings": settings.model_dump(mode="json"),
-            "code": self._training_code[type(settings)].sha256,
+            "code": self._code(settings).sha256,
             "torch": str(torch.__version__),
+            "variant": None,
         }
+
+    def _code(self, settings: TrialSettings) -> Computation:
+        """As it was when the run began."""
+        return self._training_code.get(tuple(classes_in(settings))) or training_code(settings)
+
+    def _variant(self, runner: Runner) -> Runner:
+        """What a trial reads is known only once it has run. If that changes, it gets another id."""
+        while (old := self._store.trial(runner.id)) and not reads.holds(old.reads, self.run_id):
+            variant = digest(runner.id, reads.changes(old.reads.states))[:ID_LENGTH]
+            runner = replace(
+                runner, identity=runner.identity.model_copy(update={"variant": variant})
+            )
+        return runner
 
     def _or_kept(self, row: str, runner: Runner) -> Runner:
         """With `resources.keep_trials`, and from then on, an earlier trial stands in for this."""
         if runner.is_trained():
             return runner
+        for identity in self.earlier.variants(row, runner):
+            if (same := replace(runner, identity=identity)).is_trained():
+                return same
         keepable = self.earlier.keepable(row, runner) if runner.resources.keep_trials else ()
         for identity in chain(self.earlier.kept_for(runner.identity), keepable):
-            if (kept := replace(runner, identity=identity)).is_trained():
+            if (kept := replace(runner, identity=identity, is_kept=True)).is_trained():
                 self.sweep.kept[kept.id] = runner.id
+                self.sweep.reads |= self._reads_today(kept)
                 now, then = flatten(runner.identity.settings), flatten(identity.settings)
                 if added := {key: value for key, value in now.items() if key not in then}:
                     self.sweep.added[kept.id] = added
                 return kept
         self.earlier.note_new(row, runner, self._entries[runner.row].varied)
         return runner
+
+    def _reads_today(self, kept: Runner) -> States:
+        """The present state of what it had read, and of what its model reads as it is built."""
+        trial = self._store.trial(kept.id)
+        with seeded(0, torch.device("cpu")):
+            kept.settings.build()
+        had_read = {key: reads.state(key) for key in trial.reads.states} if trial else {}
+        return had_read | reads.states_of(self._code(kept.settings))
 
     def _without_seed(self, trial_id: str) -> dict[str, object]:
         return self.runners[trial_id].settings.model_dump(mode="json") | {"seed": None}

@@ -86,9 +86,7 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
             row=row.name,
             scorer=task.experiment.scorer,
             settings=settings,
-            identity=trial.identity.model_copy(
-                update={"code": training_code(type(settings)).sha256}
-            ),
+            identity=trial.identity.model_copy(update={"code": training_code(settings).sha256}),
             scorings=[row.validation] if trial.status == "stopped" else [],
             scoring_code="",
             criterion=row.criterion,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 import torch
 from torch import nn
@@ -17,18 +18,28 @@ from disco.training.batches import Data, load_splits, moved_to
 from disco.training.checkpoints import Checkpoints, encode_state
 from disco.training.loop import History
 from disco.training.workers import from_each, from_first
-from disco_pipelines.definition.identity import hash_computation
+from disco_pipelines.definition import reads, watch
+from disco_pipelines.definition.identity import Computation, hash_computation
+from disco_pipelines.definition.imports import Root
 from disco_pipelines.definition.scoring import Scorer, load_model
 from disco_pipelines.definition.trial import Descent, TrialSettings, fit, training_code
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.storage import Place
 from disco_pipelines.records.store import Store, scores_key
-from disco_pipelines.records.trials import PRETRAINED, Identity, Revision, Scores, Trial
+from disco_pipelines.records.trials import (
+    PRETRAINED,
+    Identity,
+    Reads,
+    Revision,
+    Scores,
+    States,
+    Trial,
+)
 from disco_pipelines.search.failures import SweepError
 from disco_pipelines.search.jobs import Kind
 from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes
-from disco_pipelines.search.node_data import fetch_once, prepared
+from disco_pipelines.search.node_data import fetch_once, node_cache, prepared
 
 _FOR_VALIDATION = 0.2
 """Its share of the memory for data."""
@@ -36,6 +47,15 @@ _FOR_VALIDATION = 0.2
 
 class _StoppedError(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class _Checkpoints(Checkpoints):
+    before_saving: Callable[[], object] = lambda: None
+
+    def save(self, step: int, state: dict[str, Any]) -> None:
+        self.before_saving()
+        super().save(step, state)
 
 
 def count_epochs(settings: TrialSettings) -> int:
@@ -62,6 +82,8 @@ class Runner:
         data: The folder of the prepared data. With None, each node fetches them from the store.
         limits: By epoch, the value of `criterion` on that curve above which training stops.
         needs_weights: Whether an imported trial's scores are not enough.
+        run_id: The run that it is part of.
+        is_kept: Whether it stands in for another trial, whatever it has read.
     """
 
     name: str
@@ -78,7 +100,9 @@ class Runner:
     revision: Revision
     limits: Mapping[int, float] = field(default_factory=dict)
     needs_weights: bool = False
-    scoring_roots: Sequence[Callable[..., object]] = ()
+    scoring_roots: Sequence[Root] = ()
+    run_id: str = ""
+    is_kept: bool = False
 
     @cached_property
     def id(self) -> str:
@@ -106,9 +130,16 @@ class Runner:
         trial = self._usable()
         if not trial or trial.status == "failed":
             return None
-        if scores := self.store.scores(trial, self._key(scoring)):
+        if not self.is_kept and not reads.holds(trial.reads, self.run_id):
+            raise InputError(f"Another run has trained {self.id} with other files. Run again.")
+        if scores := self.scores(trial, scoring):
             return scores.means
         raise InputError(f"Another sweep has just replaced the trial {self.id}. Run again.")
+
+    def scores(self, trial: Trial, scoring: Settings) -> Scores | None:
+        """The stored ones, unless something that they were read from has changed."""
+        scores = self.store.scores(trial, self._key(scoring))
+        return scores if scores and reads.holds(scores.reads, self.run_id) else None
 
     def curve(self) -> list[float]:
         """The criterion after each stored epoch."""
@@ -130,19 +161,26 @@ class Runner:
         return True
 
     def last_checkpoint(self) -> str:
-        return next((path.name for path in self._checkpoints().newest_first()), "")
+        saved = Checkpoints(self.store.checkpoints(self.id)).newest_first()
+        return saved[0].name if saved else ""
 
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
         """Do what the store lacks. All workers of a group call this, and the first writes."""
-        if self.scoring_roots and hash_computation(*self.scoring_roots).sha256 != self.scoring_code:
+        with watch.ignoring(self.store.root, node_cache(), *filter(None, [self.data])):
+            self._run(device, preempted or Event())
+
+    def _run(self, device: torch.device, preempted: Event) -> None:
+        code = hash_computation(*self.scoring_roots)
+        if self.scoring_roots and code.sha256 != self.scoring_code:
             raise SweepError("Its code changed during the run. Start it again.")
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         torch.backends.cudnn.deterministic = True
         validation = {} if self.kind == "refit" else self._load(["validation"], _FOR_VALIDATION)
-        trial = self._ended() or self._train(device, validation, self._checkpoints(preempted))
+        trial = self._ended() or self._train(device, validation, preempted)
         for scoring in from_first(partial(self._unscored, trial)):
             model = load_model(self.settings, self.store.weights(self.id, trial.weights), device)
-            scores = Scores(means=self.scorer.means(model, validation, scoring))
+            means = self.scorer.means(model, validation, scoring)
+            scores = Scores(means=means, reads=self._reads(code, training_code(self.settings)))
             from_first(partial(self.store.save_scores, trial, self._key(scoring), scores))
 
     def _usable(self) -> Trial | None:
@@ -155,9 +193,11 @@ class Runner:
     def _ended(self) -> Trial | None:
         return from_first(partial(self.store.ended, self.id))
 
-    def _checkpoints(self, preempted: Event | None = None) -> Checkpoints:
-        folder = self.store.checkpoints(self.id)
-        return Checkpoints(folder, self.resources.checkpoint_seconds, preempted or Event())
+    def _reads(self, code: Computation, model: Computation | None = None) -> Reads:
+        """What all workers have read for this code, and the files that its model has."""
+        own = reads.states_of(code) | (reads.files_read(model) if model else {})
+        states = {key: state for theirs in from_each(own) for key, state in theirs.items()}
+        return Reads(states=states, run=self.run_id)
 
     def _file(self, name: str) -> Path:
         if self.data:
@@ -173,7 +213,7 @@ class Runner:
 
     def _unscored(self, trial: Trial) -> list[Settings]:
         scorings = self.scorings if trial.status == "finished" else ()
-        return [each for each in scorings if not self.store.scores(trial, self._key(each))]
+        return [each for each in scorings if not self.scores(trial, each)]
 
     def _curve(self, trial: Trial) -> list[float]:
         values = (epoch["validation"].get(self.criterion) for epoch in trial.epochs)
@@ -188,8 +228,8 @@ class Runner:
             return self.store.weights(start.trial, start.weights)
         return self._file(PRETRAINED) if PRETRAINED in self.identity.data else None
 
-    def _train(self, device: torch.device, validation: Data, checkpoints: Checkpoints) -> Trial:
-        if training_code(type(self.settings)).sha256 != self.identity.code:
+    def _train(self, device: torch.device, validation: Data, preempted: Event) -> Trial:
+        if (code := training_code(self.settings)).sha256 != self.identity.code:
             raise SweepError("The model's code changed during the search. Start it again.")
         forget_peaks(device)
         hosts = from_each(socket.gethostname())
@@ -203,6 +243,17 @@ class Runner:
             threads=torch.get_num_threads(),
             started=time.time(),
         )
+        begun = from_first(partial(self.store.trial, self.id))
+        if begun and begun.status == "running":
+            trial.reads, trial.epochs = begun.reads, begun.epochs
+
+        def note_reads(states: States) -> None:
+            trial.reads = Reads(states=trial.reads.states | states, run=self.run_id)
+
+        def before_saving() -> None:
+            """A checkpoint must not outlive what it has read, so the record goes first."""
+            note_reads(reads.states_of(code))
+            self.store.save_progress(trial)
 
         def after_epoch(model: nn.Module, history: History) -> None:
             history.epochs[-1]["seconds"] = round(history.seconds, 3)
@@ -212,12 +263,14 @@ class Runner:
                 if len(self.scorings) == 1:
                     check_criterion(self.criterion, means)
             trial.epochs, trial.seconds = history.epochs, round(time.time() - trial.started, 3)
+            note_reads(self._reads(code).states)
             # Another sweep may have ended this trial meanwhile.
             if self._ended() or (self.limits and self._first_over(self._curve(trial))):
                 raise _StoppedError
             from_first(partial(self.store.save_progress, trial))
 
-        weights = None
+        weights, folder = None, self.store.checkpoints(self.id)
+        interval = self.resources.checkpoint_seconds
         share = 1 - _FOR_VALIDATION if self.settings.reads_from_disk else math.inf
         data = self._load(self.identity.trained_on, share)
         if self.resources.data_on_device:
@@ -228,7 +281,7 @@ class Runner:
                 data,
                 device=device,
                 start=self._first_weights(),
-                checkpoints=checkpoints,
+                checkpoints=_Checkpoints(folder, interval, preempted, before_saving),
                 after_epoch=after_epoch,
             )
         except _StoppedError:
@@ -242,5 +295,6 @@ class Runner:
                 self.settings.calibrate(model, validation)
             weights = encode_state({"model": model.state_dict()})
         trial.seconds = round(time.time() - trial.started, 3)
+        note_reads(self._reads(code).states)
         trial.peak_bytes = max(from_each(peak_bytes(device)), key=lambda peaks: peaks["host"])
         return from_first(partial(self.store.save_end, trial, weights))

@@ -1,14 +1,21 @@
 """The stage `data`: finds or downloads an experiment's raw data, and has it write its splits."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
+import torch
+
 from disco.errors import InputError
 from disco.files import read_text, write_whole
+from disco.training.generators import seeded
+from disco_pipelines.definition import reads, watch
+from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.imports import Code, reach
-from disco_pipelines.definition.sources import Source, fetch, hash_content, hash_source, mark_copies
+from disco_pipelines.definition.sources import Source, fetch, hash_content, hash_source, hashed_paths, mark_copies
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.splits import SPLITS, check_splits, list_split
+from disco_pipelines.records.folders import DATA_READS
 from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.messages import explain_fully
 
@@ -35,13 +42,17 @@ def _prepare(task: Task, folder: Path) -> None:
     sources = task.experiment.sources(task.settings.data)
     raw = {source.name: fetch(source) for source in sources}
     hashes = {source.name: hash_content(source, raw[source.name]) for source in sources}
+    hashed = [path for source in sources for path in hashed_paths(source, raw[source.name])]
     # This file is written last, so that it vouches for the splits beside it.
     description = folder / "dataset.json"
     description.unlink(missing_ok=True)
-    for pattern in ("*.h5", "*.pt", ".*.partial"):
+    for pattern in ("*.h5", "*.pt", ".*.partial", DATA_READS):
         for leftover in list(folder.glob(pattern)):
             leftover.unlink()
-    dataset = task.experiment.prepare(task.settings.data, raw, folder)
+    with watch.ignoring(folder, *hashed), seeded(0, torch.device("cpu")):
+        dataset = task.experiment.prepare(task.settings.data, raw, folder)
+    if read := reads.files_read(hash_computation(*task.roots(task.experiment.prepare))):
+        write_whole(folder / DATA_READS, json.dumps({"reads": read}, indent=1).encode())
     splits = {name: list_split(folder / f"{name}.h5", dataset.kind) for name in SPLITS}
     check_splits(task.name, splits)
     dataset = mark_copies(dataset, sources, raw)
@@ -60,6 +71,11 @@ def check_prepared(task: Task) -> None:
         raise InputError(
             f"Its data are of other settings or code: run `dvc repro data@{task.name}`"
         )
+    # DVC may have restored them from its cache, and knows nothing of what `prepare` had read.
+    before = reads.recorded(task.data / DATA_READS)
+    if changed := [key for key in reads.changes(before) if not key.startswith("unknown ")]:
+        print(f"{task.name}: its data are prepared again: {reads.describe(changed, before)}")
+        run(task)
 
 
 def is_fresh(task: Task) -> bool:
@@ -67,19 +83,20 @@ def is_fresh(task: Task) -> bool:
     stamp = task.data / MADE_FROM
     if not stamp.exists() or not (task.data / "dataset.json").exists():
         return False
-    return stamp.read_text(encoding="utf-8") == hash_inputs(task)
+    changed = reads.changes(reads.recorded(task.data / DATA_READS))
+    return not changed and stamp.read_text(encoding="utf-8") == hash_inputs(task)
 
 
 def code_of(task: Task) -> Code:
     """The code that the prepared data depend on."""
-    return reach(__name__, task.experiment.sources, task.experiment.prepare)
+    return reach(__name__, *task.roots(task.experiment.sources, task.experiment.prepare))
 
 
 def hash_inputs(task: Task) -> str:
-    """A hash of that code, the settings under `data`, and the raw data."""
+    """A hash of that code and its libraries, the settings under `data`, and the raw data."""
     sources = task.experiment.sources(task.settings.data)
     raw = {source.name: _hash_or_fault(source) for source in sources}
-    return f"{_hash_recipe(task)} {digest(raw)}"
+    return f"{_hash_recipe(task)} {digest(raw, code_of(task).versions())}"
 
 
 def _hash_recipe(task: Task) -> str:

@@ -16,7 +16,10 @@ import torch
 
 from disco.errors import InputError
 from disco.training.batches import load_splits
+from disco.training.generators import seeded
 from disco.training.split_files import read_split
+from disco_pipelines.definition import reads, watch
+from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.imports import Root, reach
 from disco_pipelines.definition.scoring import Scorer, load_model
 from disco_pipelines.definition.tasks import Task, load_experiment
@@ -29,10 +32,10 @@ from disco_pipelines.records.results import Results, files_in
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.storage import Place, copy
 from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import ID_LENGTH, REFIT, Dataset, Machine, Sweep
+from disco_pipelines.records.trials import ID_LENGTH, REFIT, Dataset, Machine, Reads, Sweep
 from disco_pipelines.search.jobs import Kind
 from disco_pipelines.search.machine import describe_machine
-from disco_pipelines.search.node_data import fetch_once
+from disco_pipelines.search.node_data import fetch_once, node_cache
 
 
 class Receipt(Document):
@@ -41,6 +44,7 @@ class Receipt(Document):
     files: list[str]
     host: str
     machine: Machine
+    reads: Reads = Reads()
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,19 @@ class ScoringCode:
 
     roots: Sequence[Root]
     modules: str
-    libraries: Mapping[str, str]
+    libraries: Mapping[str, str | None]
+    run_id: str
 
     @classmethod
-    def of(cls, task: Task) -> "ScoringCode":
-        roots = [__name__, *(getattr(root, "__module__", root) for root in task.code_roots())]
+    def of(cls, task: Task, run_id: str) -> "ScoringCode":
+        roots = [__name__, *(_by_name(root) for root in task.code_roots())]
         code = reach(*roots)
-        return cls(roots, digest(code.modules), code.versions())
+        return cls(roots, digest(code.modules), code.versions(), run_id)
+
+
+def _by_name(root: Root) -> str:
+    """Pickle cannot find a class such as `Grid[…]`."""
+    return root if isinstance(root, str) else f"{root.__module__}:{root.__qualname__}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +74,7 @@ class Scoring:
 
     Attributes:
         compute: Given the folder of the data, one to write into, a device and the resources.
-        reads: The hash of each file of the data that it needs.
+        files: The hash of each file of the data that it needs.
         data: Their folder. With None, each node fetches them from the store.
     """
 
@@ -74,13 +84,14 @@ class Scoring:
     name: str
     compute: Callable[[Path, Results, torch.device, Resources], Machine]
     code: ScoringCode
-    reads: Mapping[str, str]
+    files: Mapping[str, str]
     data: Path | None
     store: Store
     resources: Resources
 
     def is_done(self) -> bool:
-        return Receipt.find(self._folder / "receipt.json") is not None
+        receipt = Receipt.find(self._folder / "receipt.json")
+        return receipt is not None and reads.holds(receipt.reads, self.code.run_id)
 
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
         if digest(reach(*self.code.roots).modules) != self.code.modules:
@@ -88,11 +99,15 @@ class Scoring:
         torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
         with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
             data, out = self.data or self._fetch(Path(scratch, "data")), Path(scratch, "out")
-            machine = self.compute(data, Results(out), device, self.resources)
+            with watch.ignoring(scratch, data, self.store.root, node_cache()), seeded(0, device):
+                machine = self.compute(data, Results(out), device, self.resources)
+            (self._folder / "receipt.json").unlink(missing_ok=True)
             names = [path.relative_to(out).as_posix() for path in files_in(out)]
             for number, name in enumerate(names):
                 copy(out / name, self._folder / str(number))
-        receipt = Receipt(files=names, host=socket.gethostname(), machine=machine)
+        states = reads.files_read(hash_computation(*self.code.roots[1:]))
+        read = Reads(states=states, run=self.code.run_id)
+        receipt = Receipt(files=names, host=socket.gethostname(), machine=machine, reads=read)
         receipt.write(self._folder / "receipt.json")
 
     def collect(self, results: Results) -> Receipt:
@@ -100,6 +115,8 @@ class Scoring:
         receipt = Receipt.read(self._folder / "receipt.json")
         for number, name in enumerate(receipt.files):
             copy(self._folder / str(number), results.folder / name)
+        if not self.is_done():
+            raise InputError(f"Another run has replaced the {self.name}. Run again.")
         return receipt
 
     @property
@@ -107,7 +124,7 @@ class Scoring:
         return self.store.root / "scorings" / self.id
 
     def _fetch(self, folder: Path) -> Path:
-        for name, sha256 in self.reads.items():
+        for name, sha256 in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).symlink_to(fetch_once(self.store, name, sha256))
         return folder
@@ -142,9 +159,9 @@ def plan_scorings(
         settings = planned[row].candidates[0].changed(sweep.settings_of(trial))
         return _Model(settings, store.weights(trial_id, trial.weights), trial.weights)
 
-    def job(name: str, compute: Callable, reads: Mapping[str, str], *inputs: object) -> Scoring:
-        key = digest(task.definition, code.modules, code.libraries, reads, inputs)[:ID_LENGTH]
-        return Scoring(key, name, compute, code, reads, data, store, task.resources)
+    def job(name: str, compute: Callable, needed: Mapping[str, str], *inputs: object) -> Scoring:
+        key = digest(task.definition, code.modules, code.libraries, needed, inputs)[:ID_LENGTH]
+        return Scoring(key, name, compute, code, needed, data, store, task.resources)
 
     selected = {row.name: model(row.name, row.selected) for row in sweep.rows if row.selected}
     settings = task.settings.model_dump_json()

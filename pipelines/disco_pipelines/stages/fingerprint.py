@@ -3,18 +3,19 @@
 It always runs, so it imports torch and the experiments only if something has changed.
 """
 
+import secrets
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from disco.errors import InputError
 from disco.files import read_text, write_whole
+from disco_pipelines.definition import libraries, reads
 from disco_pipelines.definition.imports import find_source, reach
 from disco_pipelines.records.documents import Document
-from disco_pipelines.records.folders import PARAMS
+from disco_pipelines.records.folders import DATA_READS, PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
 
 FOLDER = Path(".disco", "fingerprints")
@@ -27,20 +28,22 @@ class _Fingerprints(Document):
     Attributes:
         request: A hash of the options, and of where Python finds modules.
         files: The SHA-256 of `params.yaml`, and of each module and template.
+        records: For each stage, the files that say what else it read when it last ran.
         has_raw_data: Raw data may change unseen, and so are looked at every time.
     """
 
     stages: dict[str, str]
     request: str
     files: dict[str, str]
-    libraries: dict[str, str]
+    libraries: dict[str, str | None]
+    records: dict[str, list[Path]]
     has_raw_data: bool
 
     def still_hold(self, request: str) -> bool:
         return (
             (self.request, self.has_raw_data) == (request, False)
             and all(hash_file(Path(name)) == sha256 for name, sha256 in self.files.items())
-            and all(metadata.version(name) == version for name, version in self.libraries.items())
+            and all(libraries.version(name) == version for name, version in self.libraries.items())
         )
 
 
@@ -48,28 +51,41 @@ def run(only: str | None = None, overrides: Mapping[str, Any] | None = None) -> 
     if Path("dvc.yaml").exists() and "disco stage search" in read_text(Path("dvc.yaml")):
         raise InputError("dvc.yaml has the stages of an earlier release. Run `disco upgrade`.")
     request, found = digest(only, overrides, sys.path), None
-    with suppress(InputError, OSError, metadata.PackageNotFoundError):
+    with suppress(InputError, OSError):
         if (last := _Fingerprints.find(_LAST)) and last.still_hold(request):
             found = last
     if not found:
         found = _compute(only, overrides, request)
         found.write(_LAST)
     for stage, sha256 in found.stages.items():
+        if others := _other_reads(found, stage):
+            sha256 = digest(sha256, others)
         write_whole(FOLDER / stage, f"{sha256}\n".encode())
+
+
+def _other_reads(found: _Fingerprints, stage: str) -> dict[str, str | None]:
+    """The present state of what the stage has read, beyond its code and that code's libraries."""
+    known = {f"library {name}" for name in ([] if stage != "run" else found.libraries)}
+    keys = {key for path in found.records[stage] for key in reads.recorded(path)} - known
+    return {
+        key: secrets.token_hex() if key.startswith("unknown ") else reads.state(key)
+        for key in keys
+        if not key.startswith("module ")
+    }
 
 
 def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str) -> _Fingerprints:
     from disco_pipelines.cluster.requests import check_requests
     from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.records.results import Results
     from disco_pipelines.stages import data
 
     files = {str(PARAMS): hash_file(PARAMS)} if PARAMS.is_file() else {}
     tasks = load_tasks(only=only, overrides=overrides).values()
     check_requests(tasks)  # Now, and not after hours of downloads.
-    stages = {
-        f"data-{task.name}": digest(data.hash_inputs(task), data.code_of(task).versions())
-        for task in tasks
-    }
+    stages = {f"data-{task.name}": digest(data.hash_inputs(task)) for task in tasks}
+    records = {f"data-{t.name}": [Path("data", t.profile, t.name, DATA_READS)] for t in tasks}
+    records["run"] = [Results(task.results).summary_path for task in tasks]
     roots = [root for task in tasks for root in (*task.code_roots(), task.experiment.reporting)]
     code = reach(f"{__package__}.run", f"{__package__}.data", __name__, *roots)
     templates = {path: hash_file(path) for path in Path(__file__).parents[1].glob("*/*.jinja")}
@@ -81,5 +97,6 @@ def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str
         request=request,
         files=files | {str(path): hash_file(path) for path in (*modules, *templates)},
         libraries=code.versions(),
+        records=records,
         has_raw_data=any(task.experiment.sources(task.settings.data) for task in tasks),
     )

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from threading import Event
@@ -16,6 +16,8 @@ import torch
 from disco.errors import InputError
 from disco.files import write_whole
 from disco.training.split_files import hash_split
+from disco_pipelines.definition import reads, watch
+from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.imports import reach
 from disco_pipelines.definition.reporting import load_reporting, search_figures
 from disco_pipelines.definition.tasks import Task
@@ -34,7 +36,7 @@ from disco_pipelines.records.results import (
 )
 from disco_pipelines.records.storage import copy
 from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import Machine, Sweep
+from disco_pipelines.records.trials import Machine, States, Sweep
 from disco_pipelines.search.jobs import Kind
 from disco_pipelines.stages.evaluate import Scoring
 
@@ -43,7 +45,7 @@ _DPI = 130
 
 @dataclass(frozen=True, eq=False)
 class Publication:
-    """The last job of an experiment. `code` is the hash of the code that does it."""
+    """The last job of an experiment. `code` has the modules and libraries behind it."""
 
     kind: ClassVar[Kind] = "tables"
     name: ClassVar[str] = "tables and figures"
@@ -51,8 +53,9 @@ class Publication:
     task: Task
     sweep: Sweep
     scorings: Sequence[Scoring]
-    code: str
+    code: States
     store: Store
+    _has_run: Event = field(default_factory=Event)
 
     @cached_property
     def id(self) -> str:
@@ -60,15 +63,17 @@ class Publication:
         sweep = self.sweep.model_dump(mode="json", exclude={"revision"})
         scorings = [scoring.id for scoring in self.scorings]
         broken = filter(None, map(self.store.broken_off.get, self.sweep.names))
-        return digest(sweep, scorings, self.code, [trial.error for trial in broken])
+        return digest(sweep, scorings, self.code, report_code(), [trial.error for trial in broken])
 
     def is_done(self) -> bool:
         """Whether the results at hand were made from the same, and are untouched."""
+        if self._has_run.is_set():
+            return True
         results = Results(self.task.results)
         with suppress(InputError):
             summary = results.summary
             sealed = results.evaluation.files | summary.evidence | summary.files
-            if summary.inputs == self.id:
+            if summary.inputs == self.id and not reads.changes(summary.reads):
                 found = {*sealed, *results.own_files()}
                 return results.hash_files(results.root / name for name in found) == sealed
         return False
@@ -82,7 +87,9 @@ class Publication:
             _copy_trials(self.sweep, self.store, new)
             receipts = [scoring.collect(new) for scoring in self.scorings]
             seal(self.task, new, receipts[-1].machine, sorted({each.host for each in receipts}))
-            write_tables(self.task, new, self.id)
+            scored = {key: state for each in receipts for key, state in each.reads.states.items()}
+            with watch.ignoring(scratch):
+                write_tables(self.task, new, self.id, self.sweep.all_reads | scored | self.code)
             _remove_tables(results)
             shutil.rmtree(results.folder, ignore_errors=True)
             for path in files_in(new.root):
@@ -90,11 +97,13 @@ class Publication:
                     parents=True, exist_ok=True
                 )
                 shutil.move(path, target)
+        self._has_run.set()
 
 
-def hash_tables_code(task: Task) -> str:
+def tables_code(task: Task) -> States:
     code = reach(__name__, task.experiment.reporting, *task.code_roots())
-    return digest(code.modules, code.versions(), report_code())
+    modules = {f"module {name}": sha256 for name, sha256 in code.modules.items()}
+    return modules | {f"library {name}": version for name, version in code.versions().items()}
 
 
 def seal(task: Task, results: Results, machine: Machine, hosts: Sequence[str] = ()) -> None:
@@ -113,8 +122,14 @@ def seal(task: Task, results: Results, machine: Machine, hosts: Sequence[str] = 
     ).write(results.evaluation_path)
 
 
-def write_tables(task: Task, results: Results, inputs: str = "") -> None:
-    """Makes the tables, figures and verdicts from the per-example results."""
+def write_tables(
+    task: Task, results: Results, inputs: str = "", read: States | None = None
+) -> None:
+    """Makes the tables, figures and verdicts from the per-example results.
+
+    Args:
+        read: All that was read to make those.
+    """
     results = with_plans(results, task.experiment)
     reporting = load_reporting(task.experiment.reporting)
     findings = find(results, reporting)
@@ -131,6 +146,7 @@ def write_tables(task: Task, results: Results, inputs: str = "") -> None:
     tables = {path for path in texts if path.parent.name == "tables"}
     Summary(
         inputs=inputs,
+        reads=(read or {}) | reads.files_read(hash_computation(task.experiment.reporting)),
         code=findings_code(task.experiment),
         files=results.hash_files([*tables, *figures.iterdir()]),
         evidence=results.hash_files([results.evaluation_path, *(texts.keys() - tables)]),

@@ -4,7 +4,9 @@ from collections.abc import Collection
 
 from disco.errors import InputError
 from disco_pipelines.cluster.requests import shortage
+from disco_pipelines.definition import reads
 from disco_pipelines.definition.tasks import Task
+from disco_pipelines.records.folders import DATA_READS
 from disco_pipelines.records.messages import list_failures
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.results import Results, files_in
@@ -20,7 +22,7 @@ from disco_pipelines.search.planner import Planner
 from disco_pipelines.search.queue import Queue
 from disco_pipelines.stages.data import check_prepared
 from disco_pipelines.stages.evaluate import ScoringCode, plan_scorings
-from disco_pipelines.stages.publish import Publication, hash_tables_code
+from disco_pipelines.stages.publish import Publication, tables_code
 
 
 def run(
@@ -53,9 +55,10 @@ class _Experiment:
         check_prepared(task)
         self._task, self._store, self._events = task, store, events
         import_trials(Results(task.results), store)
-        # Now, since the files may be edited during the run.
-        self._code, self._tables_code = ScoringCode.of(task), hash_tables_code(task)
         self._planner = Planner.of(task, store)
+        # Now, since the files may be edited during the run.
+        self._code = ScoringCode.of(task, self._planner.run_id)
+        self._tables_code = tables_code(task) | reads.recorded(task.data / DATA_READS)
         self._sweep = self._planner.sweep
         self._recorded: tuple[int, int, bool] | None = None
 

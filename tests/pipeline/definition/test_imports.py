@@ -2,7 +2,7 @@ from importlib import metadata
 
 import pytest
 
-from disco_pipelines.definition.imports import Code, hash_modules, reach
+from disco_pipelines.definition.imports import Code, Libraries, hash_modules, reach
 from disco_pipelines.definition.trial import fit
 from disco_pipelines.experiments.hand.model import HandTrial
 
@@ -22,7 +22,8 @@ FILES = {
         ("lab_helper.py", "DEPTH = 3\n", True),
         ("lab/__init__.py", "import torch\ntorch.manual_seed(1)\n", True),
         ("lab/layers.py", '"""Other words."""\n\n# Why.\nWIDTH = (8)\n', False),
-        ("lab/plots.py", "COLOUR = 2\n", False),
+        ("lab/plots.py", "COLOUR = 2\n", True),
+        ("lab/unused.py", "COLOUR = 2\n", False),
     ],
 )
 def test_the_hash_follows_the_code_that_can_run(tmp_path, monkeypatch, name, text, matters):
@@ -31,7 +32,7 @@ def test_the_hash_follows_the_code_that_can_run(tmp_path, monkeypatch, name, tex
         (tmp_path / path).write_text(content)
     monkeypatch.syspath_prepend(tmp_path)
     before = hash_modules("lab.model")
-    assert reach("lab.model").libraries == {"numpy"}
+    assert reach("lab.model").libraries.keys() == {"numpy"}
     (tmp_path / name).write_text(text)
     assert (hash_modules("lab.model") != before) == matters
 
@@ -58,6 +59,12 @@ def test_a_name_from_the_api_leads_to_its_own_module_alone(tmp_path, monkeypatch
 
 
 def test_libraries_have_their_distributions_versions_whatever_their_names():
-    found = Code({}, {"numpy", "PIL", "dateutil", "not_installed"}).versions()
+    found = Code({}, Libraries.fromkeys(["numpy", "PIL", "dateutil", "not_installed"])).versions()
     names = ("numpy", "pillow", "python-dateutil")
     assert found == {name: metadata.version(name) for name in names}
+
+
+def test_a_users_library_comes_with_what_it_requires():
+    found = Libraries({"sklearn": True, "torch": True}).distributions()
+    assert found >= {"scikit-learn", "scipy", "joblib", "torch"}
+    assert "jinja2" not in found

@@ -1,0 +1,291 @@
+"""Notes what a project's code reads as it runs, and which line of that code read it.
+
+The notes last as long as the process, as do the modules and caches that hold what was read.
+Python's audit events show most of it. The calls that raise none are wrapped.
+"""
+
+import dis
+import importlib.abc
+import importlib.util
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, reduce, wraps
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any, Literal, NamedTuple
+
+from disco_pipelines.definition.libraries import is_installed
+
+Kind = Literal["file", "folder", "exists", "import", "code", "library", "variable", "unknown"]
+"""`import` is a module that an import statement has loaded, and `code` one that anything else has.
+`unknown` is another process or a server, which may read anything.
+"""
+Stamp = tuple[int, int, int] | None
+
+
+class Read(NamedTuple):
+    kind: Kind
+    name: str
+    line: int
+
+
+_PIPELINE = Path(__file__).parents[1]
+_HOUSEKEEPING = (
+    *("linecache", "inspect", "traceback", "warnings", "logging", "tempfile", "platform"),
+    *("importlib.metadata", "torch._dynamo", "torch._inductor", "triton", "numba", "matplotlib"),
+)
+"""Modules that read their own caches, or source code for messages."""
+_COURIERS = ("requests", "urllib3", "httpx", "httpcore", "joblib", "torch.utils.data")
+"""Libraries that connect or start processes only because their caller asks them to."""
+
+_reads: dict[str, dict[Read, Stamp]] = {}
+_loaded: dict[str, Stamp] = {}
+_ignored: list[set[str]] = []
+
+
+def reads_of(source: str) -> dict[Read, Stamp]:
+    """What the code in this file has read, with each file's stamp at that time."""
+    reads = _reads.get(source, {}).copy()
+    if reads and source in _loaded and _loaded[source] != stamp_of(source):  # Lines have moved.
+        reads = {read._replace(line=0): stamp for read, stamp in reads.items()}
+    return reads
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        stat = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+@contextmanager
+def ignoring(*paths: object) -> Iterator[None]:
+    """Notes nothing within these paths, which the caller hashes, nor what the block writes."""
+    names = {name for path in paths for name in (_absolute(str(path)), os.path.realpath(str(path)))}
+    _ignored.append(names)
+    try:
+        yield
+    finally:
+        _ignored.remove(names)
+
+
+@cache
+def start() -> None:
+    """Call it before a project's code is imported."""
+    sys.addaudithook(_on_event)
+    sys.meta_path.insert(0, _WrapOnImport())
+    for name in _WRAPPED.keys() & sys.modules.keys():
+        _wrap_in(sys.modules[name])
+
+
+@cache
+def _owner(source: str) -> Literal["python", "library", "pipeline", "project"]:
+    """Our experiments count as a project's code, and `disco` as a library."""
+    path = Path(source)
+    if path.is_relative_to(_PIPELINE):
+        return "project" if path.is_relative_to(_PIPELINE / "experiments") else "pipeline"
+    if is_installed(source) or path.is_relative_to(Path(sys.modules["disco"].__path__[0])):
+        return "library"
+    is_pythons = source.startswith("<") or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return "python" if is_pythons else "project"
+
+
+def _reader(*, direct: bool) -> tuple[str, int, bool] | None:
+    """The innermost line of the project's code on the stack, and whether it is an import statement.
+
+    With `direct`, no library may lie in between. What the pipeline reads for itself has no reader,
+    nor has what a library reads as it loads.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        owner = "python" if module == __name__ else _owner(code.co_filename)
+        if owner == "project" and not module.startswith(_HOUSEKEEPING):
+            imports = code.co_code[frame.f_lasti] == dis.opmap["IMPORT_NAME"]
+            return _absolute(code.co_filename), frame.f_lineno, imports
+        is_loading = code.co_name == "<module>" and code.co_filename != "<string>"
+        if owner == "pipeline" or is_loading or module.startswith(_HOUSEKEEPING):
+            return None
+        if direct and owner == "library" and not module.startswith(_COURIERS):
+            return None
+        frame = frame.f_back
+    return getattr(threading.current_thread(), "_disco_reader", None)
+
+
+def _note(kind: Kind, name: str, *, direct: bool = False) -> None:
+    if reader := _reader(direct=direct):
+        source, line, imports = reader
+        if imports and kind == "code":
+            kind = "import"
+        elif imports and not name.endswith((".so", ".pyd")):  # Python looks for the module.
+            return
+        stamp = stamp_of(name) if kind in ("file", "code", "import") else None
+        _reads.setdefault(source, {}).setdefault(Read(kind, name, line), stamp)
+
+
+def _note_path(kind: Kind, path: object, *, direct: bool = False) -> None:
+    if not isinstance(path, str | bytes | os.PathLike):
+        return
+    name = _absolute(path)
+    if is_installed(name) or "__pycache__" in name or name.startswith(("/proc", "/sys", "/dev/")):
+        return
+    if kind == "file" and name.endswith(".py"):
+        kind = "code"
+    if kind == "code" and _owner(name) == "python":
+        return
+    within = {name, *map(str, Path(name).parents)} if _ignored else set()
+    if not any(within & names for names in _ignored):
+        _note(kind, name, direct=direct)
+
+
+def _note_output(path: object) -> None:
+    if _ignored and isinstance(path, str | bytes | os.PathLike) and _reader(direct=False):
+        _ignored[-1].add(name := _absolute(path))
+        for reads in _reads.values():
+            for read in [read for read in reads if read.name == name]:
+                del reads[read]
+
+
+def _absolute(path: Any) -> str:
+    return os.path.abspath(os.fsdecode(path))  # noqa: PTH100
+
+
+def _on_open(path: object, _mode: object, flags: int) -> None:
+    if flags & (os.O_WRONLY | os.O_CREAT):
+        _note_output(path)
+    else:
+        _note_path("file", path)
+
+
+def _on_listing(path: object) -> None:
+    if not sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
+        _note_path("folder", path or ".")
+
+
+def _on_exec(code: Any) -> None:
+    if code.co_name == "<module>" and code.co_filename.endswith(".py"):
+        source = _absolute(code.co_filename)
+        if _loaded.get(source) != (stamp := stamp_of(source)) or not _reader(direct=False):
+            _reads.pop(source, None)  # It starts anew, and keeps nothing that it had read.
+        _loaded[source] = stamp
+        _note_path("code", source)
+
+
+def _on_module(name: str) -> None:
+    if source := getattr(sys.modules.get(name), "__file__", None):
+        if _owner(source) == "library":
+            _note("library", name.partition(".")[0], direct=True)
+        else:
+            _note_path("file", source)
+
+
+def _on_process(*_: object) -> None:
+    _note("unknown", "another process", direct=True)
+
+
+_EVENTS: dict[str, Callable[..., None]] = {
+    "open": _on_open,
+    "exec": _on_exec,
+    "os.listdir": _on_listing,
+    "os.scandir": _on_listing,
+    "os.rename": lambda _, target, *__: _note_output(target),
+    "import": lambda _, extension, *__: _note_path("file", extension),
+    "ctypes.dlopen": lambda path: _note_path("file", path, direct=True),
+    "sqlite3.connect": lambda path: _note_path("file", path),
+    "pickle.find_class": lambda module, _: _on_module(module),
+    "socket.connect": lambda *_: _note("unknown", "a server", direct=True),
+    "subprocess.Popen": _on_process,
+    "os.system": _on_process,
+}
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if handle := _EVENTS.get(event):
+        with suppress(OSError):  # The current folder has been deleted.
+            handle(*arguments)
+
+
+def _reads_path(*arguments: Any, **named: Any) -> None:
+    for path in [*arguments, *named.values()][:2]:
+        if isinstance(path, str | os.PathLike) and os.access(path, os.R_OK):
+            _note_path("file", path)
+
+
+def _opens_hdf5(_: object, name: object = None, mode: str = "r", *__: Any, **___: Any) -> None:
+    if mode in ("w", "w-", "x"):
+        _note_output(name)
+    else:
+        _note_path("file", name)
+
+
+def _looks_for(path: object = None, *_: Any, **__: Any) -> None:
+    _note_path("exists", path, direct=True)
+
+
+def _starts_thread(thread: Any) -> None:
+    thread._disco_reader = _reader(direct=False)
+
+
+_WRAPPED: dict[str, dict[str, Callable[..., None]]] = {
+    os.path.__name__: dict.fromkeys(("exists", "isfile", "isdir"), _looks_for),
+    "pathlib": dict.fromkeys(("Path.exists", "Path.is_file", "Path.is_dir"), _looks_for),
+    "os": {"_Environ.__getitem__": lambda _, name: _note("variable", name, direct=True)},
+    "importlib": {"import_module": lambda name, package=None: _on_import_by_name(name, package)},
+    "threading": {"Thread.start": _starts_thread},
+    "multiprocessing.process": {"BaseProcess.start": _on_process},
+    "h5py": {"File.__init__": _opens_hdf5},
+    "safetensors": {"safe_open": _reads_path},
+    "safetensors.torch": {"safe_open": _reads_path},
+    "safetensors.numpy": {"safe_open": _reads_path},
+    "torch.jit": {"load": _reads_path},
+    "pyarrow.parquet": dict.fromkeys(("read_table", "ParquetFile.__init__"), _reads_path),
+    "pyarrow.csv": {"read_csv": _reads_path},
+    "pyarrow.feather": dict.fromkeys(("read_table", "read_feather"), _reads_path),
+}
+"""For each module, the functions that no audit event shows, and what to note before each call."""
+
+
+def _on_import_by_name(name: str, package: str | None) -> None:
+    """A module that is not loaded yet has its own event, unless it is a library's."""
+    name = importlib.util.resolve_name(name, package)
+    if name in sys.modules:
+        _on_module(name)
+    else:
+        _note("library", name.partition(".")[0], direct=True)
+
+
+def _wrap_in(module: ModuleType) -> None:
+    for dotted, before in _WRAPPED[module.__name__].items():
+        *parents, name = dotted.split(".")
+        holder = reduce(getattr, parents, module)
+        setattr(holder, name, _wrapped(getattr(holder, name), before))
+
+
+def _wrapped(function: Callable[..., Any], before: Callable[..., None]) -> Callable[..., Any]:
+    @wraps(function, updated=())
+    def call(*arguments: Any, **named: Any) -> Any:
+        with suppress(OSError, ValueError):  # The function itself says what is wrong.
+            before(*arguments, **named)
+        return function(*arguments, **named)
+
+    return call
+
+
+class _WrapOnImport(importlib.abc.MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> Any:
+        spec: Any = name in _WRAPPED and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
+            return None
+        load = spec.loader.exec_module
+
+        def load_and_wrap(module: ModuleType) -> None:
+            load(module)
+            _wrap_in(module)
+
+        spec.loader.exec_module = load_and_wrap
+        return spec

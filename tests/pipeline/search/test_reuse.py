@@ -1,0 +1,414 @@
+"""A stored result is used only while all that it read is unchanged."""
+
+import importlib
+import json
+import os
+import random
+import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
+from threading import Event
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import save_file
+
+from disco.errors import InputError, PreemptedError
+from disco_pipelines.definition import libraries, reads
+from disco_pipelines.definition.tasks import load_tasks
+from disco_pipelines.definition.trial import training_code
+from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.store import Store
+from disco_pipelines.search.events import Note
+from disco_pipelines.search.planner import Planner
+from disco_pipelines.stages import data, fingerprint
+from support.jobs import follow, run_here, started
+from support.ring import CODE, change, prepared
+
+CPU = torch.device("cpu")
+IMPORTS = """
+import functools, importlib, json, os, pickle, runpy, subprocess, sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+import h5py, safetensors.numpy
+"""
+
+
+@pytest.fixture
+def project(lab, no_figures, monkeypatch):
+    """One trial. The folder `site-packages` is on the path."""
+    Path("site-packages").mkdir()
+    monkeypatch.syspath_prepend(lab.folder / "site-packages")
+    change({"ring.rows": {"gamma": [0.5]}, "ring.candidates": {"seed": [0]}})
+    yield lab
+    restart(lab.folder)
+
+
+def restart(folder):
+    """As a new process would, forgets the project's modules and its libraries' versions."""
+    for name, module in list(sys.modules.items()):
+        if str(folder) in str(getattr(module, "__dict__", {}).get("__spec__")):
+            del sys.modules[name]
+    importlib.invalidate_caches()
+    for remembered in (libraries.version, libraries._requirements):
+        remembered.cache_clear()
+
+
+def put(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def install(name, value, code="VALUE = {}", requires=""):
+    put(f"site-packages/{name}/__init__.py", code.format(value))
+    about = f"Name: {name}\nVersion: {value}\n" + (requires and f"Requires-Dist: {requires}\n")
+    put(f"site-packages/{name}-0.dist-info/METADATA", about)
+
+
+def model_with(slope, top=""):
+    code = CODE.replace("nn.ReLU()", f"nn.LeakyReLU(float({slope}))")
+    put("ring.py", IMPORTS + code.replace("def prepare", f"{top}\n\ndef prepare"))
+
+
+def run():
+    """Returns how many trials it trained, the test score, and its notes."""
+    restart(Path.cwd())
+    events, failures = follow(*prepared())
+    assert failures == {}
+    cell = Results(Path("results/smoke/ring")).shown("gamma0.5").cells()["prob_loss"]
+    notes = [event.text for event in events if isinstance(event, Note)]
+    return len(started(events, "trial")), cell.mean, " ".join(notes)
+
+
+def as_text(value):
+    put("slope.txt", str(value))
+
+
+def as_module(value):
+    put("parts/deep/slope.py", f"VALUE = {value}")
+
+
+def as_hdf5(value):
+    with h5py.File("slope.h5", "w") as file:
+        file["value"] = value
+
+
+def in_two_libraries(value):
+    install("outer", 1, "from inner import VALUE", requires="inner>=0")
+    install("inner", value)
+
+
+def as_presence(value):
+    put("flags/other", "")
+    if value > 0.5:
+        put("flags/steep", "")
+
+
+TEXT = 'Path("slope.txt").read_text()'
+WAYS = {
+    "a file": (as_text, TEXT, ""),
+    "a file, on import": (as_text, "SLOPE", f"SLOPE = {TEXT}"),
+    "a file, into a global": (
+        as_text,
+        "CONFIG['slope']",
+        "CONFIG = {}\ndef configure(name):\n    CONFIG['slope'] = Path(name).read_text()\n"
+        "DONE = configure('slope.txt')",
+    ),
+    "a file, in a thread": (
+        as_text,
+        "ThreadPoolExecutor().submit(np.loadtxt, 'slope.txt').result()",
+        "",
+    ),
+    "HDF5": (as_hdf5, "h5py.File('slope.h5', driver='core')['value'][()]", ""),
+    "safetensors": (
+        lambda value: save_file({"value": np.array([value])}, "slope.safetensors"),
+        "safetensors.numpy.load_file('slope.safetensors')['value'][0]",
+        "",
+    ),
+    "whether a file exists": (as_presence, "Path('flags/steep').exists()", ""),
+    "a folder's listing": (as_presence, "len(os.listdir('flags'))", ""),
+    "a folder without __init__": (as_module, "parts.deep.slope.VALUE", "import parts.deep.slope"),
+    "a string": (as_module, "importlib.import_module('parts.deep.slope').VALUE", ""),
+    "a string, once loaded": (
+        as_module,
+        "importlib.import_module('parts.deep.slope').VALUE",
+        "from parts.deep import slope",
+    ),
+    "sys.modules": (
+        as_module,
+        "sys.modules['parts.deep.slope'].VALUE",
+        "from parts.deep import slope",
+    ),
+    "a path": (as_module, "runpy.run_path('parts/deep/slope.py')['VALUE']", ""),
+    "a library's library": (in_two_libraries, "outer.VALUE", "import outer"),
+    "a library, by a string": (in_two_libraries, "importlib.import_module('outer').VALUE", ""),
+    "a variable": (lambda value: os.environ.update(SLOPE=str(value)), "os.getenv('SLOPE')", ""),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_change_is_seen_however_it_is_read(project, monkeypatch, way):
+    write, slope, top = WAYS[way]
+    monkeypatch.setenv("SLOPE", "")
+
+    def built():
+        restart(project.folder)
+        trial = importlib.import_module("ring").Trial.model_construct()
+        code = training_code(trial)
+        trial.build()
+        return code.sha256, reads.states_of(code)
+
+    write(0.1)
+    model_with(slope, top)
+    code, states = built()
+    assert reads.changes(states) == {}
+    write(0.9)
+    restart(project.folder)
+    assert reads.changes(states) or built()[0] != code
+
+
+def test_a_reused_process_counts_what_an_earlier_trial_has_cached(project):
+    as_text(0.1)
+    model_with("slope()", f"@functools.cache\ndef slope():\n    return {TEXT}")
+    change({"ring.candidates.seed": [0, 1]})
+    trained, first, _ = run()
+    as_text(0.9)
+    trained_again, second, said = run()
+    assert (trained, trained_again, first != second) == (2, 2, True)
+    assert "2 finished trial(s) will be trained again: the file slope.txt has changed" in said
+    as_text(0.1)
+    assert run()[:2] == (0, first)
+
+
+def test_another_project_on_the_store_trains_its_own_and_pulled_results_need_no_store(
+    project, tmp_path_factory, monkeypatch
+):
+    as_text(0.1)
+    model_with(TEXT)
+    ours = run()[1]
+    other = tmp_path_factory.mktemp("other") / "lab"
+    shutil.copytree(project.folder, other, ignore=shutil.ignore_patterns(".disco", "results"))
+    restart(project.folder)
+    monkeypatch.syspath_prepend(other)
+    monkeypatch.setenv("DISCO_STORE", str(project.folder / ".disco"))
+    with chdir(other):
+        as_text(0.9)
+        trained, theirs, _ = run()
+        assert (trained, theirs != ours) == (1, True)
+        monkeypatch.delenv("DISCO_STORE")
+        assert run()[:2] == (0, theirs)
+    restart(other)
+
+
+def test_a_checkpoint_is_not_resumed_after_its_file_has_changed(project):
+    as_text(0.1)
+    model_with(TEXT)
+    change({"ring.trial.training.batch_size": 8})
+
+    def runner():
+        restart(project.folder)
+        return next(iter(Planner.of(*prepared(), Store(store_root())).runners.values()))
+
+    (stop := Event()).set()
+    with pytest.raises(PreemptedError):
+        runner().run(CPU, stop)
+    assert runner().last_checkpoint()
+    as_text(0.9)
+    assert not runner().last_checkpoint()
+
+
+def test_an_edit_during_the_run_is_an_error(project):
+    as_text(0.1)
+    model_with("SLOPE", f"SLOPE = {TEXT}")
+    restart(project.folder)
+    (task,) = prepared()
+    as_text(0.95)
+    with pytest.raises(InputError, match=r"slope\.txt changed during the run"):
+        run_here(task)
+    assert run()[0] == 1
+
+
+def test_where_there_is_no_telling_it_trains_again_and_says_why(project):
+    as_text(0.1)
+    model_with("subprocess.check_output(['cat', 'slope.txt'])")
+    assert run()[0] == 1
+    trained, _, said = run()
+    assert trained == 1
+    assert "there is no telling what another process has read for ring" in said
+
+
+def test_what_a_model_writes_and_warns_of_does_not_count(project):
+    log = (
+        "def log():\n    print(1, file=open('log.txt', 'a'))\n    warnings.warn('!')\n    return 0"
+    )
+    model_with("log()", f"import warnings\n{log}")
+    with pytest.warns(UserWarning, match="!"):
+        assert [run()[0], run()[0]] == [1, 0]
+
+
+def test_a_kept_trial_stays_kept_until_its_file_changes_again(project):
+    as_text(0.1)
+    model_with(TEXT)
+    run()
+    model_with(f"{TEXT}.strip()")
+    as_text(0.2)
+    change({"resources.keep_trials": True})
+    assert run()[0] == 0
+    change({"resources.keep_trials": False})
+    assert run()[0] == 0
+    as_text(0.3)
+    assert run()[0] == 1
+
+
+def test_a_field_may_hold_a_subclass_that_only_the_rows_name(project):
+    code = CODE + (
+        "class Activation(api.Settings): ...\n"
+        "class Leaky(Activation):\n    slope = lambda self: {}\n"
+        "class Other(Trial):\n    activation: Activation\n"
+    )
+    hashes = []
+    for slope in (0.1, 0.9):
+        put("ring.py", code.replace("{}\n", f"{slope}\n"))
+        restart(project.folder)
+        ring = importlib.import_module("ring")
+        hashes.append(training_code(ring.Other.model_construct(activation=ring.Leaky())).sha256)
+    assert hashes[0] != hashes[1]
+
+
+def test_dvc_is_told_of_the_files_that_each_stage_has_read(project):
+    code = CODE.replace("2 * np.pi", "float(Path('arc.txt').read_text())")
+    put("ring.py", IMPORTS + code.replace("nn.ReLU()", f"nn.LeakyReLU(float({TEXT}))"))
+    as_text(0.1)
+    put("arc.txt", "6")
+    first = run()[1]
+
+    def fingerprints():
+        fingerprint.run()
+        return [(fingerprint.FOLDER / name).read_text() for name in ("data-ring", "run")]
+
+    before = fingerprints()
+    as_text(0.9)
+    assert [a == b for a, b in zip(before, fingerprints(), strict=True)] == [True, False]
+    as_text(0.1)
+    assert fingerprints() == before
+    put("arc.txt", "3")
+    assert fingerprints()[0] != before[0]
+
+    # As when DVC has restored the earlier data from its cache.
+    restart(project.folder)
+    (task,) = load_tasks().values()
+    assert not data.is_fresh(task)
+    assert len(run_here(task)) == 1
+    assert run()[0] == 0
+    assert run()[1] != first
+
+
+EDITED = """
+from parts.shape import WIDTH
+import bend, ruler
+
+OFFSET = float(Path("offset.txt").read_text())
+
+def load(name):
+    return json.loads(Path(name).read_text())
+
+def tabulate(results):
+    lines = [api.selected_line(results, row, row.name) for row in results.sweep.rows]
+    block = api.Block("Points", "synthetic", lines)
+    title = Path("title.txt").read_text() + " {title}"
+    return [api.Table("ring", title, [api.Metric("prob_loss", "")], [block])]
+
+REPORTING = api.Reporting(tabulate)  # {comment}
+"""
+AFFECT_TRAINING = ["gain", "width", "plugin", "net", "arc", "bend", "C"]
+DO_NOT = ["comment", "title", "samples", "offset", "heading", "ruler", "unused", "notes"]
+
+
+def lay_out(v):
+    """A project in which each value is a whole number that some one place holds."""
+    slope = "load('net.json') + importlib.import_module('plugin').SLOPE + bend.VALUE / 9"
+    code = (
+        CODE.replace("def prepare", EDITED.format(**v) + "\ndef prepare")
+        .replace("2 * np.pi", "float(Path('arc.txt').read_text())")
+        .replace("nn.ReLU()", f"nn.LeakyReLU({slope} + {v['gain']} / 7)")
+        .replace("64", "WIDTH")
+        .replace(", 50, ", f", {5 + v['samples']}, ")
+        .replace('samples, batch["y"])}', 'samples, batch["y"]) + OFFSET + ruler.VALUE}')
+        .replace("score=score)", "score=score, reporting='ring:REPORTING')")
+    )
+    put("ring.py", IMPORTS + code)
+    put("parts/shape.py", f"WIDTH = {8 + v['width']}\nUNUSED = {v['unused']}")
+    put("plugin.py", f"SLOPE = {v['plugin']} / 5  # {v['comment']}")
+    put("net.json", json.dumps(v["net"] / 3))
+    for name, key in {
+        "arc": "arc",
+        "offset": "offset",
+        "title": "heading",
+        "notes": "notes",
+    }.items():
+        put(f"{name}.txt", str(1 + v[key]))
+    install("bend", v["bend"])
+    install("ruler", v["ruler"])
+    change({"ring.trial.C": v["C"] / 10})
+
+
+def test_after_random_edits_the_table_is_that_of_a_fresh_run(project):
+    rng, values = random.Random(0), dict.fromkeys(AFFECT_TRAINING + DO_NOT, 0)
+
+    def table():
+        return (project.results / "tables/ring.md").read_text(), run_mean()
+
+    def run_mean():
+        return Results(project.results / "ring").shown("gamma0.5").cells()["prob_loss"].mean
+
+    def with_the_store():
+        """As DVC would, it leaves the data alone unless they are said to be outdated."""
+        restart(project.folder)
+        (task,) = load_tasks().values()
+        if not data.is_fresh(task):
+            data.run(task)
+        return len(run_here(task)), table()
+
+    def afresh():
+        kept = [Path(name).rename(f".{name}-kept") for name in ("data", "results", ".disco")]
+        found = run()[0], table()
+        for name, path in zip(("data", "results", ".disco"), kept, strict=True):
+            shutil.rmtree(name)
+            path.rename(name)
+        return found
+
+    lay_out(values)
+    with_the_store()
+    seen = {tuple(values[key] for key in AFFECT_TRAINING)}
+    edits = [*rng.sample(list(values), len(values)), *rng.choices(AFFECT_TRAINING, k=3)]
+    for key in edits:
+        values[key] = 1 - values[key]
+        lay_out(values)
+        trained, found = with_the_store()
+        assert afresh() == (1, found), key
+        training = tuple(values[key] for key in AFFECT_TRAINING)
+        assert trained == (training not in seen), key
+        seen.add(training)
+
+
+@pytest.mark.parametrize("draw", ["np.random.randn()", "random.random()", "torch.randn(())"])
+def test_global_generators_repeat_also_after_a_resume_and_whatever_the_metric_draws(project, draw):
+    def weights(metric="0", pauses=0):
+        code = CODE.replace('batch["x"], 4', f'batch["x"] + {draw}, 4')
+        put("ring.py", "import random, torch\n" + code.replace('"], 50', f'"] + {metric}, 50'))
+        restart(project.folder)
+        shutil.rmtree(".disco", ignore_errors=True)
+        (runner,) = Planner.of(*prepared(), Store(store_root())).runners.values()
+        (stop := Event()).set()
+        for _ in range(pauses):
+            with pytest.raises(PreemptedError):
+                runner.run(CPU, stop)
+        runner.run(CPU)
+        return runner.store.trial(runner.id).weights
+
+    change({"ring.trial.training.batch_size": 16})
+    assert weights() == weights(pauses=2) == weights(metric=draw)
