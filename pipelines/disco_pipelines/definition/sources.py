@@ -89,9 +89,16 @@ def hub_file(name: str, repository: str, file: str, sha256: str, size: int) -> S
 
 
 class _KnownHashes(Document):
-    """For each file, what `stat` said when it was hashed, and the hash."""
+    """For each file, what `stat` said when it was hashed, and the hash.
+
+    Attributes:
+        own: For a user's own source, its folder.
+        suffixes: For `own_folder`, those that it was given.
+    """
 
     files: dict[str, tuple[str, str]] = {}
+    own: Path | None = None
+    suffixes: tuple[str, ...] | None = None
 
 
 def fetch(source: Source) -> Path:
@@ -154,6 +161,22 @@ def mark_copies(dataset: Dataset, sources: Iterable[Source], raw: Mapping[str, P
                 altered.append(f"{source.name}/{name}")
     kind = "substitute" if altered and dataset.kind == "original" else dataset.kind
     return dataset.model_copy(update={"kind": kind, "altered": altered, "unpacked": unpacked})
+
+
+def hash_again(name: str) -> str | None:
+    """The present hash of a user's own source that was hashed here before, without its code."""
+    known = _KnownHashes.find(_hashes_path(name)) if Path(name).name == name else None
+    if not known or not known.own:
+        return None
+    if known.suffixes is not None:
+        source = own_folder(name, str(known.own), known.suffixes)
+    else:
+        first, *others = (known.own / file for file in known.files)
+        source = own_file(name, str(first), refers_to=lambda _: others)
+    try:
+        return digest(_hash_files(source, known.own))
+    except (InputError, OSError):
+        return "missing"
 
 
 def hashed_paths(source: Source, folder: Path) -> list[Path]:
@@ -241,11 +264,15 @@ def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
             yield from _walk(path, skipped)
 
 
+def _hashes_path(name: str) -> Path:
+    return cache_folder() / "hashes" / f"{name}.json"
+
+
 def _hash_files(source: Source, folder: Path) -> dict[str, str]:
     """Read only the files that have changed since they were last hashed."""
-    cache = cache_folder() / "hashes" / f"{source.name}.json"
-    known = _KnownHashes.read(cache).files if cache.exists() else {}
-    files = {}
+    cache = _hashes_path(source.name)
+    before = _KnownHashes.find(cache) or _KnownHashes()
+    known, files = before.files, {}
     for path in tqdm(_files(source, folder), f"Hashing {source.name}", delay=5, disable=None):
         name, stat = Path(os.path.relpath(path, folder)).as_posix(), path.stat()
         stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
@@ -253,6 +280,8 @@ def _hash_files(source: Source, folder: Path) -> dict[str, str]:
         if not unchanged and stat.st_size > 10**9:
             print(f"Hashing {path} ({stat.st_size / 1e9:.0f} GB), this once", flush=True)
         files[name] = known[name] if unchanged else (stamp, hash_file(path))
-    if files != known:
-        _KnownHashes(files=files).write(cache)
+    own = folder if source.file or source.folder else None
+    now = _KnownHashes(files=files, own=own, suffixes=source.suffixes if source.folder else None)
+    if now != before:
+        now.write(cache)
     return {name: sha256 for name, (_, sha256) in files.items()}

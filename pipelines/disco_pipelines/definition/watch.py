@@ -136,7 +136,7 @@ def _note_path(kind: Kind, path: object, *, direct: bool = False) -> None:
         return
     if kind == "file" and name.endswith(".py"):
         kind = "code"
-    if kind == "code" and _owner(name) == "python":
+    if kind == "code" and _owner(name) != "project":
         return
     within = {name, *map(str, Path(name).parents)} if _ignored else set()
     if not any(within & names for names in _ignored):

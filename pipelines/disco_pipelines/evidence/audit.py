@@ -19,6 +19,7 @@ from disco_pipelines.evidence.checks import OF_EXAMPLES, OF_RECORDS
 from disco_pipelines.evidence.code_checks import OF_CODE
 from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.splits import shared_content
+from disco_pipelines.evidence.staleness import stale_settings
 from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
 from disco_pipelines.records.params import (
@@ -204,45 +205,6 @@ def _audit_one(results: Results, params: Path | None, data: Path | None, *, trus
     if audited.status == "intact":
         audited.remarks = [*_about_the_run(case), *ignored, *_about_the_code(case, by_code)]
     return audited
-
-
-def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
-    """How `params.yaml` differs from the results' own settings, as problems and as remarks."""
-    sweep = case.results.sweep
-    if read_outline(params).experiments.get(sweep.experiment) != sweep.definition:
-        return [f"{PARAMS} no longer has this experiment, {sweep.definition}"], []
-    then = flatten(sweep.settings)
-    if case.experiment:
-        task = load_task(sweep.experiment, sweep.profile, params, sweep.overrides)
-        now = flatten(task.settings.model_dump())
-        with suppress(*UNFIT):
-            then = flatten(recorded_settings(case.results, case.experiment).model_dump())
-    elif sweep.written is not None:
-        outline = read_outline(params)
-        profile = choose_profile(outline, params, sweep.profile, None)
-        now = flatten(as_written(outline, profile, sweep.experiment, sweep.overrides))
-        # A key that now spells out the value that it had anyway has not changed.
-        same = {key: now[key] for key in now.keys() & then if _alike(now[key], then[key])}
-        written = flatten(sweep.written)
-        then = {k: v if v == now.get(k) else then.get(k, v) for k, v in written.items()} | same
-    else:
-        return [], []
-    keys = sorted(key for key in now | then if now.get(key) != then.get(key))
-    dropped = set() if case.results.summary.findings else once_dropped(params, sweep.experiment)
-    excused = [key for key in keys if key in dropped and then.get(key) is None]
-    changes = [f"{k} was {then.get(k)} and is {now.get(k)}" for k in keys if k not in excused]
-    stale = f"the results are older than their settings in params.yaml: {'; '.join(changes[:3])}"
-    return [stale] * bool(changes), [
-        f"the profile sets {key} to {now[key]}, which the release that made these results ignored"
-        for key in excused
-    ]
-
-
-def _alike(written: Any, read: Any) -> bool:
-    """A grid reads one value as a list, and sorts its values."""
-    with suppress(TypeError):
-        return read in (written, sorted(set(written if isinstance(written, list) else [written])))
-    return read == written
 
 
 def _about_the_run(case: Case) -> Iterator[str]:

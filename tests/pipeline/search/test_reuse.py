@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import sys
+import time
 from contextlib import chdir
 from pathlib import Path
 from threading import Event
@@ -74,14 +75,16 @@ def model_with(slope, top=""):
     put("ring.py", IMPORTS + code.replace("def prepare", f"{top}\n\ndef prepare"))
 
 
-def run():
+def run(tasks=prepared):
     """Returns how many trials it trained, the test score, and its notes."""
     restart(Path.cwd())
-    events, failures = follow(*prepared())
+    began, (events, failures) = time.time(), follow(*tasks())
     assert failures == {}
     cell = Results(Path("results/smoke/ring")).shown("gamma0.5").cells()["prob_loss"]
+    trials = map(Store(store_root()).trial, started(events, "trial"))
+    trained = sum(trial.started > began for trial in trials)
     notes = [event.text for event in events if isinstance(event, Note)]
-    return len(started(events, "trial")), cell.mean, " ".join(notes)
+    return trained, cell.mean, " ".join(notes)
 
 
 def as_text(value):
@@ -359,36 +362,32 @@ def lay_out(v):
 def test_after_random_edits_the_table_is_that_of_a_fresh_run(project):
     rng, values = random.Random(0), dict.fromkeys(AFFECT_TRAINING + DO_NOT, 0)
 
-    def table():
-        return (project.results / "tables/ring.md").read_text(), run_mean()
+    def outcome(tasks=prepared):
+        trained, mean, _ = run(tasks)
+        return trained, (mean, (project.results / "tables/ring.md").read_text())
 
-    def run_mean():
-        return Results(project.results / "ring").shown("gamma0.5").cells()["prob_loss"].mean
-
-    def with_the_store():
-        """As DVC would, it leaves the data alone unless they are said to be outdated."""
-        restart(project.folder)
+    def as_dvc_would():
         (task,) = load_tasks().values()
         if not data.is_fresh(task):
             data.run(task)
-        return len(run_here(task)), table()
+        return [task]
 
     def afresh():
         kept = [Path(name).rename(f".{name}-kept") for name in ("data", "results", ".disco")]
-        found = run()[0], table()
+        found = outcome()
         for name, path in zip(("data", "results", ".disco"), kept, strict=True):
             shutil.rmtree(name)
             path.rename(name)
         return found
 
     lay_out(values)
-    with_the_store()
+    run()
     seen = {tuple(values[key] for key in AFFECT_TRAINING)}
     edits = [*rng.sample(list(values), len(values)), *rng.choices(AFFECT_TRAINING, k=3)]
     for key in edits:
         values[key] = 1 - values[key]
         lay_out(values)
-        trained, found = with_the_store()
+        trained, found = outcome(as_dvc_would)
         assert afresh() == (1, found), key
         training = tuple(values[key] for key in AFFECT_TRAINING)
         assert trained == (training not in seen), key
