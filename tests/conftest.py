@@ -91,7 +91,9 @@ def tiny_fits(monkeypatch):
 def device():
     """CUDA, or else the stand-in. A test that takes this belongs to `make test-device`."""
     if torch.cuda.is_available():
-        torch.backends.cudnn.allow_tf32 = False
+        from disco_pipelines.search.machine import set_up_torch
+
+        set_up_torch(1)
         return torch.device("cuda", 0)
     from support.stand_in import DEVICE  # It changes torch for the rest of the process.
 

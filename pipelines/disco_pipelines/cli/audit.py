@@ -163,6 +163,7 @@ def _as_json(found: "Audit") -> dict[str, object]:
         "experiments": {
             each.name: {
                 "status": each.status,
+                "stale": each.stale,
                 "problems": each.problems,
                 "remarks": each.remarks,
                 "verdicts": list(map(asdict, each.verdicts)),
@@ -176,7 +177,7 @@ def _print(found: "Audit", *, verdicts: bool) -> None:
     from disco_pipelines.definition.claims import NOT_RUN
 
     for each in (each for each in found.experiments if verdicts or each.problems):
-        print(f"{each.name}: {each.status}")
+        print(f"{each.name}: {'STALE, though undamaged' if each.stale else each.status}")
         for problem in each.problems[:_MOST_SHOWN]:
             print(f"  PROBLEM: {problem}")
         if more := each.problems[_MOST_SHOWN:]:

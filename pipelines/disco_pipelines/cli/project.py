@@ -111,15 +111,17 @@ def show(
 
 
 def _stale_tables(folder: Path, tables: list[Path]) -> dict[Path, str]:
-    from disco_pipelines.evidence.audit import open_case, stale_settings
+    from disco_pipelines.evidence.audit import open_case
+    from disco_pipelines.evidence.staleness import stale_inputs, stale_settings
     from disco_pipelines.records.folders import PARAMS
     from disco_pipelines.records.results import Results
 
     stale: dict[Path, str] = {}
     for results in (Results(path.parents[1]) for path in folder.glob("*/summary/files.json")):
-        own = [path for path in tables if results.name_of(path) in results.summary.files]
+        if not (own := [path for path in tables if results.name_of(path) in results.summary.files]):
+            continue
         try:
-            causes = stale_settings(open_case(results), PARAMS)[0] if own else []
+            causes = stale_settings(open_case(results), PARAMS)[0] or stale_inputs(results, Path())
         except InputError as error:
             causes = [str(error)]
         stale |= {path: cause for path in own for cause in causes}

@@ -54,13 +54,14 @@ def _train(task: "Task", row: "Row", folder: Path) -> None:
     from disco.training.loop import History
     from disco_pipelines.definition.trial import fit
     from disco_pipelines.records.settings import describe
+    from disco_pipelines.search.machine import set_up_torch
     from disco_pipelines.search.placement import device_here
     from disco_pipelines.search.runner import check_criterion
 
     trial, scorer = row.candidates[0], task.experiment.scorer
     chosen = describe(trial.model_dump(mode="json"), [*row.varied(), "seed"])
     print(f"Training {task.name}/{row.name} with {', '.join(chosen)}", flush=True)
-    torch.set_num_threads(max(1, int(task.resources.cpus_per_worker)))
+    set_up_torch(task.resources.cpus_per_worker)
     memory = task.resources.data_memory_bytes()
     training = load_splits([folder / "train.h5"], memory if trial.reads_from_disk else torch.inf)
     validation = load_splits([folder / "validation.h5"], memory)

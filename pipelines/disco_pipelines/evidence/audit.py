@@ -5,32 +5,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from disco.errors import InputError
 from disco.files import write_whole
 from disco_pipelines.definition.claims import NOT_RUN
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.reporting import load_reporting
-from disco_pipelines.definition.tasks import load_experiment, load_task
+from disco_pipelines.definition.tasks import load_experiment
 from disco_pipelines.definition.trial import training_code
 from disco_pipelines.evidence.case import UNFIT, Case, is_ours
 from disco_pipelines.evidence.checks import OF_EXAMPLES, OF_RECORDS
 from disco_pipelines.evidence.code_checks import OF_CODE
 from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.splits import shared_content
-from disco_pipelines.evidence.staleness import stale_settings
+from disco_pipelines.evidence.staleness import stale_inputs, stale_settings
 from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
 from disco_pipelines.records.params import (
-    as_written,
-    choose_profile,
     describe_overrides,
-    once_dropped,
     read_outline,
 )
 from disco_pipelines.records.results import Results, Verdict, files_in, refuse_odd_files
-from disco_pipelines.records.settings import flatten
 
 PACKED = "PACKED.txt"
 """In the results of an archive, it says what was withheld."""
@@ -41,7 +36,11 @@ _PARTS = ("search", "examples", "summary")
 
 @dataclass
 class Audited:
-    """The audit of one experiment. Problems mean damage, and remarks do not."""
+    """The audit of one experiment. Problems mean damage, and remarks do not.
+
+    Attributes:
+        stale: Whether the project's code, files or libraries have changed since. A remark says how.
+    """
 
     name: str
     case: Case | None = None
@@ -49,6 +48,7 @@ class Audited:
     remarks: list[str] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     hashes: dict[str, str] = field(default_factory=dict)
+    stale: bool = False
 
     @property
     def status(self) -> str:
@@ -203,7 +203,10 @@ def _audit_one(results: Results, params: Path | None, data: Path | None, *, trus
     audited = Audited(name, case, [], [], list(case.findings.verdicts), hashes)
     audited.add_problems(problems + stale)
     if audited.status == "intact":
-        audited.remarks = [*_about_the_run(case), *ignored, *_about_the_code(case, by_code)]
+        changed = stale_inputs(results, params.parent) if params else []
+        audited.stale = bool(changed)
+        audited.remarks = [*changed, *_about_the_run(case), *ignored]
+        audited.remarks += _about_the_code(case, by_code)
     return audited
 
 

@@ -24,7 +24,7 @@ def stale_inputs(results: Results, project: Path) -> list[str]:
         if not changed:
             return []
         changed.sort(key=lambda key: key.startswith(("library ", "module disco")))  # Ours last.
-        return [f"the results are older than what they were made from: {reads.describe(changed, then)}"]
+        return [f"the results are older than their inputs: {reads.describe(changed, then)}"]
 
 
 def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:

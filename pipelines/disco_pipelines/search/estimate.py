@@ -22,6 +22,7 @@ from disco_pipelines.records.folders import home
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.settings import Settings, flatten
 from disco_pipelines.records.status import duration
+from disco_pipelines.search.machine import set_up_torch
 from disco_pipelines.search.placement import Nodes, device_here, requests_of, total
 from disco_pipelines.search.replay import Cost, Replayed, replay
 from disco_pipelines.search.runner import count_epochs
@@ -98,7 +99,7 @@ def _plan_task(task: Task, prepared: bool) -> _Plan:
         advice = f"To time them, prepare the data: `dvc repro data@{task.name}`"
         print(f"{task.name} ({task.profile}): {trials} trials. {advice}")
         return _Plan(disk=_plan_downloads(task))
-    torch.set_num_threads(max(1, int(task.resources.cpus_per_worker)))
+    set_up_torch(task.resources.cpus_per_worker)
     sizes = " / ".join(f"{count:,}" for count in counts.values())
     print(f"{task.name} ({task.profile}): {sizes} examples for {' / '.join(counts)}")
     seen: set[str] = set()

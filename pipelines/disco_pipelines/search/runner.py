@@ -38,7 +38,7 @@ from disco_pipelines.records.trials import (
 )
 from disco_pipelines.search.failures import SweepError
 from disco_pipelines.search.jobs import Kind
-from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes
+from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes, set_up_torch
 from disco_pipelines.search.node_data import fetch_once, node_cache, prepared
 
 _FOR_VALIDATION = 0.2
@@ -173,8 +173,7 @@ class Runner:
         code = hash_computation(*self.scoring_roots)
         if self.scoring_roots and code.sha256 != self.scoring_code:
             raise SweepError("Its code changed during the run. Start it again.")
-        torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
-        torch.backends.cudnn.deterministic = True
+        set_up_torch(self.resources.cpus_per_worker)
         validation = {} if self.kind == "refit" else self._load(["validation"], _FOR_VALIDATION)
         trial = self._ended() or self._train(device, validation, preempted)
         for scoring in from_first(partial(self._unscored, trial)):

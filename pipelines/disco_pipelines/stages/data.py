@@ -12,7 +12,14 @@ from disco.training.generators import seeded
 from disco_pipelines.definition import reads, watch
 from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.imports import Code, reach
-from disco_pipelines.definition.sources import Source, fetch, hash_content, hash_source, hashed_paths, mark_copies
+from disco_pipelines.definition.sources import (
+    Source,
+    fetch,
+    hash_content,
+    hash_source,
+    hashed_paths,
+    mark_copies,
+)
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.splits import SPLITS, check_splits, list_split
 from disco_pipelines.records.folders import DATA_READS

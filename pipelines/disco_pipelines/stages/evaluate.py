@@ -34,7 +34,7 @@ from disco_pipelines.records.storage import Place, copy
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import ID_LENGTH, REFIT, Dataset, Machine, Reads, Sweep
 from disco_pipelines.search.jobs import Kind
-from disco_pipelines.search.machine import describe_machine
+from disco_pipelines.search.machine import describe_machine, set_up_torch
 from disco_pipelines.search.node_data import fetch_once, node_cache
 
 
@@ -96,7 +96,7 @@ class Scoring:
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
         if digest(reach(*self.code.roots).modules) != self.code.modules:
             raise InputError("Its code changed during the run. Start it again.")
-        torch.set_num_threads(max(1, int(self.resources.cpus_per_worker)))
+        set_up_torch(self.resources.cpus_per_worker)
         with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
             data, out = self.data or self._fetch(Path(scratch, "data")), Path(scratch, "out")
             with watch.ignoring(scratch, data, self.store.root, node_cache()), seeded(0, device):

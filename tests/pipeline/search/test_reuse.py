@@ -411,3 +411,26 @@ def test_global_generators_repeat_also_after_a_resume_and_whatever_the_metric_dr
 
     change({"ring.trial.training.batch_size": 16})
     assert weights() == weights(pauses=2) == weights(metric=draw)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "said"),
+    [
+        ("ring.py", ", 50, ", ", 60, ", "the module ring has changed"),
+        ("slope.txt", "0.1", "0.9", "the file slope.txt has changed"),
+        ("raw.txt", "1", "2", "the data raw has changed"),
+    ],
+)
+def test_show_and_the_audit_mark_what_is_stale(project, disco_command, name, old, new, said):
+    as_text(0.1)
+    put("raw.txt", "1")
+    model_with(TEXT)
+    project.edit(
+        "ring.py", "score=score", "score=score, sources=lambda _: [api.own_file('raw', 'raw.txt')]"
+    )
+    run()
+    project.edit("ring.py", "import disco\n", "import disco  # A comment\n")
+    assert "STALE" not in disco_command("show") + disco_command("audit")
+    project.edit(name, old, new)
+    assert f"STALE: the results are older than their inputs: {said}" in disco_command("show")
+    assert "ring: STALE" in disco_command("audit")
