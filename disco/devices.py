@@ -29,3 +29,10 @@ class Flag:
 
 def _has_own_memory(device: torch.device) -> bool:
     return device.type not in ("cpu", "mps")
+
+
+def set_up_torch(cpus: float) -> None:
+    """By default cuDNN rounds float32 to 10 bits, and picks algorithms that do not repeat."""
+    torch.set_num_threads(max(1, int(cpus)))
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True

@@ -8,6 +8,8 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from disco.devices import set_up_torch
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -91,8 +93,6 @@ def tiny_fits(monkeypatch):
 def device():
     """CUDA, or else the stand-in. A test that takes this belongs to `make test-device`."""
     if torch.cuda.is_available():
-        from disco_pipelines.search.machine import set_up_torch
-
         set_up_torch(1)
         return torch.device("cuda", 0)
     from support.stand_in import DEVICE  # It changes torch for the rest of the process.

@@ -50,11 +50,11 @@ def _find_row(task: "Task", name: str) -> "Row":
 def _train(task: "Task", row: "Row", folder: Path) -> None:
     import torch
 
+    from disco.devices import set_up_torch
     from disco.training.batches import load_splits
     from disco.training.loop import History
     from disco_pipelines.definition.trial import fit
     from disco_pipelines.records.settings import describe
-    from disco_pipelines.search.machine import set_up_torch
     from disco_pipelines.search.placement import device_here
     from disco_pipelines.search.runner import check_criterion
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from disco.devices import set_up_torch
 from disco.files import read_text
 from disco.scoring.uncertainty import CONFUSION
 from disco.training.batches import Data, batches_of, load_splits
@@ -90,6 +91,7 @@ class _Rescoring:
     def __post_init__(self) -> None:
         on_gpu = self.case.results.evaluation.machine.device != "cpu"
         self.tolerance = TOLERANCES["gpu" if on_gpu else "cpu"]
+        set_up_torch(torch.get_num_threads())
         self.device = torch.device("cuda" if on_gpu and torch.cuda.is_available() else "cpu")
         # Whole batches, as the evaluation had. A sample is unseeded, so that none can foresee it.
         self.count, size = len(self.case.splits["test"].ids), self.task.experiment.scored_at_once

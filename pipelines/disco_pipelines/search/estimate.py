@@ -12,6 +12,7 @@ import joblib
 import torch
 from torch import nn
 
+from disco.devices import set_up_torch
 from disco.training.batches import Batch, Data, load_splits, take_batch
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.sources import to_download
@@ -22,7 +23,6 @@ from disco_pipelines.records.folders import home
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.settings import Settings, flatten
 from disco_pipelines.records.status import duration
-from disco_pipelines.search.machine import set_up_torch
 from disco_pipelines.search.placement import Nodes, device_here, requests_of, total
 from disco_pipelines.search.replay import Cost, Replayed, replay
 from disco_pipelines.search.runner import count_epochs

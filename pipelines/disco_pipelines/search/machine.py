@@ -1,4 +1,4 @@
-"""Sets torch up for a job, and records its hardware, library versions and peak memory."""
+"""Records the hardware, the library versions and the peak memory of a training run."""
 
 import platform
 import re
@@ -13,13 +13,6 @@ import torch
 
 from disco_pipelines.definition.imports import reach
 from disco_pipelines.records.trials import Machine
-
-
-def set_up_torch(cpus: float) -> None:
-    """By default cuDNN rounds float32 to 10 bits, and picks algorithms that do not repeat."""
-    torch.set_num_threads(max(1, int(cpus)))
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.deterministic = True
 
 
 def describe_machine(device: torch.device, *code: Callable[..., object]) -> Machine:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from disco.devices import set_up_torch
 from disco.errors import DivergedError, InputError
 from disco.training.batches import Data, load_splits, moved_to
 from disco.training.checkpoints import Checkpoints, encode_state
@@ -38,7 +39,7 @@ from disco_pipelines.records.trials import (
 )
 from disco_pipelines.search.failures import SweepError
 from disco_pipelines.search.jobs import Kind
-from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes, set_up_torch
+from disco_pipelines.search.machine import describe_machine, forget_peaks, peak_bytes
 from disco_pipelines.search.node_data import fetch_once, node_cache, prepared
 
 _FOR_VALIDATION = 0.2

@@ -14,6 +14,7 @@ from typing import ClassVar
 
 import torch
 
+from disco.devices import set_up_torch
 from disco.errors import InputError
 from disco.training.batches import load_splits
 from disco.training.generators import seeded
@@ -34,7 +35,7 @@ from disco_pipelines.records.storage import Place, copy
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import ID_LENGTH, REFIT, Dataset, Machine, Reads, Sweep
 from disco_pipelines.search.jobs import Kind
-from disco_pipelines.search.machine import describe_machine, set_up_torch
+from disco_pipelines.search.machine import describe_machine
 from disco_pipelines.search.node_data import fetch_once, node_cache
 
 
