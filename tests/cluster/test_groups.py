@@ -15,6 +15,7 @@ from disco_pipelines.records.storage import S3Path
 from disco_pipelines.stages.data import run as prepare
 from support import families
 from support.cluster import RAY_ADDRESS
+from support.lab import Lab
 from support.project import NO_LOCATOR, REPOSITORY, Project
 
 pytestmark = pytest.mark.cluster
@@ -91,3 +92,19 @@ def test_experiments_share_the_cluster_and_work_without_a_gpu_runs_beside_the_re
     )
     assert sorted(tags.trial(tags.sweep.row("refit").selected).hosts) == ["head", cluster.node]
     assert tags.shown("refit").cells()["prob_loss"].n == 20
+
+
+def test_workers_get_the_files_that_a_model_reads_and_an_edit_trains_it_again(cluster):
+    lab = Lab(cluster, "s3://disco/files")
+    slope = "sum(float(p.read_text()) for p in (Path('a.txt'), Path(__file__).with_name('b.txt')))"
+    Project(lab.folder).edit("counted.py", "nn.ReLU()", f"nn.LeakyReLU({slope})")
+    Project(lab.folder).set({"counted.training.epochs": 1, "counted.seeds": 1})
+    (lab.folder / ".gitignore").write_text("*.txt")
+    (lab.folder / "a.txt").write_text("0.1")
+    (lab.folder / "b.txt").write_text("0.1")
+    lab.here(prepare)
+    lab.start().wait()
+    before = lab.table()
+    (lab.folder / "b.txt").write_text("0.7")
+    assert "the file b.txt has changed" in lab.start().wait()
+    assert lab.table() != before

@@ -18,6 +18,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, Literal, NamedTuple
 
+import disco
 from disco_pipelines.definition.libraries import is_installed
 
 Kind = Literal["file", "folder", "exists", "import", "code", "library", "variable", "unknown"]
@@ -89,7 +90,7 @@ def _owner(source: str) -> Literal["python", "library", "pipeline", "project"]:
     path = Path(source)
     if path.is_relative_to(_PIPELINE):
         return "project" if path.is_relative_to(_PIPELINE / "experiments") else "pipeline"
-    if is_installed(source) or path.is_relative_to(Path(sys.modules["disco"].__path__[0])):
+    if is_installed(source) or path.is_relative_to(disco.__path__[0]):
         return "library"
     is_pythons = source.startswith("<") or path.is_relative_to(sysconfig.get_path("stdlib"))
     return "python" if is_pythons else "project"
@@ -146,8 +147,8 @@ def _note_path(kind: Kind, path: object, *, direct: bool = False) -> None:
 def _note_output(path: object) -> None:
     if _ignored and isinstance(path, str | bytes | os.PathLike) and _reader(direct=False):
         _ignored[-1].add(name := _absolute(path))
-        for reads in _reads.values():
-            for read in [read for read in reads if read.name == name]:
+        for reads in list(_reads.values()):
+            for read in [read for read in list(reads) if read.name == name]:
                 del reads[read]
 
 
@@ -242,6 +243,7 @@ _WRAPPED: dict[str, dict[str, Callable[..., None]]] = {
     "safetensors": {"safe_open": _reads_path},
     "safetensors.torch": {"safe_open": _reads_path},
     "safetensors.numpy": {"safe_open": _reads_path},
+    "cv2": dict.fromkeys(("imread", "imreadmulti"), _reads_path),
     "torch.jit": {"load": _reads_path},
     "pyarrow.parquet": dict.fromkeys(("read_table", "ParquetFile.__init__"), _reads_path),
     "pyarrow.csv": {"read_csv": _reads_path},
