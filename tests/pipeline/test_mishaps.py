@@ -82,9 +82,11 @@ def test_a_disk_that_fills_during_prepare_gives_one_message_and_a_rerun_finishes
 
 
 @pytest.mark.slow
-def test_the_ui_keeps_the_databases_address_off_command_lines(tmp_path):
+def test_the_ui_hides_the_databases_address_and_imports_nothing_from_its_folder(tmp_path):
     uri, lab = f"sqlite:///{tmp_path}/hunter2.db", Lab(tmp_path)
     MlflowClient(uri).create_experiment("mine", str(tmp_path))
+    for name in ("mlflow", "uvicorn", "fastapi", "flask"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     variables = lab.environment() | {"MLFLOW_TRACKING_URI": uri}

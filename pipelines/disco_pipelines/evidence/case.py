@@ -112,7 +112,7 @@ class Case:
         """Whether a file may show a user's examples, as all but the tables and records may."""
         results, path = self.results, self.results.root / name
         is_table = PurePath(name).parts[0] in SHARED_FOLDERS
-        is_summary = path.parent == results.summary_path.parent
+        is_summary = path.parent == results.summary_path.parent and path != results.reads_path
         is_search = path.suffix == ".json" and path.is_relative_to(results.sweep_path.parent)
         is_record = is_summary or is_search or path == results.evaluation_path
         return self.has_own_data and not (is_table or is_record)

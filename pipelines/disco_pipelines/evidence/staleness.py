@@ -17,7 +17,7 @@ from disco_pipelines.records.settings import flatten
 
 def stale_inputs(results: Results, project: Path) -> list[str]:
     """Says which of the code, files, libraries and raw data behind the results have changed."""
-    then, sources = results.summary.reads, results.sweep.dataset.sources
+    then, sources = results.reads, results.sweep.dataset.sources
     with chdir(project):
         changed = [key for key in reads.changes(then) if not key.startswith("unknown ")]
         changed += [f"data {n}" for n, sha in sources.items() if hash_again(n) not in (None, sha)]

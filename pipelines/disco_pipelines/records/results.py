@@ -113,10 +113,9 @@ class Summary(Document):
 
     Attributes:
         inputs: A hash of all that they were made from, by which a run tells that they are current.
-        reads: The modules, libraries and files behind them, from preparing the data onwards.
         code: The hash of the code that made the tables.
         files: The SHA-256 of each table and figure.
-        evidence: That of the evaluation's document, and of DVC's metrics and plots.
+        evidence: That of the evaluation's document, of the reads, and of DVC's metrics and plots.
         findings: None in results of the first release.
         renderer: The hash of the code that wrote the tables as text.
         reporter: That of the code that was then there to write the report.
@@ -125,13 +124,21 @@ class Summary(Document):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     inputs: str = ""
-    reads: States = {}
     code: str
     files: Hashes
     evidence: Hashes
     findings: Findings | None = None
     renderer: str = ""
     reporter: str = ""
+
+
+class AllReads(Document):
+    """The modules, libraries and files behind the tables, from preparing the data onwards.
+
+    It is a file of its own, which an archive can withhold, since it may name each example's file.
+    """
+
+    reads: States
 
 
 class Runs(Document):
@@ -217,6 +224,10 @@ class Results:
     def summary_path(self) -> Path:
         return self.folder / "summary" / "files.json"
 
+    @property
+    def reads_path(self) -> Path:
+        return self.summary_path.with_name("reads.json")
+
     def trial_path(self, trial_id: str) -> Path:
         return self.folder / "search" / "trials" / f"{trial_id}.json"
 
@@ -243,6 +254,12 @@ class Results:
     @cached_property
     def summary(self) -> Summary:
         return Summary.read(self.summary_path)
+
+    @cached_property
+    def reads(self) -> States:
+        """Empty in earlier releases, and where an archive withholds them."""
+        found = AllReads.find(self.reads_path)
+        return found.reads if found else {}
 
     def trial(self, trial_id: str) -> Trial:
         """A trial's record, with its settings and its learning curves."""

@@ -29,6 +29,7 @@ from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.results import (
     REPORT,
     SHARED_FOLDERS,
+    AllReads,
     Evaluation,
     Results,
     Summary,
@@ -73,7 +74,7 @@ class Publication:
         with suppress(InputError):
             summary = results.summary
             sealed = results.evaluation.files | summary.evidence | summary.files
-            if summary.inputs == self.id and not reads.changes(summary.reads):
+            if summary.inputs == self.id and not reads.changes(results.reads):
                 found = {*sealed, *results.own_files()}
                 return results.hash_files(results.root / name for name in found) == sealed
         return False
@@ -144,12 +145,14 @@ def write_tables(
     for path, text in texts.items():
         write_whole(path, text.encode())
     tables = {path for path in texts if path.parent.name == "tables"}
+    read = (read or {}) | reads.files_read(hash_computation(task.experiment.reporting))
+    AllReads(reads=read).write(results.reads_path)
+    evidence = [results.evaluation_path, results.reads_path, *(texts.keys() - tables)]
     Summary(
         inputs=inputs,
-        reads=(read or {}) | reads.files_read(hash_computation(task.experiment.reporting)),
         code=findings_code(task.experiment),
         files=results.hash_files([*tables, *figures.iterdir()]),
-        evidence=results.hash_files([results.evaluation_path, *(texts.keys() - tables)]),
+        evidence=results.hash_files(evidence),
         findings=findings,
         renderer=renderer_code(),
         reporter=report_code(),

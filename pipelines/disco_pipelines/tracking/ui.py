@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 import webbrowser
 from functools import partial
@@ -38,6 +39,9 @@ def serve(port: int, *, open_browser: bool) -> None:
     variables = {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_BACKEND_STORE_URI": tracking_uri(),  # Any user can read a command line.
+        # Python and Uvicorn would import from the current folder, which may be a stranger's.
+        "PYTHONSAFEPATH": "1",
+        "UVICORN_APP_DIR": sysconfig.get_path("purelib"),
     }
     with subprocess.Popen(command, env=os.environ | variables) as server:
         signal.signal(signal.SIGTERM, lambda *_: server.terminate())  # Or it would live on.

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -65,7 +66,7 @@ def test_looking_at_a_folder_runs_nothing_in_it(ring, tmp_path):
     Path("matplotlibrc").write_text("unknown_key: 1\n")  # Matplotlib warns if it reads this.
     script = [sys.executable, "-P", "-c", LOOK]
     done = subprocess.run(script, capture_output=True, text=True, check=True)
-    assert "ring: intact" in done.stdout
+    assert "The evidence of smoke is intact" in done.stdout
     assert not list(markers.iterdir())
     assert "unknown_key" not in done.stderr
 
@@ -192,8 +193,13 @@ def test_per_example_results_that_swell_are_refused(tmp_path, monkeypatch):
         Examples.read(path)
 
 
-def test_an_archive_of_an_own_experiment_holds_only_records(ring, disco_command, tmp_path):
+def test_an_archive_of_an_own_experiment_holds_only_records(no_figures, lab, disco_command):
     """The guide's example calls its data synthetic, which a user may well leave as it is."""
+    Path("patient-17.txt").write_text("1")
+    write(re.sub(r"(def prepare.*\n)", r"\1    open('patient-17.txt').close()\n", CODE))
+    run_here(*prepared())
+    ring = Results(ROOT / "ring")
+    assert "file patient-17.txt" in ring.reads
     assert ring.sweep.dataset.kind == "synthetic"
     for name in (".dvc/config", "README.md", "pyproject.toml", ring.runs_path):
         Path(name).parent.mkdir(exist_ok=True)
@@ -204,6 +210,8 @@ def test_an_archive_of_an_own_experiment_holds_only_records(ring, disco_command,
         contents = {name: archive.read(name) for name in archive.namelist()}
     results = {Path(name).suffix for name in contents if name.startswith("results/")}
     assert results == {".csv", ".md", ".tex", ".json", ".txt"}
-    for private in (b"a private note", os.fsencode(tmp_path)):
+    for private in (b"a private note", os.fsencode(lab.folder)):
         assert not [name for name, content in contents.items() if private in content]
+    naming = [name for name, content in contents.items() if b"patient-17" in content]
+    assert naming == ["ring.py"]
     assert "NOT recomputed" in disco_command("audit", "evidence.zip")
