@@ -21,6 +21,8 @@ from harness import megabytes, seconds
 from torch import Tensor, distributed
 from training import steps
 
+from disco.devices import set_up_torch
+
 Rows = Iterator[tuple[str, Callable[[], list[str]]]]
 """Each row's title, and what measures its other cells."""
 
@@ -50,9 +52,8 @@ def against_the_cpu(case: Case, device: str) -> list[str]:
         return run
 
     there, here = on(device), on("cpu")
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        pairs = zip(there(), here(), strict=True)
-        error = max(float((found.cpu() - wanted).norm() / wanted.norm()) for found, wanted in pairs)
+    pairs = zip(there(), here(), strict=True)
+    error = max(float((found.cpu() - wanted).norm() / wanted.norm()) for found, wanted in pairs)
     assert error < TOLERANCE, f"it differs from the CPU by {error:.1%}"
     fast, slow = statistics.median(seconds(there) for _ in range(3)), seconds(here)
     times = [f"{1000 * each:,.1f}" for each in (slow, fast)]
@@ -69,7 +70,7 @@ def timed_epoch(
     rank: int, device: str, count: int, size: int, barrier: Any, group: tuple[str, int] | None
 ) -> tuple[float, float]:
     """When it began and ended. A `group` shares its batches, and has a GPU for each worker."""
-    torch.set_num_threads(1)
+    set_up_torch(1)
     if group:
         if device == "cuda":
             torch.cuda.set_device(rank)
@@ -121,7 +122,7 @@ def print_table(heading: list[str], rows: Rows) -> int:
 
 
 def main(device: str, small: bool, most_trials: int) -> int:
-    torch.set_num_threads(1)
+    set_up_torch(1)
     name = torch.cuda.get_device_name() if device == "cuda" else device
     print(f"On {name}, with torch {torch.__version__}. What learns is timed with its gradients.")
     failures = print_table(
