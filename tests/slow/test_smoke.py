@@ -105,8 +105,9 @@ def test_structured_cells_follow_from_the_stored_labels(clone, name, rows, metri
     for row in results.sweep.rows:
         frame = pd.read_parquet(results.examples_path(row.name, row.selected))
         expected = 100 * value(np.stack(frame["predicted"]) == np.stack(frame["truth"])).mean()
-        assert float(table[row.name, metric]["mean"]) == pytest.approx(expected)
         assert tested[row.selected][f"test/{metric}"] == pytest.approx(expected)
+        over_seeds = np.mean([tested[trial][f"test/{metric}"] for trial in row.seeds])
+        assert float(table[row.name, metric]["mean"]) == pytest.approx(over_seeds)
         assert tested[row.selected]["test/prob_loss"] > 0
 
 
@@ -119,7 +120,8 @@ def test_mean_iou_follows_from_the_stored_confusion_matrices(clone):
     for row in results.sweep.rows:
         total = results.examples(row.name, row.selected).columns["confusion"].sum(0)
         expected = 100 * np.mean(total.diagonal() / ((total + total.T).sum(0) - total.diagonal()))
-        assert float(table[row.name, "mean_iou"]["mean"]) == pytest.approx(expected)
+        over_seeds = np.mean([logged[trial]["test/mean_iou"] for trial in row.seeds])
+        assert float(table[row.name, "mean_iou"]["mean"]) == pytest.approx(over_seeds)
         assert logged[row.selected]["test/mean_iou"] == pytest.approx(expected)
         assert logged[row.selected]["val/mean_iou"] > 0
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from disco.errors import InputError
@@ -135,7 +136,8 @@ def test_ranges_give_every_row_the_same_number_of_configurations(run, monkeypatc
         assert sum(searched.importance.values()) == pytest.approx(1, abs=0.01)
         table = Path(f"results/smoke/tables/tags_search_{row.name}.md").read_text()
         assert "Which settings mattered" in table
-        assert f"{results.shown(row.name).cells()['prob_loss'].mean:.3f}" in table
+        seeds = [results.examples(row.name, trial).columns["prob_loss"] for trial in row.seeds]
+        assert f"{np.mean(seeds, dtype=float):.3f}" in table
         assert run(name, changes | {"search.configurations": count})[1] == []
 
 
