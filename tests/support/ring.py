@@ -40,7 +40,7 @@ def prepared(**options):
 
 def with_faults(build="pass", forward="pass", score="pass"):
     """The code with a further first line in these functions. The model knows its trial's seed."""
-    code = "from pathlib import Path\n" + CODE.replace(
+    code = CODE.replace(
         "        return Model(self.gamma)\n",
         f"        {build}\n        model = Model(self.gamma)\n"
         "        model.seed = self.seed\n        return model\n",

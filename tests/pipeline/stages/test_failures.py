@@ -36,11 +36,11 @@ def is_intact(disco_command):
     return json.loads(disco_command("audit", "--json"))["experiments"]["ring"]["status"] == "intact"
 
 
-def test_one_trial_of_twelve_raises_and_the_next_run_tries_it_alone(lab, disco_command):
-    write(with_faults(forward=f"assert not ({ONE} and Path('jam').exists()), 'paper jam'"))
+def test_one_trial_of_twelve_raises_and_the_next_run_retries_it(lab, disco_command, monkeypatch):
+    write(with_faults(forward=f"assert not ({ONE} and hasattr(np, 'jam')), 'paper jam'"))
     change({"ring.candidates.seed": list(range(6)), "ring.trial.training.epochs": 1})
     prepared()
-    Path("jam").touch()
+    monkeypatch.setattr("numpy.jam", True, raising=False)  # A cause outside the trial.
     said = disco_command("stage", "run", status=2)
     line = Path("ring.py").read_text().partition("paper jam")[0].count("\n") + 1
     error = f"AssertionError in ring.py, line {line}: paper jam"
@@ -55,7 +55,7 @@ def test_one_trial_of_twelve_raises_and_the_next_run_tries_it_alone(lab, disco_c
     assert logged()["gamma0.5 seed=1"] == ("FAILED", error)
     assert is_intact(disco_command)
 
-    Path("jam").unlink()
+    monkeypatch.delattr("numpy.jam")
     shutil.rmtree(".disco")  # The results bring back the other trials, but not the failure.
     disco_command("stage", "run")
     assert (lab.status().count("done"), lab.status().count("reused")) == (12, 11)
