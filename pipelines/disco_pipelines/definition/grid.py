@@ -74,3 +74,8 @@ def _word(setting: str) -> str:
     """`gamma=0.5` becomes `gamma0.5`. A value with other characters stays as in `rule=x<5`."""
     key, _, value = setting.partition("=")
     return key + value if re.fullmatch(r"[\w.+-]*", value) else setting
+
+
+def bare_name(row: str) -> str:
+    """The row's name in the results of earlier releases, which dropped the punctuation."""
+    return re.sub(r"[^\w.+-]", "", row)

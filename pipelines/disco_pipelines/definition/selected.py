@@ -1,11 +1,10 @@
 """Loads the models that a search has selected."""
 
-import re
-
 import torch
 from torch import nn
 
 from disco.errors import InputError
+from disco_pipelines.definition.grid import bare_name
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.scoring import load_model
 from disco_pipelines.definition.tasks import Task, load_task
@@ -39,8 +38,7 @@ def as_it_ran(task: Task) -> Task:
 def rows_of(task: Task, results: Results) -> dict[str, Row]:
     """The planned row behind each of a sweep's. The refit has that of the winner."""
     rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
-    # Earlier releases dropped the punctuation from the names of a `Grid`'s rows.
-    bare = {re.sub(r"[^\w.+-]", "", name): row for name, row in rows.items()}
+    bare = {bare_name(name): row for name, row in rows.items()}
     rows = {row.name: bare[row.name] for row in results.sweep.rows if row.name in bare} | rows
     winner = rows.get(str(results.sweep.refit_of))
     return rows | ({REFIT: winner} if winner else {})

@@ -3,7 +3,7 @@
 It repeats the search's rules on purpose, and shares no code with them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -63,6 +63,12 @@ def check_selection(results: Results) -> Iterator[str]:
             whole = [trials for trials in whole if losses.keys() >= set(trials)]
             trials = min(whole, key=lambda each: fmean(map(losses.__getitem__, each)), default=[])
             losses = {trial_id: losses[trial_id] for trial_id in trials}
+        elif row.averaged and losses:
+            trials = min(
+                _by_setting(results, losses),
+                key=lambda each: (-len(each), fmean(map(losses.__getitem__, each))),
+            )
+            losses = {trial_id: losses[trial_id] for trial_id in trials}
         best = min(losses, key=losses.__getitem__, default=None)
         if losses.get(str(row.selected)) != losses.get(str(best)) or bool(best) != bool(
             row.selected
@@ -74,6 +80,13 @@ def check_selection(results: Results) -> Iterator[str]:
                 is_seed = _settings(results, trial_id) | {"seed": None} == chosen
                 if is_seed != (trial_id in row.seeds):
                     yield f"{row.name}: {trial_id} is wrongly {'not ' * is_seed}among its seeds"
+
+
+def _by_setting(results: Results, trials: Iterable[str]) -> Iterable[list[str]]:
+    found: dict[object, list[str]] = {}
+    for trial_id in trials:
+        found.setdefault(_key(_settings(results, trial_id) | {"seed": None}), []).append(trial_id)
+    return found.values()
 
 
 def _losses(row: SweepRow) -> dict[str, float]:

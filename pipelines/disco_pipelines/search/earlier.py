@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from disco_pipelines.definition import reads
+from disco_pipelines.definition.grid import bare_name
 from disco_pipelines.definition.trial import TrialSettings
 from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.messages import some
@@ -63,7 +64,7 @@ class EarlierTrials:
         if finished := _finished(self._like(row, runner)):
             nearest = min(finished, key=lambda old: old.data != new.data)
             self._reasons[self._why(nearest, runner)] += 1
-        elif runner.resources.keep_trials and (finished := _finished(self._rows.get(row, []))):
+        elif runner.resources.keep_trials and (finished := _finished(self._of(row))):
             kind, free = type(runner.settings), {*varied, "seed"}
             changes = [_differing(self._today(old, kind), new.settings) - free for old in finished]
             if all(old.data != new.data for old in finished):
@@ -137,6 +138,10 @@ class EarlierTrials:
                 found.setdefault(name, []).append(trial)
         return found
 
+    def _of(self, row: str) -> list[Trial]:
+        names = dict.fromkeys([row, bare_name(row)])
+        return [trial for name in names for trial in self._rows.get(name, ())]
+
     def _like(self, row: str, runner: Runner) -> list[Trial]:
         """Only within a row, since two models may have the same settings."""
         new = runner.identity
@@ -144,7 +149,7 @@ class EarlierTrials:
 
     def _index(self, row: str, kind: type[TrialSettings]) -> dict[str, list[Trial]]:
         found: dict[str, list[Trial]] = {}
-        for trial in self._rows.get(row, []):
+        for trial in self._of(row):
             key = _key(trial.identity, self._today(trial.identity, kind))
             found.setdefault(key, []).append(trial)
         return found

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from statistics import fmean
 from typing import Any, Self
 
 import torch
@@ -202,9 +203,9 @@ class Planner:
             self._select(row)
 
     def _select(self, row: Row) -> None:
-        """As the paper does, take the single best trial, over settings and seeds alike.
+        """Takes the best seed of the setting that has the best mean, of those that failed least.
 
-        An adaptive search takes the best seed of the configuration with the best mean.
+        A paper's row takes the single best trial, over settings and seeds alike.
         """
         entry = self._entries[row.name]
         for trial_id in entry.trials:
@@ -216,6 +217,14 @@ class Planner:
             whole = [c for c in entry.configurations if c.loss is not None and not c.stopped_at]
             best = min(whole, key=lambda configuration: configuration.loss or 0, default=None)
             losses = {trial_id: losses[trial_id] for trial_id in best.trials} if best else {}
+        elif entry.averaged and losses:
+            settings: dict[str, list[float]] = {}
+            for trial_id, loss in losses.items():
+                settings.setdefault(self._without_seed(trial_id), []).append(loss)
+            winner = min(settings, key=lambda key: (-len(settings[key]), fmean(settings[key])))
+            losses = {
+                key: loss for key, loss in losses.items() if self._without_seed(key) == winner
+            }
         if losses:
             entry.selected = min(losses, key=losses.__getitem__)
             chosen = self._without_seed(entry.selected)
@@ -316,8 +325,8 @@ class Planner:
         had_read = {key: reads.state(key) for key in trial.reads.states} if trial else {}
         return had_read | reads.states_of(self._code(kept.settings))
 
-    def _without_seed(self, trial_id: str) -> dict[str, object]:
-        return self.runners[trial_id].settings.model_dump(mode="json") | {"seed": None}
+    def _without_seed(self, trial_id: str) -> str:
+        return self.runners[trial_id].settings.model_dump_json(exclude={"seed"})
 
 
 def _losses(entry: SweepRow) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import pytest
 
 from disco_pipelines import api
+from disco_pipelines.definition import grid
 from disco_pipelines.records.results import Results
 from disco_pipelines.search.events import Note, Started
 from support.jobs import follow, run_here, started
@@ -79,3 +80,15 @@ def test_what_cannot_be_kept_is_announced_once(lab, changes, reason):
     write(WIDER)
     said = f"ring: 4 finished trial(s) will be trained again: {reason}"
     assert kept_run(changes) == (4, [said])
+
+
+def test_a_row_that_has_regained_its_punctuation_keeps_its_trials(lab, monkeypatch):
+    write(CODE.replace("float = 0.5\n", "float = 0.5\n    rule: str = ''\n"))
+    change({"ring.rows": {"rule": ["x<5"]}})
+    with monkeypatch.context() as earlier:
+        earlier.setattr(grid, "_word", grid.bare_name)
+        run_here(*prepared())
+    assert Results(lab.results / "ring").sweep.row("rulex5")
+    lab.edit("ring.py", 'batch["x"], 4', 'batch["x"], 2 + 2')
+    write((lab.folder / "ring.py").read_text())
+    assert kept_run({}) == (0, [])

@@ -254,3 +254,19 @@ def test_the_status_counts_trials_and_tells_the_time_left(lab, store, disco_comm
     assert "ring          2        0        0        2  tables written" in disco_command("status")
     store.save_status(third.model_copy(update={"updated": time.time() - 60}))
     assert "interrupted after" in disco_command("status")
+
+
+def test_a_row_selects_the_setting_with_the_best_mean_and_not_the_luckiest_seed(lab, disco_command):
+    losses = "{(0.25, 0): 1.0, (0.25, 1): 9.0, (0.5, 0): 4.0, (0.5, 1): 3.0}"
+    code = CODE.replace(
+        "        return Model(self.gamma)",
+        f"        model = Model(self.gamma)\n        model.loss = {losses}[self.gamma, self.seed]\n"
+        "        return model",
+    )
+    write(code.replace('batch["y"])}', 'batch["y"]) * 0 + model.loss}'))
+    change({"ring.rows": {}, "ring.candidates": {"gamma": [0.25, 0.5], "seed": [0, 1]}})
+    run_here(*prepared())
+    results = Results(lab.results / "ring")
+    chosen = results.trial(results.sweep.row("model").selected).identity.settings
+    assert (chosen["gamma"], chosen["seed"]) == (0.5, 1)
+    assert "ring: intact" in disco_command("audit")
