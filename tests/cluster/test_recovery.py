@@ -97,7 +97,7 @@ def test_a_killed_driver_restarts_elsewhere_past_a_truncated_checkpoint(cluster,
     cluster.step_log.write_text("")
 
     again = Lab(cluster, lab.store, lab.profile)  # Shares nothing with the first but the store.
-    again.start(RAY_ADDRESS="", STEP_LOG=str(cluster.step_log)).wait()
+    again.start(RAY_ADDRESS="").wait()
     left = STEPS - int(older.name.removeprefix("step-").removesuffix(".pt"))
     assert left in [len(lab.steps(seed=seed)) for seed in "01"]
     assert again.finish() == unbroken

@@ -58,6 +58,7 @@ class Lab:
 
     def start(self, *command, **variables):
         usual = {"RAY_ADDRESS": RAY_ADDRESS, "DISCO_STORE": self.store, "PYTHONPATH": "."}
+        usual["STEP_LOG"] = str(self.cluster.step_log)  # The model reads it, so it is an input.
         self.driver = subprocess.Popen(
             command or ["disco", "stage", "run"],
             cwd=self.folder,
