@@ -8,6 +8,7 @@ import dis
 import importlib.abc
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -42,6 +43,10 @@ _HOUSEKEEPING = (
 """Modules that read their own caches, or source code for messages."""
 _COURIERS = ("requests", "urllib3", "httpx", "httpcore", "joblib", "torch.utils.data")
 """Libraries that connect or start processes only because their caller asks them to."""
+_PLACEMENT = re.compile(
+    r"(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|(MASTER|RAY|SLURM|DVC|DISCO)_\w+"
+    r"|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|HOME|HOSTNAME|PWD|TMPDIR|USER"
+)
 
 _reads: dict[str, dict[Read, Stamp]] = {}
 _loaded: dict[str, Stamp] = {}
@@ -228,6 +233,15 @@ def _looks_for(path: object = None, *_: Any, **__: Any) -> None:
     _note_path("exists", path, direct=True)
 
 
+def _reads_variable(_: object, name: str) -> None:
+    """Not one that Python reads for itself, nor one that says where the job happens to run."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    if _owner(frame.f_code.co_filename) == "project" and not _PLACEMENT.fullmatch(str(name)):
+        _note("variable", name)
+
+
 def _starts_thread(thread: Any) -> None:
     thread._disco_reader = _reader(direct=False)
 
@@ -235,7 +249,7 @@ def _starts_thread(thread: Any) -> None:
 _WRAPPED: dict[str, dict[str, Callable[..., None]]] = {
     os.path.__name__: dict.fromkeys(("exists", "isfile", "isdir"), _looks_for),
     "pathlib": dict.fromkeys(("Path.exists", "Path.is_file", "Path.is_dir"), _looks_for),
-    "os": {"_Environ.__getitem__": lambda _, name: _note("variable", name, direct=True)},
+    "os": {"_Environ.__getitem__": _reads_variable},
     "importlib": {"import_module": lambda name, package=None: _on_import_by_name(name, package)},
     "threading": {"Thread.start": _starts_thread},
     "multiprocessing.process": {"BaseProcess.start": _on_process},

@@ -253,6 +253,15 @@ def test_what_a_model_writes_and_warns_of_does_not_count(project):
         assert [run()[0], run()[0]] == [1, 0]
 
 
+def test_where_a_job_runs_does_not_count(project):
+    model_with(
+        "len(os.getenv('LOCAL_RANK', '') + os.path.expandvars('$LANG') + os.getenv('A', ''))"
+    )
+    trial = importlib.import_module("ring").Trial.model_construct()
+    trial.build()
+    assert list(reads.files_read(training_code(trial))) == ["variable A"]
+
+
 def test_a_kept_trial_stays_kept_until_its_file_changes_again(project):
     as_text(0.1)
     model_with(TEXT)
