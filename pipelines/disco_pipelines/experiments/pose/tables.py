@@ -75,9 +75,10 @@ def tabulate(results: Results) -> list[Table]:
             Block(f"{heading}. {dataset.description}", dataset.kind, lines, dataset.conditions)
         )
         notes += _differences(results, whole=whole)
+    headline = " on whole images, then given a box" if has_whole_images(results) else ""
     table = Table(
         sweep.experiment,
-        "Keypoints: test scores ± standard error, in units of the box's side",
+        f"Keypoints{headline}: test scores ± standard error, in units of the box's side",
         _METRICS,
         blocks,
         notes=[*notes, *_caveats(results)],
