@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from disco_pipelines.cli import main
+from disco_pipelines.definition import watch
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.results import Results
@@ -17,6 +18,12 @@ from support.jobs import run_here
 from support.project import NO_LOCATOR, REPOSITORY, Project, set_params
 
 FEW_FRAMES = {"profiles.smoke.hand.data.frames": {"train": 48, "validation": 16, "test": 16}}
+
+
+@pytest.fixture(autouse=True)
+def _nothing_read_yet():
+    """As in a new process, our experiments have read no other test's files."""
+    watch._reads.clear()
 
 
 @pytest.fixture(scope="session")

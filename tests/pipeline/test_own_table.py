@@ -11,9 +11,10 @@ from disco_pipelines.api import load_selected
 from disco_pipelines.evidence.overview import describe_table
 from disco_pipelines.records.names import file_name, mlflow_key
 from disco_pipelines.records.results import Results
+from disco_pipelines.search.events import Note
 from disco_pipelines.tracking.client import connect
 from support import ring
-from support.jobs import run_here
+from support.jobs import follow, run_here
 
 RESULTS = Path("results/smoke/ring")
 METRICS = 'return {"prob_loss":'
@@ -95,10 +96,13 @@ def test_an_example_that_scores_nan_is_named(no_figures, lab, disco_command):
     assert (cell["mean"], cell["sem"], cell["seed_mean"]) == ("", "", "")
     assert lab.table("ring")["gamma0.5", "prob_loss"]["sem"]
     for text in (cell["note"], describe_table(results), disco_command("show")):
-        assert "not finite on 1 of 64 examples (test/7)" in text
+        assert "not finite on 1 of 64 examples (number 8)" in text
+        assert "test/7" not in text
         assert "nan" not in text
     for path in results.root.rglob("*.json"):
         json.loads(path.read_text(), parse_constant=refuse)
+    results.summary_path.unlink()
+    assert Note("ring: a test score is not finite on test/7.") in follow(*ring.prepared())[0]
     json.loads(disco_command("audit", "--json"), parse_constant=refuse)
 
 

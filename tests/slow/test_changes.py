@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+from disco_pipelines.cli.scaffold import create_project
 from support.guides import blocks
-from support.project import TABLE_2_ONLY, stages_run
+from support.project import TABLE_2_ONLY, Lab, stages_run
 
 pytestmark = pytest.mark.slow
 
@@ -96,3 +97,28 @@ def test_editing_a_tables_layout_redoes_that_experiments_tables_alone(finished):
     assert b"Mean error" in finished.tables()["hand.md"]
     (job,) = [line for line in finished.last_log().splitlines() if line.endswith(" starts")]
     assert job.endswith("hand: tables and figures starts")
+
+
+def test_reproduce_follows_the_files_that_a_model_and_its_rows_read_on_rays_workers(tmp_path):
+    lab = Lab(tmp_path, isolated=True)
+    create_project(tmp_path, own="ring")
+    lab.set({"profile": "smoke", "ring.data.points": 64, "ring.candidates": {"seed": [0]}})
+    lab.edit("ring.py", "nn.ReLU()", "nn.LeakyReLU(np.loadtxt('slope.txt').item())")
+    rows = (
+        "def rows(settings):\n"
+        "    trial = settings.trial.changed({'gamma': np.loadtxt('gamma.txt').item()})\n"
+        "    return [api.Row.of('net', trial, settings.candidates)]\n"
+    )
+    lab.edit("ring.py", "EXPERIMENT =", f"{rows}EXPERIMENT =")
+    lab.edit("ring.py", "score=score", "score=score, rows=rows")
+
+    def score_with(variables=None, **files):
+        for name, value in files.items():
+            (tmp_path / f"{name}.txt").write_text(str(value))
+        lab.run("disco", "reproduce", env=lab.environment() | (variables or {}))
+        return lab.table("ring")["net", "prob_loss"]["mean"]
+
+    first = score_with({"RAY_ADDRESS": "local"}, slope=0.1, gamma=0.5)
+    assert len({first, score_with(gamma=0.25), score_with(slope=0.9)}) == 3
+    assert len(lab.trials()) == 3
+    assert "Nothing has changed" in lab.run("disco", "reproduce")

@@ -11,6 +11,7 @@ from disco_pipelines.definition.imports import is_users, reach, stems
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.messages import some
+from disco_pipelines.records.trials import PRETRAINED
 
 _MOST_BYTES, _MOST_FILES = 400 * 2**20, 10_000
 """Ray refuses a folder of more than 512 MiB."""
@@ -27,6 +28,9 @@ def ship(tasks: Collection[Task], scratch: Path) -> dict[str, Any]:
     skipped |= {Path(str(store_root()))} - {project}
     for source in (each for task in tasks for each in task.experiment.sources(task.settings.data)):
         skipped |= {path for path in (source.file, source.folder) if path and path != project}
+    for folder in (path.parent for path in project.glob("data/*/*/dataset.json")):
+        is_used = any(task.data == folder.resolve() for task in tasks)
+        skipped |= {*folder.glob("*.h5"), folder / PRETRAINED} if is_used else {folder}
     copy.mkdir()
     for path in _files_to_send(project, skipped, inside):
         (target := copy / path.relative_to(project)).parent.mkdir(parents=True, exist_ok=True)
@@ -62,11 +66,11 @@ def _files_to_send(project: Path, skipped: set[Path], code: list[Path]) -> Itera
 
 
 def _walk(path: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
-    """Its files, without hidden ones, environments and prepared data."""
+    """Its files, without hidden ones and environments."""
     if path in skipped or path.name.startswith((".", "__pycache__")):
         return
     if path.is_file():
         yield path
-    elif path.is_dir() and not any((path / mark).exists() for mark in ("pyvenv.cfg", ".made-from")):
+    elif path.is_dir() and not (path / "pyvenv.cfg").exists():
         for inner in path.iterdir():
             yield from _walk(inner, skipped)

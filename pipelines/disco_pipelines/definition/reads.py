@@ -4,6 +4,7 @@ A file counts for all code that names the function or statement which opened it,
 So it makes no difference whether an earlier job had already imported or cached it.
 """
 
+import hashlib
 import json
 import os
 import sys
@@ -30,14 +31,14 @@ def files_read(code: Computation) -> States:
     while pending:
         code = pending.pop()
         for source, module in code.sources.items():
-            for read, stamp in watch.reads_of(source).items():
+            for read, unchanged in watch.reads_of(source).items():
                 if not code.covers(module, read.line) or _is_known(read, module, code):
                     continue
                 for key in _keys(read, module):
                     if key not in found and key.startswith("code "):
                         pending.append(loaded := hash_computation(name_of(read.name)))
                         found |= libraries_used(loaded)
-                    if stamp != watch.stamp_of(read.name) and stamp:
+                    if not unchanged:
                         found[key] = _CHANGED_SINCE
                     elif key not in found:
                         found[key] = "read" if read.kind == "unknown" else state(key)
@@ -62,8 +63,10 @@ def state(key: str) -> str | None:
             case "file" if (path := _locate(name)).is_file():
                 return _hash_once(path.absolute(), watch.stamp_of(str(path)))
             case "folder":
-                names = (path.name for path in _locate(name).iterdir())
-                return digest(sorted(n for n in names if not n.startswith((".", "__pycache__"))))
+                return digest(watch.names_in(str(_locate(name))))
+            case "tree":
+                paths = sorted((root := _locate(name)).rglob("*"))
+                return digest([(str(p.relative_to(root)), state(f"file {p}")) for p in paths])
             case "exists" if _locate(name).exists():
                 return "yes"
             case "code" if (path := _locate(name).absolute()).is_file():
@@ -72,8 +75,8 @@ def state(key: str) -> str | None:
                 return hash_module(name)
             case "library":
                 return libraries.version(name)
-            case "variable" if name in os.environ:
-                return digest(os.environ[name])
+            case "variable" if (value := watch.variable(name)) is not None:
+                return _slow_hash(name, value)
     return None
 
 
@@ -91,11 +94,13 @@ def holds(reads: Reads, run: str) -> bool:
     """
     changed = changes(reads.states)
     if changed and reads.run == run:
-        files = (key.partition(" ")[2] for key in changed if key.startswith(("file ", "code ")))
-        if own := [name for name in files if not Path(name).anchor and _locate(name).exists()]:
-            raise InputError(
-                f"{some(own)} changed during the run, or a worker has another copy. Start it again."
-            )
+        for key, now in changed.items():
+            kind, _, name = key.partition(" ")
+            if now and kind in ("file", "code", "exists", "variable") and not Path(name).anchor:
+                raise InputError(
+                    f"{name} changed during the run, or is not the same on a worker. "
+                    "Start the run again."
+                )
     return not changed or reads.run == run
 
 
@@ -136,17 +141,23 @@ def _keys(read: watch.Read, module: str) -> list[str]:
     if read.kind == "variable":
         return [f"variable {read.name}"]
     kind = "code" if read.kind == "import" else read.kind
-    return [f"{kind} {_portable(Path(read.name), module.partition('.')[0])}"]
+    return [f"{kind} {name}" for name in _portable(read, module.partition(".")[0])]
 
 
-def _portable(path: Path, package: str) -> str:
-    """A name that holds on other machines: within the project, or else beside the reader's code."""
-    if path.is_relative_to(Path.cwd()):
-        return path.relative_to(Path.cwd()).as_posix()
+def _portable(read: watch.Read, package: str) -> list[str]:
+    """Names that hold in a copy of the project, and on other machines."""
+    path, project = Path(read.name), Path.cwd()
+    relative = Path(os.path.relpath(path)).as_posix()
+    if read.is_relative or path.is_relative_to(project):
+        return [relative]
     folder = Path(getattr(sys.modules.get(package), "__file__", None) or "missing/.").parent
     if folder.anchor and path.is_relative_to(folder):
-        return f"<{package}>/{path.relative_to(folder).as_posix()}"
-    return str(path)
+        return [f"<{package}>/{path.relative_to(folder).as_posix()}"]
+    # The code may have found it from its own place, or may name it in full.
+    around = next((each for each in project.parents if (each / ".git").exists()), project.parent)
+    is_near = around.name and path.is_relative_to(around)
+    is_cache = is_near and path.relative_to(around).as_posix().startswith(".")
+    return [str(path), relative] if is_near and not is_cache else [str(path)]
 
 
 def _locate(name: str) -> Path:
@@ -158,3 +169,9 @@ def _locate(name: str) -> Path:
 @lru_cache(maxsize=2**16)
 def _hash_once(path: Path, _stamp: watch.Stamp) -> str:
     return hash_file(path)
+
+
+@lru_cache(maxsize=256)
+def _slow_hash(name: str, value: str) -> str:
+    """Records get shared, and a variable may hold a password."""
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), os.fsencode(name), 200_000).hex()

@@ -11,7 +11,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from disco.errors import InputError
-from disco_pipelines.definition import hub
+from disco_pipelines.definition import hub, watch
 from disco_pipelines.definition.download import HopelessError, NoRoomError, Resumable
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.folders import cache_folder, home
@@ -237,7 +237,8 @@ def _files(source: Source, folder: Path) -> list[Path]:
     if source.file:
         if not source.file.is_file():
             raise InputError(f"{source.file} is not a file")
-        return [source.file, *(source.refers_to(source.file) if source.refers_to else ())]
+        with watch.ignoring(folder):
+            return [source.file, *(source.refers_to(source.file) if source.refers_to else ())]
     if source.folder:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder")

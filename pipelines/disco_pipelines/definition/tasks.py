@@ -42,7 +42,7 @@ class Task(Folders):
     settings: Any
     resources: Resources
     overrides: dict[str, Any] = field(default_factory=dict)
-    written: dict[str, Any] | None = None
+    written: dict[str, Any] | None = field(default=None, compare=False)
 
     def code_roots(self) -> list[Root]:
         """Where its code starts, apart from that of its tables."""

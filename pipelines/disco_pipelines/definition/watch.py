@@ -18,47 +18,72 @@ from functools import cache, reduce, wraps
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote, urlsplit
 
-import disco
+from disco import errors
 from disco_pipelines.definition.libraries import is_installed
 
-Kind = Literal["file", "folder", "exists", "import", "code", "library", "variable", "unknown"]
-"""`import` is a module that an import statement has loaded, and `code` one that anything else has.
-`unknown` is another process or a server, which may read anything.
+Kind = Literal[
+    "file", "folder", "tree", "exists", "import", "code", "library", "variable", "unknown"
+]
+"""Of a `folder` the names were read, and of a `tree` the files. `import` is a module that an import
+statement has loaded, and `code` one that anything else has. `unknown` is another process or a
+server, which may read anything.
 """
 Stamp = tuple[int, int, int] | None
 
 
 class Read(NamedTuple):
+    """`is_relative` says that the code gave a path from the current folder."""
+
     kind: Kind
     name: str
     line: int
+    is_relative: bool = False
 
 
-_PIPELINE = Path(__file__).parents[1]
-_HOUSEKEEPING = (
-    *("linecache", "inspect", "traceback", "warnings", "logging", "tempfile", "platform"),
-    *("importlib.metadata", "torch._dynamo", "torch._inductor", "triton", "numba", "matplotlib"),
+_PIPELINE, _LIBRARY = Path(__file__).parents[1], Path(errors.__file__).parent
+_HOUSEKEEPING = re.compile(
+    r"(linecache|inspect|traceback|warnings|logging|tempfile|platform|importlib\.metadata"
+    r"|torch\._dynamo|torch\._inductor|triton|numba|matplotlib\.(font_|tex)manager)(\.|$)"
 )
 """Modules that read their own caches, or source code for messages."""
-_COURIERS = ("requests", "urllib3", "httpx", "httpcore", "joblib", "torch.utils.data")
+_COURIERS = re.compile(r"(requests|urllib3|httpx|httpcore|joblib|torch\.utils\.data)(\.|$)")
 """Libraries that connect or start processes only because their caller asks them to."""
+_NO_INPUT = re.compile(
+    r"^/(proc|sys|dev)/|/(__pycache__|\.aws)/|/\.netrc$|/(huggingface|hf[^/]*)/(stored_)?tokens?$"
+)
+"""The system's files, compiled modules, and credentials."""
 _PLACEMENT = re.compile(
-    r"(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|(MASTER|RAY|SLURM|DVC|DISCO)_\w+"
+    r"(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|(MASTER|RAY|SLURM|DVC)_\w+|DISCO_(CACHE|DATA|STORE)"
     r"|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|HOME|HOSTNAME|PWD|TMPDIR|USER"
 )
 
-_reads: dict[str, dict[Read, Stamp]] = {}
+_ACCESSORS = {"getenv", "Mapping.get", "Mapping.__contains__", "_Environ.setdefault"}
+_ACCESSORS |= {"_wrapped.<locals>.call"}
+
+_reads: dict[str, dict[Read, object]] = {}
 _loaded: dict[str, Stamp] = {}
 _ignored: list[set[str]] = []
+_own_settings: dict[str, str] = {}
 
 
-def reads_of(source: str) -> dict[Read, Stamp]:
-    """What the code in this file has read, with each file's stamp at that time."""
-    reads = _reads.get(source, {}).copy()
+def reads_of(source: str) -> dict[Read, bool]:
+    """What the code in this file has read, and whether each is still as it was then."""
+    reads = {read: was == _glance(read) for read, was in _reads.get(source, {}).copy().items()}
     if reads and source in _loaded and _loaded[source] != stamp_of(source):  # Lines have moved.
-        reads = {read._replace(line=0): stamp for read, stamp in reads.items()}
+        reads = {read._replace(line=0): unchanged for read, unchanged in reads.items()}
     return reads
+
+
+def variable(name: str) -> str | None:
+    """Its value, unless the project's code has set it to that itself."""
+    value = os.environ.get(name)
+    return None if value == _own_settings.get(name) else value
+
+
+def names_in(folder: str) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if not name.startswith((".", "__pycache__")))  # noqa: PTH208
 
 
 def stamp_of(path: str) -> Stamp:
@@ -95,7 +120,7 @@ def _owner(source: str) -> Literal["python", "library", "pipeline", "project"]:
     path = Path(source)
     if path.is_relative_to(_PIPELINE):
         return "project" if path.is_relative_to(_PIPELINE / "experiments") else "pipeline"
-    if is_installed(source) or path.is_relative_to(disco.__path__[0]):
+    if is_installed(source) or path.is_relative_to(_LIBRARY):
         return "library"
     is_pythons = source.startswith("<") or path.is_relative_to(sysconfig.get_path("stdlib"))
     return "python" if is_pythons else "project"
@@ -111,50 +136,73 @@ def _reader(*, direct: bool) -> tuple[str, int, bool] | None:
     while frame:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         owner = "python" if module == __name__ else _owner(code.co_filename)
-        if owner == "project" and not module.startswith(_HOUSEKEEPING):
+        if owner == "project" and not module.startswith("torch._inductor"):  # It writes modules.
             imports = code.co_code[frame.f_lasti] == dis.opmap["IMPORT_NAME"]
             return _absolute(code.co_filename), frame.f_lineno, imports
         is_loading = code.co_name == "<module>" and code.co_filename != "<string>"
-        if owner == "pipeline" or is_loading or module.startswith(_HOUSEKEEPING):
+        if owner == "pipeline" or is_loading or _HOUSEKEEPING.match(module):
             return None
-        if direct and owner == "library" and not module.startswith(_COURIERS):
+        if direct and owner == "library" and not _COURIERS.match(module):
             return None
         frame = frame.f_back
     return getattr(threading.current_thread(), "_disco_reader", None)
 
 
-def _note(kind: Kind, name: str, *, direct: bool = False) -> None:
+def _is_called_by_the_project() -> bool:
+    """Whether it has called the wrapped function itself, and not through some other."""
+    frame = sys._getframe(3)
+    while frame.f_back and frame.f_code.co_qualname in _ACCESSORS:
+        frame = frame.f_back
+    return _owner(frame.f_code.co_filename) == "project"
+
+
+def _glance(read: Read) -> object:
+    """Enough to tell whether it changes while this process runs."""
+    match read.kind:
+        case "file" | "code" | "import":
+            return stamp_of(read.name)
+        case "exists":
+            return stamp_of(read.name) is not None
+        case "folder":
+            with suppress(OSError):
+                return names_in(read.name)
+    return None
+
+
+def _note(kind: Kind, name: str, *, direct: bool = False, is_relative: bool = False) -> None:
     if reader := _reader(direct=direct):
         source, line, imports = reader
         if imports and kind == "code":
             kind = "import"
         elif imports and not name.endswith((".so", ".pyd")):  # Python looks for the module.
             return
-        stamp = stamp_of(name) if kind in ("file", "code", "import") else None
-        _reads.setdefault(source, {}).setdefault(Read(kind, name, line), stamp)
+        reads = _reads.setdefault(source, {})
+        if (read := Read(kind, name, line, is_relative)) not in reads:
+            reads[read] = _glance(read)
 
 
 def _note_path(kind: Kind, path: object, *, direct: bool = False) -> None:
     if not isinstance(path, str | bytes | os.PathLike):
         return
     name = _absolute(path)
-    if is_installed(name) or "__pycache__" in name or name.startswith(("/proc", "/sys", "/dev/")):
-        return
     if kind == "file" and name.endswith(".py"):
         kind = "code"
+    if _NO_INPUT.search(name) or is_installed(name):
+        return
     if kind == "code" and _owner(name) != "project":
         return
     within = {name, *map(str, Path(name).parents)} if _ignored else set()
     if not any(within & names for names in _ignored):
-        _note(kind, name, direct=direct)
+        _note(kind, name, direct=direct, is_relative=not os.path.isabs(path))  # noqa: PTH117
 
 
-def _note_output(path: object) -> None:
-    if _ignored and isinstance(path, str | bytes | os.PathLike) and _reader(direct=False):
-        _ignored[-1].add(name := _absolute(path))
-        for reads in list(_reads.values()):
-            for read in [read for read in list(reads) if read.name == name]:
-                del reads[read]
+def _note_output(path: object, *, is_folder: bool = False) -> None:
+    if isinstance(path, str | bytes | os.PathLike) and (reader := _reader(direct=False)):
+        name, reads = _absolute(path), _reads.get(reader[0], {})
+        for read in [read for read in list(reads) if read.name == name]:
+            reads.pop(read, None)
+        if _ignored and not is_folder:
+            _ignored[-1].add(name)
 
 
 def _absolute(path: Any) -> str:
@@ -169,7 +217,7 @@ def _on_open(path: object, _mode: object, flags: int) -> None:
 
 
 def _on_listing(path: object) -> None:
-    if not sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
+    if not sys._getframe(2).f_code.co_filename.startswith(("<frozen importlib", __file__)):
         _note_path("folder", path or ".")
 
 
@@ -190,6 +238,22 @@ def _on_module(name: str) -> None:
             _note_path("file", source)
 
 
+def _on_database(address: Any) -> None:
+    name = os.fsdecode(address)
+    _note_path("file", unquote(urlsplit(name).path) if name.startswith("file:") else name)
+
+
+def _on_setting(name: bytes, value: bytes) -> None:
+    if _reader(direct=True):
+        _own_settings[os.fsdecode(name)] = os.fsdecode(value)
+
+
+def _sets_default(_: object, name: str, value: str) -> None:
+    """A worker has inherited the value that this call gave the variable in the run's process."""
+    if _is_called_by_the_project():
+        _own_settings[name] = value
+
+
 def _on_process(*_: object) -> None:
     _note("unknown", "another process", direct=True)
 
@@ -199,10 +263,12 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "exec": _on_exec,
     "os.listdir": _on_listing,
     "os.scandir": _on_listing,
+    "os.mkdir": lambda path, *_: _note_output(path, is_folder=True),
+    "os.putenv": _on_setting,
     "os.rename": lambda _, target, *__: _note_output(target),
     "import": lambda _, extension, *__: _note_path("file", extension),
     "ctypes.dlopen": lambda path: _note_path("file", path, direct=True),
-    "sqlite3.connect": lambda path: _note_path("file", path),
+    "sqlite3.connect": _on_database,
     "pickle.find_class": lambda module, _: _on_module(module),
     "socket.connect": lambda *_: _note("unknown", "a server", direct=True),
     "subprocess.Popen": _on_process,
@@ -211,15 +277,16 @@ _EVENTS: dict[str, Callable[..., None]] = {
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if handle := _EVENTS.get(event):
+    if _EVENTS and (handle := _EVENTS.get(event)):  # At exit, Python sets the globals to None.
         with suppress(OSError):  # The current folder has been deleted.
             handle(*arguments)
 
 
 def _reads_path(*arguments: Any, **named: Any) -> None:
-    for path in [*arguments, *named.values()][:2]:
-        if isinstance(path, str | os.PathLike) and os.access(path, os.R_OK):
-            _note_path("file", path)
+    for given in [*arguments, *named.values()][:2]:
+        for path in given if isinstance(given, list) else [given]:
+            if isinstance(path, str | os.PathLike) and stamp_of(os.fspath(path)):
+                _note_path("tree" if Path(path).is_dir() else "file", path)
 
 
 def _opens_hdf5(_: object, name: object = None, mode: str = "r", *__: Any, **___: Any) -> None:
@@ -230,15 +297,13 @@ def _opens_hdf5(_: object, name: object = None, mode: str = "r", *__: Any, **___
 
 
 def _looks_for(path: object = None, *_: Any, **__: Any) -> None:
-    _note_path("exists", path, direct=True)
+    if _is_called_by_the_project():
+        _note_path("exists", path)
 
 
 def _reads_variable(_: object, name: str) -> None:
     """Not one that Python reads for itself, nor one that says where the job happens to run."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
-        frame = frame.f_back
-    if _owner(frame.f_code.co_filename) == "project" and not _PLACEMENT.fullmatch(str(name)):
+    if _is_called_by_the_project() and not _PLACEMENT.fullmatch(str(name)):
         _note("variable", name)
 
 
@@ -249,7 +314,7 @@ def _starts_thread(thread: Any) -> None:
 _WRAPPED: dict[str, dict[str, Callable[..., None]]] = {
     os.path.__name__: dict.fromkeys(("exists", "isfile", "isdir"), _looks_for),
     "pathlib": dict.fromkeys(("Path.exists", "Path.is_file", "Path.is_dir"), _looks_for),
-    "os": {"_Environ.__getitem__": _reads_variable},
+    "os": {"_Environ.__getitem__": _reads_variable, "_Environ.setdefault": _sets_default},
     "importlib": {"import_module": lambda name, package=None: _on_import_by_name(name, package)},
     "threading": {"Thread.start": _starts_thread},
     "multiprocessing.process": {"BaseProcess.start": _on_process},
@@ -260,6 +325,7 @@ _WRAPPED: dict[str, dict[str, Callable[..., None]]] = {
     "cv2": dict.fromkeys(("imread", "imreadmulti"), _reads_path),
     "torch.jit": {"load": _reads_path},
     "pyarrow.parquet": dict.fromkeys(("read_table", "ParquetFile.__init__"), _reads_path),
+    "pyarrow.dataset": {"dataset": _reads_path},
     "pyarrow.csv": {"read_csv": _reads_path},
     "pyarrow.feather": dict.fromkeys(("read_table", "read_feather"), _reads_path),
 }

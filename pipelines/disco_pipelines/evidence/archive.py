@@ -11,7 +11,7 @@ from pathlib import Path
 
 from disco.errors import InputError
 from disco.files import atomic
-from disco_pipelines.definition.imports import find_source, reach
+from disco_pipelines.definition.imports import find_source, name_of, reach
 from disco_pipelines.evidence.audit import PACKED, Audit
 
 MOST_EXPANSION = 50
@@ -104,9 +104,16 @@ def _source(audit: Audit) -> Iterator[tuple[str, Path]]:
     """The installed code, with a user's own, laid out as in a checkout."""
     roots = [case.results.sweep.definition for case in audit.cases()]
     roots += (case.experiment.reporting for case in audit.cases() if case.experiment)
-    modules = reach(pack, *roots).modules
+    read = (key.partition(" ") for case in audit.cases() for key in case.results.reads)
+    roots += (name_of(str(Path(name).absolute())) for kind, _, name in read if kind == "code")
+    modules = [name for name in reach(pack, *roots).modules if not Path(name).anchor]
     for package in sorted({name.partition(".")[0] for name in modules}):
-        if not (first := find_source(package)):
+        if not (first := find_source(package)):  # A folder without __init__.py.
+            for name in (name for name in modules if name.partition(".")[0] == package):
+                path = find_source(name)
+                assert path
+                depth = name.count(".") + (path.stem == "__init__")
+                yield path.relative_to(path.parents[depth]).as_posix(), path
             continue
         folder, paths = first.parent, [first]
         if first.stem == "__init__":

@@ -16,6 +16,7 @@ from disco.files import read_text
 from disco.scoring.uncertainty import CONFUSION
 from disco.training.batches import Data, batches_of, load_splits
 from disco.training.noise import Noise
+from disco_pipelines.definition import watch
 from disco_pipelines.definition.scoring import load_model
 from disco_pipelines.definition.selected import rows_of, trial_settings
 from disco_pipelines.definition.tasks import Task
@@ -46,7 +47,8 @@ def rescore(audited: Audited, sample: int | None) -> bool:
         return False
     try:
         work = _Rescoring(case, case.data, _recorded_task(case), sample)
-        problems = [*work.test_rows(), *(() if sample else work.test_extras()), *_cells(case)]
+        with watch.ignoring(case.data):
+            problems = [*work.test_rows(), *(() if sample else work.test_extras()), *_cells(case)]
     except (*UNFIT, RuntimeError) as error:
         audited.add_problems([f"the installed code cannot score the stored weights: {error}"])
     else:

@@ -97,6 +97,14 @@ class Examples:
         ids = [self.ids[at] for at in np.arange(len(self.ids))[among]]
         return replace(self, ids=ids, columns={k: v[among] for k, v in self.columns.items()})
 
+    def not_finite(self) -> list[str]:
+        """The ids of the examples that count towards a metric, and on which it is not finite."""
+        odd = np.zeros(len(self.ids), bool)
+        for name, values in self.columns.items():
+            if values.ndim == 1 and values.dtype.kind == "f":
+                odd |= ~np.isfinite(values) & (self.columns.get(WEIGHT + name, 1) != 0)
+        return [self.ids[at] for at in np.flatnonzero(odd)]
+
     def cells(self, among: NDArray | slice = slice(None)) -> dict[str, Cell]:
         """Each metric's mean with its error bars, over all examples or those `among` picks."""
         return mean_cells([self.take(among)])
@@ -172,7 +180,8 @@ def _why_not_finite(seeds: Sequence[Examples], metric: str) -> str:
         row |= ~np.isfinite(seed.columns.get(metric, 0)) & (weights != 0) | ~np.isfinite(weights)
     if not (places := np.flatnonzero(odd.any(0))).size:
         return "undefined, as no example counts towards it"
-    named = ", ".join(ids[at] for at in places[:_MOST_NAMED])
+    # A table gets shared, and an id may name a person.
+    named = ", ".join(f"number {at + 1}" for at in places[:_MOST_NAMED])
     if len(places) > _MOST_NAMED:
         named += f" and {len(places) - _MOST_NAMED:,} more"
     among = f", with {odd.any(1).sum()} of {len(seeds)} seeds" if len(seeds) > 1 else ""

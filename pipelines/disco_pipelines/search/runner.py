@@ -167,7 +167,8 @@ class Runner:
 
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
         """Do what the store lacks. All workers of a group call this, and the first writes."""
-        with watch.ignoring(self.store.root, node_cache(), *filter(None, [self.data])):
+        hashed = [prepared(self.data, name) for name in self.identity.data] if self.data else []
+        with watch.ignoring(self.store.root, node_cache(), *hashed):
             self._run(device, preempted or Event())
 
     def _run(self, device: torch.device, preempted: Event) -> None:

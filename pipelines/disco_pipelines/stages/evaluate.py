@@ -100,7 +100,8 @@ class Scoring:
         set_up_torch(self.resources.cpus_per_worker)
         with tempfile.TemporaryDirectory(prefix="disco-") as scratch:
             data, out = self.data or self._fetch(Path(scratch, "data")), Path(scratch, "out")
-            with watch.ignoring(scratch, data, self.store.root, node_cache()), seeded(0, device):
+            hashed = (data / name for name in self.files)
+            with watch.ignoring(scratch, *hashed, self.store.root, node_cache()), seeded(0, device):
                 machine = self.compute(data, Results(out), device, self.resources)
             (self._folder / "receipt.json").unlink(missing_ok=True)
             names = [path.relative_to(out).as_posix() for path in files_in(out)]

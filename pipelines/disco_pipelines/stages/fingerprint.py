@@ -13,10 +13,12 @@ from typing import Any
 from disco.errors import InputError
 from disco.files import read_text, write_whole
 from disco_pipelines.definition import libraries, reads
+from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.imports import find_source, reach
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.folders import DATA_READS, PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
+from disco_pipelines.records.trials import States
 
 FOLDER = Path(".disco", "fingerprints")
 _LAST = FOLDER.with_suffix(".json")
@@ -28,6 +30,7 @@ class _Fingerprints(Document):
     Attributes:
         request: A hash of the options, and of where Python finds modules.
         files: The SHA-256 of `params.yaml`, and of each module and template.
+        reads: What the experiments read as they are imported, and as they list their rows.
         records: For each stage, the files that say what else it read when it last ran.
         has_raw_data: Raw data may change unseen, and so are looked at every time.
     """
@@ -36,6 +39,7 @@ class _Fingerprints(Document):
     request: str
     files: dict[str, str]
     libraries: dict[str, str | None]
+    reads: States
     records: dict[str, list[Path]]
     has_raw_data: bool
 
@@ -44,6 +48,7 @@ class _Fingerprints(Document):
             (self.request, self.has_raw_data) == (request, False)
             and all(hash_file(Path(name)) == sha256 for name, sha256 in self.files.items())
             and all(libraries.version(name) == version for name, version in self.libraries.items())
+            and not reads.changes(self.reads)
         )
 
 
@@ -85,7 +90,7 @@ def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str
     check_requests(tasks)  # Now, and not after hours of downloads.
     stages = {f"data-{task.name}": digest(data.hash_inputs(task)) for task in tasks}
     records = {f"data-{t.name}": [Path("data", t.profile, t.name, DATA_READS)] for t in tasks}
-    records["run"] = [Results(task.results).summary_path for task in tasks]
+    records["run"] = [Results(task.results).reads_path for task in tasks]
     roots = [root for task in tasks for root in (*task.code_roots(), task.experiment.reporting)]
     code = reach(f"{__package__}.run", f"{__package__}.data", __name__, *roots)
     templates = {path: hash_file(path) for path in Path(__file__).parents[1].glob("*/*.jinja")}
@@ -97,6 +102,7 @@ def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str
         request=request,
         files=files | {str(path): hash_file(path) for path in (*modules, *templates)},
         libraries=code.versions(),
+        reads=reads.files_read(hash_computation(*roots)),
         records=records,
         has_raw_data=any(task.experiment.sources(task.settings.data) for task in tasks),
     )

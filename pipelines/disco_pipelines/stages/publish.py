@@ -145,7 +145,8 @@ def write_tables(
     for path, text in texts.items():
         write_whole(path, text.encode())
     tables = {path for path in texts if path.parent.name == "tables"}
-    read = (read or {}) | reads.files_read(hash_computation(task.experiment.reporting))
+    code = hash_computation(task.experiment.reporting, *task.code_roots())
+    read = reads.files_read(code) | (read or {})
     AllReads(reads=read).write(results.reads_path)
     evidence = [results.evaluation_path, results.reads_path, *(texts.keys() - tables)]
     Summary(

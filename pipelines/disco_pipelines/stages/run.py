@@ -7,7 +7,7 @@ from disco_pipelines.cluster.requests import shortage
 from disco_pipelines.definition import reads
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.folders import DATA_READS
-from disco_pipelines.records.messages import list_failures
+from disco_pipelines.records.messages import list_failures, some
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.results import Results, files_in
 from disco_pipelines.records.store import Store
@@ -92,6 +92,7 @@ class _Experiment:
                 share(task.data, files, self._store)
             yield scorings
             yield [publication]
+            self._name_odd_examples()
         self._events(Published(task, changed))
         self._check_trials("Its tables count them as failed")
 
@@ -101,6 +102,12 @@ class _Experiment:
         if errors := {name: str(broken[key].error) for key, name in names.items() if key in broken}:
             count = f"{len(errors)} of {len(names)} trials broke off"
             raise InputError(f"{count}. {outcome}.\n{list_failures(errors)}")
+
+    def _name_odd_examples(self) -> None:
+        results = Results(self._task.results)
+        tested = (results.examples(row.name, t) for row in self._sweep.rows for t in row.seeds)
+        if odd := list(dict.fromkeys(name for each in tested for name in each.not_finite())):
+            self._events(Note(f"{self._task.name}: a test score is not finite on {some(odd)}."))
 
     def _seen_files(self) -> dict[str, str]:
         return {file_name(name): sha256 for name, sha256 in self._sweep.data.items()}

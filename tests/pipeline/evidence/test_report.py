@@ -80,7 +80,7 @@ def test_a_later_release_checks_its_hash_and_its_cells(page, cell, audit, monkey
 
 def test_new_tables_take_the_old_report_away_and_another_runs_report_is_named(page, audit):
     tags = Results(ROOT / "tags")
-    write_tables(load_task("tags"), tags, tags.summary.inputs)
+    write_tables(load_task("tags"), tags, tags.summary.inputs, tags.reads)
     assert not REPORT.exists()
     rewrite(page, audit()["digest"], "0" * 64)
     assert "report.html is OUTDATED" in audit()["remarks"][0]

@@ -5,20 +5,24 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 import sys
 import time
-from contextlib import chdir
+import zipfile
+from contextlib import chdir, closing
 from pathlib import Path
 from threading import Event
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from safetensors.numpy import save_file
 
 from disco.errors import InputError, PreemptedError
-from disco_pipelines.definition import libraries, reads
+from disco_pipelines.definition import libraries, reads, watch
 from disco_pipelines.definition.tasks import load_tasks
 from disco_pipelines.definition.trial import training_code
 from disco_pipelines.records.folders import store_root
@@ -55,6 +59,7 @@ def restart(folder):
         if str(folder) in str(getattr(module, "__dict__", {}).get("__spec__")):
             del sys.modules[name]
     importlib.invalidate_caches()
+    watch._own_settings.clear()
     for remembered in (libraries.version, libraries._requirements):
         remembered.cache_clear()
 
@@ -87,6 +92,12 @@ def run(tasks=prepared):
     return trained, cell.mean, " ".join(notes)
 
 
+def read_by_building():
+    trial = importlib.import_module("ring").Trial.model_construct()
+    trial.build()
+    return reads.files_read(training_code(trial))
+
+
 def as_text(value):
     put("slope.txt", str(value))
 
@@ -98,6 +109,21 @@ def as_module(value):
 def as_hdf5(value):
     with h5py.File("slope.h5", "w") as file:
         file["value"] = value
+
+
+def as_parquet(value):
+    Path("slopes").mkdir(exist_ok=True)
+    pd.DataFrame({"v": [value]}).to_parquet("slopes/0.parquet")
+
+
+def as_database(value):
+    with closing(sqlite3.connect("s.db")) as database:
+        database.executescript(f"drop table if exists t; create table t as select {value} as v")
+
+
+def as_inspection(value):
+    as_text(value)
+    put("inspection.py", "def slope():\n    return Path('slope.txt').read_text()\n" + IMPORTS)
 
 
 def in_two_libraries(value):
@@ -149,6 +175,26 @@ WAYS = {
     "a path": (as_module, "runpy.run_path('parts/deep/slope.py')['VALUE']", ""),
     "a library's library": (in_two_libraries, "outer.VALUE", "import outer"),
     "a library, by a string": (in_two_libraries, "importlib.import_module('outer').VALUE", ""),
+    "a picture": (
+        lambda value: Image.new("L", (1, 1), int(255 * value)).save("slope.png"),
+        "matplotlib.image.imread('slope.png')[0, 0]",
+        "import matplotlib.image",
+    ),
+    "a folder of Parquet": (
+        as_parquet,
+        "pq.read_table('slopes')['v'][0].as_py()",
+        "import pyarrow.parquet as pq",
+    ),
+    "SQLite": (
+        as_database,
+        "sqlite3.connect('file:s.db?mode=ro', uri=True).execute('select v from t').fetchone()[0]",
+        "import sqlite3",
+    ),
+    "a module named like one of Python's": (
+        as_inspection,
+        "inspection.slope()",
+        "import inspection",
+    ),
     "a variable": (lambda value: os.environ.update(SLOPE=str(value)), "os.getenv('SLOPE')", ""),
 }
 
@@ -257,9 +303,63 @@ def test_where_a_job_runs_does_not_count(project):
     model_with(
         "len(os.getenv('LOCAL_RANK', '') + os.path.expandvars('$LANG') + os.getenv('A', ''))"
     )
-    trial = importlib.import_module("ring").Trial.model_construct()
-    trial.build()
-    assert list(reads.files_read(training_code(trial))) == ["variable A"]
+    assert list(read_by_building()) == ["variable A"]
+
+
+def test_what_the_code_sets_up_for_itself_does_not_count(project, monkeypatch):
+    monkeypatch.setenv("THREADS", "")
+    monkeypatch.delenv("THREADS")
+    put("huggingface/token", "secret")
+    slope = "len([os.makedirs('logs', exist_ok=True), open('huggingface/token').close()])"
+    model_with(slope, "os.environ.setdefault('THREADS', '1')")
+    for _ in ("the run's process", "a worker, which has inherited the variable"):
+        restart(project.folder)
+        assert read_by_building() == {"variable THREADS": None}
+
+
+def test_a_file_that_appears_after_the_code_has_looked_for_it_is_a_change(project):
+    model_with("Path('steep').exists()")
+    assert read_by_building() == {"exists steep": None}
+    put("steep", "")
+    assert list(reads.changes(read_by_building())) == ["exists steep"]
+
+
+def test_a_file_that_prepare_writes_for_the_model_counts(project):
+    def with_statistic(value):
+        model_with("Path('data/smoke/ring/slope.txt').read_text()")
+        writes = f"(out / 'slope.txt').write_text('{value}')\n    return api.Dataset"
+        project.edit("ring.py", "return api.Dataset", writes)
+        return run()[0]
+
+    assert [with_statistic(value) for value in (0.1, 0.9, 0.1)] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("folder", ["Path('..')", "Path(__file__).parents[1]"])
+def test_a_copy_of_a_repository_looks_at_its_own_file(project, monkeypatch, folder):
+    as_text(0.1)
+    put("copy/slope.txt", "0.9")
+    Path("lab").mkdir()
+    Path("copy/lab").mkdir()
+    monkeypatch.syspath_prepend(project.folder / "lab")
+    with chdir("lab"):
+        model_with(f"({folder} / 'slope.txt').read_text()")
+        restart(project.folder)
+        assert reads.changes(states := read_by_building()) == {}
+    with chdir("copy/lab"):
+        assert list(reads.changes(states)) == ["file ../slope.txt"]
+
+
+def test_an_archive_has_the_modules_however_they_are_imported(project, disco_command):
+    as_module(0.1)
+    put("plugin.py", "VALUE = 0")
+    model_with(
+        "slope.VALUE + importlib.import_module('plugin').VALUE", "from parts.deep import slope"
+    )
+    run()
+    disco_command("pack")
+    with zipfile.ZipFile("evidence.zip") as archive:
+        for name in ("ring.py", "plugin.py", "parts/deep/slope.py"):
+            assert any(packed.endswith(name) for packed in archive.namelist())
 
 
 def test_a_kept_trial_stays_kept_until_its_file_changes_again(project):
