@@ -1,6 +1,7 @@
 """Imports the experiments that `params.yaml` names, and gives each its settings."""
 
 import pkgutil
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +10,10 @@ from typing import Any
 from pydantic import create_model
 
 from disco.errors import InputError
-from disco_pipelines.definition import watch
+from disco_pipelines.definition import hooks, watch
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.grid import Grid
-from disco_pipelines.definition.imports import Root
+from disco_pipelines.definition.imports import Root, is_users, stems
 from disco_pipelines.definition.trial import classes_in
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
@@ -125,7 +126,9 @@ def load_task(
 
 
 def load_experiment(import_path: str, where: str) -> Experiment:
-    watch.start()
+    hooks.start()
+    if is_users(package := re.split("[.:]", import_path)[0]):
+        watch.count_as_project(f"{stem}{end}" for stem in stems(package) for end in ("", ".py"))
     try:
         experiment = pkgutil.resolve_name(import_path)
     except (ImportError, AttributeError, ValueError) as error:

@@ -1,24 +1,21 @@
 """Notes what a project's code reads as it runs, and which line of that code read it.
 
 The notes last as long as the process, as do the modules and caches that hold what was read.
-Python's audit events show most of it. The calls that raise none are wrapped.
+`hooks` reports the reads to this module.
 """
 
 import dis
-import importlib.abc
-import importlib.util
 import os
 import re
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, reduce, wraps
+from functools import lru_cache
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any, Literal, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from disco import errors
 from disco_pipelines.definition.libraries import is_installed
@@ -43,6 +40,9 @@ class Read(NamedTuple):
 
 
 _PIPELINE, _LIBRARY = Path(__file__).parents[1], Path(errors.__file__).parent
+_OWN_MODULES = __name__, f"{__package__}.hooks"
+_EXPERIMENTS = "DISCO_EXPERIMENT_CODE"
+"""The variable that tells workers which installed packages hold experiments."""
 _HOUSEKEEPING = re.compile(
     r"(linecache|inspect|traceback|warnings|logging|tempfile|platform|importlib\.metadata"
     r"|torch\._dynamo|torch\._inductor|triton|numba|matplotlib\.(font_|tex)manager)(\.|$)"
@@ -54,18 +54,11 @@ _NO_INPUT = re.compile(
     r"^/(proc|sys|dev)/|/(__pycache__|\.aws)/|/\.netrc$|/(huggingface|hf[^/]*)/(stored_)?tokens?$"
 )
 """The system's files, compiled modules, and credentials."""
-_PLACEMENT = re.compile(
-    r"(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|(MASTER|RAY|SLURM|DVC)_\w+|DISCO_(CACHE|DATA|STORE)"
-    r"|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|HOME|HOSTNAME|PWD|TMPDIR|USER"
-)
-
-_ACCESSORS = {"getenv", "Mapping.get", "Mapping.__contains__", "_Environ.setdefault"}
-_ACCESSORS |= {"_wrapped.<locals>.call"}
 
 _reads: dict[str, dict[Read, object]] = {}
 _loaded: dict[str, Stamp] = {}
 _ignored: list[set[str]] = []
-_own_settings: dict[str, str] = {}
+own_settings: dict[str, str] = {}
 
 
 def reads_of(source: str) -> dict[Read, bool]:
@@ -79,7 +72,7 @@ def reads_of(source: str) -> dict[Read, bool]:
 def variable(name: str) -> str | None:
     """Its value, unless the project's code has set it to that itself."""
     value = os.environ.get(name)
-    return None if value == _own_settings.get(name) else value
+    return None if value == own_settings.get(name) else value
 
 
 def names_in(folder: str) -> list[str]:
@@ -105,28 +98,29 @@ def ignoring(*paths: object) -> Iterator[None]:
         _ignored.remove(names)
 
 
-@cache
-def start() -> None:
-    """Call it before a project's code is imported."""
-    sys.addaudithook(_on_event)
-    sys.meta_path.insert(0, _WrapOnImport())
-    for name in _WRAPPED.keys() & sys.modules.keys():
-        _wrap_in(sys.modules[name])
+def count_as_project(paths: Iterable[str]) -> None:
+    """An experiment may be installed like a library."""
+    if installed := list(filter(is_installed, paths)):
+        known = os.getenv(_EXPERIMENTS, "").split(os.pathsep)
+        os.environ[_EXPERIMENTS] = os.pathsep.join(dict.fromkeys([*known, *installed]))
+        owner.cache_clear()
 
 
-@cache
-def _owner(source: str) -> Literal["python", "library", "pipeline", "project"]:
+@lru_cache(maxsize=2**14)
+def owner(source: str) -> Literal["python", "library", "pipeline", "project"]:
     """Our experiments count as a project's code, and `disco` as a library."""
     path = Path(source)
     if path.is_relative_to(_PIPELINE):
         return "project" if path.is_relative_to(_PIPELINE / "experiments") else "pipeline"
+    if any(map(path.is_relative_to, filter(None, os.getenv(_EXPERIMENTS, "").split(os.pathsep)))):
+        return "project"
     if is_installed(source) or path.is_relative_to(_LIBRARY):
         return "library"
     is_pythons = source.startswith("<") or path.is_relative_to(sysconfig.get_path("stdlib"))
     return "python" if is_pythons else "project"
 
 
-def _reader(*, direct: bool) -> tuple[str, int, bool] | None:
+def reader(*, direct: bool) -> tuple[str, int, bool] | None:
     """The innermost line of the project's code on the stack, and whether it is an import statement.
 
     With `direct`, no library may lie in between. What the pipeline reads for itself has no reader,
@@ -135,25 +129,17 @@ def _reader(*, direct: bool) -> tuple[str, int, bool] | None:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        owner = "python" if module == __name__ else _owner(code.co_filename)
-        if owner == "project" and not module.startswith("torch._inductor"):  # It writes modules.
+        whose = "python" if module.startswith(_OWN_MODULES) else owner(code.co_filename)
+        if whose == "project" and not module.startswith("torch._inductor"):  # It writes modules.
             imports = code.co_code[frame.f_lasti] == dis.opmap["IMPORT_NAME"]
             return _absolute(code.co_filename), frame.f_lineno, imports
         is_loading = code.co_name == "<module>" and code.co_filename != "<string>"
-        if owner == "pipeline" or is_loading or _HOUSEKEEPING.match(module):
+        if whose == "pipeline" or is_loading or _HOUSEKEEPING.match(module):
             return None
-        if direct and owner == "library" and not _COURIERS.match(module):
+        if direct and whose == "library" and not _COURIERS.match(module):
             return None
         frame = frame.f_back
     return getattr(threading.current_thread(), "_disco_reader", None)
-
-
-def _is_called_by_the_project() -> bool:
-    """Whether it has called the wrapped function itself, and not through some other."""
-    frame = sys._getframe(3)
-    while frame.f_back and frame.f_code.co_qualname in _ACCESSORS:
-        frame = frame.f_back
-    return _owner(frame.f_code.co_filename) == "project"
 
 
 def _glance(read: Read) -> object:
@@ -169,9 +155,9 @@ def _glance(read: Read) -> object:
     return None
 
 
-def _note(kind: Kind, name: str, *, direct: bool = False, is_relative: bool = False) -> None:
-    if reader := _reader(direct=direct):
-        source, line, imports = reader
+def note(kind: Kind, name: str, *, direct: bool = False, is_relative: bool = False) -> None:
+    if found := reader(direct=direct):
+        source, line, imports = found
         if imports and kind == "code":
             kind = "import"
         elif imports and not name.endswith((".so", ".pyd")):  # Python looks for the module.
@@ -181,193 +167,38 @@ def _note(kind: Kind, name: str, *, direct: bool = False, is_relative: bool = Fa
             reads[read] = _glance(read)
 
 
-def _note_path(kind: Kind, path: object, *, direct: bool = False) -> None:
+def note_path(kind: Kind, path: object, *, direct: bool = False) -> None:
     if not isinstance(path, str | bytes | os.PathLike):
         return
     name = _absolute(path)
     if kind == "file" and name.endswith(".py"):
         kind = "code"
-    if _NO_INPUT.search(name) or is_installed(name):
+    if _NO_INPUT.search(name) or owner(name) == "library":
         return
-    if kind == "code" and _owner(name) != "project":
+    if kind == "code" and owner(name) != "project":
         return
     within = {name, *map(str, Path(name).parents)} if _ignored else set()
     if not any(within & names for names in _ignored):
-        _note(kind, name, direct=direct, is_relative=not os.path.isabs(path))  # noqa: PTH117
+        note(kind, name, direct=direct, is_relative=not os.path.isabs(path))  # noqa: PTH117
 
 
-def _note_output(path: object, *, is_folder: bool = False) -> None:
-    if isinstance(path, str | bytes | os.PathLike) and (reader := _reader(direct=False)):
-        name, reads = _absolute(path), _reads.get(reader[0], {})
+def note_output(path: object, *, is_folder: bool = False) -> None:
+    if isinstance(path, str | bytes | os.PathLike) and (found := reader(direct=False)):
+        name, reads = _absolute(path), _reads.get(found[0], {})
         for read in [read for read in list(reads) if read.name == name]:
             reads.pop(read, None)
         if _ignored and not is_folder:
             _ignored[-1].add(name)
 
 
+def note_module(path: str) -> None:
+    """A module's code is about to run."""
+    source = _absolute(path)
+    if _loaded.get(source) != (stamp := stamp_of(source)) or not reader(direct=False):
+        _reads.pop(source, None)  # It starts anew, and keeps nothing that it had read.
+    _loaded[source] = stamp
+    note_path("code", source)
+
+
 def _absolute(path: Any) -> str:
     return os.path.abspath(os.fsdecode(path))  # noqa: PTH100
-
-
-def _on_open(path: object, _mode: object, flags: int) -> None:
-    if flags & (os.O_WRONLY | os.O_CREAT):
-        _note_output(path)
-    else:
-        _note_path("file", path)
-
-
-def _on_listing(path: object) -> None:
-    if not sys._getframe(2).f_code.co_filename.startswith(("<frozen importlib", __file__)):
-        _note_path("folder", path or ".")
-
-
-def _on_exec(code: Any) -> None:
-    if code.co_name == "<module>" and code.co_filename.endswith(".py"):
-        source = _absolute(code.co_filename)
-        if _loaded.get(source) != (stamp := stamp_of(source)) or not _reader(direct=False):
-            _reads.pop(source, None)  # It starts anew, and keeps nothing that it had read.
-        _loaded[source] = stamp
-        _note_path("code", source)
-
-
-def _on_module(name: str) -> None:
-    if source := getattr(sys.modules.get(name), "__file__", None):
-        if _owner(source) == "library":
-            _note("library", name.partition(".")[0], direct=True)
-        else:
-            _note_path("file", source)
-
-
-def _on_database(address: Any) -> None:
-    name = os.fsdecode(address)
-    _note_path("file", unquote(urlsplit(name).path) if name.startswith("file:") else name)
-
-
-def _on_setting(name: bytes, value: bytes) -> None:
-    if _reader(direct=True):
-        _own_settings[os.fsdecode(name)] = os.fsdecode(value)
-
-
-def _sets_default(_: object, name: str, value: str) -> None:
-    """A worker has inherited the value that this call gave the variable in the run's process."""
-    if _is_called_by_the_project():
-        _own_settings[name] = value
-
-
-def _on_process(*_: object) -> None:
-    _note("unknown", "another process", direct=True)
-
-
-_EVENTS: dict[str, Callable[..., None]] = {
-    "open": _on_open,
-    "exec": _on_exec,
-    "os.listdir": _on_listing,
-    "os.scandir": _on_listing,
-    "os.mkdir": lambda path, *_: _note_output(path, is_folder=True),
-    "os.putenv": _on_setting,
-    "os.rename": lambda _, target, *__: _note_output(target),
-    "import": lambda _, extension, *__: _note_path("file", extension),
-    "ctypes.dlopen": lambda path: _note_path("file", path, direct=True),
-    "sqlite3.connect": _on_database,
-    "pickle.find_class": lambda module, _: _on_module(module),
-    "socket.connect": lambda *_: _note("unknown", "a server", direct=True),
-    "subprocess.Popen": _on_process,
-    "os.system": _on_process,
-}
-
-
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if _EVENTS and (handle := _EVENTS.get(event)):  # At exit, Python sets the globals to None.
-        with suppress(OSError):  # The current folder has been deleted.
-            handle(*arguments)
-
-
-def _reads_path(*arguments: Any, **named: Any) -> None:
-    for given in [*arguments, *named.values()][:2]:
-        for path in given if isinstance(given, list) else [given]:
-            if isinstance(path, str | os.PathLike) and stamp_of(os.fspath(path)):
-                _note_path("tree" if Path(path).is_dir() else "file", path)
-
-
-def _opens_hdf5(_: object, name: object = None, mode: str = "r", *__: Any, **___: Any) -> None:
-    if mode in ("w", "w-", "x"):
-        _note_output(name)
-    else:
-        _note_path("file", name)
-
-
-def _looks_for(path: object = None, *_: Any, **__: Any) -> None:
-    if _is_called_by_the_project():
-        _note_path("exists", path)
-
-
-def _reads_variable(_: object, name: str) -> None:
-    """Not one that Python reads for itself, nor one that says where the job happens to run."""
-    if _is_called_by_the_project() and not _PLACEMENT.fullmatch(str(name)):
-        _note("variable", name)
-
-
-def _starts_thread(thread: Any) -> None:
-    thread._disco_reader = _reader(direct=False)
-
-
-_WRAPPED: dict[str, dict[str, Callable[..., None]]] = {
-    os.path.__name__: dict.fromkeys(("exists", "isfile", "isdir"), _looks_for),
-    "pathlib": dict.fromkeys(("Path.exists", "Path.is_file", "Path.is_dir"), _looks_for),
-    "os": {"_Environ.__getitem__": _reads_variable, "_Environ.setdefault": _sets_default},
-    "importlib": {"import_module": lambda name, package=None: _on_import_by_name(name, package)},
-    "threading": {"Thread.start": _starts_thread},
-    "multiprocessing.process": {"BaseProcess.start": _on_process},
-    "h5py": {"File.__init__": _opens_hdf5},
-    "safetensors": {"safe_open": _reads_path},
-    "safetensors.torch": {"safe_open": _reads_path},
-    "safetensors.numpy": {"safe_open": _reads_path},
-    "cv2": dict.fromkeys(("imread", "imreadmulti"), _reads_path),
-    "torch.jit": {"load": _reads_path},
-    "pyarrow.parquet": dict.fromkeys(("read_table", "ParquetFile.__init__"), _reads_path),
-    "pyarrow.dataset": {"dataset": _reads_path},
-    "pyarrow.csv": {"read_csv": _reads_path},
-    "pyarrow.feather": dict.fromkeys(("read_table", "read_feather"), _reads_path),
-}
-"""For each module, the functions that no audit event shows, and what to note before each call."""
-
-
-def _on_import_by_name(name: str, package: str | None) -> None:
-    """A module that is not loaded yet has its own event, unless it is a library's."""
-    name = importlib.util.resolve_name(name, package)
-    if name in sys.modules:
-        _on_module(name)
-    else:
-        _note("library", name.partition(".")[0], direct=True)
-
-
-def _wrap_in(module: ModuleType) -> None:
-    for dotted, before in _WRAPPED[module.__name__].items():
-        *parents, name = dotted.split(".")
-        holder = reduce(getattr, parents, module)
-        setattr(holder, name, _wrapped(getattr(holder, name), before))
-
-
-def _wrapped(function: Callable[..., Any], before: Callable[..., None]) -> Callable[..., Any]:
-    @wraps(function, updated=())
-    def call(*arguments: Any, **named: Any) -> Any:
-        with suppress(OSError, ValueError):  # The function itself says what is wrong.
-            before(*arguments, **named)
-        return function(*arguments, **named)
-
-    return call
-
-
-class _WrapOnImport(importlib.abc.MetaPathFinder):
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> Any:
-        spec: Any = name in _WRAPPED and importlib.machinery.PathFinder.find_spec(name, path)
-        if not spec:
-            return None
-        load = spec.loader.exec_module
-
-        def load_and_wrap(module: ModuleType) -> None:
-            load(module)
-            _wrap_in(module)
-
-        spec.loader.exec_module = load_and_wrap
-        return spec

@@ -14,7 +14,7 @@ from typing import IO, Any, Literal, Protocol
 
 import torch
 
-from disco_pipelines.definition import watch
+from disco_pipelines.definition import hooks
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.records.storage import Place
 from disco_pipelines.search.failures import SweepError, reporting_errors
@@ -25,7 +25,7 @@ Kind = Literal["trial", "refit", "scoring", "tables"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-watch.start()  # A worker imports this module and then the user's, as it unpickles its first job.
+hooks.start()  # A worker imports this module and then the user's, as it unpickles its first job.
 
 
 class Work(Protocol):

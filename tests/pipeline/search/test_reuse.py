@@ -22,7 +22,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from disco.errors import InputError, PreemptedError
-from disco_pipelines.definition import libraries, reads, watch
+from disco_pipelines.definition import hooks, libraries, reads, watch
 from disco_pipelines.definition.tasks import load_tasks
 from disco_pipelines.definition.trial import training_code
 from disco_pipelines.records.folders import store_root
@@ -49,6 +49,7 @@ def project(lab, no_figures, monkeypatch):
     Path("site-packages").mkdir()
     monkeypatch.syspath_prepend(lab.folder / "site-packages")
     change({"ring.rows": {"gamma": [0.5]}, "ring.candidates": {"seed": [0]}})
+    hooks.start()
     yield lab
     restart(lab.folder)
 
@@ -59,7 +60,7 @@ def restart(folder):
         if str(folder) in str(getattr(module, "__dict__", {}).get("__spec__")):
             del sys.modules[name]
     importlib.invalidate_caches()
-    watch._own_settings.clear()
+    watch.own_settings.clear()
     for remembered in (libraries.version, libraries._requirements):
         remembered.cache_clear()
 
@@ -360,6 +361,16 @@ def test_an_archive_has_the_modules_however_they_are_imported(project, disco_com
     with zipfile.ZipFile("evidence.zip") as archive:
         for name in ("ring.py", "plugin.py", "parts/deep/slope.py"):
             assert any(packed.endswith(name) for packed in archive.namelist())
+
+
+def test_an_experiment_that_is_installed_is_watched_too(project, monkeypatch):
+    monkeypatch.setenv("DISCO_EXPERIMENT_CODE", "")
+    as_text(0.1)
+    model_with(TEXT)
+    Path("ring.py").rename("site-packages/ring.py")
+    restart(project.folder)
+    load_tasks()
+    assert list(read_by_building()) == ["file slope.txt"]
 
 
 def test_a_kept_trial_stays_kept_until_its_file_changes_again(project):
