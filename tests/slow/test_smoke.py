@@ -260,3 +260,9 @@ def test_all_latex_tables_compile_with_their_best_values_in_bold(clone, tmp_path
         start + r"\clearpage".join(tables.values()) + r"\end{document}"
     )
     Project(tmp_path).run(require("pdflatex"), "-interaction=nonstopmode", "all.tex")
+
+
+def test_our_experiments_read_nothing_but_their_code_libraries_and_sources(clone):
+    for folder in clone.results.glob("*/summary"):
+        kinds = {key.partition(" ")[0] for key in Results(folder.parent).reads}
+        assert kinds == {"module", "library"}, folder

@@ -16,7 +16,7 @@ from pathlib import Path
 from disco.errors import InputError
 from disco_pipelines.definition import libraries, watch
 from disco_pipelines.definition.identity import Computation, hash_computation
-from disco_pipelines.definition.imports import OWN_PACKAGES, find_source, hash_module, name_of
+from disco_pipelines.definition.imports import find_source, hash_module, is_users, name_of
 from disco_pipelines.records.hashes import digest, hash_file
 from disco_pipelines.records.messages import some
 from disco_pipelines.records.trials import Reads, States
@@ -127,9 +127,9 @@ def describe(changed: Iterable[str], before: States) -> str:
 
 def _is_known(read: watch.Read, module: str, code: Computation) -> bool:
     """Whether the code's own hash covers it. Our experiments read nothing but their sources."""
-    if read.kind == "import":
-        return read.name in code.sources
-    return read.kind in ("unknown", "variable") and module.partition(".")[0] in OWN_PACKAGES
+    if not is_users(module):
+        return read.kind in ("import", "unknown", "variable")
+    return read.kind == "import" and read.name in code.sources
 
 
 def _keys(read: watch.Read, module: str) -> list[str]:

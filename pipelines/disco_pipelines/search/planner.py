@@ -300,6 +300,9 @@ class Planner:
 
     def _or_kept(self, row: str, runner: Runner) -> Runner:
         """With `resources.keep_trials`, and from then on, an earlier trial stands in for this."""
+        for kept_id, stands_for in self.sweep.kept.items():
+            if stands_for == runner.id and kept_id in self.runners:  # Rows may share a trial.
+                return self.runners[kept_id]
         if runner.is_trained():
             return runner
         for identity in self.earlier.variants(row, runner):

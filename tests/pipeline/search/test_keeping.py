@@ -92,3 +92,17 @@ def test_a_row_that_has_regained_its_punctuation_keeps_its_trials(lab, monkeypat
     lab.edit("ring.py", 'batch["x"], 4', 'batch["x"], 2 + 2')
     write((lab.folder / "ring.py").read_text())
     assert kept_run({}) == (0, [])
+
+
+def test_a_new_row_shares_the_trials_that_another_has_kept(lab):
+    def with_rows(*names):
+        rows = f"[api.Row.of(name, settings.trial, settings.candidates) for name in {names}]"
+        code = CODE.replace("score=score", f"score=score, rows=lambda settings: {rows}")
+        write(code.replace('batch["x"], 4', f'batch["x"], 4 + 0 * {len(names)}'))
+
+    with_rows("first")
+    run_here(*prepared())
+    with_rows("first", "second")
+    assert kept_run({}) == (0, [])
+    first, second = Results(lab.results / "ring").sweep.rows
+    assert first.trials == second.trials
