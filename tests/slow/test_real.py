@@ -11,9 +11,9 @@ from support.project import TABLE_2_ONLY, Project, with_dinov2
 pytestmark = pytest.mark.slow
 
 TABLE_4 = {
-    "NYU-Prior": ["20.7 ± 0.150", "44.8 ± 0.289", "91.190"],
-    "NYU-Prior-Refined": ["19.7 ± 0.157", "44.7 ± 0.327", "88.148"],
-    "NYU-Feedback": ["16.0 ± 0.096", "36.1 ± 0.208", "97.334"],
+    "nyu_prior": ["20.7 ± 0.150", "44.8 ± 0.289", "91.190"],
+    "nyu_prior_refined": ["19.7 ± 0.157", "44.7 ± 0.327", "88.148"],
+    "nyu_feedback": ["16.0 ± 0.096", "36.1 ± 0.208", "97.334"],
 }
 
 
@@ -48,16 +48,19 @@ def test_lspets_photographs_are_prepared_with_dinov2(new, disco_data):
     assert ids == ["im09999", "im10000"]
     assert arrays["features"].shape == (2, 10, 10, 384)
     assert 0.25 < abs(arrays["target"]).max() < 0.5
-    assert len(read_split(new.folder / "data/real/pose/train.h5")[0]) == 20
+    assert (
+        len(read_split(new.folder / "data/real/pose/train.h5")[0]) == 16 + 16
+    )  # Boxes, and whole.
 
 
 def test_the_published_rows_are_computed_and_equal_the_papers(project):
-    lines = project.tables()["hand_reference.md"].decode().replace("*", "").splitlines()
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
-    for label, cells in TABLE_4.items():
-        assert [label, *cells] in rows
     table = project.table("hand_reference")
-    for row in ("nyu_prior", "nyu_prior_refined", "nyu_feedback"):
+    for row, printed in TABLE_4.items():
+        errors = [
+            f"{float(cell['mean']):.1f} ± {float(cell['paper_sem_over_frames']):.3f}"
+            for cell in (table[row, "mejee"], table[row, "majee"])
+        ]
+        assert [*errors, f"{float(table[row, 'ff80']['mean']):.3f}"] == printed
         assert [table[row, "mejee"][key] for key in ("origin", "n")] == ["computed", "8252"]
     assert table["nyu_init", "mejee"]["origin"] == "quoted"
 
