@@ -1,11 +1,12 @@
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 from disco_pipelines.cli import main
-from disco_pipelines.definition import watch
+from disco_pipelines.definition import hooks, watch
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.results import Results
@@ -16,6 +17,7 @@ from support import ring
 from support.figures import skip_figures
 from support.jobs import run_here
 from support.project import NO_LOCATOR, REPOSITORY, Project, set_params
+from support.reading import restart
 
 FEW_FRAMES = {"profiles.smoke.hand.data.frames": {"train": 48, "validation": 16, "test": 16}}
 
@@ -72,6 +74,17 @@ def lab(tmp_path, monkeypatch):
     ring.create()
     yield Project(tmp_path)
     sys.modules.pop("ring", None)
+
+
+@pytest.fixture
+def reading_lab(lab, no_figures, monkeypatch):
+    """One trial. The folder `site-packages` is on the path."""
+    Path("site-packages").mkdir()
+    monkeypatch.syspath_prepend(lab.folder / "site-packages")
+    ring.change({"ring.rows": {"gamma": [0.5]}, "ring.candidates": {"seed": [0]}})
+    hooks.start()
+    yield lab
+    restart(lab.folder)
 
 
 @pytest.fixture

@@ -23,8 +23,13 @@ _PLACEMENT = re.compile(
     r"|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|HOME|HOSTNAME|PWD|TMPDIR|USER"
 )
 
-_ACCESSORS = {"getenv", "Mapping.get", "Mapping.__contains__", "_Environ.setdefault"}
-_ACCESSORS |= {"_wrapped.<locals>.call"}
+_ACCESSORS = {
+    "getenv",
+    "Mapping.get",
+    "Mapping.__contains__",
+    "_Environ.setdefault",
+    "_wrapped.<locals>.call",
+}
 
 
 @cache

@@ -53,10 +53,11 @@ def stale_settings(case: Case, params: Path) -> tuple[list[str], list[str]]:
     excused = [key for key in keys if key in dropped and then.get(key) is None]
     changes = [f"{k} was {then.get(k)} and is {now.get(k)}" for k in keys if k not in excused]
     stale = f"the results are older than their settings in params.yaml: {'; '.join(changes[:3])}"
-    return [stale] * bool(changes), [
+    remarks = [
         f"the profile sets {key} to {now[key]}, which the release that made these results ignored"
         for key in excused
     ]
+    return ([stale] if changes else []), remarks
 
 
 def _alike(written: Any, read: Any) -> bool:

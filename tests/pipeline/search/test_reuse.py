@@ -1,30 +1,19 @@
 """A stored result is used only while all that it read is unchanged."""
 
-import importlib
 import json
-import os
 import random
 import shutil
-import sqlite3
-import sys
 import time
 import zipfile
-from contextlib import chdir, closing
+from contextlib import chdir
 from pathlib import Path
 from threading import Event
 
-import h5py
-import numpy as np
-import pandas as pd
 import pytest
 import torch
-from PIL import Image
-from safetensors.numpy import save_file
 
 from disco.errors import InputError, PreemptedError
-from disco_pipelines.definition import hooks, libraries, reads, watch
 from disco_pipelines.definition.tasks import load_tasks
-from disco_pipelines.definition.trial import training_code
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
@@ -32,53 +21,10 @@ from disco_pipelines.search.events import Note
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.stages import data, fingerprint
 from support.jobs import follow, run_here, started
+from support.reading import IMPORTS, TEXT, as_module, as_text, install, model_with, put, restart
 from support.ring import CODE, change, prepared
 
 CPU = torch.device("cpu")
-IMPORTS = """
-import functools, importlib, json, os, pickle, runpy, subprocess, sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-import h5py, safetensors.numpy
-"""
-
-
-@pytest.fixture
-def project(lab, no_figures, monkeypatch):
-    """One trial. The folder `site-packages` is on the path."""
-    Path("site-packages").mkdir()
-    monkeypatch.syspath_prepend(lab.folder / "site-packages")
-    change({"ring.rows": {"gamma": [0.5]}, "ring.candidates": {"seed": [0]}})
-    hooks.start()
-    yield lab
-    restart(lab.folder)
-
-
-def restart(folder):
-    """As a new process would, forgets the project's modules and its libraries' versions."""
-    for name, module in list(sys.modules.items()):
-        if str(folder) in str(getattr(module, "__dict__", {}).get("__spec__")):
-            del sys.modules[name]
-    importlib.invalidate_caches()
-    watch.own_settings.clear()
-    for remembered in (libraries.version, libraries._requirements):
-        remembered.cache_clear()
-
-
-def put(name, text):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_text(text)
-
-
-def install(name, value, code="VALUE = {}", requires=""):
-    put(f"site-packages/{name}/__init__.py", code.format(value))
-    about = f"Name: {name}\nVersion: {value}\n" + (requires and f"Requires-Dist: {requires}\n")
-    put(f"site-packages/{name}-0.dist-info/METADATA", about)
-
-
-def model_with(slope, top=""):
-    code = CODE.replace("nn.ReLU()", f"nn.LeakyReLU(float({slope}))")
-    put("ring.py", IMPORTS + code.replace("def prepare", f"{top}\n\ndef prepare"))
 
 
 def run(tasks=prepared):
@@ -93,135 +39,7 @@ def run(tasks=prepared):
     return trained, cell.mean, " ".join(notes)
 
 
-def read_by_building():
-    trial = importlib.import_module("ring").Trial.model_construct()
-    trial.build()
-    return reads.files_read(training_code(trial))
-
-
-def as_text(value):
-    put("slope.txt", str(value))
-
-
-def as_module(value):
-    put("parts/deep/slope.py", f"VALUE = {value}")
-
-
-def as_hdf5(value):
-    with h5py.File("slope.h5", "w") as file:
-        file["value"] = value
-
-
-def as_parquet(value):
-    Path("slopes").mkdir(exist_ok=True)
-    pd.DataFrame({"v": [value]}).to_parquet("slopes/0.parquet")
-
-
-def as_database(value):
-    with closing(sqlite3.connect("s.db")) as database:
-        database.executescript(f"drop table if exists t; create table t as select {value} as v")
-
-
-def as_inspection(value):
-    as_text(value)
-    put("inspection.py", "def slope():\n    return Path('slope.txt').read_text()\n" + IMPORTS)
-
-
-def in_two_libraries(value):
-    install("outer", 1, "from inner import VALUE", requires="inner>=0")
-    install("inner", value)
-
-
-def as_presence(value):
-    put("flags/other", "")
-    if value > 0.5:
-        put("flags/steep", "")
-
-
-TEXT = 'Path("slope.txt").read_text()'
-WAYS = {
-    "a file": (as_text, TEXT, ""),
-    "a file, on import": (as_text, "SLOPE", f"SLOPE = {TEXT}"),
-    "a file, into a global": (
-        as_text,
-        "CONFIG['slope']",
-        "CONFIG = {}\ndef configure(name):\n    CONFIG['slope'] = Path(name).read_text()\n"
-        "DONE = configure('slope.txt')",
-    ),
-    "a file, in a thread": (
-        as_text,
-        "ThreadPoolExecutor().submit(np.loadtxt, 'slope.txt').result()",
-        "",
-    ),
-    "HDF5": (as_hdf5, "h5py.File('slope.h5', driver='core')['value'][()]", ""),
-    "safetensors": (
-        lambda value: save_file({"value": np.array([value])}, "slope.safetensors"),
-        "safetensors.numpy.load_file('slope.safetensors')['value'][0]",
-        "",
-    ),
-    "whether a file exists": (as_presence, "Path('flags/steep').exists()", ""),
-    "a folder's listing": (as_presence, "len(os.listdir('flags'))", ""),
-    "a folder without __init__": (as_module, "parts.deep.slope.VALUE", "import parts.deep.slope"),
-    "a string": (as_module, "importlib.import_module('parts.deep.slope').VALUE", ""),
-    "a string, once loaded": (
-        as_module,
-        "importlib.import_module('parts.deep.slope').VALUE",
-        "from parts.deep import slope",
-    ),
-    "sys.modules": (
-        as_module,
-        "sys.modules['parts.deep.slope'].VALUE",
-        "from parts.deep import slope",
-    ),
-    "a path": (as_module, "runpy.run_path('parts/deep/slope.py')['VALUE']", ""),
-    "a library's library": (in_two_libraries, "outer.VALUE", "import outer"),
-    "a library, by a string": (in_two_libraries, "importlib.import_module('outer').VALUE", ""),
-    "a picture": (
-        lambda value: Image.new("L", (1, 1), int(255 * value)).save("slope.png"),
-        "matplotlib.image.imread('slope.png')[0, 0]",
-        "import matplotlib.image",
-    ),
-    "a folder of Parquet": (
-        as_parquet,
-        "pq.read_table('slopes')['v'][0].as_py()",
-        "import pyarrow.parquet as pq",
-    ),
-    "SQLite": (
-        as_database,
-        "sqlite3.connect('file:s.db?mode=ro', uri=True).execute('select v from t').fetchone()[0]",
-        "import sqlite3",
-    ),
-    "a module named like one of Python's": (
-        as_inspection,
-        "inspection.slope()",
-        "import inspection",
-    ),
-    "a variable": (lambda value: os.environ.update(SLOPE=str(value)), "os.getenv('SLOPE')", ""),
-}
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_a_change_is_seen_however_it_is_read(project, monkeypatch, way):
-    write, slope, top = WAYS[way]
-    monkeypatch.setenv("SLOPE", "")
-
-    def built():
-        restart(project.folder)
-        trial = importlib.import_module("ring").Trial.model_construct()
-        code = training_code(trial)
-        trial.build()
-        return code.sha256, reads.states_of(code)
-
-    write(0.1)
-    model_with(slope, top)
-    code, states = built()
-    assert reads.changes(states) == {}
-    write(0.9)
-    restart(project.folder)
-    assert reads.changes(states) or built()[0] != code
-
-
-def test_a_reused_process_counts_what_an_earlier_trial_has_cached(project):
+def test_a_reused_process_counts_what_an_earlier_trial_has_cached(reading_lab):
     as_text(0.1)
     model_with("slope()", f"@functools.cache\ndef slope():\n    return {TEXT}")
     change({"ring.candidates.seed": [0, 1]})
@@ -235,16 +53,16 @@ def test_a_reused_process_counts_what_an_earlier_trial_has_cached(project):
 
 
 def test_another_project_on_the_store_trains_its_own_and_pulled_results_need_no_store(
-    project, tmp_path_factory, monkeypatch
+    reading_lab, tmp_path_factory, monkeypatch
 ):
     as_text(0.1)
     model_with(TEXT)
     ours = run()[1]
     other = tmp_path_factory.mktemp("other") / "lab"
-    shutil.copytree(project.folder, other, ignore=shutil.ignore_patterns(".disco", "results"))
-    restart(project.folder)
+    shutil.copytree(reading_lab.folder, other, ignore=shutil.ignore_patterns(".disco", "results"))
+    restart(reading_lab.folder)
     monkeypatch.syspath_prepend(other)
-    monkeypatch.setenv("DISCO_STORE", str(project.folder / ".disco"))
+    monkeypatch.setenv("DISCO_STORE", str(reading_lab.folder / ".disco"))
     with chdir(other):
         as_text(0.9)
         trained, theirs, _ = run()
@@ -254,13 +72,13 @@ def test_another_project_on_the_store_trains_its_own_and_pulled_results_need_no_
     restart(other)
 
 
-def test_a_checkpoint_is_not_resumed_after_its_file_has_changed(project):
+def test_a_checkpoint_is_not_resumed_after_its_file_has_changed(reading_lab):
     as_text(0.1)
     model_with(TEXT)
     change({"ring.trial.training.batch_size": 8})
 
     def runner():
-        restart(project.folder)
+        restart(reading_lab.folder)
         return next(iter(Planner.of(*prepared(), Store(store_root())).runners.values()))
 
     (stop := Event()).set()
@@ -271,10 +89,10 @@ def test_a_checkpoint_is_not_resumed_after_its_file_has_changed(project):
     assert not runner().last_checkpoint()
 
 
-def test_an_edit_during_the_run_is_an_error(project):
+def test_an_edit_during_the_run_is_an_error(reading_lab):
     as_text(0.1)
     model_with("SLOPE", f"SLOPE = {TEXT}")
-    restart(project.folder)
+    restart(reading_lab.folder)
     (task,) = prepared()
     as_text(0.95)
     with pytest.raises(InputError, match=r"slope\.txt changed during the run"):
@@ -282,7 +100,7 @@ def test_an_edit_during_the_run_is_an_error(project):
     assert run()[0] == 1
 
 
-def test_where_there_is_no_telling_it_trains_again_and_says_why(project):
+def test_where_there_is_no_telling_it_trains_again_and_says_why(reading_lab):
     as_text(0.1)
     model_with("subprocess.check_output(['cat', 'slope.txt'])")
     assert run()[0] == 1
@@ -291,7 +109,7 @@ def test_where_there_is_no_telling_it_trains_again_and_says_why(project):
     assert "there is no telling what another process has read for ring" in said
 
 
-def test_what_a_model_writes_and_warns_of_does_not_count(project):
+def test_what_a_model_writes_and_warns_of_does_not_count(reading_lab):
     log = (
         "def log():\n    print(1, file=open('log.txt', 'a'))\n    warnings.warn('!')\n    return 0"
     )
@@ -300,57 +118,17 @@ def test_what_a_model_writes_and_warns_of_does_not_count(project):
         assert [run()[0], run()[0]] == [1, 0]
 
 
-def test_where_a_job_runs_does_not_count(project):
-    model_with(
-        "len(os.getenv('LOCAL_RANK', '') + os.path.expandvars('$LANG') + os.getenv('A', ''))"
-    )
-    assert list(read_by_building()) == ["variable A"]
-
-
-def test_what_the_code_sets_up_for_itself_does_not_count(project, monkeypatch):
-    monkeypatch.setenv("THREADS", "")
-    monkeypatch.delenv("THREADS")
-    put("huggingface/token", "secret")
-    slope = "len([os.makedirs('logs', exist_ok=True), open('huggingface/token').close()])"
-    model_with(slope, "os.environ.setdefault('THREADS', '1')")
-    for _ in ("the run's process", "a worker, which has inherited the variable"):
-        restart(project.folder)
-        assert read_by_building() == {"variable THREADS": None}
-
-
-def test_a_file_that_appears_after_the_code_has_looked_for_it_is_a_change(project):
-    model_with("Path('steep').exists()")
-    assert read_by_building() == {"exists steep": None}
-    put("steep", "")
-    assert list(reads.changes(read_by_building())) == ["exists steep"]
-
-
-def test_a_file_that_prepare_writes_for_the_model_counts(project):
+def test_a_file_that_prepare_writes_for_the_model_counts(reading_lab):
     def with_statistic(value):
         model_with("Path('data/smoke/ring/slope.txt').read_text()")
         writes = f"(out / 'slope.txt').write_text('{value}')\n    return api.Dataset"
-        project.edit("ring.py", "return api.Dataset", writes)
+        reading_lab.edit("ring.py", "return api.Dataset", writes)
         return run()[0]
 
     assert [with_statistic(value) for value in (0.1, 0.9, 0.1)] == [1, 1, 0]
 
 
-@pytest.mark.parametrize("folder", ["Path('..')", "Path(__file__).parents[1]"])
-def test_a_copy_of_a_repository_looks_at_its_own_file(project, monkeypatch, folder):
-    as_text(0.1)
-    put("copy/slope.txt", "0.9")
-    Path("lab").mkdir()
-    Path("copy/lab").mkdir()
-    monkeypatch.syspath_prepend(project.folder / "lab")
-    with chdir("lab"):
-        model_with(f"({folder} / 'slope.txt').read_text()")
-        restart(project.folder)
-        assert reads.changes(states := read_by_building()) == {}
-    with chdir("copy/lab"):
-        assert list(reads.changes(states)) == ["file ../slope.txt"]
-
-
-def test_an_archive_has_the_modules_however_they_are_imported(project, disco_command):
+def test_an_archive_has_the_modules_however_they_are_imported(reading_lab, disco_command):
     as_module(0.1)
     put("plugin.py", "VALUE = 0")
     model_with(
@@ -363,17 +141,7 @@ def test_an_archive_has_the_modules_however_they_are_imported(project, disco_com
             assert any(packed.endswith(name) for packed in archive.namelist())
 
 
-def test_an_experiment_that_is_installed_is_watched_too(project, monkeypatch):
-    monkeypatch.setenv("DISCO_EXPERIMENT_CODE", "")
-    as_text(0.1)
-    model_with(TEXT)
-    Path("ring.py").rename("site-packages/ring.py")
-    restart(project.folder)
-    load_tasks()
-    assert list(read_by_building()) == ["file slope.txt"]
-
-
-def test_a_kept_trial_stays_kept_until_its_file_changes_again(project):
+def test_a_kept_trial_stays_kept_until_its_file_changes_again(reading_lab):
     as_text(0.1)
     model_with(TEXT)
     run()
@@ -387,22 +155,7 @@ def test_a_kept_trial_stays_kept_until_its_file_changes_again(project):
     assert run()[0] == 1
 
 
-def test_a_field_may_hold_a_subclass_that_only_the_rows_name(project):
-    code = CODE + (
-        "class Activation(api.Settings): ...\n"
-        "class Leaky(Activation):\n    slope = lambda self: {}\n"
-        "class Other(Trial):\n    activation: Activation\n"
-    )
-    hashes = []
-    for slope in (0.1, 0.9):
-        put("ring.py", code.replace("{}\n", f"{slope}\n"))
-        restart(project.folder)
-        ring = importlib.import_module("ring")
-        hashes.append(training_code(ring.Other.model_construct(activation=ring.Leaky())).sha256)
-    assert hashes[0] != hashes[1]
-
-
-def test_dvc_is_told_of_the_files_that_each_stage_has_read(project):
+def test_dvc_is_told_of_the_files_that_each_stage_has_read(reading_lab):
     code = CODE.replace("2 * np.pi", "float(Path('arc.txt').read_text())")
     put("ring.py", IMPORTS + code.replace("nn.ReLU()", f"nn.LeakyReLU(float({TEXT}))"))
     as_text(0.1)
@@ -422,7 +175,7 @@ def test_dvc_is_told_of_the_files_that_each_stage_has_read(project):
     assert fingerprints()[0] != before[0]
 
     # As when DVC has restored the earlier data from its cache.
-    restart(project.folder)
+    restart(reading_lab.folder)
     (task,) = load_tasks().values()
     assert not data.is_fresh(task)
     assert len(run_here(task)) == 1
@@ -479,12 +232,12 @@ def lay_out(v):
     change({"ring.trial.C": v["C"] / 10})
 
 
-def test_after_random_edits_the_table_is_that_of_a_fresh_run(project):
+def test_after_random_edits_the_table_is_that_of_a_fresh_run(reading_lab):
     rng, values = random.Random(0), dict.fromkeys(AFFECT_TRAINING + DO_NOT, 0)
 
     def outcome(tasks=prepared):
         trained, mean, _ = run(tasks)
-        return trained, (mean, (project.results / "tables/ring.md").read_text())
+        return trained, (mean, (reading_lab.results / "tables/ring.md").read_text())
 
     def as_dvc_would():
         (task,) = load_tasks().values()
@@ -515,11 +268,13 @@ def test_after_random_edits_the_table_is_that_of_a_fresh_run(project):
 
 
 @pytest.mark.parametrize("draw", ["np.random.randn()", "random.random()", "torch.randn(())"])
-def test_global_generators_repeat_also_after_a_resume_and_whatever_the_metric_draws(project, draw):
+def test_global_generators_repeat_also_after_a_resume_and_whatever_the_metric_draws(
+    reading_lab, draw
+):
     def weights(metric="0", pauses=0):
         code = CODE.replace('batch["x"], 4', f'batch["x"] + {draw}, 4')
         put("ring.py", "import random, torch\n" + code.replace('"], 50', f'"] + {metric}, 50'))
-        restart(project.folder)
+        restart(reading_lab.folder)
         shutil.rmtree(".disco", ignore_errors=True)
         (runner,) = Planner.of(*prepared(), Store(store_root())).runners.values()
         (stop := Event()).set()
@@ -541,16 +296,16 @@ def test_global_generators_repeat_also_after_a_resume_and_whatever_the_metric_dr
         ("raw.txt", "1", "2", "the data raw has changed"),
     ],
 )
-def test_show_and_the_audit_mark_what_is_stale(project, disco_command, name, old, new, said):
+def test_show_and_the_audit_mark_what_is_stale(reading_lab, disco_command, name, old, new, said):
     as_text(0.1)
     put("raw.txt", "1")
     model_with(TEXT)
-    project.edit(
+    reading_lab.edit(
         "ring.py", "score=score", "score=score, sources=lambda _: [api.own_file('raw', 'raw.txt')]"
     )
     run()
-    project.edit("ring.py", "import disco\n", "import disco  # A comment\n")
+    reading_lab.edit("ring.py", "import disco\n", "import disco  # A comment\n")
     assert "STALE" not in disco_command("show") + disco_command("audit")
-    project.edit(name, old, new)
+    reading_lab.edit(name, old, new)
     assert f"STALE: the results are older than their inputs: {said}" in disco_command("show")
     assert "ring: STALE" in disco_command("audit")
