@@ -1,6 +1,6 @@
 """Networks that sample from p(y | x), and the scores that train and judge them."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -29,9 +29,9 @@ __all__ = [
 
 _HOMES = {
     "DiscoClassifier": "disco.generative.classifier",
-    "DiscoNet": "disco.generative",
+    "DiscoNet": "disco.generative.disconet",
     "DiscoRegressor": "disco.generative.regressor",
-    "DiscreteDiscoNet": "disco.generative.discrete",
+    "DiscreteDiscoNet": "disco.generative.disconet",
     "dissimilarity": "disco.scoring",
     "energy_score": "disco.scoring",
     "kernel_score": "disco.scoring",
@@ -41,12 +41,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that commands which need no torch start at once."""
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    if name in __all__:
-        return import_module(f"disco.{name}")
-    raise AttributeError(f"module 'disco' has no attribute {name!r}")
+    """Imports a name on first use, so that commands which need no torch start at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'disco' has no attribute {name!r}")
+    return resolve_name(f"{_HOMES[name]}:{name}" if name in _HOMES else f"disco.{name}:")
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,10 @@
-"""Copies between the host and a GPU that leave the host free to queue more work."""
+"""Keeping the hardware busy: copies to a GPU that do not block, and work on all cores."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -10,7 +16,7 @@ def pinned(values: Tensor, device: torch.device) -> Tensor:
 
 
 def to_device(values: Tensor, device: torch.device) -> Tensor:
-    """As `values.to(device)`, which would first wait for all that a GPU has been given to do."""
+    """As `values.to(device)`, but without waiting for the work that a GPU has queued."""
     return pinned(values, device).to(device, non_blocking=_has_own_memory(device))
 
 
@@ -32,7 +38,35 @@ def _has_own_memory(device: torch.device) -> bool:
 
 
 def set_up_torch(cpus: float) -> None:
-    """By default cuDNN rounds float32 to 10 bits, and picks algorithms that do not repeat."""
+    """Sets the number of threads, and makes cuDNN deterministic and exact in float32 (no TF32)."""
     torch.set_num_threads(max(1, int(cpus)))
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def on_all_cores(
+    work: Callable[[list[Item]], Result], items: Iterable[Item], *, size: int
+) -> Iterator[Result]:
+    """Maps `work` over chunks of `size` items, in order, and reads only a few chunks ahead.
+
+    It uses threads, and so suits work that releases Python's lock, as torch and Pillow do.
+    """
+    import joblib  # Here, so that the library imports with torch alone.
+
+    cores, threads, remaining = joblib.cpu_count(), torch.get_num_threads(), iter(items)
+    pending: deque[Future[Result]] = deque()
+    try:
+        # A chunk for each core is faster than all cores on one chunk.
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            while chunk := list(itertools.islice(remaining, size)):
+                pending.append(pool.submit(work, chunk))
+                if len(pending) > 2 * cores:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+    finally:
+        torch.set_num_threads(threads)

@@ -34,15 +34,16 @@ _MEMBERS = {
 
 
 def kind_of(path: Path) -> str:
-    """In words that fit after "it is"."""
+    """Says what a file is, by its first bytes, in words that fit after "it is"."""
     with path.open("rb") as file:
         start = file.read(4096)
     other = "a binary file" if b"\0" in start else TEXT
     kind = next((kind for kind, marks in _STARTS.items() if start.startswith(marks)), other)
     if kind == ZIP and zipfile.is_zipfile(path):
         names = members(path)
-        found = (each for mark, each in _MEMBERS.items() if any(n.startswith(mark) for n in names))
-        return next(found, ZIP)
+        for prefix, zipped_kind in _MEMBERS.items():
+            if any(name.startswith(prefix) for name in names):
+                return zipped_kind
     return kind
 
 

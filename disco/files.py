@@ -54,7 +54,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def is_stream(path: Path) -> bool:
-    """/dev/stdout may lead to a plain file, which the shell has open and so must stay."""
+    """Whether it is a pipe or a device. /dev/stdout counts even where it leads to a plain file."""
     return path.parent.as_posix() in ("/dev", "/dev/fd") or path.is_fifo() or path.is_char_device()
 
 
@@ -85,7 +85,7 @@ def blame(path: Path | str) -> Iterator[None]:
 
 
 def no_formula(value: object) -> object:
-    """A spreadsheet would run a CSV's cell that starts like a formula."""
+    """Escapes text that starts like a formula, which a spreadsheet would run from a CSV."""
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 

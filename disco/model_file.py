@@ -57,7 +57,7 @@ def opened(path: Path) -> Iterator[NpzFile]:
     """The file's arrays. Any failure within the block is reported as damage to the file."""
     try:
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
-            if sum(each.file_size for each in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
+            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
                 raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:.0f} GB")
             yield arrays
     except InputError:

@@ -40,7 +40,7 @@ class Served:
     model: TrainedModel
 
     def predict(self, model_input: Any, params: Mapping[str, Any]) -> NDArray:
-        """The model's signature gives `params` their defaults. A negative seed means none."""
+        """Draws samples. MLflow fills `params` from the signature; a negative seed means none."""
         count, seed = params["n_samples"], params["seed"] if params["seed"] >= 0 else None
         if len(model_input) * count > MAX_SAMPLES_A_REQUEST:
             raise InputError(f"A request may ask for {MAX_SAMPLES_A_REQUEST:,} samples in all")
@@ -50,11 +50,11 @@ class Served:
         places = np.ravel(params[key])
         if len(places) not in (0, size * len(model_input)):
             raise InputError(f"{key} needs {needs}")
-        each: list[Any] = list(places.reshape(-1, size)) or [None] * len(model_input)
+        per_image: list[Any] = list(places.reshape(-1, size)) or [None] * len(model_input)
         generator = np.random.RandomState(seed)
         poses = [
             self.model.sample(image, count, random_state=generator, **{key: place})
-            for image, place in zip(model_input, each, strict=True)
+            for image, place in zip(model_input, per_image, strict=True)
         ]
         return np.stack(poses)
 

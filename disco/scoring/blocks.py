@@ -1,4 +1,4 @@
-"""Cutting work on all pairs of samples into pieces of bounded size."""
+"""Checks the shapes of samples, and cuts work on all pairs into blocks of bounded size."""
 
 import torch
 from torch import Tensor
@@ -65,5 +65,5 @@ def observed_part(samples: Tensor, target: Tensor, mask: Tensor | None) -> tuple
 
 
 def nan_where(undefined: Tensor, values: Tensor) -> Tensor:
-    """Sorting and comparing pass over a NaN, and would hide a broken model."""
+    """Puts NaN where `undefined`, since sorting would lose it and hide a broken model."""
     return values.masked_fill(undefined, torch.nan) if values.is_floating_point() else values

@@ -37,7 +37,7 @@ def coverage(
     samples, target = check_target(samples, target)
     levels = level if isinstance(level, Sequence) else [level]
     _check_levels(levels)
-    ends = [(1 + side * each) / 2 for side in (-1, 1) for each in levels]
+    ends = [(1 + side * width) / 2 for side in (-1, 1) for width in levels]
     low, high = quantiles(samples, ends).chunk(2, dim=-2)
     inside = (low <= target[..., None, :]) & (target[..., None, :] <= high)
     observed = check_mask(mask, target)[..., None, :]
@@ -59,7 +59,8 @@ def quantiles(samples: Tensor, levels: Sequence[float]) -> Tensor:
     count = ordered.shape[-2]
     # Rounded, so that a level which stands for a sample gives that very sample.
     places = [min(max(round(level * (count + 1) - 1, 9), 0), count - 1) for level in levels]
-    below, above = (ordered[..., list(map(end, places)), :] for end in (math.floor, math.ceil))
+    below = ordered[..., [math.floor(place) for place in places], :]
+    above = ordered[..., [math.ceil(place) for place in places], :]
     found = below.lerp(above, ordered.new_tensor([place % 1 for place in places])[:, None])
     return nan_where(ordered.isnan().any(-2, keepdim=True), found)
 
@@ -69,8 +70,9 @@ def _undefined(samples: Tensor, target: Tensor, observed: Tensor) -> Tensor:
 
 
 def _check_levels(levels: Sequence[float]) -> None:
-    for level in (level for level in levels if not 0 < level < 1):
-        raise InputError(f"level must be in (0, 1), not {level}")
+    for level in levels:
+        if not 0 < level < 1:
+            raise InputError(f"level must be in (0, 1), not {level}")
 
 
 def rank_histogram(samples: Tensor, target: Tensor, *, mask: Tensor | None = None) -> Tensor:

@@ -58,7 +58,8 @@ def load_splits(paths: Sequence[Path], memory_bytes: float = math.inf) -> Data:
 
 def as_batch(arrays: Mapping[str, NDArray]) -> Batch:
     return {
-        name: torch.from_numpy(np.require(each, None, ["C", "W"])) for name, each in arrays.items()
+        name: torch.from_numpy(np.require(array, None, ["C", "W"]))
+        for name, array in arrays.items()
     }
 
 
@@ -79,8 +80,8 @@ def batches_of(
     def gather(rows: Tensor) -> Batch:
         return {name: pinned(_rows(values, rows), device) for name, values in hosted.items()}
 
-    ahead = _one_ahead if hosted and device.type != "cpu" else map
-    for rows, gathered in zip(batches, ahead(gather, batches), strict=True):
+    mapped = _prefetch if hosted and device.type != "cpu" else map
+    for rows, gathered in zip(batches, mapped(gather, batches), strict=True):
         there = to_device(rows, device)
         batch = {name: to_device(values, device) for name, values in gathered.items()}
         yield there, batch | take_batch(resident, there, device)
@@ -97,13 +98,13 @@ def _rows(values: Tensor | OnDisk, rows: Tensor) -> Tensor:
     return values[rows]
 
 
-def _one_ahead(gather: Callable[[Tensor], Batch], batches: Sequence[Tensor]) -> Iterator[Batch]:
+def _prefetch(gather: Callable[[Tensor], Batch], batches: Sequence[Tensor]) -> Iterator[Batch]:
     with ThreadPoolExecutor(1) as thread:
         coming = [thread.submit(gather, rows) for rows in batches[:1]]
         for rows in batches[1:]:
             coming.append(thread.submit(gather, rows))
             yield coming.pop(0).result()
-        yield from (each.result() for each in coming)
+        yield from (future.result() for future in coming)
 
 
 def _in_memory(paths: Sequence[Path], name: str) -> Tensor:

@@ -8,22 +8,22 @@ from torch import Tensor, nn
 from disco.devices import to_device
 from disco.training.noise import Noise, derive_seed
 
-_MOST_DRAWS, _WARM_UPS = 16, 3
+_MAX_DRAWS, _WARM_UPS = 16, 3
 
 Passes = Callable[[Tensor, Noise], Tensor]
 """From a batch's rows and noise to its loss. It leaves fresh gradients in the model."""
 
 
 class StoredNoise(Noise):
-    """Reads its seeds from a tensor, since a graph would keep a Python number for good."""
+    """Noise that reads its seeds from a tensor, since a graph would freeze a Python number."""
 
     def __init__(self, examples: Tensor) -> None:
         super().__init__(examples)
-        self._seeds = examples.new_zeros(_MOST_DRAWS)
+        self._seeds = examples.new_zeros(_MAX_DRAWS)
 
     def restart(self, *key: int | str) -> None:
         """From now on it draws what a `Noise` with this key would."""
-        seeds = [derive_seed(*key, call + 1) for call in range(_MOST_DRAWS)]
+        seeds = [derive_seed(*key, call + 1) for call in range(_MAX_DRAWS)]
         self._seeds.copy_(to_device(torch.tensor(seeds), self._seeds.device))
         self._calls = 0
 
@@ -47,7 +47,7 @@ class Captured:
         self._noise.restart()
         with torch.cuda.device(rows.device), torch.cuda.graph(self._graph, stream=aside):
             self._loss = passes(self._rows, self._noise)
-        self._gradients = [(each, each.grad) for each in model.parameters()]
+        self._gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
 
     def replay(self, rows: Tensor, *key: int | str) -> Tensor:
         self._rows.copy_(rows)

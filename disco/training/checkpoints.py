@@ -25,10 +25,10 @@ def encode_state(state: dict[str, Any]) -> bytes:
 
 
 def _on_the_cpu(value: Any) -> Any:
-    """So that a plain `torch.load` opens it on any machine."""
+    """Moves nested tensors to the CPU, so that a plain `torch.load` opens them on any machine."""
     if isinstance(value, dict):
         moved = copy(value)  # A state dict has attributes too.
-        moved.update({key: _on_the_cpu(each) for key, each in value.items()})
+        moved.update({key: _on_the_cpu(item) for key, item in value.items()})
         return moved
     return value.cpu() if isinstance(value, torch.Tensor) else value
 
@@ -52,7 +52,7 @@ def _load_if_whole(path: AnyPath) -> dict[str, Any] | None:
         # torch writes a zip with checksums, but does not check them when it loads.
         zipped = zipfile.ZipFile(io.BytesIO(content))
         # Nor does it compress, so a file that unpacks to more than its size is not its own.
-        if sum(each.file_size for each in zipped.infolist()) > len(content) or zipped.testzip():
+        if sum(member.file_size for member in zipped.infolist()) > len(content) or zipped.testzip():
             return None
     except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
         return None

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,10 +16,10 @@ from disco.training.batches import Batch, Data, OnDisk, batches_of, moved_to, ta
 from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
 from disco.training.generators import generator_states, restore_generators
-from disco.training.model import MEMORY, declared_by, device_of, is_trainable
+from disco.training.model import MEMORY, check_contract, device_of
 from disco.training.noise import Noise, derive_seed
-from disco.training.recipe import RATE_FACTOR, Recipe
-from disco.training.workers import from_first, in_group, rank_and_count
+from disco.training.recipe import Recipe
+from disco.training.workers import in_group, on_first_worker, rank_and_count
 
 RUNAWAY_FACTOR = 100
 _STEPS_AHEAD = 8
@@ -73,158 +72,178 @@ def train(
         InputError: The model has nothing to train, or breaks the contract.
         PreemptedError: `checkpoints.preempted` was set.
     """
-    if not is_trainable(model):
-        raise InputError("the model has no parameter that requires a gradient, so nothing to train")
-    device, declared = device_of(model), declared_by(model)
-    shared, (rank, workers) = in_group(), rank_and_count()
-    optimiser = recipe.build_optimiser(model.parameters(), weight_decay, speeds=declared.speeds)
-    history, count = History(), len(next(iter(data.values())))
-    memory = torch.zeros(count, declared.memory_size, device=device)
-    if checkpoints and (state := from_first(checkpoints.latest)):
-        model.load_state_dict(state["model"])
-        optimiser.load_state_dict(state["optimiser"])
-        history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
-        memory = state[MEMORY].to(device)
-        restore_generators(state.get("generators", {}), device)
-    replica = nn.parallel.DistributedDataParallel(model) if shared else model
+    trainer = _Trainer(model, data, recipe, seed, weight_decay, checkpoints)
+    for epoch in range(len(trainer.history.epochs), recipe.epochs):
+        trainer.run_epoch(epoch)
+        if after_epoch and on_first_worker(partial(bool, after_epoch(trainer.history))):
+            break
+        trainer.checkpoint()
+    if not torch.stack([weights.isfinite().all() for weights in model.parameters()]).all():
+        raise DivergedError("the last step left weights that are not finite")
+    return trainer.history
 
-    on_disk = any(isinstance(values, OnDisk) for values in data.values())
-    capturable = declared.capturable and not memory.numel() and not on_disk
-    capture = recipe.cuda_graph and capturable and device.type == "cuda" and not shared
-    data, graph = moved_to(data, device) if capture else data, None
 
-    def passes(batch: Tensor, taken: Batch, noise: Noise) -> Tensor:
-        optimiser.zero_grad()
-        rows = to_device(batch, device) if memory.numel() else batch
-        own = rows[rank::workers]
-        recalled = memory.index_select(0, own) if memory.numel() else memory[: len(own)]
-        with recipe.autocast(device):
-            losses = replica({**taken, MEMORY: recalled}, noise)
+class _Trainer:
+    """The state of one call to `train`. It starts from the latest checkpoint, if there is one."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Data,
+        recipe: Recipe,
+        seed: int,
+        weight_decay: float,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        contract = check_contract(model)
+        self.model, self.recipe, self.seed, self.checkpoints = model, recipe, seed, checkpoints
+        self.device, self.count = device_of(model), len(next(iter(data.values())))
+        self.rank, self.workers = rank_and_count()
+        self.optimiser = recipe.build_optimiser(
+            model.parameters(), weight_decay, speeds=contract.speeds
+        )
+        self.multipliers = [group["lr_multiplier"] for group in self.optimiser.param_groups]
+        self.memory = torch.zeros(self.count, contract.memory_size, device=self.device)
+        self.history, self.preempted = History(), False
+        if checkpoints and (state := on_first_worker(checkpoints.latest)):
+            self._restore(state)
+        self.replica = nn.parallel.DistributedDataParallel(model) if in_group() else model
+
+        on_disk = any(isinstance(values, OnDisk) for values in data.values())
+        capturable = contract.capturable and not (self.memory.numel() or on_disk or in_group())
+        self.capture = recipe.cuda_graph and capturable and self.device.type == "cuda"
+        self.data = moved_to(data, self.device) if self.capture else data
+        self.graph: Captured | None = None
+        self.saved_at = time.monotonic()
+
+    def run_epoch(self, epoch: int) -> None:
+        """Takes those steps of the epoch that the history lacks."""
+        history = self.history
+        order = torch.Generator().manual_seed(derive_seed(self.seed, "order", epoch))
+        batches = torch.randperm(self.count, generator=order).split(self.recipe.batch_size)
+        first_step = len(history.losses)
+        left = batches[first_step - epoch * len(batches) :]
+        own_rows = [batch[self.rank :: self.workers] for batch in left]
+        loaded = batches_of({} if self.capture else self.data, own_rows, self.device)
+        read_every = 1 if self.device.type == "cpu" else _STEPS_AHEAD
+        unread: list[Tensor] = []
+        self.model.train()
+        began = time.monotonic()
+        for step, (batch, (rows, values)) in enumerate(zip(left, loaded, strict=True), first_step):
+            try:
+                unread.append(self._gradients(batch, rows, values, step))
+            except Exception:
+                # An earlier step, whose loss is still unread, may have diverged and caused this.
+                _record(history.losses, [self.workers * loss.item() for loss in unread])
+                raise
+            rate = self.recipe.rate_at(step, self.recipe.epochs * len(batches))
+            for group, multiplier in zip(
+                self.optimiser.param_groups, self.multipliers, strict=True
+            ):
+                group["lr"] = rate * multiplier
+            self.optimiser.step()
+            if len(unread) == read_every or batch is batches[-1]:
+                signalled = bool(self.checkpoints and self.checkpoints.preempted.is_set())
+                losses, self.preempted = _all_reduce(unread, signalled)
+                history.seconds += time.monotonic() - began
+                _record(history.losses, losses)
+                if batch is not batches[-1]:  # The last is saved with what `after_epoch` adds.
+                    self.checkpoint()
+                began, unread = time.monotonic(), []
+        steps = zip(history.losses[-len(batches) :], batches, strict=True)
+        mean = sum(loss * len(batch) for loss, batch in steps) / self.count
+        history.epochs.append({"epoch": epoch + 1, "loss": mean})
+
+    def checkpoint(self) -> None:
+        """Saves a checkpoint if one is due, and ends the training if it is pre-empted."""
+        if not self.checkpoints:
+            return
+        if self.preempted:
+            on_first_worker(partial(self._save, self.checkpoints))
+            raise PreemptedError(
+                f"pre-empted, with a checkpoint at step {len(self.history.losses)}"
+            )
+        if self.rank == 0 and time.monotonic() - self.saved_at >= self.checkpoints.interval:
+            self._save(self.checkpoints)
+            self.saved_at = time.monotonic()
+
+    def _gradients(self, batch: Tensor, rows: Tensor, values: Batch, step: int) -> Tensor:
+        """Computes a step's gradients, by a CUDA graph if it can. `rows` are this worker's."""
+        key = self.seed, "train", step
+        if not self.capture:
+            return self._forward_backward(batch, values, Noise(rows, *key))
+        if len(batch) < self.recipe.batch_size:
+            return self._gather_forward_backward(rows, Noise(rows, *key))
+        self.graph = self.graph or Captured(self.model, self._gather_forward_backward, rows)
+        return self.graph.replay(rows, *key)
+
+    def _gather_forward_backward(self, rows: Tensor, noise: Noise) -> Tensor:
+        return self._forward_backward(rows, take_batch(self.data, rows, self.device), noise)
+
+    def _forward_backward(self, batch: Tensor, values: Batch, noise: Noise) -> Tensor:
+        """Leaves fresh gradients in the model, and returns this worker's share of the mean loss."""
+        self.optimiser.zero_grad()
+        has_memory = self.memory.numel() > 0
+        rows = to_device(batch, self.device) if has_memory else batch
+        own = rows[self.rank :: self.workers]
+        memory = self.memory.index_select(0, own) if has_memory else self.memory[: len(own)]
+        with self.recipe.autocast(self.device):
+            losses = self.replica({**values, MEMORY: memory}, noise)
             share = losses.sum() / len(batch)
         if len(own) > 1 and losses.shape[:1] != own.shape:  # A mean would shrink every step.
             raise InputError(
                 f"the model must return one loss for each example, with shape ({len(own)},), not "
                 f"{tuple(losses.shape)}: leave out the mean or sum over the batch"
             )
-        if memory.numel():
-            memory.index_copy_(0, rows, _from_all_workers(recalled, len(batch), rank, workers))
-        (share * workers).backward()  # The workers' gradients are averaged, not summed.
+        if has_memory:
+            written = memory.new_zeros(len(batch), *memory.shape[1:])
+            written[self.rank :: self.workers] = memory.detach()
+            if self.workers > 1:
+                distributed.all_reduce(written)
+            self.memory.index_copy_(0, rows, written)
+        (share * self.workers).backward()  # The workers' gradients are averaged, not summed.
         return share.detach()
 
-    def gathering_passes(rows: Tensor, noise: Noise) -> Tensor:
-        return passes(rows, take_batch(data, rows, device), noise)
+    def _save(self, checkpoints: Checkpoints) -> None:
+        state = {
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "losses": torch.tensor(self.history.losses, dtype=torch.float64),
+            "epochs": self.history.epochs,
+            "seconds": self.history.seconds,
+            "generators": generator_states(self.device),
+            MEMORY: self.memory,
+        }
+        checkpoints.save(len(self.history.losses), state)
 
-    def save(to: Checkpoints) -> None:
-        to.save(len(history.losses), _state(model, optimiser, history) | {MEMORY: memory})
-
-    steps_per_epoch = math.ceil(count / recipe.batch_size)
-    total_steps = recipe.epochs * steps_per_epoch
-    unread: list[Tensor]
-    saved_at, read_every = time.monotonic(), 1 if device.type == "cpu" else _STEPS_AHEAD
-    for epoch in range(len(history.epochs), recipe.epochs):
-        order = torch.Generator().manual_seed(derive_seed(seed, "order", epoch))
-        batches = torch.randperm(count, generator=order).split(recipe.batch_size)
-        left = batches[len(history.losses) - epoch * steps_per_epoch :]
-        mine = batches_of({} if capture else data, [each[rank::workers] for each in left], device)
-        model.train()
-        began, unread = time.monotonic(), []
-        for step, (batch, (rows, taken)) in enumerate(
-            zip(left, mine, strict=True), len(history.losses)
-        ):
-            key = seed, "train", step
-            with _unless_diverged(history.losses, unread):
-                if not capture:
-                    unread.append(passes(batch, taken, Noise(rows, *key)))
-                elif len(batch) < recipe.batch_size:
-                    unread.append(gathering_passes(rows, Noise(rows, *key)))
-                else:
-                    graph = graph or Captured(model, gathering_passes, rows)
-                    unread.append(graph.replay(rows, *key))
-            for group in optimiser.param_groups:
-                group["lr"] = recipe.rate_at(step, total_steps) * group.get(RATE_FACTOR, 1)
-            optimiser.step()
-            if len(unread) < read_every and batch is not batches[-1]:
-                continue
-
-            read, leaving = _summed(unread, bool(checkpoints and checkpoints.preempted.is_set()))
-            history.seconds += time.monotonic() - began
-            _record(history.losses, read)
-            if batch is batches[-1]:
-                losses = zip(history.losses[-steps_per_epoch:], batches, strict=True)
-                mean = sum(value * len(rows) for value, rows in losses) / count
-                history.epochs.append({"epoch": epoch + 1, "loss": mean})
-                if after_epoch and from_first(partial(bool, after_epoch(history))):
-                    return _checked(model, history)
-            if checkpoints and leaving:
-                from_first(partial(save, checkpoints))
-                raise PreemptedError(f"pre-empted, with a checkpoint at step {step + 1}")
-            if checkpoints and rank == 0 and time.monotonic() - saved_at >= checkpoints.interval:
-                save(checkpoints)
-                saved_at = time.monotonic()
-            began, unread = time.monotonic(), []
-    return _checked(model, history)
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.history = History(state["losses"].tolist(), state["epochs"], state["seconds"])
+        self.memory = state[MEMORY].to(self.device)
+        restore_generators(state.get("generators", {}), self.device)
 
 
-def _summed(shares: list[Tensor], leaving: bool) -> tuple[list[float], bool]:
-    """Each batch's loss, and whether any worker must leave."""
+def _all_reduce(shares: list[Tensor], preempted: bool) -> tuple[list[float], bool]:
+    """Returns each step's loss, summed over the workers, and whether any of them is pre-empted."""
     if not in_group():
-        return torch.stack(shares).tolist(), leaving
-    both = torch.stack([*shares, torch.full_like(shares[0], leaving)])
+        return torch.stack(shares).tolist(), preempted
+    both = torch.stack([*shares, torch.full_like(shares[0], preempted)])
     distributed.all_reduce(both)
     *losses, count = both.tolist()
     return losses, count > 0
 
 
-@contextmanager
-def _unless_diverged(losses: list[float], unread: list[Tensor]) -> Iterator[None]:
-    """A step may fail just because an earlier one, whose loss is still unread, has diverged."""
-    try:
-        yield
-    except Exception:
-        _record(losses, [rank_and_count()[1] * share.item() for share in unread])
-        raise
-
-
 def _record(losses: list[float], new: list[float]) -> None:
+    """Appends the new losses, and raises at the first that shows divergence."""
     for loss in new:
         losses.append(loss)
-        _check_progress(losses)
-
-
-def _from_all_workers(mine: Tensor, count: int, rank: int, workers: int) -> Tensor:
-    rows = mine.new_zeros(count, *mine.shape[1:])
-    rows[rank::workers] = mine.detach()
-    if workers > 1:
-        distributed.all_reduce(rows)
-    return rows
-
-
-def _state(model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> dict[str, Any]:
-    return {
-        "model": model.state_dict(),
-        "optimiser": optimiser.state_dict(),
-        "losses": torch.tensor(history.losses, dtype=torch.float64),
-        "epochs": history.epochs,
-        "seconds": history.seconds,
-        "generators": generator_states(device_of(model)),
-    }
-
-
-def _checked(model: nn.Module, history: History) -> History:
-    if not torch.stack([each.isfinite().all() for each in model.parameters()]).all():
-        raise DivergedError("the last step left weights that are not finite")
-    return history
-
-
-def _check_progress(losses: list[float]) -> None:
-    loss, step = losses[-1], len(losses)
-    first = next(filter(None, losses), 0.0)  # A batch may have nothing to learn from.
-    scale = abs(first)
-    where = f"the loss went from {first:.3g} to {loss:.3g} at step {step}"
-    if not math.isfinite(loss) or loss > RUNAWAY_FACTOR * scale:
-        raise DivergedError(f"{where}; the learning rate may be too high")
-    if loss < -scale:
-        raise DivergedError(
-            f"{where}; the objective has no minimum, as with γ above ½ or Bethe's counts. "
-            "If yours may be negative, add a constant to it"
-        )
+        first = next(filter(None, losses), 0.0)  # A batch may have nothing to learn from.
+        where = f"the loss went from {first:.3g} to {loss:.3g} at step {len(losses)}"
+        if not math.isfinite(loss) or loss > RUNAWAY_FACTOR * abs(first):
+            raise DivergedError(f"{where}; the learning rate may be too high")
+        if loss < -abs(first):
+            raise DivergedError(
+                f"{where}; the objective has no minimum, as with γ above ½ or Bethe's counts. "
+                "If yours may be negative, add a constant to it"
+            )

@@ -23,8 +23,8 @@ class Model(nn.Module):
     to have a type checker hold you to it. The attributes are read once, when training starts.
 
     Attributes:
-        speeds: Learning-rate multipliers for some of its parameters, as under Adam. A parameter of
-            speed g moves exactly as if the model used g times an ordinary one.
+        speeds: Learning-rate multipliers for some of its parameters, as under Adam. With the
+            multiplier g, a parameter moves exactly as if the model used g times an ordinary one.
         memory_size: How many numbers `batch["memory"]` holds for each example. They start at zero,
             and what `forward` writes there in place comes back with the example's next batch.
         capturable: Whether `forward` never waits for its device or copies to it, so that a CUDA
@@ -44,16 +44,18 @@ class Model(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define forward(batch, noise)")
 
 
-def declared_by(module: nn.Module) -> Model:
-    """Returns an empty `Model` with the contract's attributes as any module sets them, checked."""
+def check_contract(module: nn.Module) -> Model:
+    """Returns the contract's attributes as a module sets them, checked, in an empty `Model`."""
+    if not is_trainable(module):
+        raise InputError("the model has no parameter that requires a gradient, so nothing to train")
     declared = Model()
     for name in Model.__annotations__:
         setattr(declared, name, getattr(module, name, getattr(Model, name)))
-    for parameter, speed in (declared.speeds or {}).items():
+    for parameter, multiplier in (declared.speeds or {}).items():
         if not isinstance(parameter, Tensor):
             raise InputError(f"the keys of a model's speeds are its parameters, not {parameter!r}")
-        if not 0 < speed < math.inf:
-            raise InputError(f"a model's speeds must be positive, not {speed}")
+        if not 0 < multiplier < math.inf:
+            raise InputError(f"a model's speeds must be positive, not {multiplier}")
     if declared.memory_size < 0:
         raise InputError(f"a model's memory_size must not be negative: {declared.memory_size}")
     return declared

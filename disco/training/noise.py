@@ -1,9 +1,13 @@
-"""Random numbers that depend on what they are for, never on who draws them or when."""
+"""Random numbers: `Noise`, which depends only on what it is for, and the global generators."""
 
 import hashlib
 import math
 import operator
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +31,7 @@ def derive_seed(*key: int | str) -> int:
 
 
 def to_seed(random_state: Seed) -> int:
-    """As in scikit-learn, None draws from NumPy's global generator."""
+    """Turns a `random_state` into a seed. As in scikit-learn, None uses NumPy's generator."""
     if isinstance(random_state, np.random.RandomState | None):
         return int((random_state or np.random).randint(2**31))
     return operator.index(random_state)
@@ -76,3 +80,45 @@ def _mix(state: Tensor) -> Tensor:
         state ^= (state >> shift).bitwise_and_(2 ** (64 - shift) - 1)
         state *= multiplier
     return state
+
+
+def seed_generators(seed: int) -> None:
+    """Seeds the global generators that a model may draw from: torch's, NumPy's and Python's."""
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+def generator_states(device: torch.device) -> dict[str, Any]:
+    """Returns the global generators' states, as plain values that a checkpoint can hold."""
+    name, words, *rest = np.random.get_state()
+    states = {
+        "cpu": torch.get_rng_state(),
+        "numpy": (name, np.asarray(words).tolist(), *rest),
+        "python": random.getstate(),
+    }
+    if device.type == "cuda":
+        states["cuda"] = torch.cuda.get_rng_state(device)
+    return states
+
+
+def restore_generators(states: Mapping[str, Any], device: torch.device) -> None:
+    if "cpu" in states:
+        torch.set_rng_state(states["cpu"])
+    if "numpy" in states:
+        np.random.set_state(states["numpy"])
+    if "python" in states:
+        random.setstate(states["python"])
+    if "cuda" in states and device.type == "cuda":
+        torch.cuda.set_rng_state(states["cuda"], device)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds the global generators within the block, and restores them after it."""
+    states = generator_states(device)
+    seed_generators(seed)
+    try:
+        yield
+    finally:
+        restore_generators(states, device)

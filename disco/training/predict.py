@@ -1,6 +1,5 @@
 """Running a trained model over a data set."""
 
-import itertools
 from collections.abc import Callable
 
 import torch
@@ -10,7 +9,7 @@ from disco.errors import InputError
 from disco.training.batches import Batch, Data, batches_of
 from disco.training.model import device_of
 from disco.training.noise import Noise
-from disco.training.workers import from_each, rank_and_count
+from disco.training.workers import all_gather, rank_and_count
 
 
 @torch.no_grad()
@@ -35,18 +34,25 @@ def predict(
     gathered: dict[str, Tensor] = {}
     own = batches_of(data, batches[rank::workers], device)
     for first in range(0, len(batches), workers):
-        turn, mine = batches[first : first + workers], {}
-        for rows, batch in itertools.islice(own, 1):
-            found = outputs(batch, Noise(rows, key))
-            mine = {name: values.cpu() for name, values in found.items()}
-            for name in (name for name, values in mine.items() if values.shape[:1] != rows.shape):
-                raise InputError(
-                    f"{name} must have a value for each of a batch's {len(rows)} examples, but has "
-                    f"shape {tuple(mine[name].shape)}. Do not take its mean."
-                )
-        for rows, theirs in zip(turn, from_each(mine), strict=False):
+        turn, found = batches[first : first + workers], {}
+        if rank < len(turn):  # The last turn may have no batch for this worker.
+            rows, batch = next(own)
+            found = {
+                name: values.cpu() for name, values in outputs(batch, Noise(rows, key)).items()
+            }
+            _check_one_for_each(found, len(rows))
+        for rows, theirs in zip(turn, all_gather(found), strict=False):
             for name, values in theirs.items():
                 if name not in gathered:
                     gathered[name] = torch.empty(count, *values.shape[1:], dtype=values.dtype)
                 gathered[name][rows] = values
     return gathered
+
+
+def _check_one_for_each(outputs: Batch, examples: int) -> None:
+    for name, values in outputs.items():
+        if values.shape[:1] != (examples,):
+            raise InputError(
+                f"{name} must have a value for each of a batch's {examples} examples, but has "
+                f"shape {tuple(values.shape)}. Do not take its mean."
+            )

@@ -1,20 +1,21 @@
-"""How a model is optimised."""
+"""How a model is optimised: the settings, the schedule and the optimisers."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from disco.errors import InputError
-from disco.training.optimisers import SGD, Adam
 
-RATE_FACTOR = "rate_factor"
-"""The key under which a parameter group says how many times the scheduled rate it gets."""
+Group = dict[str, Any]
 
-_WARM_UP, _ADAMS_EPSILON = 0.1, 1e-8
+_WARM_UP, _ADAM_EPSILON = 0.1, 1e-8
 
 
 @dataclass(frozen=True)
@@ -52,31 +53,33 @@ class Recipe:
         *,
         speeds: Mapping[Tensor, float] | None = None,
     ) -> torch.optim.Optimizer:
-        """Builds the optimiser, with one parameter group for each speed.
+        """Builds the optimiser, with a parameter group for each learning-rate multiplier.
 
         Args:
             parameters: What it trains.
             weight_decay: An L2 penalty, but for AdamW, which shrinks the weights directly.
             speeds: Learning-rate multipliers for some parameters, as in `Model.speeds`.
         """
-        by_speed: dict[float, list[nn.Parameter]] = {}
+        grouped: dict[float, list[nn.Parameter]] = {}
         for parameter in parameters:
-            by_speed.setdefault((speeds or {}).get(parameter, 1), []).append(parameter)
+            grouped.setdefault((speeds or {}).get(parameter, 1), []).append(parameter)
         groups = [
-            {"params": members, **self._group_options(speed, weight_decay)}
-            for speed, members in by_speed.items()
+            {"params": group, **self._group_options(multiplier, weight_decay)}
+            for multiplier, group in grouped.items()
         ]
         if self.optimiser == "sgd":
             return SGD(groups, self.momentum)
         return Adam(groups, self.momentum, decoupled=self.optimiser == "adamw")
 
-    def _group_options(self, speed: float, weight_decay: float) -> dict[str, float]:
-        factor = speed**2 if self.optimiser == "sgd" else speed
+    def _group_options(self, multiplier: float, weight_decay: float) -> dict[str, float]:
+        """Returns options under which w moves as `multiplier` times an ordinary parameter would."""
+        lr_multiplier = multiplier**2 if self.optimiser == "sgd" else multiplier
+        decay_divisor = multiplier if self.optimiser == "adamw" else multiplier**2
         return {
-            RATE_FACTOR: factor,
-            "lr": factor * self.learning_rate,
-            "weight_decay": weight_decay / (speed if self.optimiser == "adamw" else speed**2),
-            "eps": _ADAMS_EPSILON / speed,
+            "lr_multiplier": lr_multiplier,
+            "lr": lr_multiplier * self.learning_rate,
+            "weight_decay": weight_decay / decay_divisor,
+            "eps": _ADAM_EPSILON / multiplier,
         }
 
     def autocast(self, device: torch.device) -> torch.autocast:
@@ -92,3 +95,84 @@ class Recipe:
         if done < _WARM_UP:
             return self.learning_rate * done / _WARM_UP
         return self.learning_rate * math.cos(math.pi / 2 * (done - _WARM_UP) / (1 - _WARM_UP)) ** 2
+
+
+class _Functional(torch.optim.Optimizer, ABC):
+    """An optimiser that does not import torch's compiler, which would double the start-up time.
+
+    It takes torch's own steps, through their functional forms, and keeps the same state.
+    """
+
+    def add_param_group(self, param_group: Group) -> None:
+        self.param_groups.append(self.defaults | param_group)
+
+    def zero_grad(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            used = [parameter for parameter in group["params"] if parameter.grad is not None]
+            self._update(group, used, [parameter.grad for parameter in used])
+
+    @abstractmethod
+    def _update(self, group: Group, parameters: list[Tensor], gradients: list[Tensor]) -> None: ...
+
+
+class SGD(_Functional):
+    """SGD with momentum. Each group gives its `params`, `lr` and `weight_decay`."""
+
+    def __init__(self, groups: list[Group], momentum: float) -> None:
+        super().__init__(groups, {"momentum": momentum})
+
+    def _update(self, group: Group, parameters: list[Tensor], gradients: list[Tensor]) -> None:
+        velocities = [self.state[parameter].get("momentum_buffer") for parameter in parameters]
+        sgd(
+            parameters,
+            gradients,
+            velocities,
+            has_sparse_grad=any(gradient.is_sparse for gradient in gradients),
+            lr=group["lr"],
+            momentum=group["momentum"],
+            weight_decay=group["weight_decay"],
+            dampening=0,
+            nesterov=False,
+            maximize=False,
+        )
+        for parameter, velocity in zip(parameters, velocities, strict=True):
+            self.state[parameter]["momentum_buffer"] = velocity
+
+
+class Adam(_Functional):
+    """Fused Adam, or AdamW if `decoupled`. Each group also gives its `eps`."""
+
+    def __init__(self, groups: list[Group], momentum: float, *, decoupled: bool) -> None:
+        super().__init__(groups, {"betas": (momentum, 0.999), "fused": True})
+        self._decoupled = decoupled
+
+    def _update(self, group: Group, parameters: list[Tensor], gradients: list[Tensor]) -> None:
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state["exp_avg"] = torch.zeros_like(parameter)
+                state["exp_avg_sq"] = torch.zeros_like(parameter)
+        adam(
+            parameters,
+            gradients,
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=group["fused"],
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            eps=group["eps"],
+            weight_decay=group["weight_decay"],
+            decoupled_weight_decay=self._decoupled,
+            amsgrad=False,
+            maximize=False,
+        )

@@ -18,8 +18,8 @@ FORMAT = 1
 _BYTES_AT_ONCE = 2**24
 
 
-class _Patient(io.FileIO):
-    """Keeps an error in writing until it is asked for, since HDF5 crashes after it has met one."""
+class _DeferredErrors(io.FileIO):
+    """A file that raises its write errors only when asked, since HDF5 crashes on meeting one."""
 
     error: OSError | None = None
 
@@ -60,7 +60,11 @@ def write_split(path: Path, ids: Sequence[str], chunks: Iterable[Mapping[str, ND
         chunks: Consecutive parts of the split, each a dict of arrays with one row an example.
             A generator keeps the memory small.
     """
-    with atomic(path) as scratch, _Patient(scratch, "w+") as raw, h5py.File(raw, "w") as file:
+    with (
+        atomic(path) as scratch,
+        _DeferredErrors(scratch, "w+") as raw,
+        h5py.File(raw, "w") as file,
+    ):
         file.attrs["format"] = FORMAT
         file["id"] = np.array([name.encode() for name in ids])
         written = 0
@@ -97,12 +101,12 @@ def hash_split(path: Path) -> str:
 
 
 def hash_examples(path: Path, *, but: Sequence[str] = ()) -> tuple[list[str], NDArray]:
-    """The ids, and (N, 16) bytes that tell each example's content from any other's."""
+    """Returns the ids, and a hash of 16 bytes for each example's content, as (N, 16)."""
     with open_split(path) as file:
         ids, hashes = [name.decode() for name in file["id"][()]], bytearray()
         arrays = [file[name] for name in sorted(file) if name not in ("id", *but)]
-        for rows in _slices(len(ids), sum(each.nbytes for each in arrays)):
-            for parts in zip(*(each[rows] for each in arrays), strict=True):
+        for rows in _slices(len(ids), sum(array.nbytes for array in arrays)):
+            for parts in zip(*(array[rows] for array in arrays), strict=True):
                 hashes += hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()[:16]
     return ids, np.frombuffer(hashes, np.uint8).reshape(-1, 16)
 

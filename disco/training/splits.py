@@ -1,5 +1,6 @@
 """Ways to hold examples out."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,20 +13,23 @@ _FEWEST_GROUPS = 10
 
 
 def find_copies(*columns: NDArray, fewest: int = _FEWEST_GROUPS) -> tuple[NDArray, NDArray]:
-    """One of each distinct row, in an order that depends on their values alone; and each row's.
+    """Finds duplicate rows, since a held-out row says nothing if its copy is trained on.
 
-    A row that is held out says nothing if its copy is trained on. But one that recurs very often is
-    a common case, as in a table of counts, and so stands alone.
-    So do all, if fewer than `fewest` would remain.
+    A row that recurs very often is a common case, as in a table of counts, and its copies count as
+    distinct. So do all rows, if fewer than `fewest` would remain.
+
+    Returns:
+        The index of one row for each distinct value, in an order that depends on the values alone;
+        and for each row, the position of its value in that order.
     """
     keys = _hashes(columns)
     order = keys.argsort(kind="stable")
-    leads = np.append(True, np.diff(keys[order]) != 0)
-    sizes = np.bincount(runs := leads.cumsum() - 1)
-    leads |= sizes[runs] > _MOST_COPIES
-    if leads.sum() < fewest:
-        leads[:] = True
-    return order[leads], (leads.cumsum() - 1)[order.argsort()]
+    is_first = np.append(True, np.diff(keys[order]) != 0)
+    runs = is_first.cumsum() - 1
+    is_first |= np.bincount(runs)[runs] > _MOST_COPIES
+    if is_first.sum() < fewest:
+        is_first[:] = True
+    return order[is_first], (is_first.cumsum() - 1)[order.argsort()]
 
 
 def shuffle_with_copies(rng: np.random.Generator, *columns: NDArray) -> NDArray:
@@ -37,12 +41,12 @@ def shuffle_with_copies(rng: np.random.Generator, *columns: NDArray) -> NDArray:
 def take_turns(
     rng: np.random.Generator, count: int, groups: NDArray | None, times: NDArray | None
 ) -> NDArray:
-    """Each row's turn 0, 1, …: by time if there is one, or else at random.
+    """Ranks the rows 0, 1, … for splitting: by time if there is one, or else at random.
 
-    A group shares a turn, by its mean time. Without groups, so do the rows of one time.
+    A group shares a rank, by its mean time. Without groups, so do the rows of one time.
     """
-    units = groups if groups is not None else times if times is not None else np.arange(count)
-    units = np.unique(units, return_inverse=True)[1]
+    labels = times if groups is None else groups
+    units = np.arange(count) if labels is None else np.unique(labels, return_inverse=True)[1]
     if times is None:
         return rng.permutation(units.max() + 1)[units]
     return (np.bincount(units, times) / np.bincount(units)).argsort(kind="stable").argsort()[units]
@@ -50,9 +54,11 @@ def take_turns(
 
 def _hashes(columns: Sequence[NDArray]) -> NDArray:
     keys = np.zeros(len(columns[0]), np.uint64)
-    for column in (column for each in columns for column in each.reshape(len(keys), -1).T):
-        keys = (keys + column.astype(np.float64).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        keys ^= keys >> np.uint64(29)
+    for array in columns:
+        for column in array.reshape(len(keys), -1).T:
+            keys += column.astype(np.float64).view(np.uint64)
+            keys *= np.uint64(0x9E3779B97F4A7C15)
+            keys ^= keys >> np.uint64(29)
     return keys
 
 
@@ -85,7 +91,7 @@ def hold_out(
     if not 0 < size < count:
         raise InputError(f"cannot hold out {size} of {count} examples")
     indices = np.arange(count)
-    turns = np.random.default_rng(seed).permutation(-(-count // block))
+    turns = np.random.default_rng(seed).permutation(math.ceil(count / block))
     if with_first:
         turns[0] = -1
     order = np.argsort(turns[indices // block], kind="stable")

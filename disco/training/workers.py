@@ -16,8 +16,8 @@ def rank_and_count() -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if in_group() else (0, 1)
 
 
-def from_first(compute: Callable[[], T]) -> T:
-    """The first worker alone computes. The others wait, and are given its result."""
+def on_first_worker(compute: Callable[[], T]) -> T:
+    """Runs `compute` on the first worker only, and returns its result on all of them."""
     if not in_group():
         return compute()
     box: list[Any] = [compute() if distributed.get_rank() == 0 else None]
@@ -25,8 +25,8 @@ def from_first(compute: Callable[[], T]) -> T:
     return box[0]
 
 
-def from_each(value: T) -> list[T]:
-    """Every worker's value, by rank."""
+def all_gather(value: T) -> list[T]:
+    """Returns every worker's value, by rank."""
     if not in_group():
         return [value]
     values: list[Any] = [None] * distributed.get_world_size()

@@ -226,7 +226,7 @@ def test_a_checkpoint_without_a_generator_still_resumes(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(Model(stop_after=7), DATA, RECIPE, seed=1, checkpoints=checkpoints)
     state = checkpoints.latest()
-    del state["generators"], state["optimiser"]["param_groups"][0]["rate_factor"]
+    del state["generators"], state["optimiser"]["param_groups"][0]["lr_multiplier"]
     checkpoints.save(7, state)
     expected = train(Model(), DATA, RECIPE, seed=1)
     assert train(Model(), DATA, RECIPE, seed=1, checkpoints=checkpoints) == expected

@@ -1,9 +1,12 @@
-"""The dissimilarity coefficient, and the energy score as its Euclidean case."""
+"""The energy score, and the dissimilarity coefficient, which is the same under any loss."""
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -128,7 +131,7 @@ def energy_score(
 
 
 def _suits_products(samples: Tensor, scale: Tensor | None) -> bool:
-    """Double precision must have digits to spare, and one example's K × K table must be small."""
+    """Whether `_diversity_by_products` applies: float32 on a CPU, no gradient, and a moderate K."""
     learns = samples.requires_grad or (scale is not None and scale.requires_grad)
     if samples.dtype != torch.float32 or not samples.is_cpu or (learns and torch.is_grad_enabled()):
         return False
@@ -186,3 +189,32 @@ def _shifted_sum(samples: Tensor, *, loss: Loss, first: int, end: int) -> Tensor
     if 2 * (end - 1) == num_samples:  # Half a turn meets each of its pairs twice.
         return sums[:, :-1].sum(-1) + sums[:, -1] / 2
     return sums.sum(-1)
+
+
+def energy_scorer(
+    estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """Minus the mean energy score, so that greater is better. Pass it as `scoring=`.
+
+    A search then judges the whole distribution, where the default R² sees only its mean.
+
+    Args:
+        estimator: A fitted `DiscoRegressor`, or a `Pipeline` that ends in one.
+        X: The inputs.
+        y: The true targets, (N,) or (N, D).
+        sample_weight: How much each row counts.
+    """
+    from sklearn.utils import check_consistent_length
+
+    check_consistent_length(X, y, sample_weight)
+    while hasattr(estimator, "steps"):
+        X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+        estimator = estimator[-1]
+    truth = estimator.true_values(y)
+    scores: list[float] = []
+    for samples in estimator.iter_samples(X, 100, random_state=0):
+        targets = truth[len(scores) : len(scores) + len(samples)]
+        scores += energy_score(samples, np.nan_to_num(targets)).tolist()
+    known = ~np.isnan(truth).any(1)
+    weights = np.ones(len(truth)) if sample_weight is None else np.array(sample_weight)
+    return -float(np.average(np.array(scores)[known], weights=weights[known]))

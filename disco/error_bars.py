@@ -2,6 +2,7 @@
 
 A metric's error is, to first order, a sum with a term for each example. So one estimate of such
 a sum's variance serves means, ratios, intersections over union, and paired differences of them.
+This module lies outside `scoring` so that tables and the audit need not import torch.
 """
 
 import math
@@ -13,7 +14,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from disco.errors import InputError
-from disco.scoring.series import series_variance
 
 WEIGHT = "weight_"
 """Before a metric's name, it names the column of that metric's weights."""
@@ -29,6 +29,15 @@ TOO_FEW = "too few independent blocks for an error bar"
 _FEWEST_GROUPS = 4
 _FEWEST_EFFECTIVE = 10
 """A series that is worth fewer independent examples cannot show how long its errors last."""
+_SHORTEST = 10
+"""A shorter series cannot show whether its neighbours are alike."""
+_EVIDENCE = 6.0
+"""Twice the log-likelihood ratio at which they count as alike. Chance reaches it 2% of the time."""
+_FLAT = 0.7
+"""Cosines are used while their expected power is at least this share of the slowest's."""
+_FEWEST_COSINES = 5
+_BANDS = 100
+_SLOW_SHARES = np.array([0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 1])
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,12 @@ class ErrorBar:
 
 @dataclass(frozen=True)
 class Statistic:
-    """A metric's value on a set, with each example's term in its error, and share in its weight."""
+    """A metric's value on a data set.
+
+    Attributes:
+        terms: What each example adds to the value's error, to first order.
+        shares: Each example's share of the total weight.
+    """
 
     value: float
     terms: NDArray
@@ -57,7 +71,7 @@ class Statistic:
 
     @classmethod
     def mean(cls, values: ArrayLike, weights: ArrayLike | None = None) -> "Statistic":
-        """An example of weight zero does not count, even if its value is NaN."""
+        """Returns a weighted mean. An example of weight zero is ignored, even if it is NaN."""
         values = np.asarray(values, dtype=np.float64).ravel()
         if values.size == 0:
             raise InputError("the mean of no values is undefined")
@@ -209,13 +223,13 @@ def estimate(
         if len(side) > 1:
             spread = float(np.var([seed.value for seed in side], ddof=1))
             parts.append(_Variance(spread / len(side), len(side) - 1))
-    variance, reach = sum(part.value for part in parts), 0.0
+    variance, half_width = sum(part.value for part in parts), 0.0
     if variance:
         from scipy.special import stdtrit  # Slow to load, and training does without it.
 
         freedom = 1 / sum((part.value / variance) ** 2 / part.freedom for part in parts)
-        reach = float(stdtrit(freedom, (1 + LEVEL) / 2)) * math.sqrt(variance)
-    ends = mean.value - reach, mean.value + reach
+        half_width = float(stdtrit(freedom, (1 + LEVEL) / 2)) * math.sqrt(variance)
+    ends = mean.value - half_width, mean.value + half_width
     return ErrorBar(mean.value, math.sqrt(variance), ends, mean.independent_sem)
 
 
@@ -239,15 +253,55 @@ def _over_examples(statistic: Statistic, dependence: Dependence) -> list[_Varian
 
 
 def _over_blocks(terms: NDArray, shares: NDArray, blocks: NDArray, *, ordered: bool) -> _Variance:
-    """`blocks` numbers each example's from 0, in any time order."""
+    """Returns the variance of the terms' sum. `blocks` numbers the blocks from 0, in time order."""
     sums, sizes = np.bincount(blocks, terms), np.bincount(blocks, shares)
     if len(sums) < min(_FEWEST_GROUPS, len(terms)):
         return _Variance(math.nan, 0, too_few=True)
     # A heavy block pulls the mean towards itself, which hides that share of its variance.
     variance = float((sums**2 / np.maximum(1 - sizes, 1e-12)).sum())
     freedom = max(1, 1 / (sizes**2).sum() - 1)
-    if not ordered or not (found := series_variance(sums)):
+    if not ordered or not (found := _series_variance(sums)):
         return _Variance(variance, freedom)
     serial, cosines = found
     effective = len(sums) * variance / serial
     return _Variance(max(variance, serial), min(freedom, cosines), effective < _FEWEST_EFFECTIVE)
+
+
+def _series_variance(residuals: NDArray) -> tuple[float, int] | None:
+    """Returns the variance of a series' sum and its degrees of freedom, if it is autocorrelated.
+
+    Cutting a series into B + 1 blocks leaves B contrasts between their means. Here the contrasts
+    are its B slowest cosines, which are blocks with soft edges: less leaks from one into the next.
+    """
+    count = len(residuals)
+    if count < _SHORTEST or not np.ptp(residuals):
+        return None
+    mirrored = np.concatenate([residuals, residuals[::-1]]) - residuals.mean()
+    power = abs(np.fft.rfft(mirrored)[1:count]) ** 2 / 2
+    if not (fitted := _fit_spectrum(power)):
+        return None
+    expected = _spectrum(np.pi * np.arange(count) / count, *fitted)
+    relative = expected[1:] / expected[0]
+    used = max(_FEWEST_COSINES, int((relative >= _FLAT).sum()))
+    return float(np.mean(power[:used] / relative[:used])), used
+
+
+def _spectrum(frequency: NDArray, correlation: NDArray, share: NDArray) -> NDArray:
+    """The spectrum of white noise plus an AR(1) process, which has `share` of the variance."""
+    slow = (1 - correlation**2) / (1 - 2 * correlation * np.cos(frequency) + correlation**2)
+    return 1 - share + share * slow
+
+
+def _fit_spectrum(power: NDArray) -> tuple[NDArray, NDArray] | None:
+    """The likeliest correlation and share, by Whittle's likelihood over bands of frequencies."""
+    count = len(power)
+    edges = np.unique(np.geomspace(1, count + 1, _BANDS).round().astype(int))
+    sums, sizes = np.add.reduceat(power, edges[:-1] - 1), np.diff(edges)
+    middles = np.pi * (edges[:-1] + edges[1:] - 1) / 2 / (count + 1)
+    correlations = 1 - np.geomspace(0.98, 3 / count, 60)
+    shapes = _spectrum(middles, correlations[:, None, None], _SLOW_SHARES[:, None])
+    deviance = np.log(shapes) @ sizes + count * np.log((sums / shapes).sum(-1) / sums.sum())
+    # The simpler model, with no white noise, wins unless the other is clearly better.
+    deviance[:, :-1] += 2
+    row, column = np.unravel_index(deviance.argmin(), deviance.shape)
+    return (correlations[row], _SLOW_SHARES[column]) if -deviance.min() > _EVIDENCE else None
