@@ -13,13 +13,12 @@ import numpy as np
 from harness import Pair
 from PIL import Image
 
-from disco.datasets.hand_crops import Cropper, Frame
 from disco.datasets.nyu import Nyu, decode_frame
+from disco.datasets.synthetic_hands import render_depth, sample_pose
 from disco.hands import crop_cube
 from disco.hands.camera import NYU, NYU_FRAME
-from disco.hands.kinematics import sample_pose
+from disco.hands.crops import Cropper, Frame
 from disco.hands.locator import new_locator
-from disco.hands.render import render_depth
 from disco.training.split_files import read_split, write_split
 
 DISTINCT = 16

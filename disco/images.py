@@ -25,16 +25,16 @@ SIDEWAYS = (5, 6, 7, 8)
 
 
 def read_upright(path: Path) -> "Image":
-    """Reads a photograph in RGB, turned upright as a viewer shows it."""
+    """Reads a photograph in RGB, rotated upright as a viewer shows it."""
     with open_image(path) as image:
-        return as_shown(image, str(path))
+        return to_upright_rgb(image, str(path))
 
 
-def as_shown(image: "Image", name: str) -> "Image":
-    """Turned as its EXIF data say, with anything transparent laid over white."""
+def to_upright_rgb(image: "Image", name: str) -> "Image":
+    """Applies an image's EXIF orientation, and converts it to RGB over white."""
     from PIL import Image, ImageOps
 
-    check_depth(image, name)
+    _check_bit_depth(image, name)
     upright = ImageOps.exif_transpose(image)
     if upright.has_transparency_data:
         white = Image.new("RGBA", upright.size, "white")
@@ -43,26 +43,26 @@ def as_shown(image: "Image", name: str) -> "Image":
 
 
 def read_header(path: Path) -> tuple[tuple[int, int], int]:
-    """The upright width and height, and the EXIF orientation."""
+    """Returns the upright width and height, and the EXIF orientation."""
     with open_image(path) as image:
-        check_depth(image, str(path))
+        _check_bit_depth(image, str(path))
         orientation = image.getexif().get(_ORIENTATION, 1)
         orientation = orientation if orientation in range(1, 9) else 1
         width, height = image.size
-        # Pillow turns a TIFF as it opens it, and any other kind only when asked.
+        # Pillow rotates a TIFF as it opens it, and any other kind only when asked.
         sideways = orientation in SIDEWAYS and image.format != "TIFF"
     return (height, width) if sideways else (width, height), orientation
 
 
-def turn_points(points: NDArray, size: tuple[int, int], orientation: int) -> NDArray:
+def upright_points(points: NDArray, size: tuple[int, int], orientation: int) -> NDArray:
     """Moves points (N, 2) from the stored pixels to the upright picture, which has that `size`."""
     swapped = points[:, ::-1] if orientation in SIDEWAYS else points
     flipped = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
     return np.where(flipped, size - swapped, swapped)
 
 
-def in_counting_order(name: str) -> list[str | int]:
-    """A key that sorts frames by their names, with 9.png before 10.png."""
+def natural_sort_key(name: str) -> list[str | int]:
+    """Returns a key that sorts names naturally, with 9.png before 10.png."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
@@ -82,19 +82,20 @@ def open_image(path: Path) -> Iterator["Image"]:
         raise InputError(f"{path} is not a whole image: {error}") from error
 
 
-def check_depth(image: "Image", name: str) -> None:
+def _check_bit_depth(image: "Image", name: str) -> None:
     if image.mode.startswith(("I", "F")):  # Converting would clip it to white.
         raise InputError(f"{name} has more than 8 bits a channel: save it with 8")
 
 
 def read_photograph(path: Path, mode: str) -> "Image":
+    """Reads a photograph as it is stored, ignoring any EXIF orientation."""
     with open_image(path) as image:
-        check_depth(image, str(path))
+        _check_bit_depth(image, str(path))
         return image.convert(mode)
 
 
 def read_image(path: Path, mode: str, size: int) -> "Image":
-    """The whole picture, stretched to a square."""
+    """Reads a photograph, stretched to a square."""
     from PIL import Image
 
     return read_photograph(path, mode).resize((size, size), Image.Resampling.BILINEAR)

@@ -1,4 +1,4 @@
-"""What a set of keypoints stands for."""
+"""The names of a set of keypoints, the bones between them, and their left and right."""
 
 import re
 from collections.abc import Sequence
@@ -21,21 +21,21 @@ class Skeleton:
 
     @property
     def sides(self) -> list[int]:
-        """As its name tells, −1 for each keypoint on the left, 1 on the right, and else 0."""
+        """For each keypoint, −1 if its name says left, 1 if it says right, and else 0."""
         return [next(filter(None, map(_SIDES.get, _words(name))), 0) for name in self.names]
 
     @property
     def mirrored(self) -> list[int] | None:
         """Each keypoint's counterpart in a mirror. None unless the names pair left with right."""
         keys = [tuple(_SIDES.get(word, word) for word in _words(name)) for name in self.names]
-        places = {key: at for at, key in enumerate(keys)}
+        indices = {key: at for at, key in enumerate(keys)}
         opposites = [tuple(-part if isinstance(part, int) else part for part in k) for k in keys]
-        if not any(self.sides) or len(places) < len(keys) or places.keys() != set(opposites):
+        if not any(self.sides) or len(indices) < len(keys) or indices.keys() != set(opposites):
             return None
-        return [places[key] for key in opposites]
+        return [indices[key] for key in opposites]
 
 
 def _words(name: str) -> list[str]:
-    """`L_hip`, `LHip` and `l hip` all give `l` and `hip`."""
+    """Splits a name into lower-case words: `L_hip`, `LHip` and `l hip` all give `l` and `hip`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)
     return re.findall(r"\d+|[^\W\d_]+", spaced.lower())

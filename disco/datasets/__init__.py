@@ -1,1 +1,1 @@
-"""Readers for data sets in their official layouts, and the HDF5 store of prepared splits."""
+"""Readers for public data sets in their official layouts, and generators of synthetic data."""

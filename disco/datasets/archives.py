@@ -1,4 +1,4 @@
-"""Sources that may lie packed or unpacked."""
+"""Opens a data set that may be unpacked, or still in its archive."""
 
 import shutil
 import tarfile
@@ -14,7 +14,7 @@ from disco.errors import InputError
 
 @contextmanager
 def unpacked(folder: Path, inside: str, archive: str) -> Iterator[Path]:
-    """`folder` if it holds the path `inside`, and else a temporary one with its archive's files."""
+    """Yields `folder` if it holds the path `inside`, or else a temporary copy of its archive."""
     if (folder / inside).exists():
         yield folder
         return
@@ -32,9 +32,9 @@ def unpacked(folder: Path, inside: str, archive: str) -> Iterator[Path]:
 
 
 def _untar(archive: Path, folder: Path) -> None:
-    """Plain files only. Python's own filters for this came with 3.11.4, after Debian 12's."""
+    """Extracts plain files only. Python's own filters came with 3.11.4, after Debian 12's."""
     with tarfile.open(archive) as tar:
-        for member in (member for member in tar if member.isfile()):
+        for member in filter(tarfile.TarInfo.isfile, tar):
             path = (folder / member.name).resolve()
             if not path.is_relative_to(folder.resolve()):
                 raise tarfile.TarError(f"{member.name} leads out of its folder")

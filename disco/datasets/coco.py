@@ -1,30 +1,36 @@
-"""COCO keypoint files, as labelling tools export them."""
+"""Reads COCO keypoint files as labelling tools export them, and finds their photographs."""
 
+import filecmp
 import hashlib
 import itertools
 import json
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.datasets.keypoints import Box, Instance, Picture
 from disco.errors import InputError
 from disco.files import blame, read_text
-from disco.images import SIDEWAYS, read_header, read_upright, turn_points
-from disco.keypoints.photo_files import PhotoFolder
+from disco.images import SIDEWAYS, SUFFIXES, read_header, read_upright, upright_points
+from disco.keypoints.views import Box, Instance, Picture
 from disco.skeleton import Skeleton
 
 MAX_BYTES, MAX_POINTS = 10**9, 1000
 
 Record = Mapping[str, Any]
 Pixels = Literal["upright", "stored"]
-"""What a labelling tool showed: each photograph turned by its EXIF orientation, or as stored."""
+"""What a labelling tool showed: photographs rotated by their EXIF orientation, or as stored."""
+
+_ELSEWHERE = re.compile(r"/|\.\./|\w+:|.*\?d=")
+"""An absolute path, one that leads up, a drive or a URL, or Label Studio's link to local files."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class _Photo:
     """An image's file, with its upright size.
 
     Attributes:
-        labelled_on: Known if it lies sideways, from which way round its size is stated.
+        labelled_on: Known only for a sideways image, from the order of its stated sides.
     """
 
     file: Path
@@ -55,37 +61,104 @@ class _Photo:
     labelled_on: Pixels | None
 
 
+class PhotoFolder:
+    """Finds the photographs that labels name, often by their paths on the tool's server.
+
+    Only files within the folder are used, since the pipeline watches it alone for changes.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = Path(os.path.normpath(folder))
+        self._stated: dict[Path, Path] = {}
+
+    def find(self, name: str) -> Path:
+        """Returns the file at that path, or else the only one that the path can mean."""
+        stated = Path(os.path.normpath(self._folder / name))
+        is_inside = stated.is_relative_to(self._folder)
+        file = stated if is_inside and os.path.isfile(stated) else self._search(name, stated)  # noqa: PTH113
+        if not file and not is_inside:
+            raise InputError(
+                f"{name} lies outside the folder of the images, {self._folder}, which has no such "
+                "file. Name a folder that holds it."
+            )
+        file = file or stated
+        if file.suffix.lower() not in SUFFIXES:
+            raise InputError(f"{name} does not end in one of {', '.join(SUFFIXES)}")
+        if (other := self._stated.setdefault(file, stated)) != stated:
+            raise InputError(f"{other} and {stated} would both be {file}, so one is missing")
+        return file
+
+    def _search(self, name: str, stated: Path) -> Path | None:
+        parts = PurePosixPath(name.rpartition("?d=")[2]).parts or ("",)
+        found = self._by_name.get(parts[-1]) or self._by_name.get(unquote(parts[-1]), [])
+        if os.path.isfile(stated):  # noqa: PTH113 - Path's raises for a very long name.
+            found = [file for file in found if filecmp.cmp(file, stated, shallow=False)]
+        elif not _ELSEWHERE.match(name):
+            found = [file for file in found if self._may_have_moved(stated, file)]
+        matches = [_shared_ending(parts, file.parts) for file in found]
+        best = [file for file, match in zip(found, matches, strict=True) if match == max(matches)]
+        if len(best) > 1:
+            raise InputError(
+                f"{name} may be {best[0]} or {best[1]}. Name the folder that it is in."
+            )
+        return best[0] if best else None
+
+    def _may_have_moved(self, stated: Path, file: Path) -> bool:
+        """Returns whether the paths differ only by added folders, or only by dropped ones.
+
+        Tools do both, but `monday/1.jpg` is never `tuesday/1.jpg`.
+        """
+        wanted, found = (set(path.relative_to(self._folder).parts[:-1]) for path in (stated, file))
+        return wanted <= found or (found <= wanted and not os.path.isdir(stated.parent))  # noqa: PTH112
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        for file in sorted(self._folder.rglob("*")):
+            if not any(part.startswith(".") for part in file.relative_to(self._folder).parts):
+                files[file.name].append(file)
+        return files
+
+
+def _shared_ending(one: tuple[str, ...], other: tuple[str, ...]) -> int:
+    """Counts how many of two paths' last parts are the same."""
+    same = [a == b for a, b in zip(reversed(one), reversed(other), strict=False)]
+    return [*same, False].index(False)
+
+
 def read_coco(
     path: Path, folder: Path, category: str | None = None, *, labelled_on: Pixels | None = None
 ) -> Coco:
-    """Check every annotation of a category, and the header of every image that one refers to.
+    """Reads one category, and checks its annotations and the header of each of their images.
 
     A keypoint is observed if its visibility is above 0. `labelled_on` overrules what the file shows
     of how its tool treated EXIF orientations.
     """
     content = _read_json(path)
     with blame(path):
-        about, annotations = _choose(content, category)
-        usable = [each for each in annotations if each.get("keypoints") and not _is_crowd(each)]
+        about, annotations = _choose_category(content, category)
+        usable = [entry for entry in annotations if entry.get("keypoints") and not _is_crowd(entry)]
         skeleton, images = _skeleton(about, usable), _by_id(content, "images")
         by_image = defaultdict(list)
         for annotation in usable:
-            if not (image := images.get(key := str(annotation.get("image_id")))):
+            key = str(annotation.get("image_id"))
+            if key not in images:
                 raise InputError(f"{_title(annotation)} has the image_id {key}, which no image has")
-            if (instance := _instance(annotation, image, len(skeleton.names))).observed.any():
+            instance = _instance(annotation, images[key], len(skeleton.names))
+            if instance.observed.any():
                 by_image[key].append(instance)
         files = PhotoFolder(folder)
         photos = {key: _photo(images[key], files) for key in by_image}
-        convention = labelled_on or _convention(list(photos.values()))
+        convention = labelled_on or _exif_convention(list(photos.values()))
         pictures: dict[str, Picture] = {}
         for key, photo in photos.items():
-            instances = _fitted(by_image[key], photo, convention or photo.labelled_on)
+            instances = _upright_instances(by_image[key], photo, convention or photo.labelled_on)
             sha256 = hashlib.sha256(photo.file.read_bytes()).hexdigest()
             earlier = pictures[sha256].instances if sha256 in pictures else ()
             read = partial(read_upright, photo.file)
             pictures[sha256] = Picture(read, [*earlier, *instances], _name(images[key]))
-        kept = [each for picture in pictures.values() for each in picture.instances]
-        if kept and max(np.nanmax(each.points) for each in kept) <= 1:
+        kept = [instance for picture in pictures.values() for instance in picture.instances]
+        if kept and max(np.nanmax(instance.points) for instance in kept) <= 1:
             raise InputError("no coordinate is above 1, and they must be in pixels")
     return Coco(skeleton, pictures, len(annotations) - len(kept))
 
@@ -105,21 +178,22 @@ def _read_json(path: Path) -> Record:
 
 def _records(content: Record, key: str) -> list[Record]:
     found = content.get(key)
-    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+    if not isinstance(found, list) or not all(isinstance(entry, dict) for entry in found):
         raise InputError(f"a COCO file needs `{key}`, a list of objects")
     return found
 
 
 def _by_id(content: Record, key: str) -> dict[str, Record]:
     records = _records(content, key)
-    for twice, count in Counter(str(each.get("id")) for each in records).most_common(1):
-        if count > 1:
-            raise InputError(f"{count} of its {key} have the id {twice}")
-    return {str(each.get("id")): each for each in records}
+    ids = [str(record.get("id")) for record in records]
+    if len(set(ids)) < len(ids):
+        repeated, count = Counter(ids).most_common(1)[0]
+        raise InputError(f"{count} of its {key} have the id {repeated}")
+    return dict(zip(ids, records, strict=True))
 
 
-def _choose(content: Record, wanted: str | None) -> tuple[Record, list[Record]]:
-    """The one category with keypoints, or the wanted one, and its annotations."""
+def _choose_category(content: Record, wanted: str | None) -> tuple[Record, list[Record]]:
+    """Returns the wanted category, or the only one with keypoints, and its annotations."""
     categories = _by_id(content, "categories") if content.get("categories") else {}
     groups: dict[str, list[Record]] = defaultdict(list)
     for place, annotation in enumerate(_records(content, "annotations"), 1):
@@ -127,7 +201,7 @@ def _choose(content: Record, wanted: str | None) -> tuple[Record, list[Record]]:
     names = {
         key: str(categories.get(key, {}).get("name", key))
         for key, group in groups.items()
-        if any(each.get("keypoints") for each in group)
+        if any(entry.get("keypoints") for entry in group)
     }
     if not names:
         raise InputError("no annotation has `keypoints`. Export it as COCO Keypoints.")
@@ -139,14 +213,14 @@ def _choose(content: Record, wanted: str | None) -> tuple[Record, list[Record]]:
 
 
 def _is_crowd(annotation: Record) -> bool:
-    """Converters from XML write numbers as text."""
+    """Returns whether `iscrowd` is set. Converters from XML write the number as text."""
     return annotation.get("iscrowd") not in (None, 0, "0", "")
 
 
 def _skeleton(category: Record, annotations: Sequence[Record]) -> Skeleton:
     names = category.get("keypoints")
     if not names or not isinstance(names, list):
-        lengths = Counter(np.size(_numbers(each, "keypoints")) // 3 for each in annotations)
+        lengths = Counter(np.size(_numbers(entry, "keypoints")) // 3 for entry in annotations)
         names = range(1, max(1, max(lengths, key=lengths.__getitem__, default=1)) + 1)
     if len(names) > MAX_POINTS:
         raise InputError(f"it has {len(names):,} keypoints, and the limit is {MAX_POINTS:,}")
@@ -154,13 +228,14 @@ def _skeleton(category: Record, annotations: Sequence[Record]) -> Skeleton:
 
 
 def _edges(lines: Any, count: int) -> list[list[int]]:
-    """Tools keep the lines to keypoints that were deleted. They are only drawn, so those go."""
+    """Returns the skeleton's edges. Those to deleted keypoints, which tools keep, are dropped."""
     try:
         pairs = [pair for line in lines for pair in itertools.pairwise(line)]
         ends = np.array(pairs, dtype=int).reshape(len(pairs), 2)
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError("the category's `skeleton` must list pairs of numbers") from error
-    ends -= int(ends.all())  # COCO counts from 1, and some tools from 0.
+    if ends.all():  # COCO counts from 1, and some tools from 0.
+        ends -= 1
     return ends[((ends >= 0) & (ends < count)).all(1)].tolist()
 
 
@@ -169,14 +244,15 @@ def _instance(annotation: Record, image: Record, count: int) -> Instance:
     if values.size != 3 * count:
         raise InputError(
             f"{title} has {values.size} numbers in `keypoints`, and its {count} keypoints need "
-            f"{3 * count}: x, y and visibility for each"
+            f"{3 * count}: x, y and visibility for entry"
         )
     points, visibility = values.reshape(-1, 3)[:, :2], values.reshape(-1, 3)[:, 2]
     if np.isnan(visibility).any():
         raise InputError(f"{title} has a keypoint without a visibility")
-    for code in visibility[(visibility > 2) & (points == 0).all(1)]:
+    codes = visibility[(visibility > 2) & (points == 0).all(1)]
+    if codes.size:
         raise InputError(
-            f"{title} has the visibility {code:g} at (0, 0). If that means no label, make it 0"
+            f"{title} has the visibility {codes[0]:g} at (0, 0). If that means no label, make it 0"
         )
     if not np.isfinite(points[visibility > 0]).all():
         raise InputError(f"{title} has a labelled keypoint without coordinates")
@@ -185,7 +261,7 @@ def _instance(annotation: Record, image: Record, count: int) -> Instance:
 
 
 def _box(annotation: Record, title: str) -> Box | None:
-    """Tools that have no box write none, an empty one, or zeros."""
+    """Returns the `bbox`, or None where a tool wrote none, an empty one, or zeros."""
     if not annotation.get("bbox"):
         return None
     box = _numbers(annotation, "bbox")
@@ -218,8 +294,8 @@ def _photo(image: Record, files: PhotoFolder) -> _Photo:
     size, orientation = read_header(file)
     stated = tuple(str(image.get(key) or 0).removesuffix(".0") for key in ("width", "height"))
     found = tuple(map(str, size))
-    is_telling = orientation in SIDEWAYS and size[0] != size[1]
-    if is_telling and stated in (found, found[::-1]):
+    shows_convention = orientation in SIDEWAYS and size[0] != size[1]
+    if shows_convention and stated in (found, found[::-1]):
         return _Photo(file, size, orientation, "upright" if stated == found else "stored")
     if "0" not in stated and stated != found:
         raise InputError(
@@ -228,10 +304,10 @@ def _photo(image: Record, files: PhotoFolder) -> _Photo:
     return _Photo(file, size, orientation, None)
 
 
-def _convention(photos: Sequence[_Photo]) -> Pixels | None:
-    """What the file's tool showed, as its sideways photographs tell.
+def _exif_convention(photos: Sequence[_Photo]) -> Pixels | None:
+    """Infers from the sideways photographs whether the tool obeyed EXIF orientations.
 
-    None if no photograph depends on that, as in a merged file where each tells for itself.
+    It returns None if no photograph needs it, as in a merged file where each shows its own.
     """
     shown = {photo.labelled_on for photo in photos if photo.labelled_on}
     if len(shown) == 1:
@@ -246,10 +322,12 @@ def _convention(photos: Sequence[_Photo]) -> Pixels | None:
     return None
 
 
-def _fitted(instances: list[Instance], photo: _Photo, labelled_on: Pixels | None) -> list[Instance]:
+def _upright_instances(
+    instances: list[Instance], photo: _Photo, labelled_on: Pixels | None
+) -> list[Instance]:
     """Converts labels to the upright picture, and checks that they lie near it."""
     if labelled_on == "stored" and photo.orientation != 1:
-        instances = [_turned(instance, photo) for instance in instances]
+        instances = [_rotated(instance, photo) for instance in instances]
     for instance in instances:
         corners = np.reshape(instance.box, (2, 2)).cumsum(0) if instance.box else np.empty((0, 2))
         if (abs(np.vstack([instance.points, corners]) / photo.size - 0.5) > 1.5).any():
@@ -260,10 +338,10 @@ def _fitted(instances: list[Instance], photo: _Photo, labelled_on: Pixels | None
     return instances
 
 
-def _turned(instance: Instance, photo: _Photo) -> Instance:
-    turn = partial(turn_points, size=photo.size, orientation=photo.orientation)
+def _rotated(instance: Instance, photo: _Photo) -> Instance:
+    rotate = partial(upright_points, size=photo.size, orientation=photo.orientation)
     box = instance.box
     if box:
-        corners = turn(np.reshape(box, (2, 2)).cumsum(0))
+        corners = rotate(np.reshape(box, (2, 2)).cumsum(0))
         box = (*corners.min(0), *np.ptp(corners, axis=0))
-    return replace(instance, points=turn(instance.points), box=box)
+    return replace(instance, points=rotate(instance.points), box=box)

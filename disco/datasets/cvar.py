@@ -17,18 +17,18 @@ from disco.datasets.hand_videos import LabelledFrame, read_labels
 from disco.errors import InputError
 from disco.files import read_text
 from disco.hands.camera import Camera
-from disco.hands.skeleton import chained
+from disco.hands.skeleton import skeleton_from_chains
 
 COMMIT = "86073940848f48e7ecaedc5bbf45db82636fc11b"
 ARCHIVE, FOLDER = f"OpenARK_test-{COMMIT}.zip", "CVAR"
 PATTERNS = tuple(f"{FOLDER}/P*/{name}" for name in ("joint.txt", "vis.txt", "*_depth.png"))
 """The files that are read."""
 SHA256 = "04356b62fc1e4d8f34e8a70b0eab5fa870f5e7f84b9f80ac3edca63f058d8e20"
-"""Of those files together, since GitHub does not keep an archive's bytes fixed."""
+"""The checksum of those files together, since GitHub does not keep an archive's bytes fixed."""
 
 NUM_FRAMES = 2166
 CAMERA = Camera(224.5, 230.5, 160, 120)
-SKELETON = chained(
+SKELETON = skeleton_from_chains(
     [
         "wrist",
         *(
@@ -84,7 +84,7 @@ def hash_files(root: Path) -> str:
 
 
 def _read_visible(path: Path) -> Iterator[tuple[str, NDArray]]:
-    """A line lists a frame's visible joints. Most list none, and were not looked at."""
+    """Yields the visibility of each frame that lists its visible joints. Most list none."""
     joints = [str(joint) for joint in range(len(SKELETON.names))]
     for name, *listed in filter(None, map(str.split, read_text(path).splitlines())):
         if listed:

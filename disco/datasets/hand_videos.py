@@ -1,4 +1,4 @@
-"""Labelled depth videos of hands, laid out as ICVL and CVAR are.
+"""Reads and checks labelled depth videos of hands, in the layout of ICVL and CVAR.
 
 A line of labels is a PNG's path, then u, v and z for each joint. A folder of frames is a video.
 """
@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 from disco.errors import InputError
 from disco.files import blame
 from disco.hands.camera import Camera, FrameSize, is_same_size
-from disco.hands.cube import NEAREST_MM
-from disco.hands.depth import FARTHEST_MM, read_depth
+from disco.hands.depth import FARTHEST_MM, NEAREST_MM, read_depth
 from disco.hands.pose_files import read_lines
-from disco.images import in_counting_order
+from disco.images import natural_sort_key
 from disco.parallel import on_all_cores
 
-_CHECKED_FRAMES, _LEAST_SHARE = 8, 0.7
+_CHECKED_FRAMES, _MIN_SHARE_ON_SURFACE = 8, 0.7
 _IN_FRONT_MM, _BEHIND_MM = 40, 120
 """How far from the surface at its pixel a joint may lie. A hidden one is well behind it."""
 
@@ -76,14 +75,14 @@ def read_labels(path: Path) -> list[LabelledFrame]:
 def group_videos(frames: Sequence[LabelledFrame]) -> Videos:
     """Groups frames by folder. Their names give their order, with 9.png before 10.png."""
     videos: Videos = {}
-    for frame in sorted(frames, key=lambda frame: in_counting_order(frame.name)):
+    for frame in sorted(frames, key=lambda frame: natural_sort_key(frame.name)):
         videos.setdefault(frame.video, []).append(frame)
     return videos
 
 
 def check_frames(frames: Sequence[LabelledFrame], camera: Camera) -> FrameSize:
-    """Checks that all are whole depth images of this camera, and returns their size."""
-    chunks = on_all_cores(lambda some: list(map(_checked_size, some)), frames, size=16)
+    """Checks that all frames are intact depth images of this camera, and returns their size."""
+    chunks = on_all_cores(lambda subset: list(map(_checked_size, subset)), frames, size=16)
     sizes = list(itertools.chain.from_iterable(chunks))
     for frame, size in zip(frames, sizes, strict=True):
         if not is_same_size(size, sizes[0]):
@@ -115,10 +114,10 @@ def _checked_size(frame: LabelledFrame) -> FrameSize:
 
 def check_labels(video: Sequence[LabelledFrame]) -> None:
     """Refuses a stretch of video in which many joints lie off the surfaces that its frames show."""
-    some = video[:: max(1, len(video) // _CHECKED_FRAMES)]
-    shares = [_share_on_a_surface(read_depth(frame.path), frame.joints) for frame in some]
-    if np.mean(shares) < _LEAST_SHARE:
-        worst = some[int(np.argmin(shares))]
+    subset = video[:: max(1, len(video) // _CHECKED_FRAMES)]
+    shares = [_share_on_a_surface(read_depth(frame.path), frame.joints) for frame in subset]
+    if np.mean(shares) < _MIN_SHARE_ON_SURFACE:
+        worst = subset[int(np.argmin(shares))]
         raise InputError(
             f"{worst.line}: the labels miss the hand, here and in the frames around: only "
             f"{np.mean(shares):.0%} of the joints lie at a surface. Each must be its column u, its "
@@ -137,8 +136,8 @@ def _share_on_a_surface(depth: NDArray, joints: NDArray) -> float:
 
 
 def _root_of(names: Sequence[str], labels: Path) -> Path:
-    """Where the paths start: at the labels; in ICVL at `Depth`; in CVAR two folders up."""
+    """Finds the folder that the paths start at: the labels' own, ICVL's `Depth`, or one above."""
     folder = labels.absolute().parent
     roots = [folder, folder / "Depth", *folder.parents[:2]]
-    some = names[:: max(1, len(names) // 10)]
-    return max(roots, key=lambda root: sum(os.path.isfile(root / name) for name in some))  # noqa: PTH113
+    subset = names[:: max(1, len(names) // 10)]
+    return max(roots, key=lambda root: sum(os.path.isfile(root / name) for name in subset))  # noqa: PTH113

@@ -26,7 +26,7 @@ SETS = {
 
 
 def read_multilabel(folder: Path, name: str, split: str) -> tuple[NDArray, NDArray]:
-    """The inputs and the labels of `<name>-<split>.arff`, or of the same columns in a `.csv`."""
+    """Reads the inputs and labels of `<name>-<split>.arff`, or of the same columns in a `.csv`."""
     sizes, path = SETS[name], folder / f"{name}-{split}.csv"
     try:
         if path.exists():

@@ -46,15 +46,15 @@ class Nyu:
         self._prefix = "dataset/" if any(n.startswith("dataset/") for n in self._names) else ""
 
     def joints(self, part: str) -> NDArray[np.float64]:
-        """The labels (N, 36, 3), as (u, v, d)."""
-        return decode_joints(*self._read(f"{part}/joint_data.mat"))
+        """Returns the labels (N, 36, 3), as (u, v, d)."""
+        return _decode_joints(*self._read(f"{part}/joint_data.mat"))
 
     def frame(self, part: str, number: int) -> tuple[bytes, str]:
-        """A depth PNG's bytes, and its name for messages."""
+        """Returns a depth PNG's bytes, and its name for messages."""
         return self._read(_frame_name(part, number))
 
     def check_frames(self, part: str, numbers: Iterable[int]) -> None:
-        """Find missing frames now, rather than after hours of preprocessing."""
+        """Reports missing frames now, rather than after hours of preprocessing."""
         names = (_frame_name(part, number) for number in numbers)
         if missing := [name for name in names if not self._exists(name)]:
             more = f", as are {len(missing) - 1} more frames" if len(missing) > 1 else ""
@@ -79,15 +79,15 @@ class Nyu:
 
 
 def decode_frame(content: bytes) -> NDArray[np.uint16]:
-    """A frame's millimetres, from the bytes of its PNG."""
+    """Decodes a frame's PNG to millimetres."""
     depth = decode_depth(content, "the file")
     if depth.shape[::-1] != NYU_FRAME:
         raise InputError(f"it is {depth.shape[1]} × {depth.shape[0]}, and NYU's are 640 × 480")
     return depth
 
 
-def decode_joints(content: bytes, name: str) -> NDArray[np.float64]:
-    """The frontal camera's labels (N, 36, 3), as (u, v, d), from a `joint_data.mat`."""
+def _decode_joints(content: bytes, name: str) -> NDArray[np.float64]:
+    """Decodes a `joint_data.mat` to the frontal camera's labels (N, 36, 3), as (u, v, d)."""
     try:
         joints = scipy.io.loadmat(io.BytesIO(content), variable_names=["joint_uvd"])["joint_uvd"]
     except Exception as error:  # SciPy reports damage through half a dozen unrelated types.
@@ -101,7 +101,7 @@ def decode_joints(content: bytes, name: str) -> NDArray[np.float64]:
 
 
 def read_joint_tables(folder: Path) -> NDArray[np.float64]:
-    """Labels (N, 36, 3), as (u, v, d), from one CSV file for each coordinate."""
+    """Reads labels (N, 36, 3), as (u, v, d), from one CSV file for each coordinate."""
     tables = [read_rows(folder / f"joint_1_{axis}.csv", NUM_LABELLED) for axis in "uvd"]
     if len({len(table) for table in tables}) > 1:
         lengths = ", ".join(str(len(table)) for table in tables)

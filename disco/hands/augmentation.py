@@ -1,8 +1,8 @@
-"""Poses as their crop shows them, and other cubes around the same hand, made from that crop.
+"""Augments depth crops and their poses, and converts poses to and from crop space.
 
-In a crop's view, a joint is (right, up, depth): where it appears in the crop, from −1 to 1, and the
-depth that the crop would give it. Unlike camera coordinates, these do not depend on where in the
-frame the cube lies, which a network cannot see.
+In crop space a joint is (right, up, depth): where it appears in the crop, from −1 to 1, and the
+depth value that the crop would give it. Unlike camera coordinates, these do not depend on where in
+the frame the cube lies, which a network cannot see.
 """
 
 import math
@@ -17,31 +17,31 @@ from disco.errors import InputError
 NUM_DRAWS = 8
 
 
-def to_view(pose: Tensor, centre: Tensor, cube_mm: Tensor) -> Tensor:
-    """Poses (B, K, 3 J) from camera coordinates to the views of cubes (B, 3) and (B,)."""
+def to_crop_space(pose: Tensor, centre: Tensor, cube_mm: Tensor) -> Tensor:
+    """Converts poses (B, K, 3 J) from camera coordinates, for cubes (B, 3) and (B,)."""
     joints, centre = pose.unflatten(-1, (-1, 3)), centre[:, None, None]
     across = joints[..., :2] * (centre[..., 2:] / joints[..., 2:])
     seen = torch.cat([across, joints[..., 2:]], dim=-1)
     return (seen - centre).flatten(-2) / (cube_mm[:, None, None] / 2)
 
 
-def from_view(view: Tensor, centre: Tensor, cube_mm: Tensor) -> Tensor:
-    """The inverse of `to_view`."""
+def from_crop_space(pose: Tensor, centre: Tensor, cube_mm: Tensor) -> Tensor:
+    """Converts poses (B, K, 3 J) to camera coordinates: the inverse of `to_crop_space`."""
     centre = centre[:, None, None]
-    seen = centre + (view * (cube_mm[:, None, None] / 2)).unflatten(-1, (-1, 3))
+    seen = centre + (pose * (cube_mm[:, None, None] / 2)).unflatten(-1, (-1, 3))
     across = seen[..., :2] * (seen[..., 2:] / centre[..., 2:])
     return torch.cat([across, seen[..., 2:]], dim=-1).flatten(-2)
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The largest changes to a cube. Zero switches one off.
+    """The ranges of the random changes to a cube. Zero switches one off.
 
     Attributes:
-        turn_degrees: About the line of sight.
-        tilt_degrees: About each of the other two axes. What was hidden stays missing.
+        turn_degrees: The rotation about the line of sight.
+        tilt_degrees: That about each of the other two axes. What was hidden stays missing.
         scale: The cube's side changes by a factor between 1 / (1 + scale) and 1 + scale.
-        shift_mm: Of its centre, along each axis.
+        shift_mm: The shift of its centre, along each axis.
         mirror: Whether half of the cubes are mirrored, which makes a left hand of a right one.
     """
 
@@ -60,9 +60,9 @@ class Augmentation:
     def apply(
         self, crop: Tensor, pose: Tensor, centre: Tensor, cube_mm: Tensor, draws: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """New crops (B, S, S) and their poses (B, 3 J), for cubes (B, 3) and (B,).
+        """Returns augmented crops (B, S, S) and poses (B, 3 J), which are in crop space.
 
-        The draws (B, 8) are in [−1, 1]: the turn, the scale, three shifts, two tilts, the mirror.
+        `draws` (B, 8) are in [−1, 1]: the rotation, the scale, three shifts, two tilts, the mirror.
         """
         turn = math.radians(self.turn_degrees) * draws[:, 0]
         scale = (1 + self.scale) ** draws[:, 1, None, None]
@@ -78,21 +78,20 @@ class Augmentation:
         joints = torch.cat([joints[..., :2] @ plane, joints[..., 2:] / scale], dim=-1)
         crop = _resample(crop, plane.mT / zoom**2, shift, scale)
         if self.tilt_degrees:
-            tilt = _rotation(
-                functional.pad(math.radians(self.tilt_degrees) * draws[:, 5:7], (0, 1))
-            )
+            angles = math.radians(self.tilt_degrees) * draws[:, 5:7]
+            tilt = _rotation(functional.pad(angles, (0, 1)))
             crop, joints = _reproject(crop, tilt), joints @ tilt
         return crop, joints.flatten(1)
 
 
-def turn_crops(crops: Tensor, plane: Tensor) -> Tensor:
-    """Crops (B, S, S) after a rotation or reflection (2, 2), which multiplies rows (right, up)."""
+def rotate_crops(crops: Tensor, plane: Tensor) -> Tensor:
+    """Rotates or reflects crops (B, S, S) by a matrix (2, 2) that multiplies rows (right, up)."""
     shift, scale = crops.new_zeros(len(crops), 1, 3), crops.new_ones(())
     return _resample(crops, plane.mT, shift, scale)
 
 
 def _rotation(vectors: Tensor) -> Tensor:
-    """Rotation vectors (B, 3) as matrices (B, 3, 3)."""
+    """Converts rotation vectors (B, 3) to matrices (B, 3, 3)."""
     axes = torch.eye(3, device=vectors.device)[None]
     cross = torch.linalg.cross(vectors[:, None], axes)
     # Rodrigues's formula. `matrix_exp` would wait for a GPU.
@@ -100,15 +99,15 @@ def _rotation(vectors: Tensor) -> Tensor:
     return axes + half_turns.sinc() * cross + (half_turns / 2).sinc().square() / 2 * cross @ cross
 
 
-def _places(size: int, device: torch.device) -> Tensor:
-    """Each pixel's (right, up), as (S², 2). `crop_cube` samples the top left corner of its cell."""
+def _pixel_grid(size: int, device: torch.device) -> Tensor:
+    """Returns each pixel's (right, up), as (S², 2), at its top left corner as in `crop_cube`."""
     ticks = torch.arange(size, device=device) * (2 / size) - 1
     return torch.stack(torch.meshgrid(ticks, -ticks, indexing="xy"), dim=-1).view(-1, 2)
 
 
 def _resample(crop: Tensor, to_source: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     size = crop.shape[-1]
-    grid = _places(size, crop.device) @ to_source + shift[..., :2]
+    grid = _pixel_grid(size, crop.device) @ to_source + shift[..., :2]
     grid[..., 1] *= -1
     # Counted from the back of the cube, what lies outside the crop is background too.
     height = functional.grid_sample(
@@ -118,11 +117,11 @@ def _resample(crop: Tensor, to_source: Tensor, shift: Tensor, scale: Tensor) -> 
 
 
 def _reproject(crop: Tensor, rotation: Tensor) -> Tensor:
-    """Rotate the visible points, and keep the nearest in each pixel."""
+    """Rotates the visible points in 3D, and keeps the nearest in each pixel."""
     size, depths = crop.shape[-1], crop.flatten(1)
-    # A GPU takes the background too, since the host would have to wait to know how much is left.
-    image, pixel = (depths < 1).nonzero(as_tuple=True) if crop.is_cpu else _all_of(depths)
-    points = torch.cat([_places(size, crop.device)[pixel], depths[image, pixel, None]], dim=1)
+    # On a GPU `nonzero` would make the host wait, so there the background is rotated too.
+    image, pixel = (depths < 1).nonzero(as_tuple=True) if crop.is_cpu else _all_indices(depths)
+    points = torch.cat([_pixel_grid(size, crop.device)[pixel], depths[image, pixel, None]], dim=1)
     right, up, depth = (points[:, :, None] * rotation[image]).sum(1).unbind(1)
     # Points that leave the crop land on a border, which is then cut off.
     row, column = (((1 + x) * size / 2).round().long().clamp(-1, size) + 1 for x in (-up, right))
@@ -133,7 +132,7 @@ def _reproject(crop: Tensor, rotation: Tensor) -> Tensor:
     return canvas[:, 1:-1, 1:-1]
 
 
-def _all_of(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The row and the column of every entry."""
+def _all_indices(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the row and the column of every entry."""
     places = torch.arange(matrix.numel(), device=matrix.device)
     return places // matrix.shape[1], places % matrix.shape[1]

@@ -1,4 +1,8 @@
-"""A depth camera. Points are (u, v, d) in pixels and millimetres, or (x, y, z) with y up."""
+"""A depth camera's intrinsics, and conversion between image points and camera coordinates.
+
+An image point is (u, v, d): column, row and depth in millimetres. Camera coordinates are (x, y, z)
+in millimetres, with y up.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +14,7 @@ from disco.errors import InputError
 FrameSize = tuple[int, int]
 """The width and the height, in pixels."""
 
-_SPARE_PIXELS = 2
+_SIZE_TOLERANCE = 2
 
 
 class Camera(NamedTuple):
@@ -27,13 +31,13 @@ NYU, NYU_FRAME = Camera(588.03, 587.07, 320.0, 240.0), (640, 480)
 
 
 def uvd_to_xyz(uvd: ArrayLike, *, camera: Camera = NYU) -> NDArray[np.float64]:
-    """Image points (..., 3) to camera coordinates in millimetres."""
+    """Converts image points (..., 3) to camera coordinates in millimetres."""
     (u, v, d), (fx, fy, cx, cy) = np.moveaxis(np.asarray(uvd, dtype=np.float64), -1, 0), camera
     return np.stack([(u - cx) * d / fx, (cy - v) * d / fy, d], axis=-1)
 
 
 def xyz_to_uvd(xyz: ArrayLike, *, camera: Camera = NYU) -> NDArray[np.float64]:
-    """Camera coordinates (..., 3) in millimetres to image points."""
+    """Converts camera coordinates (..., 3) in millimetres to image points."""
     (x, y, z), (fx, fy, cx, cy) = np.moveaxis(np.asarray(xyz, dtype=np.float64), -1, 0), camera
     return np.stack([cx + x * fx / z, cy - y * fy / z, z], axis=-1)
 
@@ -49,14 +53,17 @@ def as_camera(values: ArrayLike) -> Camera:
 
 
 def is_same_size(one: FrameSize, other: FrameSize) -> bool:
-    """Whether two frames can be of one camera. Some recorders add a row or a column."""
-    return all(abs(a - b) <= _SPARE_PIXELS for a, b in zip(one, other, strict=True))
+    """Returns whether two frame sizes match within 2 pixels, as some recorders add a row."""
+    return all(abs(a - b) <= _SIZE_TOLERANCE for a, b in zip(one, other, strict=True))
 
 
-def with_camera(
+def check_frame(
     depth: ArrayLike, camera: Camera | None, default: Camera = NYU, size: FrameSize = NYU_FRAME
 ) -> tuple[NDArray, Camera]:
-    """Checks a frame (H, W) and its camera. The `default` camera serves only frames of `size`."""
+    """Validates a frame (H, W), and returns it with its camera.
+
+    Without a `camera` it returns `default`, and the frame must then have that camera's `size`.
+    """
     depth = np.asarray(depth)
     if depth.ndim != 2:
         raise InputError(f"depth must have shape (H, W), not {depth.shape}")

@@ -1,4 +1,4 @@
-"""The convolutional network under the locator and the voting network."""
+"""An hourglass network, for the locator and the voting network, and its residual blocks."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
-from disco.channels import for_convolutions
+from disco.devices import for_convolutions
 
 STRIDE = 4
 
@@ -32,7 +32,7 @@ def dense_block(width: int) -> Residual:
 
 
 class Hourglass(nn.Module):
-    """Maps images to a quarter of their resolution, by way of coarser maps that see the whole.
+    """Maps images to feature maps of a quarter of their resolution, as a small U-Net does.
 
     Args:
         inputs: The channels of the images.
@@ -45,10 +45,10 @@ class Hourglass(nn.Module):
         super().__init__()
         first = max(1, widths[0] // 2)
         stem = [nn.Conv2d(inputs, first, 4, 2, 1), nn.ReLU(), nn.Conv2d(first, widths[0], 4, 2, 1)]
-        entries = [stem, *([nn.ReLU(), nn.Conv2d(a, b, 3, 2, 1)] for a, b in pairwise(widths))]
+        halvings = [[nn.ReLU(), nn.Conv2d(a, b, 3, 2, 1)] for a, b in pairwise(widths)]
         self.down = nn.ModuleList(
             nn.Sequential(*entry, *(convolution_block(width) for _ in range(blocks)))
-            for entry, width in zip(entries, widths, strict=True)
+            for entry, width in zip([stem, *halvings], widths, strict=True)
         )
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(widths))
         self.up = nn.ModuleList(map(convolution_block, widths[:-1]))

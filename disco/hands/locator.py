@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from disco.errors import InputError
 from disco.hands.camera import Camera, FrameSize
-from disco.hands.cube import NEAREST_MM
+from disco.hands.depth import NEAREST_MM
 from disco.hands.hourglass import STRIDE, Hourglass
 from disco.training.batches import Batch
 from disco.training.loop import train
@@ -19,10 +19,10 @@ from disco.training.recipe import Recipe
 
 _WIDTHS = (16, 32, 48)
 _PIXELS = 64 * 48
-"""About how many a thumbnail has."""
-_MOST_SIDE = 1024
+"""About how many pixels a thumbnail has."""
+_MAX_SIDE = 1024
 _BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY = 16, 0.004, 0.05
-_TURN, _ZOOM, _SHIFT, _DEPTH_SCALE = math.radians(20), 1.25, 0.15, 1.25
+_ANGLE, _ZOOM, _SHIFT, _DEPTH_SCALE = math.radians(20), 1.25, 0.15, 1.25
 """The largest random changes in training. The shift is a share of the thumbnail's side."""
 _RADIUS = (8, 8, 0.15)
 """Roughly a hand's radius, in a thumbnail's columns and rows and in the log of its depth."""
@@ -37,7 +37,7 @@ class Locator(nn.Module):
     A thumbnail's pixel covers a fixed angle, so one locator serves cameras of any resolution.
 
     Args:
-        pitch: That angle, as its tangent.
+        pitch: The tangent of that angle.
         distance_mm: A typical hand's distance from the camera.
     """
 
@@ -56,46 +56,45 @@ class Locator(nn.Module):
 
     @torch.no_grad()
     def centres(self, thumbnails: NDArray, camera: Camera) -> NDArray[np.float64]:
-        """The same for a batch of thumbnails, as (B, 3)."""
+        """Returns the hands' centres (B, 3) for a batch of thumbnails."""
         scores, votes, cells = self._vote(torch.from_numpy(thumbnails))
         near = (cells - cells[scores.argmax(1), None]).norm(dim=-1) <= _HAND_CELLS * STRIDE
         found = (scores.where(near, -math.inf).softmax(-1)[:, None] @ votes)[:, 0].double().numpy()
         return np.column_stack([found[:, :2] * self._steps(camera), np.exp(found[:, 2])])
 
     def whole_thumbnail(self, depth: NDArray, camera: Camera) -> NDArray[np.float32]:
-        """The thumbnail of all of a frame, which must show something."""
+        """Returns the thumbnail at the frame's own size, and refuses an empty frame."""
         thumbnail = self.thumbnail(depth, camera, (depth.shape[1], depth.shape[0]))
         if not thumbnail.any():
             raise InputError("the frame shows nothing at a hand's distance")
         return thumbnail
 
     def thumbnail(self, depth: NDArray, camera: Camera, size: FrameSize) -> NDArray[np.float32]:
-        """Samples a frame of about `size`, as nearness: 1 at the typical distance, 0 if empty."""
+        """Subsamples a frame of about `size`, as inverse depth: 1 at `distance_mm`, 0 if empty."""
         steps = self._steps(camera)
         sides = [
             STRIDE * math.ceil(side / step / STRIDE) for side, step in zip(size, steps, strict=True)
         ]
-        if max(sides) > _MOST_SIDE:
+        if max(sides) > _MAX_SIDE:
             raise InputError(f"{camera} cannot be right: its focal lengths must be in pixels")
         columns, rows = (
             np.rint(np.arange(side) * step).astype(int)
             for side, step in zip(sides, steps, strict=True)
         )
         seen = depth[rows[rows < depth.shape[0], None], columns[columns < depth.shape[1]]]
-        nearness = np.zeros(sides[::-1], np.float32)
+        inverse_depth = np.zeros(sides[::-1], np.float32)
         distance = float(self.distance_mm)
         measured = (seen >= NEAREST_MM) & (seen < 4 * distance)
-        np.divide(distance, seen, out=nearness[: len(seen), : seen.shape[1]], where=measured)
-        return nearness
+        np.divide(distance, seen, out=inverse_depth[: len(seen), : seen.shape[1]], where=measured)
+        return inverse_depth
 
     def target(self, centre_uvd: NDArray, camera: Camera) -> NDArray[np.float32]:
-        """A centre as the votes give it: the thumbnail's column and row, and the log of depth."""
-        return np.append(centre_uvd[:2] / self._steps(camera), math.log(centre_uvd[2])).astype(
-            np.float32
-        )
+        """Converts a centre to a training target: the thumbnail's column and row, and log depth."""
+        pixel = centre_uvd[:2] / self._steps(camera)
+        return np.append(pixel, math.log(centre_uvd[2])).astype(np.float32)
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
-        """The loss of each `thumbnail` with its `target`, after a random change to both."""
+        """Returns the loss of each `thumbnail` with its `target`, after augmenting both."""
         images, target = _augment(batch["thumbnail"], batch["target"], noise.uniform(5))
         scores, votes, cells = self._vote(images)
         distances = (cells - target[:, None, :2]).square().sum(-1) / STRIDE**2
@@ -104,11 +103,11 @@ class Locator(nn.Module):
         return (wanted * (5 * errors - scores.log_softmax(-1))).sum(-1)
 
     def _steps(self, camera: Camera) -> tuple[float, float]:
-        """The frame's columns and rows to a pixel of the thumbnail."""
+        """Returns how many of the frame's columns and rows one pixel of the thumbnail covers."""
         return camera.fx * float(self.pitch), camera.fy * float(self.pitch)
 
     def _vote(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each cell's score (B, N), its vote (B, N, 3), and its own column and row (N, 2)."""
+        """Returns each cell's score (B, N), its vote (B, N, 3), and its column and row (N, 2)."""
         maps = self.network(images[:, None].clamp(max=3))[0]
         scores, offsets = maps.flatten(2).mT.tensor_split([1], dim=-1)
         rows, columns = (STRIDE * (torch.arange(side) + 0.5) - 0.5 for side in maps.shape[2:])
@@ -121,7 +120,7 @@ class Locator(nn.Module):
 
 
 def new_locator(camera: Camera, size: FrameSize, distance_mm: float, seed: int) -> Locator:
-    """An untrained locator for frames like these."""
+    """Returns an untrained locator for frames of this camera and size."""
     with torch.random.fork_rng([]):
         torch.manual_seed(derive_seed(seed, "locator"))
         return Locator(math.sqrt(size[0] / camera.fx * size[1] / camera.fy / _PIXELS), distance_mm)
@@ -141,12 +140,12 @@ def train_locator(locator: Locator, examples: Batch, steps: int, seed: int) -> N
 
 
 def _augment(images: Tensor, target: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-    """Turns, zooms and shifts each image about its hand, and scales its depths."""
+    """Rotates, zooms and shifts each image about its hand, and scales its depths."""
     height, width = images.shape[1:]
     size = torch.tensor([width, height])
-    turn, zoom, scale = _TURN * draws[:, 0], _ZOOM ** draws[:, 1], _DEPTH_SCALE ** draws[:, 2]
+    angle, zoom, scale = _ANGLE * draws[:, 0], _ZOOM ** draws[:, 1], _DEPTH_SCALE ** draws[:, 2]
     moved = (target[:, :2] + _SHIFT * size * draws[:, 3:]).clamp(0 * size, size - 1)
-    rotation = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], -1).view(-1, 2, 2)
+    rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], -1).view(-1, 2, 2)
     pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(-1)
     source = (pixels - moved[:, None]) @ rotation / zoom[:, None, None] + target[:, None, :2]
     grid = ((2 * source + 1) / size - 1).view(-1, height, width, 2)

@@ -17,24 +17,28 @@ DISTANCES_MM = tuple(range(0, WITHIN_MM + 1, 5))
 
 
 def joint_errors(a: Tensor, b: Tensor) -> Tensor:
-    """The distance between corresponding joints: (..., 3 J) to (..., J)."""
+    """Returns the distances (..., J) between the corresponding joints of poses (..., 3 J)."""
     return torch.linalg.vector_norm((a - b).unflatten(-1, (-1, 3)), dim=-1)
 
 
 def point_metrics(pose: Tensor, truth: Tensor) -> dict[str, Tensor]:
-    """MeJEE, MaJEE, and FF as 100 for a frame whose worst joint is within 80 mm, else 0."""
+    """Returns the paper's three metrics of a single predicted pose, for each frame.
+
+    They are the mean joint error (MeJEE), the maximum joint error (MaJEE), and the fraction of
+    frames (FF), which is 100 for a frame whose worst joint is within 80 mm, and else 0.
+    """
     errors = joint_errors(pose, truth)
     worst = errors.amax(-1)
-    return {"mejee": errors.mean(-1), "majee": worst, "ff80": fraction_within(worst, WITHIN_MM)}
+    return {"mejee": errors.mean(-1), "majee": worst, "ff80": _within(worst, WITHIN_MM)}
 
 
-def fraction_within(worst_error: Tensor, distance_mm: float) -> Tensor:
-    """Whether each frame's worst joint is within a distance, as 0 or 100. Its mean is FF."""
+def _within(worst_error: Tensor, distance_mm: float) -> Tensor:
+    """Returns 100 for each frame whose worst joint is within the distance, and else 0."""
     return 100 * (worst_error <= distance_mm).to(worst_error.dtype)
 
 
 def meu_poses(samples: Tensor) -> dict[str, Tensor]:
-    """For each point metric, the sample that MEU picks under its loss: (N, K, 3 J) to (N, 3 J).
+    """Picks for each point metric the sample of least expected loss: (N, K, 3 J) to (N, 3 J).
 
     FF's loss is 0 or 1, so many samples tie. Of those, the one that is best for MaJEE wins.
     """
@@ -44,12 +48,15 @@ def meu_poses(samples: Tensor) -> dict[str, Tensor]:
 
 
 def mean_poses(samples: Tensor) -> dict[str, Tensor]:
-    """The samples' mean, for every point metric."""
+    """Returns the samples' mean as the pose for every point metric."""
     return dict.fromkeys(("mejee", "majee", "ff80"), samples.mean(1))
 
 
 def best_poses(samples: Tensor) -> dict[str, Tensor]:
-    """As `meu_poses`, among all poses. FF's loss has no slope, so it takes MaJEE's pose."""
+    """Finds for each point metric the pose of least expected loss, which need not be a sample.
+
+    FF's loss has no gradient, so it takes MaJEE's pose.
+    """
     by_joint = samples.unflatten(-1, (-1, 3)).transpose(1, 2)
     worst = best_decision(samples, lambda a, b: joint_errors(a, b).amax(-1))
     return {"mejee": best_decision(by_joint).flatten(1), "majee": worst, "ff80": worst}
@@ -59,13 +66,13 @@ DECISIONS = {"meu": meu_poses, "mean": mean_poses, "best": best_poses}
 
 
 def sample_metrics(samples: Tensor, truth: Tensor, decision: Decision = "meu") -> dict[str, Tensor]:
-    """ProbLoss and the point metrics, and as `pose_<metric>` the pose that each one scored."""
+    """Returns ProbLoss and the `pose_metrics` of the poses that `decision` chooses."""
     poses = DECISIONS[decision](samples)
     return {"prob_loss": energy_score(samples, truth), **pose_metrics(poses, truth)}
 
 
 def pose_metrics(poses: dict[str, Tensor], truth: Tensor) -> dict[str, Tensor]:
-    """Each point metric of the pose that was chosen for it, and those poses."""
+    """Scores each point metric on its own pose, which is also returned, as `pose_<metric>`."""
     return {
         **{metric: point_metrics(pose, truth)[metric] for metric, pose in poses.items()},
         **{f"pose_{metric}": pose for metric, pose in poses.items()},
@@ -73,20 +80,20 @@ def pose_metrics(poses: dict[str, Tensor], truth: Tensor) -> dict[str, Tensor]:
 
 
 def fraction_curve(samples: Tensor, truth: Tensor) -> Tensor:
-    """Each frame's part in FF at each of `DISTANCES_MM`, with MEU for each: (N, 17)."""
+    """Returns each frame's FF (N, 17) at each of `DISTANCES_MM`, with MEU's pose for each."""
 
     def losses(a: Tensor, b: Tensor) -> Tensor:
         worst = _point_losses(a, b)[1]
         return torch.stack([worst, *(worst > distance for distance in DISTANCES_MM)])
 
     worst, *misses = total_losses(samples, losses)
-    poses = (take(samples, _break_ties(each, worst).argmin(-1)) for each in misses)
+    poses = (take(samples, _break_ties(missed, worst).argmin(-1)) for missed in misses)
     errors = (joint_errors(pose, truth).amax(-1) for pose in poses)
-    return torch.stack(list(map(fraction_within, errors, DISTANCES_MM)), dim=-1)
+    return torch.stack(list(map(_within, errors, DISTANCES_MM)), dim=-1)
 
 
 def joint_correlations(samples: Tensor) -> Tensor:
-    """Pearson's coefficient between joints, over each frame's samples: (N, K, 3 J) to (N, J, J).
+    """Returns the correlations (N, J, J) between joints, over each frame's samples (N, K, 3 J).
 
     A joint's three axes are pooled. One that does not vary has NaN.
     """
@@ -102,7 +109,7 @@ def _break_ties(misses: Tensor, worst: Tensor) -> Tensor:
 
 
 def _point_losses(a: Tensor, b: Tensor) -> Tensor:
-    """The three losses from one pass over the joints, which go first so that it is vectorised."""
+    """Stacks the three point metrics' losses. The joints' axis goes first, to vectorise it."""
     a, b = (poses.movedim(-1, 0).contiguous() for poses in (a, b))
     errors = (a - b).square_().unflatten(0, (-1, 3)).sum(1).sqrt_()
     worst = errors.amax(0)

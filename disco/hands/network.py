@@ -1,18 +1,24 @@
-"""The paper's network."""
+"""The DISCO Nets paper's network: three convolutions, then three dense layers.
+
+The modules at the end compute what torch's plain ones do, in less time or memory.
+"""
 
 import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from disco.channels import for_convolutions
+from disco.devices import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
-from disco.hands.shortcuts import InChunks, PoolingConv, ProjectingOnce, SharingLinear
 
-_FILTERS, _PAPERS_KERNEL = 8, 5
-_LAYERS = ("conv1", "conv2", "conv3", "dense1", "dense2")
+_FILTERS, _DEFAULT_KERNEL = 8, 5
+_HEAD_STARTS = {"conv1": 2, "conv2": 5, "conv3": 7, "dense1": 9, "dense2": 11}
+"""For each `noise_layer`, the index of the first module that runs once for each sample."""
+_PIXELS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Architecture:
     noise_layer: Literal["conv1", "conv2", "conv3", "dense1", "dense2"] = "dense1"
     # Settings leave out the default, so that those of stored trials still match.
     kernel_size: int = field(
-        default=_PAPERS_KERNEL, metadata={"exclude_if": lambda side: side == _PAPERS_KERNEL}
+        default=_DEFAULT_KERNEL, metadata={"exclude_if": lambda side: side == _DEFAULT_KERNEL}
     )
 
     def __post_init__(self) -> None:
@@ -46,7 +52,7 @@ class Architecture:
                 raise InputError(f"{name} must be positive, not {value}")
 
     def sides(self, image_size: int) -> list[int]:
-        """The side of each convolution's output, after any pooling."""
+        """Returns the side of each convolution's output, after any pooling."""
         sides = [image_size]
         for pooling in (self.pooling, self.pooling, 1):
             sides.append(math.ceil((sides[-1] - self.kernel_size + 1) / pooling))
@@ -62,25 +68,26 @@ class Architecture:
 
 
 def hand_network(architecture: Architecture, image_size: int = 128, joints: int = 14) -> DiscoNet:
-    """A network from crops (B, 1, size, size) to poses in the cube's coordinates, (B, K, 3 J)."""
+    """Builds a network from crops (B, 1, size, size) to poses in cube coordinates, (B, K, 3 J)."""
     hidden, noise_size = architecture.hidden_size, architecture.noise_size
-    entry = _LAYERS.index(architecture.noise_layer) if noise_size else _LAYERS.index("dense1")
+    noise_layer = architecture.noise_layer if noise_size else "dense1"
     features = architecture.count_features(image_size)
     layers = [
         *convolutions(architecture),
-        SharingLinear(features + noise_size * (_LAYERS[entry] == "dense1"), hidden),
+        _SplitLinear(features + noise_size if noise_layer == "dense1" else features, hidden),
         nn.ReLU(),
-        SharingLinear(hidden + noise_size * (_LAYERS[entry] == "dense2"), hidden),
+        _SplitLinear(hidden + noise_size if noise_layer == "dense2" else hidden, hidden),
         nn.ReLU(),
         nn.Linear(hidden, 3 * joints),
     ]
-    if architecture.noise_layer.startswith("conv") and noise_size:
-        split = [at for at, layer in enumerate(layers) if isinstance(layer, nn.ReLU)][entry]
-        layers.insert(split, _ConstantChannels(noise_size, architecture.sides(image_size)[entry]))
-    else:
-        split = [at for at, layer in enumerate(layers) if isinstance(layer, nn.Linear)][entry - 3]
-    kind = ProjectingOnce if isinstance(layers[split], SharingLinear) else DiscoNet
-    net = kind(InChunks(*layers[:split]), nn.Sequential(*layers[split:]), noise_size=noise_size)
+    split = _HEAD_STARTS[noise_layer]
+    if noise_layer.startswith("conv"):
+        side = architecture.sides(image_size)[int(noise_layer[-1]) - 1]
+        layers.insert(split, _ConstantChannels(noise_size, side))
+    kind = DiscoNet if noise_layer.startswith("conv") else _SplitLinearNet
+    net = kind(
+        _ChunkedSequential(*layers[:split]), nn.Sequential(*layers[split:]), noise_size=noise_size
+    )
     initialise(net, architecture.initial_std)
     return net
 
@@ -88,9 +95,9 @@ def hand_network(architecture: Architecture, image_size: int = 128, joints: int 
 def convolutions(architecture: Architecture) -> nn.Sequential:
     """Builds the layers that map crops (B, 1, size, size) to features (B, F)."""
     # Pooling commutes with the ReLU, and leaves it a fraction of the work when it goes first.
-    return InChunks(
+    return _ChunkedSequential(
         PoolingConv(1, _FILTERS, architecture.kernel_size, architecture.pooling),
-        nn.Identity(),  # Stored weights name the layers by their places.
+        nn.Identity(),  # Stored weights name the layers by their indices.
         nn.ReLU(),
         PoolingConv(_FILTERS, _FILTERS, architecture.kernel_size, architecture.pooling),
         nn.Identity(),
@@ -102,7 +109,7 @@ def convolutions(architecture: Architecture) -> nn.Sequential:
 
 
 def initialise(network: nn.Module, std: float | None) -> None:
-    """Draw the first weights, as `Architecture.initial_std` describes."""
+    """Draws the initial weights, as `Architecture.initial_std` describes."""
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
     for layer in layers:
         # A wide last layer would start the poses far outside the cube.
@@ -117,7 +124,7 @@ def initialise(network: nn.Module, std: float | None) -> None:
 
 
 class _ConstantChannels(nn.Module):
-    """Adds what an unpadded convolution makes of constant channels: one offset for each filter.
+    """Feeds noise to a convolution as constant channels, which add one offset to each filter.
 
     An offset commutes with max pooling, so the convolution and its pooling still run once an image.
     """
@@ -131,3 +138,52 @@ class _ConstantChannels(nn.Module):
         maps, noise = joined.tensor_split([math.prod(self.shape)], dim=1)
         offsets = self.offsets(noise)[..., None, None]
         return for_convolutions(maps.unflatten(1, self.shape) + offsets)
+
+
+class _ChunkedSequential(nn.Sequential):
+    """Runs a few frames at a time on a CPU, where large feature maps cost page faults."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cpu:
+            return super().forward(input)
+        frames = max(1, _PIXELS_AT_ONCE // math.prod(input.shape[1:]))
+        parts = map(for_convolutions, input.split(frames))
+        return torch.cat([nn.Sequential.forward(self, part) for part in parts])
+
+
+class PoolingConv(nn.Conv2d):
+    """A convolution and its max pooling. The bias comes last, so its gradient has fewer terms."""
+
+    def __init__(self, channels: int, filters: int, kernel_size: int, pooling: int) -> None:
+        super().__init__(channels, filters, kernel_size)
+        self.pooling = pooling
+
+    def forward(self, input: Tensor) -> Tensor:
+        assert self.bias is not None
+        maps = functional.conv2d(input, self.weight)
+        pooled = functional.max_pool2d(maps, self.pooling, ceil_mode=True)
+        return pooled + self.bias.to(pooled.dtype)[:, None, None]
+
+
+class _SplitLinear(nn.Linear):
+    """A linear layer that can take features (B, F) and noise (B, K, Z) as a pair.
+
+    It then multiplies the features once, instead of once for each of the K samples.
+    """
+
+    def forward(self, input: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+        if isinstance(input, Tensor):
+            return super().forward(input)
+        features, noise = input
+        of_features, of_noise = self.weight.split([features.shape[1], noise.shape[2]], dim=1)
+        shared = functional.linear(features, of_features, self.bias)
+        return functional.linear(noise, of_noise) + shared[:, None]
+
+
+class _SplitLinearNet(DiscoNet):
+    """A DiscoNet that hands such a pair to its head on a CPU, where that is faster."""
+
+    def _head(self, features: Tensor, noise: Tensor) -> Tensor:
+        if not features.is_cpu:
+            return super()._head(features, noise)
+        return self.head((features, noise.to(features)))

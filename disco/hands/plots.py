@@ -1,4 +1,4 @@
-"""Skeletons over depth crops, and the correlation of joints."""
+"""Plots hand skeletons over depth crops, and the correlation of joints."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from disco.hands.camera import Camera, xyz_to_uvd
-from disco.hands.cube import crop_coordinates
+from disco.hands.depth import crop_pixels
 
 _TRUTH, _MODEL = "tab:blue", "tab:red"
 
 
 @dataclass(frozen=True)
-class Sampled:
-    """A crop with any label (3 J,) and samples (K, 3 J), in camera space as the centre is."""
+class SampledFrame:
+    """A crop, with any label (3 J,), its samples (K, 3 J) and its centre in camera coordinates."""
 
     crop: NDArray
     centre: NDArray
@@ -29,7 +29,7 @@ class Sampled:
     bones: Iterable[Sequence[int]]
 
     def show(self, axes: Axes, title: str, poses: NDArray | None = None) -> None:
-        """The crop alone, or under `poses` and its label."""
+        """Draws the crop. With `poses`, it draws those and the label on top."""
         axes.imshow(self.crop, cmap="gray", vmin=-1.6, vmax=1, interpolation="nearest")
         axes.set(xticks=[], yticks=[], autoscale_on=False)
         axes.set_title(title, parse_math=False)
@@ -43,14 +43,14 @@ class Sampled:
     def _draw(self, axes: Axes, poses: NDArray, **style: object) -> None:
         uvd = xyz_to_uvd(poses.reshape(-1, poses.shape[-1] // 3, 3), camera=self.camera)
         centre = xyz_to_uvd(self.centre, camera=self.camera)
-        points = crop_coordinates(uvd, centre, self.cube_mm, len(self.crop), self.camera)
+        points = crop_pixels(uvd, centre, self.cube_mm, len(self.crop), self.camera)
         bones = LineCollection([pose[list(bone)] for pose in points for bone in self.bones])
         bones.update(style)
         axes.add_collection(bones)
 
 
-def plot_prediction(frame: Sampled, prediction: NDArray) -> Figure:
-    figure = _with_key(9, 4, labelled=frame.truth is not None)
+def plot_prediction(frame: SampledFrame, prediction: NDArray) -> Figure:
+    figure = _figure_with_legend(9, 4, labelled=frame.truth is not None)
     alone, sampled, chosen = figure.subplots(1, 3)
     frame.show(alone, "Input")
     frame.show(sampled, f"{len(frame.samples)} samples", frame.samples)
@@ -58,9 +58,9 @@ def plot_prediction(frame: Sampled, prediction: NDArray) -> Figure:
     return figure
 
 
-def plot_samples(frames: Sequence[Sampled], titles: Sequence[str]) -> Figure:
-    """A column for each frame: its crop, and below that the same under its samples."""
-    figure = _with_key(3 * len(frames), 7)
+def plot_samples(frames: Sequence[SampledFrame], titles: Sequence[str]) -> Figure:
+    """Plots a column for each frame: its crop, and below that the same with its samples."""
+    figure = _figure_with_legend(3 * len(frames), 7)
     columns = figure.subplots(2, len(frames), squeeze=False).T
     for (above, below), frame, title in zip(columns, frames, titles, strict=True):
         frame.show(above, title)
@@ -68,9 +68,9 @@ def plot_samples(frames: Sequence[Sampled], titles: Sequence[str]) -> Figure:
     return figure
 
 
-def plot_noise_draws(frame: Sampled, noise: NDArray) -> Figure:
-    """The first three samples, each below the noise (K, d_z) that made it."""
-    figure, count = _with_key(11, 4.3), min(3, len(noise))
+def plot_noise_draws(frame: SampledFrame, noise: NDArray) -> Figure:
+    """Plots the first three samples, each below the noise (K, d_z) that made it."""
+    figure, count = _figure_with_legend(11, 4.3), min(3, len(noise))
     strips, panels = figure.subplots(2, count + 1, height_ratios=[1, 8])
     strips[0].axis("off")
     frame.show(panels[0], "input x")
@@ -83,7 +83,7 @@ def plot_noise_draws(frame: Sampled, noise: NDArray) -> Figure:
 
 
 def plot_correlations(matrices: Mapping[str, NDArray], names: Sequence[str]) -> Figure:
-    """Matrices (J, J) by their titles, last joint first as in the paper. NaN is left grey."""
+    """Plots matrices (J, J) under their titles, last joint first as in the paper. NaN is grey."""
     figure = Figure(figsize=(5 * len(matrices) + 1.5, 5.3), layout="constrained")
     panels = figure.subplots(1, len(matrices), sharey=True, squeeze=False)[0]
     for axes, (title, matrix) in zip(panels, matrices.items(), strict=True):
@@ -95,12 +95,9 @@ def plot_correlations(matrices: Mapping[str, NDArray], names: Sequence[str]) -> 
     return figure
 
 
-def _with_key(width: float, height: float, *, labelled: bool = True) -> Figure:
+def _figure_with_legend(width: float, height: float, *, labelled: bool = True) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
-    keys = [
-        Line2D([], [], color=_TRUTH, label="label"),
-        Line2D([], [], color=_MODEL, label="model"),
-    ]
     if labelled:
-        figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
+        lines = [Line2D([], [], color=_TRUTH), Line2D([], [], color=_MODEL)]
+        figure.legend(lines, ["label", "model"], loc="outside lower center", ncols=2, frameon=False)
     return figure

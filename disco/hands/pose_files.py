@@ -1,20 +1,25 @@
-"""Poses as people exchange them: text with one frame a line, or a NumPy array."""
+"""Reads and writes files of hand poses, and detects predictions in another convention.
+
+A file is text with one frame a line, or a NumPy array.
+"""
 
 import itertools
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 
 from disco.errors import InputError
 from disco.files import atomic, read_text
 from disco.hands.camera import NYU, Camera, uvd_to_xyz, xyz_to_uvd
-from disco.hands.cube import NEAREST_MM
+from disco.hands.depth import NEAREST_MM
 from disco.tables.numbers import parse_numbers
 
 MAX_TEXT_BYTES = 200 * 2**20
@@ -24,6 +29,11 @@ MAX_JOINTS = 200
 _LINES_AT_ONCE = 1000
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # But not a spreadsheet's error.
 _IMAGE = re.compile(r"""\s*+["']?+(?!#)(.*?\.png)["']?(?=[\s,;]|$)""", re.IGNORECASE)
+
+AXES = "xyz"
+
+_COMPARED_FRAMES = 500
+_SMALL_ERROR_MM, _HUGE_ERROR_MM = 15, 100
 
 
 class Line(NamedTuple):
@@ -44,7 +54,7 @@ def read_poses(
         xyz: Whether the file holds (x, y, z) rather than (u, v, d) of `camera`.
         joints: J, if it is known.
     """
-    width = joints and 3 * joints
+    width = 3 * joints if joints else None
     values = _read_array(path, width) if path.suffix == ".npy" else read_rows(path, width)
     points = values.reshape(*values.shape[:-1], -1, 3)
     if np.median(np.abs(points[..., 2])) < NEAREST_MM:
@@ -63,25 +73,25 @@ def read_poses(
 def read_predictions(
     path: Path, labels_path: Path, labels: NDArray, *, xyz: bool = False, camera: Camera = NYU
 ) -> NDArray:
-    """`read_poses`, for a file that must have the frames and the joints of `labels` (N, 3 J).
+    """Reads predictions, which must have the frames and the joints of `labels` (N, 3 J).
 
     If both files name their frames, the poses are put into the labels' order.
     """
     poses = read_poses(path, xyz=xyz, camera=camera, joints=labels.shape[-1] // 3)
     if len(poses) != len(labels):
         raise InputError(f"{path} has {len(poses):,} frames, but {labels_path} has {len(labels):,}")
-    mine, theirs = _frame_names(path), _frame_names(labels_path)
-    if not (mine and theirs):
+    predicted, labelled = _frame_names(path), _frame_names(labels_path)
+    if not (predicted and labelled):
         return poses
-    places = {name: at for at, name in enumerate(mine)}
-    for name in theirs:
-        if name not in places:
+    rows = {name: row for row, name in enumerate(predicted)}
+    for name in labelled:
+        if name not in rows:
             raise InputError(f"{path} has no line for {name}, which {labels_path} has")
-    return poses[[places[name] for name in theirs]]
+    return poses[[rows[name] for name in labelled]]
 
 
 def _frame_names(path: Path) -> list[str]:
-    """Those before each line's numbers, if all lines have one."""
+    """Returns the image that each line names, or nothing unless all lines name one."""
     lines = [] if path.suffix == ".npy" else read_lines(path)
     names = [line.image for line in lines if line.image]
     return names if len(names) == len(lines) else []
@@ -99,7 +109,7 @@ def write_poses(path: Path, poses: NDArray, camera: Camera) -> None:
 
 
 def read_rows(path: Path, width: int | None = None) -> NDArray[np.float64]:
-    """The numbers of `read_lines`, as (N, width)."""
+    """Returns the numbers of `read_lines`, as (N, width)."""
     return np.stack([line.values for line in read_lines(path, width)])
 
 
@@ -135,24 +145,27 @@ def read_lines(path: Path, width: int | None = None) -> list[Line]:
 
 
 def _is_heading(fields: list[str], values: NDArray) -> bool:
-    """Whether a line names its columns, or numbers them."""
+    """Returns whether a line holds the columns' names, or their numbers."""
     named = any(field[0].isalpha() and field.lower() not in ("nan", "inf") for field in fields[:2])
     numbered = len(values) > 3 and (np.diff(values) == 1).all()
     return bool(numbered or (named and np.isfinite(values).mean() < 0.5))
 
 
 def _parsed_lines(text: str) -> Iterator[tuple[str | None, list[str], NDArray]]:
-    """Each line's image, other fields and their values. Many are parsed in a call, for speed."""
+    """Yields each line's image, other fields and their values. It parses in chunks, for speed."""
     lines = map(_split, text.splitlines())
-    while some := list(itertools.islice(lines, _LINES_AT_ONCE)):
-        images, fields = zip(*some, strict=True)
+    while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
+        images, fields = zip(*chunk, strict=True)
         values = parse_numbers(list(itertools.chain(*fields)))
         by_line = np.split(values, np.cumsum([*map(len, fields)]))
         yield from zip(images, fields, by_line, strict=False)
 
 
 def _split(line: str) -> tuple[str | None, list[str]]:
-    """Commas separate numbers, unless the line has other separators and no decimal point."""
+    """Splits a line into the PNG's path, if it starts with one, and the other fields.
+
+    A comma is a decimal comma if the line has other separators and no decimal point.
+    """
     image = _IMAGE.match(line)
     path = os.path.normpath(image[1].replace("\\", "/")) if image else None
     line = line[image.end() :] if image else line
@@ -181,3 +194,69 @@ def _read_array(path: Path, width: int | None) -> NDArray[np.float64]:
         frame = np.argwhere(~np.isfinite(values))[0, 0] + 1
         raise InputError(f"{path}: frame {frame} has a value that is not finite")
     return values
+
+
+def flipped(poses: NDArray, axes: str) -> NDArray:
+    """Returns poses (..., 3 J) with the named axes, of x, y and z, reversed."""
+    return poses * np.tile([-1 if axis in axes else 1 for axis in AXES], poses.shape[-1] // 3)
+
+
+def other_convention(poses: NDArray, labels: NDArray, camera: Camera) -> str:
+    """Describes a convention in which `poses` (N, [K,] 3 J) have half the error, or returns ""."""
+    poses, labels = _subsample(poses, labels)
+    error = _error(poses, labels)
+    if error < _SMALL_ERROR_MM:
+        return ""
+    with np.errstate(all="ignore"):
+        errors = {cause: _error(*pair) for cause, *pair in _conventions(poses, labels, camera)}
+    # Some errors are in pixels rather than millimetres, so the first that is near the best wins.
+    bound = min(error / 2, 2 * np.nanmin(list(errors.values())) + 1)
+    for cause, smaller in errors.items():
+        if smaller < bound:
+            return f"the joints are off by {error:.1f} mm, but by only {smaller:.1f} mm if {cause}"
+    return ""
+
+
+def are_far_apart(poses: NDArray, labels: NDArray) -> bool:
+    """Returns whether the error is larger than that of any working method."""
+    return _error(*_subsample(poses, labels)) > _HUGE_ERROR_MM
+
+
+def _subsample(poses: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
+    """Returns evenly spaced frames of both as (N, J, 3), with samples replaced by their mean."""
+    step = max(1, len(labels) // _COMPARED_FRAMES)
+    labels = labels[::step].reshape(-1, labels.shape[-1] // 3, 3)
+    return poses[::step].reshape(len(labels), -1, *labels.shape[1:]).mean(1), labels
+
+
+def _error(poses: NDArray, labels: NDArray) -> float:
+    return float(np.linalg.norm(poses - labels, axis=-1).mean())
+
+
+def _conventions(
+    poses: NDArray, labels: NDArray, camera: Camera
+) -> Iterator[tuple[str, NDArray, NDArray]]:
+    """Yields each usual mix-up's description, and the poses and labels with it undone."""
+    to_xyz, to_uvd = partial(uvd_to_xyz, camera=camera), partial(xyz_to_uvd, camera=camera)
+    width, height = 2 * camera.cx, 2 * camera.cy
+    for axes in ("y", "x", "z", "xy", "yz", "xz"):
+        signs = flipped(np.ones(3), axes)
+        subject = f"{axes} points" if len(axes) == 1 else f"{' and '.join(axes)} point"
+        yield f"{subject} the other way. To read them so, use --flip {axes}", signs * poses, labels
+    yield "each joint is (y, x, z). Write x first", poses[..., [1, 0, 2]], labels
+    yield "they are (u, v, d). Leave out --xyz", to_xyz(poses), labels
+    yield "the labels are (u, v, d). Leave out --truth-xyz", poses, to_xyz(labels)
+    uvd = to_uvd(poses)
+    yield "they are (x, y, z). Use --xyz", uvd, labels
+    yield "the labels are (x, y, z). Use --truth-xyz", poses, to_uvd(labels)
+    others = {
+        "each joint is (v, u, d). Write the column first": uvd[..., [1, 0, 2]],
+        f"u and v are of a {width / 2:.0f} × {height / 2:.0f} image. Double them": uvd * (2, 2, 1),
+        "u and v are shares of the image. Write them in pixels": uvd * (width, height, 1),
+    }
+    for cause, points in others.items():
+        yield cause, to_xyz(points), labels
+    if len(poses) >= poses.shape[1]:  # For a few frames, some order would fit by chance.
+        gaps = np.linalg.norm(labels[:, :, None] - poses[:, None], axis=-1).mean(0)
+        order = linear_sum_assignment(gaps)[1]
+        yield f"their joints are taken in the order {order.tolist()}", poses[:, order], labels

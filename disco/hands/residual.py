@@ -1,10 +1,10 @@
-"""A residual network that regresses the pose from all of its features, with no votes."""
+"""A residual network that regresses the pose directly: the modern recipe without voting."""
 
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from disco.channels import for_convolutions
+from disco.devices import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.hands.hourglass import convolution_block, dense_block
@@ -31,12 +31,12 @@ class ResidualArchitecture:
 
 
 def residual_network(architecture: ResidualArchitecture, image_size: int, joints: int) -> DiscoNet:
-    """A network from crops (B, 1, size, size) to poses (B, K, 3 J).
+    """Builds a network from crops (B, 1, size, size) to poses (B, K, 3 J) in crop space.
 
     Each block starts as the identity, which lets the encoder do without normalisation.
     """
     widths, hidden = architecture.widths, architecture.hidden_size
-    encoder, side = nn.Sequential(_Relief(), nn.Conv2d(1, widths[0], 6, 4, 1)), image_size // 4
+    encoder, side = nn.Sequential(_Heights(), nn.Conv2d(1, widths[0], 6, 4, 1)), image_size // 4
     for stage, width in enumerate(widths):
         if stage:
             encoder.extend([nn.ReLU(), nn.Conv2d(widths[stage - 1], width, 3, 2, 1)])
@@ -47,13 +47,13 @@ def residual_network(architecture: ResidualArchitecture, image_size: int, joints
         _AddNoise(hidden, architecture.noise_size),
         dense_block(hidden),
         dense_block(hidden),
-        _Pose(hidden, 3 * joints),
+        _PoseLayer(hidden, 3 * joints),
     )
     return DiscoNet(encoder, head, noise_size=architecture.noise_size)
 
 
-class _Relief(nn.Module):
-    """Heights above the back of the cube, so that background and padding are both zero."""
+class _Heights(nn.Module):
+    """Converts depths to heights above the cube's back, so that background and padding are zero."""
 
     def forward(self, crop: Tensor) -> Tensor:
         return for_convolutions(1 - crop)
@@ -69,6 +69,6 @@ class _AddNoise(nn.Module):
         return features + self.project(noise)
 
 
-class _Pose(nn.Linear):
+class _PoseLayer(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return POSE_SCALE * super().forward(x)

@@ -1,4 +1,4 @@
-"""Hand skeletons: NYU's, and one for joints that come with no description.
+"""NYU's hand skeleton, and a way to infer one from labelled poses.
 
 NYU labels 36 joints: six for each finger, tip first, in the order of `FINGERS`; then six on the
 palm. Fourteen of them are scored.
@@ -38,12 +38,12 @@ POSE_SCALE = 0.2
 """About the standard deviation of a joint's coordinates in its cube, which runs from −1 to 1."""
 
 
-def chained(names: Sequence[str], chains: Sequence[Sequence[int]]) -> Skeleton:
-    """A skeleton whose bones join the neighbours in each chain of joints."""
+def skeleton_from_chains(names: Sequence[str], chains: Sequence[Sequence[int]]) -> Skeleton:
+    """Returns the skeleton whose bones join the neighbours in each chain of joints."""
     return Skeleton(list(names), [list(bone) for chain in chains for bone in pairwise(chain)])
 
 
-NYU_SKELETON = chained(
+NYU_SKELETON = skeleton_from_chains(
     list(SCORED), [(0, 1, 13), (2, 3, 13), (4, 5, 13), (6, 7, 13), (8, 9, 10, 13), (11, 13, 12)]
 )
 
@@ -52,8 +52,8 @@ def infer_skeleton(poses: NDArray, names: Sequence[str] | None = None) -> Skelet
     """Finds the bones of poses (N, J, 3): the tree of joints that always stay close together."""
     from scipy.sparse.csgraph import minimum_spanning_tree
 
-    some = poses[:: max(1, len(poses) // 500)]
-    distances = np.linalg.norm(some[:, :, None] - some[:, None], axis=-1)
+    subset = poses[:: max(1, len(poses) // 500)]
+    distances = np.linalg.norm(subset[:, :, None] - subset[:, None], axis=-1)
     # Two fingers may lie closer than a bone is long, but their distance varies.
     tree = minimum_spanning_tree(distances.mean(0) + 5 * distances.std(0))
     names = names or numbered_joints(poses.shape[1])

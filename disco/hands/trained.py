@@ -1,4 +1,4 @@
-"""A trained hand network, with all that it takes to go from a depth frame to poses."""
+"""A saved hand model, which goes from a raw depth frame to poses."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 from disco.generative.trained import TrainedModel, sample_one
-from disco.hands.augmentation import from_view
-from disco.hands.camera import NYU, NYU_FRAME, Camera, FrameSize, uvd_to_xyz, with_camera
-from disco.hands.cube import Centre, crop_cube, find_centre, frame_key
+from disco.hands.augmentation import from_crop_space
+from disco.hands.camera import NYU, NYU_FRAME, Camera, FrameSize, check_frame, uvd_to_xyz
+from disco.hands.depth import Centre, crop_cube, find_centre, frame_key
 from disco.hands.locator import Locator
-from disco.hands.metrics import DECISIONS
+from disco.hands.metrics import best_poses, meu_poses
 from disco.hands.network import Architecture, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
 from disco.hands.skeleton import NYU_SKELETON
@@ -27,8 +27,8 @@ from disco.training.noise import Seed
 AnyArchitecture = Architecture | ResidualArchitecture | VotingArchitecture
 
 _NETWORKS = {"paper": Architecture, "residual": ResidualArchitecture, "voting": VotingArchitecture}
-_PLAIN = ("image_size", "cube_mm", "centre", "trained_on", "test_samples", "widening")
-_USUAL_SAMPLES = 100
+_STORED_AS_IS = ("image_size", "cube_mm", "centre", "trained_on", "test_samples", "widening")
+_DEFAULT_SAMPLES = 100
 
 
 def build_network(architecture: AnyArchitecture, image_size: int, joints: int) -> DiscoNet:
@@ -49,10 +49,10 @@ class PoseModel(TrainedModel):
         skeleton: The `names` of its joints, and the `edges` between them.
         camera: That of its training frames, which have about `frame_size`.
         locator: What finds the hand. Without one, a `label_free` model takes the nearest object.
-        test_samples: How many samples its table scored. If that is known, a frame's samples for
-            `random_state=0` are those very ones, apart from the widening.
-        widening: How many times as far from their mean `sample` puts the network's poses, so
-            that their intervals hold on frames that it has not seen.
+        test_samples: How many samples a frame had on the test split. If it is given,
+            `random_state=0` draws those very samples, apart from the widening.
+        widening: The factor by which `sample` scales the poses' offsets from their mean. It is
+            fitted on validation, so that their intervals hold on new frames.
     """
 
     kind = "hand"
@@ -72,8 +72,8 @@ class PoseModel(TrainedModel):
 
     @property
     def decision_samples(self) -> int:
-        """How many samples `predict` decides from."""
-        return self.test_samples or _USUAL_SAMPLES
+        """The number of samples from which `predict` chooses its pose."""
+        return self.test_samples or _DEFAULT_SAMPLES
 
     def locate(self, depth: ArrayLike, camera: Camera | None = None) -> NDArray[np.float64]:
         """Finds the hand in a frame, and returns the centre (u, v, d) of its cube."""
@@ -83,7 +83,7 @@ class PoseModel(TrainedModel):
                 "itself. Give the palm as --centre u,v,d, or in Python as centre_uvd; or train one "
                 "with hand.data.centre: label_free"
             )
-        depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
+        depth, camera = check_frame(depth, camera, self.camera, self.frame_size)
         if self.locator:
             return self.locator.locate(depth, camera)
         return find_centre(depth, camera=camera)
@@ -92,7 +92,7 @@ class PoseModel(TrainedModel):
         self, depth: ArrayLike, centre_uvd: ArrayLike, camera: Camera | None = None
     ) -> NDArray[np.float32]:
         """Cuts out the cube that the network sees."""
-        depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
+        depth, camera = check_frame(depth, camera, self.camera, self.frame_size)
         return crop_cube(
             depth, centre_uvd, cube_mm=self.cube_mm, size=self.image_size, camera=camera
         )
@@ -115,8 +115,8 @@ class PoseModel(TrainedModel):
         if self.widening == 1:
             return poses
         # Not the mean of those samples, which would make them depend on each other.
-        middle = self._draw(depth, self.decision_samples, centre_uvd, 0, camera).mean(0)
-        return middle + np.float32(self.widening) * (poses - middle)
+        mean = self._draw(depth, self.decision_samples, centre_uvd, 0, camera).mean(0)
+        return mean + np.float32(self.widening) * (poses - mean)
 
     def _draw(
         self,
@@ -126,17 +126,17 @@ class PoseModel(TrainedModel):
         random_state: Seed,
         camera: Camera | None,
     ) -> NDArray[np.float32]:
-        depth, camera = with_camera(depth, camera, self.camera, self.frame_size)
+        depth, camera = check_frame(depth, camera, self.camera, self.frame_size)
         centre_uvd = self.locate(depth, camera) if centre_uvd is None else centre_uvd
         crop, example = torch.from_numpy(self.crop(depth, centre_uvd, camera))[None], 0
-        if self.test_samples:  # As the prepared splits have it.
+        if self.test_samples:  # Round and seed as the prepared splits do, to repeat the scores.
             crop, example = crop.half().float(), frame_key(depth)
         poses = sample_one(self.network, crop, n_samples, random_state, example)[None]
         centre = torch.from_numpy(uvd_to_xyz(centre_uvd, camera=camera)).float()[None]
         if isinstance(self.architecture, Architecture):
             poses = centre.repeat(1, len(self.skeleton.names)) + self.cube_mm / 2 * poses
         else:
-            poses = from_view(poses, centre, torch.tensor([self.cube_mm]))
+            poses = from_crop_space(poses, centre, torch.tensor([self.cube_mm]))
         return poses.view(n_samples, -1, 3).numpy()
 
     def predict(
@@ -147,15 +147,10 @@ class PoseModel(TrainedModel):
         random_state: Seed = 0,
         camera: Camera | None = None,
     ) -> NDArray[np.float32]:
-        """Returns one pose (J, 3), the one that its table scores for the mean joint error."""
-        count = self.decision_samples
-        return self.decide(self._draw(depth, count, centre_uvd, random_state, camera))
-
-    def decide(self, samples: NDArray) -> NDArray[np.float32]:
-        """One pose from samples (K, J, 3): the best decision for a voting network, or else MEU."""
-        rule = "best" if isinstance(self.architecture, VotingArchitecture) else "meu"
-        poses = DECISIONS[rule](torch.from_numpy(samples).flatten(1)[None])
-        return poses["mejee"].view(-1, 3).numpy()
+        """Returns one pose (J, 3): the one whose mean joint error the experiment's table gives."""
+        samples = self._draw(depth, self.decision_samples, centre_uvd, random_state, camera)
+        decide = best_poses if isinstance(self.architecture, VotingArchitecture) else meu_poses
+        return decide(torch.from_numpy(samples).flatten(1)[None])["mejee"].view(-1, 3).numpy()
 
     def _contents(self) -> tuple[Mapping[str, Any], State]:
         about = {
@@ -164,7 +159,7 @@ class PoseModel(TrainedModel):
             "skeleton": asdict(self.skeleton),
             "camera": self.camera,
             "frame_size": self.frame_size,
-            **{key: getattr(self, key) for key in _PLAIN},
+            **{key: getattr(self, key) for key in _STORED_AS_IS},
         }
         locator = self.locator.state_dict(prefix="locator.") if self.locator else {}
         return about, {**self.network.state_dict(), **locator}
@@ -173,14 +168,14 @@ class PoseModel(TrainedModel):
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:
         about = upgrade_description(about)
         architecture = _NETWORKS[about["network"]](**about["architecture"])
-        skeleton, of_locator = Skeleton(**about["skeleton"]), part_of(state, "locator")
+        skeleton, locator_state = Skeleton(**about["skeleton"]), part_of(state, "locator")
         with torch.device("meta"):
             network = build_network(architecture, about["image_size"], len(skeleton.names))
-            locator = Locator() if of_locator else None
+            locator = Locator() if locator_state else None
         own = {name: values for name, values in state.items() if not name.startswith("locator.")}
         network.load_state_dict(own, assign=True)
         if locator:
-            locator.load_state_dict(of_locator, assign=True)
+            locator.load_state_dict(locator_state, assign=True)
         return cls(
             network,
             architecture,
@@ -188,14 +183,13 @@ class PoseModel(TrainedModel):
             camera=Camera(*about["camera"]),
             frame_size=tuple(about["frame_size"]),
             locator=locator,
-            **{key: about[key] for key in _PLAIN},
+            **{key: about[key] for key in _STORED_AS_IS},
         )
 
 
 def upgrade_description(about: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Up to version 2 of the model file, every hand model was of NYU's camera and skeleton."""
-    about = {"widening": 1.0, **about}
+    """Upgrades a hand model's description from file version 1 or 2, where all were NYU's."""
     if about["format"] > 2:
         return about
     nyu = {"skeleton": asdict(NYU_SKELETON), "camera": NYU, "frame_size": NYU_FRAME}
-    return {**about, **nyu, "test_samples": None}
+    return {**about, **nyu, "test_samples": None, "widening": 1.0}

@@ -1,4 +1,4 @@
-"""How good sampled keypoints are. Only observed joints count."""
+"""The metrics of sampled keypoints. Only observed joints count."""
 
 from torch import Tensor
 
@@ -10,7 +10,7 @@ PCK_RADIUS, LEVEL = 0.1, 0.8
 
 
 def keypoint_metrics(samples: Tensor, truth: Tensor, observed: Tensor) -> dict[str, Tensor]:
-    """For each example, from samples (B, K, J, 2), labels (B, J, 2) and `observed` (B, J).
+    """Scores each example's samples (B, K, J, 2), given labels (B, J, 2) and `observed` (B, J).
 
     ProbLoss is a mean over examples. The others are over joints, so they come with weights.
     """

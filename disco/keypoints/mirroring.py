@@ -1,16 +1,16 @@
-"""Whether a mirrored picture, with left and right swapped, still has the right labels."""
+"""Decides whether mirroring a picture, with left and right swapped, keeps its labels right."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from disco.skeleton import Skeleton
 
-_MOST_POSES, _FEWEST_POSES = 2000, 4
+_MAX_POSES, _MIN_POSES = 2000, 4
 _TOLERANCE = 0.03
 """An offset below this share of the distance between left and right counts as none."""
-_MOST_IMBALANCE = 0.5
-"""As when a point lies to one side in three poses of four."""
-_BEYOND_CHANCE = 3.5
+_MAX_IMBALANCE = 0.5
+"""The imbalance of a point that lies to one side in three poses of four."""
+_SIGNIFICANT_Z = 3.5
 
 
 def why_not_mirror(skeleton: Skeleton, poses: NDArray) -> str:
@@ -22,29 +22,30 @@ def why_not_mirror(skeleton: Skeleton, poses: NDArray) -> str:
     if not skeleton.mirrored:
         return "the keypoints' names do not pair left with right"
     counterparts, names = np.array(skeleton.mirrored), skeleton.names
-    alone = counterparts == np.arange(len(names))
-    places = _places_across(poses[:: max(1, len(poses) // _MOST_POSES)], skeleton)
-    for point in np.flatnonzero(alone).tolist():
-        counts, imbalances = _imbalances(places, point)
-        known = counts >= _FEWEST_POSES
-        if not known[~alone].any() or (imbalances[known] > _MOST_IMBALANCE).any():
+    unpaired = counterparts == np.arange(len(names))
+    positions = _lateral_positions(poses[:: max(1, len(poses) // _MAX_POSES)], skeleton)
+    for point in np.flatnonzero(unpaired).tolist():
+        counts, imbalances = _imbalances(positions, point)
+        known = counts >= _MIN_POSES
+        if not known[~unpaired].any() or (imbalances[known] > _MAX_IMBALANCE).any():
             # It may only differ from another point without a counterpart, which is then at fault.
-            off = known & (imbalances > _MOST_IMBALANCE)
-            if off.any() and not off[~alone].any():
+            off = known & (imbalances > _MAX_IMBALANCE)
+            if off.any() and not off[~unpaired].any():
                 point = int(off.argmax())
             return (
                 f"{names[point]} has no counterpart, and the labels do not show it on the midline"
             )
-    # Both eyes may be numbered from left to right. But names are evidence, so chance must not win.
-    for point in np.flatnonzero(~alone).tolist():
-        counts, imbalances = _imbalances(places, point)
-        if ((imbalances > _MOST_IMBALANCE) & (imbalances * counts**0.5 > _BEYOND_CHANCE)).any():
+    # A pair may be wrong, as when both eyes' points are numbered from left to right. Its names
+    # speak for it, though, so only a significant imbalance counts.
+    for point in np.flatnonzero(~unpaired).tolist():
+        counts, imbalances = _imbalances(positions, point)
+        if ((imbalances > _MAX_IMBALANCE) & (imbalances * counts**0.5 > _SIGNIFICANT_Z)).any():
             return "the labels show that some left and right points are no mirror images"
     return ""
 
 
-def _places_across(poses: NDArray, skeleton: Skeleton) -> NDArray:
-    """Where the middle of each point and its counterpart lies on the axis from left to right.
+def _lateral_positions(poses: NDArray, skeleton: Skeleton) -> NDArray:
+    """Projects the midpoint of each point and its counterpart on the axis from left to right.
 
     Returns (N, J), in units of the pairs' mean width. It is NaN where a label is missing.
     """
@@ -55,9 +56,12 @@ def _places_across(poses: NDArray, skeleton: Skeleton) -> NDArray:
         return ((poses + opposite) / 2 * axis[:, None]).sum(-1) / (axis**2).sum(-1, keepdims=True)
 
 
-def _imbalances(places: NDArray, point: int) -> tuple[NDArray, NDArray]:
-    """Compares a point with each one: in how many poses, and how far one side prevails, up to 1."""
-    offsets = places - places[:, [point]]
+def _imbalances(positions: NDArray, point: int) -> tuple[NDArray, NDArray]:
+    """Compares a point with every point, and returns two arrays (J,).
+
+    They are the number of poses that label both, and the share by which one side prevails in those.
+    """
+    offsets = positions - positions[:, [point]]
     counts = np.isfinite(offsets).sum(0)
     excess = (offsets > _TOLERANCE).sum(0) - (offsets < -_TOLERANCE).sum(0)
     return counts, abs(excess) / counts.clip(1)

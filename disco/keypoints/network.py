@@ -1,4 +1,4 @@
-"""From a view's features to sampled keypoints, through a heat map for each keypoint."""
+"""The trained part of a keypoint model: from a view's features to samples, through heat maps."""
 
 import math
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ Kind = Literal["disco", "gaussian", "base", "marginal"]
 
 _KEYS, _SUMMARY = 32, 8
 _SHARPNESS = 6
-"""Of the softmax by which noise picks a hypothesis."""
+"""The inverse temperature of the Gumbel softmax by which noise picks a hypothesis."""
 _LABEL_WIDTH = 0.4
-"""Of the bell around a label that a heat map is taught, in cells."""
+"""The standard deviation, in cells, of the Gaussian around a label that is a heat map's target."""
 _TEMPERATURE = 2
 """Softens which hypothesis a label is credited to, since its joints are not independent."""
 
@@ -47,7 +47,7 @@ class Architecture:
 
 
 class KeypointNet(DiscoNet):
-    """From features (B, G, G, C) to samples (B, K, 2 J) in a view's coordinates.
+    """Maps features (B, G, G, C) to samples (B, K, 2 J) in a view's coordinates.
 
     The encoder makes a few hypotheses, each with a probability and a heat map for each of J
     keypoints. The head blends them, reads a draft pose off the blend, corrects the heat maps in
@@ -66,24 +66,26 @@ class KeypointNet(DiscoNet):
 
     def __init__(self, kind: Kind, points: int, backbone: Backbone, sizes: Architecture) -> None:
         layout = _Layout(points, backbone.grid, sizes)
-        encoder = _Blind(layout) if kind == "marginal" else _Encoder(layout, backbone.channels)
+        encoder = (
+            _ConstantEncoder(layout) if kind == "marginal" else _Encoder(layout, backbone.channels)
+        )
         head = _Head(kind, layout)
         super().__init__(encoder, head, noise_size=sum(head.noise_sizes))
 
     def heat_map_loss(self, encoded: Tensor, target: Tensor, observed: Tensor) -> Tensor:
-        """For each example, how badly the mixture of hypotheses fits a bell around each label.
+        """Returns each example's loss for how the mixture of heat maps fits its labels.
 
         With one hypothesis, it is the mean cross-entropy of the observed keypoints' heat maps.
         """
         layout = self.head.layout
-        heat, _, _, log_chances, _ = layout.split(encoded)
+        heat, _, _, log_probs, _ = layout.split(encoded)
         offsets = (target[..., None] - layout.cells(target.device)) * layout.grid / _LABEL_WIDTH
-        bells = (-offsets.square().sum(2) / 2).softmax(-1) * observed[..., None]
-        fits = (bells[:, None] * heat).sum((2, 3)) / _TEMPERATURE
-        return -_TEMPERATURE * (log_chances + fits).logsumexp(1) / observed.sum(1).clamp(min=1)
+        targets = (-offsets.square().sum(2) / 2).softmax(-1) * observed[..., None]
+        fits = (targets[:, None] * heat).sum((2, 3)) / _TEMPERATURE
+        return -_TEMPERATURE * (log_probs + fits).logsumexp(1) / observed.sum(1).clamp(min=1)
 
     def _head(self, features: Tensor, noise: Tensor) -> Tensor:
-        """The heat maps are too large to repeat for each sample."""
+        """Runs the head on unrepeated features, as the heat maps are too large to repeat."""
         return self.head(features, noise)
 
 
@@ -94,20 +96,20 @@ class _Encoded(NamedTuple):
         heat: (B, M, J, N), log-probabilities of the cells.
         places: (B, J, 2, N), where the keypoint is if it belongs to that cell.
         keys: (B, 32, N), what a cell looks like. The head corrects a heat map by querying these.
-        log_chances: (B, M), of the hypotheses.
+        log_probs: (B, M), of the hypotheses.
         context: (B, hidden_size), a summary of the view.
     """
 
     heat: Tensor
     places: Tensor
     keys: Tensor
-    log_chances: Tensor
+    log_probs: Tensor
     context: Tensor
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """What lies where in the encoder's flat output."""
+    """The layout of the encoder's flat output."""
 
     points: int
     grid: int
@@ -115,7 +117,7 @@ class _Layout:
 
     @property
     def map_counts(self) -> list[int]:
-        """A heat map that the hypotheses share and each one's change to it; offsets; and keys."""
+        """The channels of the heat maps (shared, then each hypothesis's), offsets and keys."""
         return [(1 + self.sizes.hypotheses) * self.points, 2 * self.points, _KEYS]
 
     @property
@@ -125,19 +127,19 @@ class _Layout:
 
     def split(self, encoded: Tensor) -> _Encoded:
         *maps, logits, context = encoded.float().split(self.lengths, dim=1)
-        heat, offsets, keys = (each.unflatten(1, (-1, self.grid**2)) for each in maps)
+        heat, offsets, keys = (part.unflatten(1, (-1, self.grid**2)) for part in maps)
         heat = heat.unflatten(1, (-1, self.points))
         heat = (heat[:, :1] + heat[:, 1:]).log_softmax(-1)
         places = self.cells(encoded.device) + offsets.unflatten(1, (-1, 2)) / self.grid
         return _Encoded(heat, places, keys, logits.log_softmax(1), context)
 
     def cells(self, device: torch.device) -> Tensor:
-        """Their centres, as (2, N)."""
+        """Returns the cells' centres, as (2, N)."""
         line = (torch.arange(self.grid, device=device) + 0.5) / self.grid - 0.5
         return torch.stack(torch.meshgrid(line, line, indexing="xy")).flatten(1)
 
     def summarise(self, heat: Tensor, keys: Tensor) -> Tensor:
-        """Heat maps (B, K, J, N) to (B, K, 10 J): each one's mean place, and what lies there."""
+        """Reduces heat maps (B, K, J, N) to each one's mean position and keys, (B, K, 10 J)."""
         cells = 4 * self.cells(heat.device).expand(len(heat), -1, -1)
         found = heat.softmax(-1).flatten(1, 2) @ torch.cat([cells, keys[:, :_SUMMARY]], dim=1).mT
         return found.reshape(*heat.shape[:2], -1)
@@ -157,7 +159,7 @@ class _Encoder(nn.Module):
             nn.ReLU(),
             nn.Linear(hidden, hidden),
         )
-        self.chances = _faint(hidden, sizes.hypotheses)
+        self.chances = _small_linear(hidden, sizes.hypotheses)
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.project(features.float().movedim(-1, 1)) + self.places.movedim(-1, 0)
@@ -168,7 +170,7 @@ class _Encoder(nn.Module):
         return torch.cat([maps.flatten(1), self.chances(context.relu()), context], dim=1)
 
 
-class _Blind(nn.Module):
+class _ConstantEncoder(nn.Module):
     def __init__(self, layout: _Layout) -> None:
         super().__init__()
         self.constant = nn.Parameter(0.1 * torch.randn(sum(layout.lengths)))
@@ -208,49 +210,47 @@ class _Head(nn.Module):
         hidden = sizes.hidden_size
         self.hidden = nn.Linear(hidden, hidden)
         self.draft = nn.Linear(points * (2 + _SUMMARY), hidden)
-        self.first, self.second = (
-            _faint(hidden, points * _KEYS),
-            _faint(hidden, points * (_KEYS + 4)),
-        )
+        self.first = _small_linear(hidden, points * _KEYS)
+        self.second = _small_linear(hidden, points * (_KEYS + 4))
         self.log_spread = nn.Parameter(torch.zeros(())) if kind == "base" else None
         self.noise = nn.Linear(sizes.noise_size, hidden) if kind in ("disco", "marginal") else None
-        self.noise_sizes = [
-            2 * points,
-            *([sizes.noise_size, sizes.hypotheses] if self.noise else [0, 0]),
-        ]
+        optional = [sizes.noise_size, sizes.hypotheses] if self.noise else [0, 0]
+        self.noise_sizes = [2 * points, *optional]
 
     def forward(self, encoded: Tensor, noise: Tensor) -> Tensor:
-        centres, scatter = self.parts(encoded, noise)
-        return centres + scatter
+        centres, added_noise = self.parts(encoded, noise)
+        return centres + added_noise
 
     def parts(self, encoded: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The places that are read off the heat maps, and the Gaussian noise that is added."""
-        heat, places, keys, log_chances, context = self.layout.split(encoded)
-        last, dense, picking = noise.clamp(-1 + 1e-7, 1 - 1e-7).split(self.noise_sizes, dim=-1)
-        log_chances, context = log_chances[:, None], context[:, None]
+        """Returns the positions that the heat maps give, and the Gaussian noise to add to them."""
+        heat, places, keys, log_probs, context = self.layout.split(encoded)
+        noise = noise.clamp(-1 + 1e-7, 1 - 1e-7)
+        for_output, for_hidden, for_choice = noise.split(self.noise_sizes, dim=-1)
+        log_probs, context = log_probs[:, None], context[:, None]
         if self.noise:
-            gumbel = -(-(picking / 2 + 0.5).log()).log()
-            log_chances, context = _SHARPNESS * (log_chances + gumbel), context + self.noise(dense)
-        heat = (log_chances.softmax(-1) @ heat.flatten(2)).unflatten(-1, heat.shape[2:])
+            gumbel = -(-(for_choice / 2 + 0.5).log()).log()
+            log_probs = _SHARPNESS * (log_probs + gumbel)
+            context = context + self.noise(for_hidden)
+        heat = (log_probs.softmax(-1) @ heat.flatten(2)).unflatten(-1, heat.shape[2:])
 
-        def answers(queries: Tensor) -> Tensor:
+        def corrections(queries: Tensor) -> Tensor:
             return (queries.reshape(len(keys), -1, _KEYS) @ keys).view_as(heat)
 
         hidden = self.hidden(context.relu()).relu()
-        heat = heat + answers(self.first(hidden))
+        heat = heat + corrections(self.first(hidden))
         hidden = (hidden + self.draft(self.layout.summarise(heat, keys))).relu()
         outputs = self.second(hidden).unflatten(-1, (-1, _KEYS + 4)).float()
         queries, shifts, spreads = outputs.split([_KEYS, 2, 2], dim=-1)
-        shares = (heat + answers(queries)).float().softmax(-1)
+        shares = (heat + corrections(queries)).float().softmax(-1)
         centres = (shares[..., None, :] * places[:, None]).sum(-1) + 0.1 * shifts
         spreads = 0.05 * functional.softplus(spreads + 0.5).flatten(2) + 1e-3
         if self.log_spread is not None:
             spreads = 0.1 * self.log_spread.exp()
-        return centres.flatten(2), spreads * math.sqrt(2) * last.erfinv()
+        return centres.flatten(2), spreads * math.sqrt(2) * for_output.erfinv()
 
 
-def _faint(inputs: int, outputs: int) -> nn.Linear:
-    """A layer that starts with small weights."""
+def _small_linear(inputs: int, outputs: int) -> nn.Linear:
+    """Returns a linear layer that starts with small weights."""
     layer = nn.Linear(inputs, outputs)
     layer.weight.data *= 0.2
     return layer

@@ -1,4 +1,4 @@
-"""Skeletons over pictures."""
+"""Plots keypoint skeletons over photographs."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _PICTURE_SIZE = 512
 
 
 def draw_poses(axes: Axes, poses: NDArray, skeleton: Skeleton) -> None:
-    """Poses (K, J, 2), the fainter the more there are. Points that are NaN are left out."""
+    """Draws poses (K, J, 2), the fainter the more there are. Points that are NaN are left out."""
     alpha, width = max(0.25, len(poses) ** -0.4), 2.2 if len(poses) == 1 else 1.1
     sides, edges = np.array(skeleton.sides), np.array(skeleton.edges, int).reshape(-1, 2)
     colours = [_SIDES[side][1] for side in np.sign(sides[edges].sum(1))] * len(poses)
@@ -37,13 +37,13 @@ def draw_poses(axes: Axes, poses: NDArray, skeleton: Skeleton) -> None:
 
 
 def show_picture(axes: Axes, picture: NDArray, extent: tuple[float, float, float, float]) -> None:
-    """Dimmed, so that lines stand out. `extent` is left, right, bottom and top."""
+    """Draws a picture dimmed, so that lines stand out. `extent` is left, right, bottom, top."""
     axes.imshow(picture / 255 * 0.75, extent=extent, interpolation="bicubic")
     axes.set(xticks=[], yticks=[], xlim=extent[:2], ylim=extent[2:])
 
 
-def add_key(figure: Figure, skeleton: Skeleton) -> None:
-    """What the colours mean: sides, if the names tell any, and else the first ten keypoints."""
+def add_legend(figure: Figure, skeleton: Skeleton) -> None:
+    """Adds the colours' legend: left and right if the names give sides, or else ten keypoints."""
     meanings = [_SIDES[side] for side in _SIDES if side in skeleton.sides]
     if not any(skeleton.sides):
         meanings = [(name, f"C{at}") for at, name in enumerate(skeleton.names[:10])]
@@ -57,7 +57,7 @@ def add_key(figure: Figure, skeleton: Skeleton) -> None:
 def plot_prediction(
     photo: Image, view: View, point: NDArray, samples: NDArray, skeleton: Skeleton
 ) -> Figure:
-    """What the model saw of a photograph, under its prediction (J, 2) and its samples (K, J, 2)."""
+    """Plots the model's view twice: with its prediction (J, 2), and its samples (K, J, 2)."""
     figure = Figure(figsize=(9, 5.3), layout="constrained")
     (left, top), (right, bottom) = view.to_pixels([[-0.5, -0.5], [0.5, 0.5]])
     picture = view.crop(photo, _PICTURE_SIZE)
@@ -66,5 +66,5 @@ def plot_prediction(
         show_picture(axes, picture, (left, right, bottom, top))
         draw_poses(axes, poses, skeleton)
         axes.set_title(title)
-    add_key(figure, skeleton)
+    add_legend(figure, skeleton)
     return figure

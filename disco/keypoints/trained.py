@@ -1,4 +1,4 @@
-"""A trained keypoint network, with all that it takes to go from a photograph to keypoints."""
+"""A saved keypoint model, which goes from a raw photograph to keypoints."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -13,7 +13,7 @@ from torch import nn
 
 from disco.errors import InputError
 from disco.generative.trained import TrainedModel, sample_one
-from disco.images import as_shown, read_upright
+from disco.images import read_upright, to_upright_rgb
 from disco.keypoints.backbones import Backbone
 from disco.keypoints.network import Architecture, KeypointNet
 from disco.keypoints.views import View
@@ -54,7 +54,7 @@ class KeypointModel(TrainedModel):
         box: Sequence[float] | None = None,
         random_state: Seed = None,
     ) -> NDArray[np.float32]:
-        """Keypoints (n_samples, J, 2), as x and y in the pixels of the upright photograph.
+        """Draws keypoints (n_samples, J, 2), as x and y in the upright photograph's pixels.
 
         Args:
             photo: A file, a Pillow image, or bytes with shape (H, W) or (H, W, 3).
@@ -68,7 +68,7 @@ class KeypointModel(TrainedModel):
                 "this model has learnt from boxes alone. Give it --box, or in Python box=; or "
                 "train one with pose.data.augmentation.whole_views above 0"
             )
-        image = _opened(photo)
+        image = _open_photo(photo)
         view = view_of(image, box)
         pixels = torch.from_numpy(view.crop(image, self.backbone.image_size))
         features = self.features(pixels[None])[0].half()  # As they were stored for training.
@@ -76,31 +76,32 @@ class KeypointModel(TrainedModel):
         return view.to_pixels(points.numpy()).astype(np.float32)
 
     def _contents(self) -> tuple[Mapping[str, Any], State]:
-        described = {key: asdict(getattr(self, key)) for key in _DESCRIBED}
-        about = described | {key: getattr(self, key) for key in _PLAIN}
-        return about, _together(self.features, self.network).state_dict()
+        about = {
+            "backbone": asdict(self.backbone),
+            "architecture": asdict(self.architecture),
+            "skeleton": asdict(self.skeleton),
+            "knows_whole_images": self.knows_whole_images,
+            "trained_on": self.trained_on,
+        }
+        return about, nn.ModuleDict(
+            {"features": self.features, "network": self.network}
+        ).state_dict()
 
     @classmethod
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:
-        backbone, architecture, skeleton = (kind(**about[key]) for key, kind in _DESCRIBED.items())
+        backbone, skeleton = Backbone(**about["backbone"]), Skeleton(**about["skeleton"])
+        architecture = Architecture(**about["architecture"])
         with torch.device("meta"):
             network = KeypointNet("disco", len(skeleton.names), backbone, architecture)
             features = backbone.build()
-        _together(features, network).load_state_dict(state, assign=True)
-        return cls(
-            features, network, backbone, architecture, skeleton, *(about[key] for key in _PLAIN)
-        )
-
-
-_DESCRIBED: dict[str, Any] = {
-    "backbone": Backbone,
-    "architecture": Architecture,
-    "skeleton": Skeleton,
-}
-_PLAIN = ("knows_whole_images", "trained_on")
+        modules = nn.ModuleDict({"features": features, "network": network})
+        modules.load_state_dict(state, assign=True)
+        whole, trained_on = about["knows_whole_images"], about["trained_on"]
+        return cls(features, network, backbone, architecture, skeleton, whole, trained_on)
 
 
 def view_of(image: "Image", box: Sequence[float] | None) -> View:
+    """Checks a box, and returns its view. Without a box, that is the whole image."""
     if box is None:
         return View.of_whole(*image.size)
     if len(box) != 4 or not np.isfinite(box).all() or min(box[2:]) <= 0:
@@ -114,7 +115,7 @@ def view_of(image: "Image", box: Sequence[float] | None) -> View:
     return view
 
 
-def _opened(photo: Any) -> "Image":
+def _open_photo(photo: Any) -> "Image":
     from PIL import Image
 
     if isinstance(photo, str | PathLike):
@@ -126,8 +127,4 @@ def _opened(photo: Any) -> "Image":
                 f"photo must be uint8 with shape (H, W, 3), not {pixels.dtype} with {pixels.shape}"
             )
         photo = Image.fromarray(pixels)
-    return as_shown(photo, "photo")
-
-
-def _together(features: nn.Module, network: nn.Module) -> nn.Module:
-    return nn.ModuleDict({"features": features, "network": network})
+    return to_upright_rgb(photo, "photo")

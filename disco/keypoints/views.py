@@ -1,9 +1,10 @@
-"""The square of a photograph that a network sees.
+"""Photographs with labelled keypoints, and views: the square crops that a network sees.
 
 Pixels count from the photograph's top left corner. A view's own coordinates run from −½ to ½.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -16,18 +17,23 @@ if TYPE_CHECKING:
 MARGIN = 1.3
 """A box's view has this many times the box's longer side."""
 
-_BEYOND = (124, 116, 104)
+_PADDING = (124, 116, 104)
 """ImageNet's mean colour."""
+
+_MIN_POINTS_FOR_BOX, _MIN_BOX_SIDE = 3, 4.0
+
+Box = tuple[float, float, float, float]
+"""Left, top, width and height, in pixels."""
 
 
 @dataclass(frozen=True)
 class View:
-    """A square with the centre (x, y), in pixels. It may be turned, in radians, and mirrored."""
+    """A square with the centre (x, y), in pixels. It may be rotated, in radians, and mirrored."""
 
     x: float
     y: float
     side: float
-    turn: float = 0.0
+    angle: float = 0.0
     mirrored: bool = False
 
     @classmethod
@@ -39,7 +45,7 @@ class View:
         return cls(width / 2, height / 2, max(width, height))
 
     def jittered(self, rng: np.random.Generator, scale: float, shift: float) -> Self:
-        """Grown or shrunk by up to e^`scale` times, and moved by up to `shift` of its side."""
+        """Returns it scaled by up to e^±`scale`, and moved by up to `shift` of its side."""
         grow, right, down = rng.uniform(-1, 1, 3)
         side = self.side * math.exp(scale * grow)
         x, y = self.x + shift * side * right, self.y + shift * side * down
@@ -52,17 +58,53 @@ class View:
         return (np.asarray(points) - (self.x, self.y)) @ self._axes() / self.side**2
 
     def crop(self, photo: "Image", size: int) -> NDArray[np.uint8]:
-        """What it shows of an RGB photograph, as (size, size, 3)."""
+        """Cuts the view out of an RGB photograph, as (size, size, 3)."""
         from PIL.Image import Resampling, Transform
 
         # An affine transform does not average, so it would alias a large photograph.
         factor = min(max(1, round(self.side / size)), *photo.size)
         matrix = np.column_stack([self._axes() / size, self.to_pixels([-0.5, -0.5])]) / factor
         shown = (photo.reduce(factor) if factor > 1 else photo).transform(
-            (size, size), Transform.AFFINE, matrix.ravel().tolist(), Resampling.BICUBIC, 1, _BEYOND
+            (size, size), Transform.AFFINE, matrix.ravel().tolist(), Resampling.BICUBIC, 1, _PADDING
         )
         return np.array(shown)
 
     def _axes(self) -> NDArray:
-        cos, sin = math.cos(self.turn), math.sin(self.turn)
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
         return self.side * np.array([[cos, -sin], [sin, cos]]) * (-1 if self.mirrored else 1, 1)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One person, animal or thing.
+
+    Attributes:
+        points: (J, 2), in the upright picture's pixels. Those that are not observed become NaN.
+        observed: (J,), whether each has a label.
+    """
+
+    name: str
+    points: NDArray
+    observed: NDArray
+    box: Box | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "points", np.where(self.observed[:, None], self.points, np.nan))
+
+    def view(self, width: int, height: int) -> View:
+        """Returns the view of its box, or else around its labels, or else of the whole picture."""
+        if self.box:
+            return View.of_box(*self.box)
+        known = self.points[self.observed]
+        if len(known) < _MIN_POINTS_FOR_BOX or np.ptp(known, axis=0).max() < _MIN_BOX_SIDE:
+            return View.of_whole(width, height)
+        return View.of_box(*known.min(0), *np.ptp(known, axis=0))
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A photograph's labelled instances, and a function that reads it upright and in RGB."""
+
+    read: Callable[[], "Image"]
+    instances: Sequence[Instance]
+    name: str = ""

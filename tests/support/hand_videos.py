@@ -3,10 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from disco.datasets.synthetic_hands import render_depth, sample_pose
 from disco.hands import Camera, xyz_to_uvd
 from disco.hands.camera import NYU
-from disco.hands.kinematics import sample_pose
-from disco.hands.render import render_depth
 
 CAMERA = Camera(NYU.fx / 4, NYU.fy / 4, 80, 50)
 """A quarter of NYU's resolution, without the top and bottom rows: 160 × 100."""

@@ -6,9 +6,8 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
+from disco.datasets.synthetic_hands import render_depth, sample_pose
 from disco.hands import xyz_to_uvd
-from disco.hands.kinematics import sample_pose
-from disco.hands.render import render_depth
 
 
 def write_depth(path, depth):

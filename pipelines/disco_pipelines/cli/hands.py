@@ -8,7 +8,7 @@ import numpy as np
 
 from disco.files import atomic, blame, is_stream
 from disco.hands import plots, read_depth, uvd_to_xyz
-from disco.hands.camera import as_camera, with_camera
+from disco.hands.camera import as_camera, check_frame
 from disco.hands.pose_files import write_poses
 from disco.hands.trained import PoseModel
 from disco_pipelines.cli.fit import numbers
@@ -33,7 +33,7 @@ def predict_hand(
     given = as_camera(numbers(intrinsics, "--camera")) if intrinsics else None
     frame = read_depth(source)
     with blame(source):
-        depth, camera = with_camera(frame, given, model.camera, model.frame_size)
+        depth, camera = check_frame(frame, given, model.camera, model.frame_size)
         uvd = np.array(numbers(centre, "--centre")) if centre else model.locate(depth, camera)
     samples = model.sample(
         depth, count or model.decision_samples, centre_uvd=uvd, random_state=seed, camera=camera
@@ -41,7 +41,7 @@ def predict_hand(
     shown = samples[: model.decision_samples]
     pose = model.predict(depth, centre_uvd=uvd, random_state=seed, camera=camera).ravel()
     write_poses(out, samples.reshape(1, count, -1) if count else pose[None], camera)
-    sampled = plots.Sampled(
+    sampled = plots.SampledFrame(
         model.crop(depth, uvd, camera),
         uvd_to_xyz(uvd, camera=camera),
         model.cube_mm,
@@ -59,7 +59,10 @@ def predict_hand(
 
 
 def _is_predicted(picture: Path, out: Path, _: str) -> bool:
-    """True poses look just like predicted ones, so a prediction's picture holds its file's hash."""
+    """Returns whether `out` is an earlier prediction, whose hash is in the picture beside it.
+
+    Its content cannot tell, since labels look just like predictions.
+    """
     return picture.is_file() and picture_notes(picture).get(_POSES) == _sha256(out)
 
 

@@ -19,9 +19,9 @@ from disco.keypoints.trained import KeypointModel, view_of
 from disco.scoring import quantiles
 from disco_pipelines.cli.outputs import beside, check_output, say
 
-_SHOWN = 30
-_FIGURES_HELD = 5
-"""A figure is a cycle of references, so its 9 MB stay until a collection, which takes 0.2 s."""
+_SAMPLES_SHOWN = 30
+_COLLECT_EVERY = 5
+"""A figure's 9 MB are freed only by a garbage collection, which takes 0.2 s."""
 _PICTURES = "-pictures"
 
 
@@ -49,7 +49,7 @@ def predict_keypoints(model: KeypointModel, source: Path, out: Path, request: Re
             name = photo.relative_to(source).as_posix() if source.is_dir() else photo.name
             for record in _predict(model, photo, picture, request):
                 writer.writerow(map(no_formula, [name, *record]))
-            if number % _FIGURES_HELD == 0:
+            if number % _COLLECT_EVERY == 0:
                 gc.collect()
     where = beside(out, _PICTURES) if source.is_dir() else pictures[source]
     say(f"The model was trained on {model.trained_on}.", out)
@@ -57,7 +57,7 @@ def predict_keypoints(model: KeypointModel, source: Path, out: Path, request: Re
 
 
 def _pictures(source: Path, out: Path) -> dict[Path, Path]:
-    """Each photograph, and where its picture goes. Earlier runs' pictures are no photographs."""
+    """Maps each photograph to the path of its picture. Earlier runs' pictures are skipped."""
     if not source.is_dir():
         return {source: beside(out, "-picture.png")}
     names = [
@@ -92,7 +92,7 @@ def _predict(
     flat = torch.from_numpy(samples).flatten(1)
     point = decision(request.point)(flat[None])
     figure = plot_prediction(
-        image, view, point.view(-1, 2).numpy(), samples[:_SHOWN], model.skeleton
+        image, view, point.view(-1, 2).numpy(), samples[:_SAMPLES_SHOWN], model.skeleton
     )
     figure.suptitle(f"Trained on {model.trained_on}", fontsize="small", wrap=True, parse_math=False)
     with atomic(picture) as scratch:
@@ -107,4 +107,4 @@ def _predict(
 
 def _records(names: Sequence[str], values: NDArray) -> Iterator[list[object]]:
     rounded = values.astype(float).round(2).tolist()
-    return ([name, *each] for name, each in zip(names, rounded, strict=True))
+    return ([name, *numbers] for name, numbers in zip(names, rounded, strict=True))

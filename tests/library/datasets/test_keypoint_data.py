@@ -8,13 +8,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from disco.datasets import lspet
-from disco.datasets.coco import read_coco
-from disco.datasets.keypoints import Instance
-from disco.datasets.stick_figures import stick_figure
+from disco.datasets.coco import PhotoFolder, read_coco
+from disco.datasets.lspet import stick_figure
 from disco.errors import InputError
 from disco.images import read_header, read_upright
-from disco.keypoints.photo_files import PhotoFolder
-from disco.keypoints.views import View
+from disco.keypoints.views import Instance, View
 from disco.skeleton import Skeleton
 from support.keypoint_files import coco, dots, find_dots, save, write_lspet
 

@@ -10,9 +10,14 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn.metrics import confusion_matrix, jaccard_score
 
-from disco.datasets import camvid
-from disco.datasets.segments import IGNORED, Segmented
-from disco.datasets.voc import open_voc
+from disco.datasets.segmentation import (
+    CAMVID_ARCHIVE,
+    CAMVID_COUNTS,
+    IGNORED,
+    Segmented,
+    open_camvid,
+    open_voc,
+)
 from disco.errors import InputError
 from disco.scoring.segmentation import confusion_matrices, near_boundary
 from disco.scoring.uncertainty import class_ious, summarise
@@ -54,8 +59,8 @@ def test_real_voc_pictures_keep_their_sizes_and_labels(disco_data):
 
 
 def test_camvids_archive_reads_as_its_tree(tmp_path):
-    tree = tmp_path / camvid.ARCHIVE.removesuffix(".zip")
-    for split in camvid.COUNTS:
+    tree = tmp_path / CAMVID_ARCHIVE.removesuffix(".zip")
+    for split in CAMVID_COUNTS:
         for folder, value in {split: 200, f"{split}annot": 11}.items():
             (tree / "CamVid" / folder).mkdir(parents=True)
             Image.new("L", (8, 6), value).save(tree / "CamVid" / folder / f"{split}_1.png")
@@ -63,7 +68,7 @@ def test_camvids_archive_reads_as_its_tree(tmp_path):
         (tree / "CamVid/val" / stray).touch()
     shutil.make_archive(tree, "zip", tmp_path, tree.name)
     for folder in (tree, tmp_path):
-        with camvid.open_camvid(folder) as splits:
+        with open_camvid(folder) as splits:
             found = read_all(splits, 6, 8)
         assert list(found) == ["train_1", "val_1", "test_1"]
         assert (found["val_1"]["labels"] == IGNORED).all()
@@ -135,7 +140,7 @@ def test_a_photograph_of_16_bits_is_not_clipped_to_white(example):
 
 def test_a_missing_split_of_camvid_is_named(tmp_path):
     (tmp_path / "CamVid").mkdir()
-    with pytest.raises(InputError, match="CamVid/train is missing"), camvid.open_camvid(tmp_path):
+    with pytest.raises(InputError, match="CamVid/train is missing"), open_camvid(tmp_path):
         pass
 
 

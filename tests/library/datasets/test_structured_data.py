@@ -8,11 +8,10 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from disco.datasets import glyphs, words
+from disco.datasets import words
 from disco.datasets.archives import unpacked
-from disco.datasets.mirflickr import TAGS, open_mirflickr
-from disco.datasets.ocr import read_ocr
-from disco.datasets.tagged_scenes import TaggedScenes
+from disco.datasets.tags import MIRFLICKR_TAGS, TaggedScenes, open_mirflickr
+from disco.datasets.words import Glyphs, from_chars74k, from_fonts, read_ocr
 from disco.errors import InputError
 from disco.scoring.uncertainty import mean_and_sem
 from disco.structured.backbones import Stages, backbone
@@ -36,8 +35,8 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path, name):
 def test_chars74k_reads_alike_packed_or_not_and_no_picture_is_in_two_splits(tmp_path):
     for name in ("tree", "packed"):
         write_chars74k(tmp_path / name, packed=name == "packed")
-    read = glyphs.from_chars74k(tmp_path / "packed")
-    np.testing.assert_array_equal(read.pictures, glyphs.from_chars74k(tmp_path / "tree").pictures)
+    read = from_chars74k(tmp_path / "packed")
+    np.testing.assert_array_equal(read.pictures, from_chars74k(tmp_path / "tree").pictures)
     assert read.letters.tolist() == np.repeat(range(26), 4).tolist()
     parts = read.split(seed=0)
     assert all(part.letters.tolist() == list(range(26)) for part in parts)
@@ -47,7 +46,7 @@ def test_chars74k_reads_alike_packed_or_not_and_no_picture_is_in_two_splits(tmp_
 def test_a_words_pictures_show_its_letters():
     greys = np.linspace(0, 1, 26, dtype=np.float32)[::-1]
     pictures = np.stack([greys, np.ones_like(greys)], 1)[..., None, None] * np.ones((40, 40), "f")
-    flat = glyphs.Glyphs(pictures, np.arange(26)[::-1])
+    flat = Glyphs(pictures, np.arange(26)[::-1])
     chunks = list(words.compose(flat, 450, np.random.default_rng(0)))
     images, labels = (
         np.concatenate([each[key] for each in chunks]) for key in ("images", "labels")
@@ -58,7 +57,7 @@ def test_a_words_pictures_show_its_letters():
 
 
 def test_the_fonts_give_distinct_glyphs():
-    assert [len(part.letters) for part in glyphs.from_fonts().split(0)] == [364, 78, 78]
+    assert [len(part.letters) for part in from_fonts().split(0)] == [364, 78, 78]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\n\n"])
@@ -110,9 +109,9 @@ def test_the_real_sets_have_their_known_sizes(disco_data):
     assert (len(letters["mask"]), letters["mask"].sum()) == (6877, 52_152)
     assert spell(letters["labels"][0]) == "ommanding"
     with open_mirflickr(disco_data / "mirflickr") as source:
-        tagged = dict(zip(TAGS, source.tagged, strict=True))
+        tagged = dict(zip(MIRFLICKR_TAGS, source.tagged, strict=True))
     assert len(tagged) == 38
-    assert all(tagged[tag] <= tagged[tag.removesuffix("_r1")] for tag in TAGS)
+    assert all(tagged[tag] <= tagged[tag.removesuffix("_r1")] for tag in MIRFLICKR_TAGS)
 
 
 def test_generated_tags_depend_on_each_other():

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from disco.datasets.synthetic_hands import cast_rays
 from disco.hands import crop_cube, xyz_to_uvd
-from disco.hands.augmentation import Augmentation, from_view, to_view
+from disco.hands.augmentation import Augmentation, from_crop_space, to_crop_space
 from disco.hands.camera import NYU
-from disco.hands.cube import crop_coordinates
-from disco.hands.render import cast_rays
+from disco.hands.depth import crop_pixels
 
 SIZE = 128
 CENTRE = np.array([-150.0, 60.0, 700.0])
@@ -21,7 +21,7 @@ def cut(centre, cube_mm):
     """A crop, the balls' centres in its view, and the cube, each as a batch of one."""
     crop = crop_cube(FRAME, xyz_to_uvd(centre), cube_mm=cube_mm, size=SIZE)
     cube = torch.tensor(centre[None]).float(), torch.tensor([cube_mm]).float()
-    view = to_view(torch.tensor(BALLS).float().view(1, 1, 9), *cube)[:, 0]
+    view = to_crop_space(torch.tensor(BALLS).float().view(1, 1, 9), *cube)[:, 0]
     return torch.from_numpy(crop)[None], view, *cube
 
 
@@ -32,9 +32,9 @@ def pixels(view):
 
 def test_a_view_says_where_the_crop_shows_a_joint():
     _, view, *cube = cut(CENTRE, 300)
-    expected = crop_coordinates(xyz_to_uvd(BALLS), xyz_to_uvd(CENTRE), 300, SIZE, NYU)
+    expected = crop_pixels(xyz_to_uvd(BALLS), xyz_to_uvd(CENTRE), 300, SIZE, NYU)
     np.testing.assert_allclose(pixels(view), expected, atol=1.5)  # The box is rounded.
-    np.testing.assert_allclose(from_view(view[None], *cube).view(3, 3), BALLS, atol=1e-3)
+    np.testing.assert_allclose(from_crop_space(view[None], *cube).view(3, 3), BALLS, atol=1e-3)
 
 
 def test_no_augmentation_changes_nothing():

@@ -11,7 +11,7 @@ from disco.datasets.nyu import Nyu
 from disco.errors import InputError
 from disco.hands import Camera, crop_cube, find_centre, read_depth, uvd_to_xyz, xyz_to_uvd
 from disco.hands.camera import NYU
-from disco.hands.cube import crop_coordinates
+from disco.hands.depth import crop_pixels
 from support.nyu_files import write_depth
 
 FRAME = np.random.default_rng(0).choice([0, 5, 300, *range(600, 1000, 7), 1501, 2001], (480, 640))
@@ -80,7 +80,7 @@ def test_crop_coordinates_land_on_the_point():
     depth, centre = np.zeros((480, 640)), np.array([300.0, 200.0, 800.0])
     depth[150:155, 350:355] = 800
     rows, columns = np.nonzero(crop_cube(depth, centre) < 1)
-    found = crop_coordinates(np.array([352.0, 152.0, 800.0]), centre, 300, 128, NYU)
+    found = crop_pixels(np.array([352.0, 152.0, 800.0]), centre, 300, 128, NYU)
     assert found == pytest.approx([columns.mean(), rows.mean()], abs=0.7)
 
 

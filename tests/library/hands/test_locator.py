@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from disco.datasets.hand_crops import Cropper, Frame, fit_locator
+from disco.datasets.synthetic_hands import sample_pose
 from disco.errors import InputError
 from disco.hands import Camera, uvd_to_xyz
-from disco.hands.kinematics import sample_pose
+from disco.hands.crops import Cropper, Frame, fit_locator
 from disco.hands.skeleton import infer_skeleton
 from support.hand_videos import CAMERA, render
 

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
+from disco.datasets.synthetic_hands import BACKGROUND_MM, cast_rays, render_depth, sample_pose
 from disco.errors import InputError
 from disco.hands import find_centre, uvd_to_xyz, xyz_to_uvd
-from disco.hands.kinematics import sample_pose
-from disco.hands.render import BACKGROUND_MM, cast_rays, render_depth
 from disco.hands.skeleton import PALM, SCORED_JOINTS
 
 

@@ -2,8 +2,14 @@ import pytest
 import torch
 from torch import nn
 
-from disco.hands.voting import Votes, VotingArchitecture, VotingNet
-from disco.hands.widening import TYPICAL_SPREAD, Parts, Widening
+from disco.hands.voting import (
+    TYPICAL_SPREAD,
+    CentredSamples,
+    Votes,
+    VotingArchitecture,
+    VotingNet,
+    Widening,
+)
 from disco.scoring import coverage
 
 
@@ -49,7 +55,7 @@ def test_the_widening_recovers_how_the_errors_outgrow_the_spread(factor, power):
     widening = Widening()
     widening.fit(spread * torch.randn(400, 50, 12), scale[:, 0] * torch.randn(400, 12), spread)
     assert (widening.factor, widening.power) == (pytest.approx(factor, rel=0.06), power)
-    samples = widening(Parts(torch.zeros(1), spread * torch.randn(400, 100, 12), spread))
+    samples = widening(CentredSamples(torch.zeros(1), spread * torch.randn(400, 100, 12), spread))
     assert coverage(samples, scale[:, 0] * torch.randn(400, 12), 0.8).mean() == pytest.approx(
         0.8, abs=0.025
     )

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
-from disco.keypoints.copies import group_copies
-from disco.keypoints.likeness import describe, likely_pairs
+from disco.keypoints.copies import group_copies, image_descriptor, likely_pairs
 from support.keypoint_files import dots, scene
 
 POINTS = np.array([[50.0, 35], [115, 50], [70, 90]])
@@ -12,7 +11,7 @@ POINTS = np.array([[50.0, 35], [115, 50], [70, 90]])
 def grouped(labelled, names=None):
     """Each group's indices. Unless they are given, the names tell nothing, not even the order."""
     names = names or [f"{n}.jpg" for n in np.random.default_rng(0).permutation(len(labelled))]
-    groups = group_copies(names, np.stack([describe(*pair) for pair in labelled]))
+    groups = group_copies(names, np.stack([image_descriptor(*pair) for pair in labelled]))
     return sorted(sorted(at for versions in group for at in versions) for group in groups)
 
 

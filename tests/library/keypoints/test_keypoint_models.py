@@ -6,8 +6,7 @@ from safetensors.torch import save_file
 from torch.nn import functional
 
 from disco.errors import InputError
-from disco.keypoints.backbones import Backbone
-from disco.keypoints.dinov2 import Dinov2
+from disco.keypoints.backbones import Backbone, Dinov2
 from disco.keypoints.metrics import keypoint_metrics
 from disco.keypoints.network import Architecture, KeypointNet
 from support.oracles import es_ensemble

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from disco.datasets import lspet
-from disco.datasets.stick_figures import stick_figure
+from disco.datasets.lspet import stick_figure
 from disco.keypoints.mirroring import why_not_mirror
 from disco.skeleton import Skeleton
 

@@ -13,7 +13,7 @@ from disco.training.split_files import hash_split, read_split
 from disco_pipelines.api import Noise, load_selected
 from disco_pipelines.definition.sources import hash_source
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.experiments.hand import origins
+from disco_pipelines.experiments.hand import downloads
 from disco_pipelines.experiments.hand.data import read_locator
 from disco_pipelines.records.trials import Dataset
 from support.figures import skip_figures
@@ -134,11 +134,11 @@ def test_the_zip_and_both_unpacked_layouts_give_the_same_splits(nyu, disco_comma
 
 
 def test_the_sources_hash_follows_the_files_that_are_read(nyu):
-    before = hash_source(origins.NYU)
+    before = hash_source(downloads.NYU)
     (nyu / "dataset/train/rgb_1_0000001.png").write_bytes(b"another")
-    assert hash_source(origins.NYU) == before
+    assert hash_source(downloads.NYU) == before
     (nyu / "dataset/train/depth_1_0000001.png").write_bytes(b"another")
-    assert hash_source(origins.NYU) != before
+    assert hash_source(downloads.NYU) != before
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -178,7 +178,7 @@ def test_more_frames_than_there_are(nyu, params, disco_command, split):
 
 
 def test_the_pinned_checksums_are_those_of_the_real_files(disco_data, params, monkeypatch):
-    pinned = [origins.JOINTS, origins.PUBLISHED, origins.SAMPLE]
+    pinned = [downloads.JOINTS, downloads.PUBLISHED, downloads.SAMPLE]
     expected = list(map(hash_source, pinned))
     monkeypatch.setenv("DISCO_DATA", str(disco_data))
     assert all((disco_data / source.name).is_dir() for source in pinned)

@@ -5,11 +5,14 @@ import disco
 from disco.hands.augmentation import Augmentation
 from disco.hands.network import Architecture
 from disco.hands.voting import VotingArchitecture
+from disco.training.checkpoints import save_state
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
-from disco_pipelines.experiments.hand.model import HandTrial, JointWeights
+from disco_pipelines.definition.scoring import load_model
+from disco_pipelines.definition.trial import fit
+from disco_pipelines.experiments.hand.experiment import HandScoring, HandValidation, score
+from disco_pipelines.experiments.hand.model import DiscoTrial, JointWeights
 from disco_pipelines.experiments.hand.modern import VotingTrial
-from disco_pipelines.experiments.hand.scoring import HandScoring, HandValidation, score
 
 _RANDOM = torch.Generator().manual_seed(0)
 CENTRE = torch.tensor([[-100.0, 50.0, 700.0], [30.0, -20.0, 900.0]])
@@ -25,13 +28,7 @@ def build(noise_size, gamma, beta=1.0):
     torch.manual_seed(0)
     network = Architecture(16, noise_size, 2, 0.3)
     settings = {"training": Recipe(), "C": 0.0, "seed": 0, "image_size": 32, "samples": 3}
-    return created(HandTrial(network=network, gamma=gamma, beta=beta, **settings))
-
-
-def created(trial):
-    model = trial.build()
-    model.create(14)
-    return model
+    return DiscoTrial(network=network, gamma=gamma, beta=beta, **settings).build()
 
 
 def noise():
@@ -63,12 +60,12 @@ def test_small_filters_are_a_setting_only_where_they_are_chosen():
     papers = build(4, gamma=0.5).trial
     assert "kernel_size" not in papers.model_dump()["network"]  # It would change the trial's id.
     small = papers.changed({"network.kernel_size": 3}).changed({"seed": 1})
-    assert created(small).network.encoder(BATCH["depth"][:, None].float()).shape == (2, 200)
+    assert small.build().network.encoder(BATCH["depth"][:, None].float()).shape == (2, 200)
 
 
 def test_finger_weights_decide_which_errors_count():
     weights = JointWeights(thumb=3, index=3, middle=0, ring=0, pinky=0, palm=0)
-    model = created(build(4, gamma=0.5).trial.changed({"weights": weights.model_dump()}))
+    model = build(4, gamma=0.5).trial.changed({"weights": weights.model_dump()}).build()
     samples = model.sample(BATCH, 3, noise=noise())
     kept = slice(3 * 6, 3 * 11)  # The index finger's two joints, and the thumb's three.
     expected = (14 / 5) ** 0.5 * disco.energy_score(samples[..., kept], BATCH["pose"][:, kept])
@@ -101,7 +98,7 @@ def modern(**changes):
 @pytest.mark.parametrize("gaussian", [False, True])
 def test_after_calibration_each_head_covers_80_per_cent_of_labels_like_its_own_samples(gaussian):
     torch.manual_seed(0)
-    model, scoring = created(modern()).eval(), HandScoring(samples=50, gaussian=gaussian)
+    model, scoring = modern().build().eval(), HandScoring(samples=50, gaussian=gaussian)
     batch = {name: values[torch.arange(200) % 2] for name, values in BATCH.items()}
     sample = model.sample_gaussian if gaussian else model.sample
     with torch.no_grad():
@@ -117,7 +114,7 @@ def test_after_calibration_each_head_covers_80_per_cent_of_labels_like_its_own_s
 
 
 def test_the_modern_loss_of_an_example_does_not_depend_on_its_batch():
-    model = created(modern())
+    model = modern().build()
     last = {name: values[1:] for name, values in BATCH.items()}
     alone = model(last, Noise(torch.tensor([1]), "test"))
     torch.testing.assert_close(model(BATCH, noise())[1:], alone)
@@ -129,3 +126,19 @@ def test_bases_sigma_is_a_variance():
     exact = {**BATCH, "pose": model.sample(BATCH, 1, noise=noise())[:, 0]}
     found = score(model, exact, noise(), HandScoring(samples=500, sigma=9.0))["prob_loss"]
     assert found.tolist() == pytest.approx([(1 - 0.5**0.5) * 3 * 6.4423] * 2, rel=0.02)
+
+
+@pytest.mark.parametrize(("joints", "stores_its_joints"), [(5, True), (14, False)])
+def test_the_data_and_then_the_stored_weights_give_the_number_of_joints(
+    tmp_path, joints, stores_its_joints
+):
+    trial = build(4, gamma=0.5).trial.changed({"training.epochs": 1})
+    data, cpu = BATCH | {"pose": BATCH["pose"][:, : 3 * joints]}, torch.device("cpu")
+    trained, _ = fit(trial, data, device=cpu, after_epoch=lambda *_: None)
+    weights = trained.state_dict()
+    if not stores_its_joints:  # As in the first two releases.
+        del weights["joints"]
+    save_state(tmp_path / "model.pt", {"model": weights})
+    samples = load_model(trial, tmp_path / "model.pt", cpu).sample(data, 3, noise=noise())
+    assert samples.shape == (2, 3, 3 * joints)
+    torch.testing.assert_close(samples, trained.sample(data, 3, noise=noise()))

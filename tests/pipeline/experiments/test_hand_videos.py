@@ -18,8 +18,7 @@ from disco.hands import read_depth, uvd_to_xyz
 from disco.training.split_files import read_split
 from disco_pipelines.definition.sources import hash_source
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.experiments.hand import origins
-from disco_pipelines.experiments.hand.splits import SPLITS, cut_videos
+from disco_pipelines.experiments.hand.data import SPLITS, cut_videos, sources
 from support.figures import skip_figures
 from support.hand_videos import CAMERA, JOINTS, write_videos
 from support.project import set_params
@@ -231,7 +230,7 @@ def test_the_sources_hash_follows_the_frames_wherever_they_lie(lines):
     LABELS.parent.rename("elsewhere")
     LABELS.parent.mkdir()
     LABELS.write_text("\n".join(f"../elsewhere/{line}" for line in lines))
-    (source,) = origins.sources(load_task("hand").settings.data)
+    (source,) = sources(load_task("hand").settings.data)
     before = hash_source(source)
     shutil.copy("elsewhere/day $1$/1.png", "elsewhere/day $1$/unlabelled.png")
     assert hash_source(source) == before

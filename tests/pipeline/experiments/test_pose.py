@@ -16,17 +16,17 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 import disco
-from disco.datasets.keypoints import Instance, Picture
 from disco.errors import InputError, PreemptedError
+from disco.keypoints.copies import split_groups
 from disco.keypoints.network import KeypointNet
+from disco.keypoints.views import Instance, Picture
 from disco.training.batches import load_splits
 from disco.training.checkpoints import Checkpoints
 from disco.training.noise import Noise
 from disco.training.split_files import hash_split, read_split
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
-from disco_pipelines.experiments.pose.examples import held_out_examples, training_examples
-from disco_pipelines.experiments.pose.splits import split_groups
+from disco_pipelines.experiments.pose.data import held_out_examples, training_examples
 from disco_pipelines.stages.data import hash_inputs
 from disco_pipelines.stages.data import run as prepare
 from disco_pipelines.tracking.models import package, pyfunc

@@ -8,7 +8,7 @@ from disco.training.noise import Noise
 from disco.training.split_files import read_split
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
-from disco_pipelines.experiments.toy.model import Steps, ToyTrial
+from disco_pipelines.experiments.toy.experiment import Steps, ToyTrial
 from support.project import set_params
 
 

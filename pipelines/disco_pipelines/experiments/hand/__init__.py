@@ -1,12 +1,12 @@
-"""Hand pose from a depth image: Tables 2 to 4 and Figures 2 to 5 of the DISCO Nets paper."""
+"""Hand pose from a depth image: Tables 2 to 4 and Figures 2 to 5 of the DISCO Nets paper.
+
+Start at `experiment`, which turns `params.yaml` into trials, and go on to their losses in `model`.
+"""
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.hand.data import prepare, preparing, stand_in
+from disco_pipelines.experiments.hand.data import prepare, preparing, sources, stand_in
+from disco_pipelines.experiments.hand.experiment import HandSettings, rows, score
 from disco_pipelines.experiments.hand.extras import export, extras
-from disco_pipelines.experiments.hand.grid import rows
-from disco_pipelines.experiments.hand.origins import sources
-from disco_pipelines.experiments.hand.scoring import score
-from disco_pipelines.experiments.hand.settings import HandSettings
 
 __all__ = ["EXPERIMENT"]
 
@@ -19,7 +19,7 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     extras=extras,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     export=export,
     gpu_share=0.25,
 )

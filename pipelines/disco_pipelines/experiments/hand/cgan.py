@@ -6,22 +6,31 @@ from disco.generative.cgan import Critic, adversarial_loss
 from disco.hands.network import convolutions, initialise
 from disco.hands.skeleton import POSE_SCALE
 from disco.training.batches import Batch
-from disco.training.noise import Noise
-from disco_pipelines.experiments.hand.learner import crops
-from disco_pipelines.experiments.hand.model import PaperModel, PaperTrial, pose_in_cube
+from disco.training.generators import seed_generators
+from disco.training.noise import Noise, derive_seed
+from disco_pipelines.experiments.hand.model import (
+    NYU_JOINTS,
+    PaperModel,
+    PaperTrial,
+    crops,
+    pose_in_cube,
+)
 
 
 class CganTrial(PaperTrial):
     penalty: float
 
-    def build(self) -> "CganModel":
-        return CganModel(self)
+    def build(self, joints: int = NYU_JOINTS) -> "CganModel":
+        return CganModel(self, joints)
 
     def start(self, model: "CganModel", weights: dict[str, Tensor]) -> None:
-        """Give both players a DISCO model's convolutions, and freeze them."""
-        source = PaperModel(self)
+        """Gives the generator and the discriminator a DISCO model's convolutions, frozen."""
+        # The documented results drew the other layers from this seed, after the source's.
+        seed_generators(derive_seed(self.seed, "weights"))
+        source = PaperModel(self, int(weights["joints"]))
+        model.load_state_dict(self.build_for_weights(weights).state_dict())
+
         source.load_state_dict(weights)
-        model.create(int(source.joints))
         for player in (model.network, model.encoder):
             for layer, trained in zip(_convolutions(player), _convolutions(source), strict=True):
                 layer.load_state_dict(trained.state_dict())
@@ -31,9 +40,10 @@ class CganTrial(PaperTrial):
 class CganModel(PaperModel):
     """The discriminator is `critic`, over an `encoder` like the generator's convolutions."""
 
-    def _add_layers(self, joints: int) -> None:
-        super()._add_layers(joints)
-        trial = self.trial
+    trial: CganTrial
+
+    def __init__(self, trial: CganTrial, joints: int) -> None:
+        super().__init__(trial, joints)
         self.encoder = convolutions(trial.network)
         initialise(self.encoder, trial.network.initial_std)
         features = trial.network.count_features(trial.image_size)
@@ -43,7 +53,7 @@ class CganModel(PaperModel):
         return adversarial_loss(
             self.critic,
             self.encoder(crops(batch)),
-            self.sample_in_cube(batch, self.trial.samples, noise=noise) / POSE_SCALE,
+            self.network.sample(crops(batch), self.trial.samples, noise=noise) / POSE_SCALE,
             pose_in_cube(batch) / POSE_SCALE,
             penalty=self.trial.penalty,
         )

@@ -1,69 +1,225 @@
-"""The prepared splits: the cubes that a locator finds, once it has learnt on training frames."""
+"""The block `hand.data` of `params.yaml`, and the prepared splits.
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from pathlib import Path
+`prepare` divides a source's frames among the splits, trains a locator on the training frames, and
+stores the cube that it finds in each frame.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 from tqdm import tqdm
 
 from disco.datasets import cvar
-from disco.datasets.hand_crops import Cropper, Frame, fit_locator
-from disco.datasets.hand_videos import group_videos, read_labels
-from disco.datasets.nyu import NUM_FRAMES
+from disco.datasets.hand_videos import (
+    LabelledFrame,
+    Videos,
+    check_frames,
+    check_labels,
+    group_videos,
+    read_labels,
+)
+from disco.datasets.nyu import (
+    FIRST_SUBJECT_FRAMES,
+    NUM_FRAMES,
+    Nyu,
+    decode_frame,
+    read_joint_tables,
+)
+from disco.datasets.synthetic_hands import render_depth, sample_pose
+from disco.errors import InputError
 from disco.files import write_whole
-from disco.hands.camera import NYU, NYU_FRAME
+from disco.hands.camera import NYU, NYU_FRAME, Camera, FrameSize, uvd_to_xyz
+from disco.hands.crops import Cropper, Frame, fit_locator
+from disco.hands.depth import Centre, read_depth
 from disco.hands.locator import Locator, new_locator
 from disco.hands.pose_files import read_poses, read_predictions
-from disco.hands.skeleton import NYU_SKELETON
+from disco.hands.skeleton import NYU_SKELETON, SCORED_JOINTS, infer_skeleton
+from disco.scoring.uncertainty import BLOCK
+from disco.skeleton import Skeleton
 from disco.training.batches import Batch, as_batch
 from disco.training.checkpoints import encode_state, load_state
 from disco.training.split_files import write_split
-from disco_pipelines.api import Dataset
-from disco_pipelines.experiments.hand import origins
-from disco_pipelines.experiments.hand.data_settings import DataSettings
-from disco_pipelines.experiments.hand.splits import (
-    SPLITS,
-    Origin,
-    Setup,
-    cut_videos,
-    generated_frame,
-    open_origin,
-)
+from disco.training.splits import hold_out, split_in_time
+from disco_pipelines.api import DataKind, Dataset, Document, Settings, Source, own_file
+from disco_pipelines.experiments.hand import downloads
+
+MAX_FRAMES = 10**7
+
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 PUBLISHED = "published"
 
-_SETUP_FILE, _LOCATOR_FILE = "setup.json", "locator.pt"
-_MOST_LOCATOR_FRAMES, _LOCATOR_FRAMES_A_STEP = 4000, 2
+GEOMETRY_FILE, _LOCATOR_FILE = "setup.json", "locator.pt"
+_MAX_LOCATOR_FRAMES, _LOCATOR_FRAMES_PER_STEP = 4000, 2
+
+SPLITS = ("train", "validation", "test")
+REAL_FRAME = "real_frame"
+
+_MIN_TEST_VIDEOS = 4
+"""With fewer test videos than this, error bars are over stretches of frames, and not videos."""
+
+
+class FrameCounts(Settings):
+    """The number of frames in each split. None takes all that are left."""
+
+    train: int | None = Field(ge=1, le=MAX_FRAMES)
+    validation: int = Field(ge=2, le=MAX_FRAMES)
+    test: int | None = Field(ge=2, le=MAX_FRAMES)
+
+
+class Stretches(Settings):
+    """How each video is cut: the shares of two splits, and the frames left out before each."""
+
+    validation: float = Field(default=0.12, gt=0, le=0.4)
+    test: float = Field(default=0.2, gt=0, le=0.4)
+    gap: int = Field(default=10, ge=0)
+
+
+class CameraSettings(Settings):
+    fx: PositiveFloat
+    fy: PositiveFloat
+    cx: float
+    cy: float
+
+
+class DataSettings(Settings):
+    path: str | None = Field(default=None, min_length=1)
+    camera: CameraSettings | None = None
+    joints: list[Name] | None = Field(default=None, min_length=1)
+    source: Literal["nyu", "nyu_poses", "kinematic", "cvar"]
+    stretches: Stretches = Stretches()
+    test_videos: list[Name] = []
+    frames: FrameCounts
+    block: int = Field(ge=1)
+    seed: int = Field(ge=0)
+    size: int = Field(ge=1, le=1024)
+    centre: Centre = "label_free"
+    locator_steps: int = Field(default=2000, ge=0, le=10**6)
+    cube_mm: float = Field(gt=0)
+    second_subject_cube_mm: float | None = Field(gt=0)
+    published: bool
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.path and not self.camera:
+            raise ValueError(
+                "path needs its camera, as in {fx: 224.5, fy: 230.5, cx: 160, cy: 120}"
+            )
+        if not self.path and (self.camera or self.joints):
+            raise ValueError("camera and joints need a path, which names the file of labels")
+        needed = {"nyu_poses": ("test",), "kinematic": ("train", "test")}.get(
+            self.effective_source, ()
+        )
+        for split in needed:
+            if getattr(self.frames, split) is None:
+                raise ValueError(f"the source {self.source} needs a number for frames.{split}")
+        return self
+
+    @property
+    def effective_source(self) -> str:
+        """The source, unless the user's `own` frames take its place."""
+        return "own" if self.path else self.source
+
+    @property
+    def has_videos(self) -> bool:
+        """Whether it is a set of labelled videos, rather than NYU or a stand-in for that."""
+        return self.effective_source in ("own", "cvar")
+
+    @property
+    def papers_centre(self) -> Centre:
+        """Where the paper's rows centre their cubes. Only NYU's skeleton has its palm joint."""
+        return "label_free" if self.has_videos else self.centre
+
+    @property
+    def scores_published(self) -> bool:
+        """Whether the published predictions are scored. A user's own frames need no download."""
+        return self.published and not self.path
+
+    @property
+    def joint_names(self) -> list[str] | None:
+        if self.path:
+            return self.joints
+        return list((cvar.SKELETON if self.source == "cvar" else NYU_SKELETON).names)
+
+    def cube_of_test_frame(self, index: int) -> float:
+        second = self.second_subject_cube_mm if index >= FIRST_SUBJECT_FRAMES else None
+        return second or self.cube_mm
+
+
+class Geometry(Document):
+    """The camera and the skeleton of the prepared data. The defaults are NYU's."""
+
+    camera: Camera = NYU
+    frame_size: FrameSize = NYU_FRAME
+    skeleton: Skeleton = NYU_SKELETON
+
+
+@dataclass(frozen=True)
+class Split:
+    """The ids of a split's frames, and a function that reads the frame at an index."""
+
+    ids: Sequence[str]
+    frame: Callable[[int], Frame]
+
+
+@dataclass(frozen=True)
+class RawData:
+    """The frames of each split, and what the tables say of their source."""
+
+    title: str
+    kind: DataKind
+    splits: Mapping[str, Split]
+    geometry: Geometry = field(default_factory=Geometry)
+
+
+def sources(data: DataSettings) -> list[Source]:
+    if data.path:
+        return [own_file("labels", data.path, refers_to=_frames_of)]
+    needed = {
+        "nyu": [downloads.NYU],
+        "nyu_poses": [downloads.JOINTS, downloads.SAMPLE],
+        "cvar": [downloads.CVAR],
+        "kinematic": [],
+    }[data.source]
+    return [*needed, downloads.PUBLISHED] if data.scores_published else needed
+
+
+def _frames_of(labels: Path) -> list[Path]:
+    return [frame.path for frame in read_labels(labels)]
 
 
 def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Dataset:
     if data.scores_published:
-        _store_published(folders[origins.PUBLISHED.name], out / f"{PUBLISHED}.h5")
-    with open_origin(data, folders) as origin:
-        locator = _train_locator(data, origin) if data.locator_steps else None
-        cropper = Cropper(origin.setup.camera, data.size, locator, _palm(data))
-        for name, split in origin.splits.items():
-            places = tqdm(range(len(split.ids)), name, unit=" frames", disable=None)
-            write_split(out / f"{name}.h5", split.ids, cropper.crop_all(map(split.frame, places)))
+        _store_published(folders[downloads.PUBLISHED.name], out / f"{PUBLISHED}.h5")
+    with _open_raw_data(data, folders) as raw:
+        locator = _train_locator(data, raw) if data.locator_steps else None
+        cropper = Cropper(raw.geometry.camera, data.size, locator, _palm(data))
+        for name, split in raw.splits.items():
+            indices = tqdm(range(len(split.ids)), name, unit=" frames", disable=None)
+            write_split(out / f"{name}.h5", split.ids, cropper.crop_all(map(split.frame, indices)))
     if locator:
         write_whole(out / _LOCATOR_FILE, encode_state({"model": locator.state_dict()}))
-    origin.setup.write(out / _SETUP_FILE)
-    counts = " / ".join(f"{len(origin.splits[name].ids):,}" for name in SPLITS)
-    whole = " and ".join(data.test_videos if data.has_videos else ())
-    held_out = f", which is {whole} whole" if whole else ""
+    raw.geometry.write(out / GEOMETRY_FILE)
+    counts = " / ".join(f"{len(raw.splits[name].ids):,}" for name in SPLITS)
+    if data.has_videos and data.test_videos:
+        held_out = f", which is {' and '.join(data.test_videos)} whole"
+    else:
+        held_out = ""
     return Dataset(
-        kind=origin.kind,
-        description=f"{origin.title}, in crops of {data.size} × {data.size}; {counts} frames "
+        kind=raw.kind,
+        description=f"{raw.title}, in crops of {data.size} × {data.size}; {counts} frames "
         f"for training / validation / test{held_out}",
         conditions={"centre": data.papers_centre},
-        video=data.origin != "kinematic",
+        video=data.effective_source != "kinematic",
     )
-
-
-def read_setup(folder: Path) -> Setup:
-    """That of the prepared data in a folder. Data that lack the file are NYU's."""
-    return Setup.find(folder / _SETUP_FILE) or Setup()
 
 
 def read_locator(folder: Path) -> Locator | None:
@@ -75,36 +231,27 @@ def read_locator(folder: Path) -> Locator | None:
 
 
 def stand_in(data: DataSettings) -> tuple[Batch, dict[str, int]]:
+    """Returns a made-up batch and the splits' sizes, for `disco plan`."""
     joints, counts = _sizes(data)
-    frames = [generated_frame(data, "train", index) for index in range(8)]
+    frames = [_generated_frame(data, "train", index) for index in range(8)]
     frames = [replace(frame, joints=np.resize(frame.joints, (joints, 3))) for frame in frames]
     return as_batch(_untrained_cropper(data).crop(frames)), counts
 
 
 def preparing(data: DataSettings) -> Callable[[], object]:
-    """Rendering a frame stands in for decoding one."""
-    cropper, frame = _untrained_cropper(data), generated_frame(data, "train", 0)
+    """Returns a frame's preprocessing for `disco plan` to time. It renders instead of decoding."""
+    cropper, frame = _untrained_cropper(data), _generated_frame(data, "train", 0)
     return lambda: cropper.crop([frame])
 
 
-def _train_locator(data: DataSettings, origin: Origin) -> Locator:
-    """Evenly spaced frames are enough for it, and bound its memory and the time to read them."""
-    train, setup = origin.splits["train"], origin.setup
-    count = min(len(train.ids), _MOST_LOCATOR_FRAMES, _LOCATOR_FRAMES_A_STEP * data.locator_steps)
-    places = np.linspace(0, len(train.ids) - 1, count)
-
-    def frames(step: int) -> "map[Frame]":
-        return map(train.frame, places[::step].round().astype(int).tolist())
-
-    distance = float(np.median([frame.joints[:, 2].mean() for frame in frames(10)]))
-    return fit_locator(
-        frames(1),
-        setup.camera,
-        setup.frame_size,
-        mm=distance,
-        steps=data.locator_steps,
-        seed=data.seed,
-    )
+def _train_locator(data: DataSettings, raw: RawData) -> Locator:
+    """Trains the locator on evenly spaced training frames, which bounds its time and memory."""
+    train, camera, size = raw.splits["train"], raw.geometry.camera, raw.geometry.frame_size
+    count = min(len(train.ids), _MAX_LOCATOR_FRAMES, _LOCATOR_FRAMES_PER_STEP * data.locator_steps)
+    indices = np.linspace(0, len(train.ids) - 1, count).round().astype(int).tolist()
+    distance = float(np.median([train.frame(at).joints[:, 2].mean() for at in indices[::10]]))
+    frames = map(train.frame, indices)
+    return fit_locator(frames, camera, size, mm=distance, steps=data.locator_steps, seed=data.seed)
 
 
 def _palm(data: DataSettings) -> int | None:
@@ -116,11 +263,11 @@ def _untrained_cropper(data: DataSettings) -> Cropper:
 
 
 def _sizes(data: DataSettings) -> tuple[int, dict[str, int]]:
-    """The joints, and about how many frames each split has, as known before any download."""
-    if data.path and (labels := origins.sources(data)[0].file):
+    """Returns the number of joints, and estimates the splits' sizes without any download."""
+    if data.path and (labels := sources(data)[0].file):
         frames = read_labels(labels)
         chosen = cut_videos(data, group_videos(frames))
-        return len(frames[0].joints), {split: len(among) for split, among in chosen.items()}
+        return len(frames[0].joints), {split: len(part) for split, part in chosen.items()}
     if data.source == "cvar":
         validation, test = data.stretches.validation, data.stretches.test
         shares = zip(SPLITS, (1 - validation - test, validation, test), strict=True)
@@ -134,8 +281,228 @@ def _sizes(data: DataSettings) -> tuple[int, dict[str, int]]:
 
 
 def _store_published(folder: Path, path: Path) -> None:
-    labels = folder / origins.PUBLISHED_LABELS
+    labels = folder / downloads.PUBLISHED_LABELS
     poses = {"truth": read_poses(labels, joints=len(NYU_SKELETON.names))}
-    for row, name in origins.PUBLISHED_PREDICTIONS.items():
+    for row, name in downloads.PUBLISHED_PREDICTIONS.items():
         poses[row] = read_predictions(folder / name, labels, poses["truth"])
     write_split(path, [f"test/{index + 1}" for index in range(len(poses["truth"]))], [poses])
+
+
+@contextmanager
+def _open_raw_data(data: DataSettings, folders: Mapping[str, Path]) -> Iterator[RawData]:
+    match data.effective_source:
+        case "own":
+            yield _own(data)
+        case "cvar":
+            with cvar.open_cvar(folders[downloads.CVAR.name]) as files:
+                yield _cvar(data, files)
+        case "nyu":
+            yield _nyu(data, folders)
+        case "nyu_poses":
+            yield _rendered(data, folders)
+        case "kinematic":
+            yield _generated(data)
+
+
+def _own(data: DataSettings) -> RawData:
+    (labels,) = sources(data)
+    assert labels.file
+    assert data.camera
+    frames, camera = read_labels(labels.file), Camera(**dict(data.camera))
+    if data.joints and len(data.joints) != len(frames[0].joints):
+        raise InputError(
+            f"hand.data.joints has {len(data.joints)} names, and {labels.file} has "
+            f"{len(frames[0].joints)} joints"
+        )
+    size, chosen = check_frames(frames, camera), cut_videos(data, group_videos(frames))
+    title = f"The frames of {labels.file.name}{_check_labels(chosen)}"
+    splits = _as_splits(data, frames, chosen, camera, {})
+    poses = np.array([splits["train"].frame(at).joints for at in range(len(splits["train"].ids))])
+    geometry = Geometry(camera=camera, frame_size=size, skeleton=infer_skeleton(poses, data.joints))
+    return RawData(title, "own", splits, geometry)
+
+
+def _cvar(data: DataSettings, files: cvar.Cvar) -> RawData:
+    title = (
+        "CVAR's real depth frames (Oberweger, Riegler, Wohlhart and Lepetit, 2016; ICG, Graz "
+        "University of Technology; for non-commercial research)"
+    )
+    if not files.is_published:
+        print("Warning: this copy of CVAR differs from the pinned one.", file=sys.stderr)
+        title = f"An altered copy of {title}"
+    size = check_frames(files.frames, cvar.CAMERA)
+    geometry = Geometry(camera=cvar.CAMERA, frame_size=size, skeleton=cvar.SKELETON)
+    chosen = cut_videos(data, group_videos(files.frames))
+    title += _check_labels(chosen)
+    splits = _as_splits(data, files.frames, chosen, cvar.CAMERA, files.visible)
+    return RawData(title, "substitute", splits, geometry)
+
+
+def _as_splits(
+    data: DataSettings,
+    frames: Sequence[LabelledFrame],
+    chosen: Mapping[str, Sequence[LabelledFrame]],
+    camera: Camera,
+    visible: Mapping[str, NDArray],
+) -> dict[str, Split]:
+    blocks = {video: at for at, video in enumerate(group_videos(frames))}
+    with_blocks = len(group_videos(chosen["test"])) >= _MIN_TEST_VIDEOS
+    unknown = np.full(len(frames[0].joints), -1, np.int8)
+
+    def frame(part: Sequence[LabelledFrame], at: int) -> Frame:
+        labelled, extras = part[at], {}
+        if with_blocks:
+            extras[BLOCK] = np.array(blocks[labelled.video])
+        if visible:
+            extras["visible"] = visible.get(labelled.name, unknown)
+        joints = uvd_to_xyz(labelled.joints, camera=camera)
+        depth = partial(read_depth, labelled.path)
+        return Frame(labelled.line, joints, depth, data.cube_mm, extras)
+
+    return {
+        split: Split([labelled.name for labelled in part], partial(frame, part))
+        for split, part in chosen.items()
+    }
+
+
+def _check_labels(chosen: Mapping[str, Sequence[LabelledFrame]]) -> str:
+    """Refuses labels that miss the hand, or returns the warning that every table must carry.
+
+    Only the test stretch of a video that also trains may be off, so that users can alter those
+    labels to check for leaks.
+    """
+    trained, remark = group_videos(chosen["train"]), ""
+    for split, frames in chosen.items():
+        for name, stretch in group_videos(frames).items():
+            try:
+                check_labels(stretch)
+            except InputError as error:
+                if split != "test" or name not in trained:
+                    raise
+                print(f"Warning: {error}", file=sys.stderr)
+                remark = ", with test labels that miss the hand, so that no test score is valid"
+    return remark
+
+
+def cut_videos(data: DataSettings, videos: Videos) -> dict[str, list[LabelledFrame]]:
+    """Returns the frames of each split. With `test_videos`, those alone are tested, and whole."""
+    held_out = {name for wanted in data.test_videos for name in _named(videos, wanted)}
+    shares, chosen = data.stretches, {split: list[LabelledFrame]() for split in SPLITS}
+    test_share = 0 if held_out else shares.test
+    for name, video in videos.items():
+        if name in held_out:
+            chosen["test"] += video
+            continue
+        parts = split_in_time(len(video), shares.validation, test_share, shares.gap)
+        for split, part in zip(SPLITS, parts, strict=True):
+            chosen[split] += [video[at] for at in part]
+    for split, frames in chosen.items():
+        if len(frames) < 2:
+            longest = max(map(len, videos.values()))
+            raise InputError(
+                f"The {split} split would have {len(frames)} frame(s). Each folder is taken as a "
+                f"video, and the longest has {longest:,} frame(s). Label more, or change "
+                "hand.data.stretches or hand.data.test_videos"
+            )
+    return chosen
+
+
+def _named(videos: Videos, wanted: str) -> list[str]:
+    found = [name for name in videos if wanted in (name, PurePosixPath(name).name)]
+    if not found:
+        known = ", ".join(list(videos)[:10])
+        raise InputError(f"hand.data.test_videos: there is no video {wanted}. There are {known}")
+    return found
+
+
+def _nyu(data: DataSettings, folders: Mapping[str, Path]) -> RawData:
+    nyu = Nyu(folders[downloads.NYU.name])
+    joints = {part: uvd_to_xyz(nyu.joints(part)[:, SCORED_JOINTS]) for part in NUM_FRAMES}
+
+    def split(part: str, indices: NDArray) -> Split:
+        def frame(index: int) -> Frame:
+            image, name = nyu.frame(part, index + 1)
+            cube = data.cube_of_test_frame(index) if part == "test" else data.cube_mm
+            return Frame(name, joints[part][index], partial(decode_frame, image), cube)
+
+        nyu.check_frames(part, (indices + 1).tolist())
+        return _numbered(part, indices, frame)
+
+    train, validation = _hold_out(np.arange(len(joints["train"])), "validation", data)
+    splits = {
+        "train": split("train", _subsample(train, "train", data)),
+        "validation": split("train", validation),
+        "test": split("test", _subsample(np.arange(len(joints["test"])), "test", data)),
+    }
+    if sum(len(split.ids) for split in splits.values()) == sum(NUM_FRAMES.values()):
+        return RawData("NYU Hand Pose", "original", splits)
+    title = "A part of NYU Hand Pose, or other frames in its layout"
+    return RawData(title, "substitute", splits)
+
+
+def _rendered(data: DataSettings, folders: Mapping[str, Path]) -> RawData:
+    joints = uvd_to_xyz(read_joint_tables(folders[downloads.JOINTS.name]))
+
+    def frame(index: int) -> Frame:
+        name = f"the pose on line {index + 1} of {downloads.JOINTS.name}"
+        return _to_render(name, joints[index], (data.seed, index), data.cube_of_test_frame(index))
+
+    path = folders[downloads.SAMPLE.name] / downloads.SAMPLE_FRAME
+    real = replace(frame(0), name=str(path), depth=partial(read_depth, path))
+    # The first block goes to the test split, since the real frame shows its first pose.
+    rest, test = _hold_out(np.arange(len(joints)), "test", data, with_first=True)
+    train, validation = _hold_out(rest, "validation", data)
+    chosen = {"train": _subsample(train, "train", data), "validation": validation, "test": test}
+    splits = {name: _numbered("rendered", indices, frame) for name, indices in chosen.items()}
+    splits = {REAL_FRAME: Split(["test/1"], lambda _: real), **splits}
+    title = "Depth rendered from the real poses of NYU's test set"
+    return RawData(title, "synthetic", splits)
+
+
+def _generated(data: DataSettings) -> RawData:
+    splits = {}
+    for split, count in data.frames:
+        frame = partial(_generated_frame, data, split)
+        splits[split] = _numbered(f"kinematic/{split}", np.arange(count), frame)
+    return RawData("Depth rendered from a kinematic hand model", "synthetic", splits)
+
+
+def _generated_frame(data: DataSettings, split: str, index: int) -> Frame:
+    seed = data.seed, SPLITS.index(split), index
+    joints = sample_pose(np.random.default_rng((*seed, 1)))
+    return _to_render(f"{split} pose {index + 1}", joints, (*seed, 2), data.cube_mm)
+
+
+def _to_render(name: str, joints: NDArray, seed: tuple[int, ...], cube_mm: float) -> Frame:
+    def depth() -> NDArray:
+        return render_depth(joints, np.random.default_rng(seed))
+
+    return Frame(name, joints[SCORED_JOINTS], depth, cube_mm)
+
+
+def _numbered(prefix: str, indices: NDArray, frame: Callable[[int], Frame]) -> Split:
+    """Returns the split of the frames at these indices, named `<prefix>/<index + 1>`."""
+    return Split([f"{prefix}/{index + 1}" for index in indices], lambda at: frame(int(indices[at])))
+
+
+def _hold_out(
+    indices: NDArray, split: str, data: DataSettings, *, with_first: bool = False
+) -> tuple[NDArray, NDArray]:
+    size = getattr(data.frames, split)
+    try:
+        rest, held = hold_out(
+            len(indices), size, block=data.block, seed=data.seed, with_first=with_first
+        )
+    except InputError as error:
+        raise InputError(f"data.frames.{split} in params.yaml: {error}") from None
+    return indices[rest], indices[held]
+
+
+def _subsample(indices: NDArray, split: str, data: DataSettings) -> NDArray:
+    """Picks evenly spaced frames, so that a shortened split still spans its video."""
+    count = getattr(data.frames, split) or len(indices)
+    if count > len(indices):
+        raise InputError(
+            f"data.frames.{split} in params.yaml is {count}, but there are {len(indices)}"
+        )
+    return indices[np.arange(count) * len(indices) // count]

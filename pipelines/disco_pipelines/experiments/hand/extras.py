@@ -1,7 +1,13 @@
-"""What is kept of the selected models: results for the figures and further tables, and files."""
+"""What is kept of the selected models besides their scores.
 
-from collections.abc import Mapping
+`extras` computes further per-frame results, for the figures and the smaller tables. `export` saves
+the models for `disco predict`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import partial
+from itertools import compress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -9,26 +15,33 @@ import torch
 from torch import Tensor
 
 from disco.datasets.nyu import FIRST_SUBJECT_FRAMES
-from disco.hands.metrics import (
-    DECISIONS,
-    Decision,
-    fraction_curve,
-    joint_correlations,
-    point_metrics,
-    pose_metrics,
-    sample_metrics,
-)
+from disco.hands import metrics
+from disco.hands.metrics import Decision
 from disco.hands.trained import PoseModel
-from disco.hands.widening import covering_factor, factors_to_reach
+from disco.hands.voting import covering_factor, factors_to_reach
+from disco.scoring.coefficients import energy_score
 from disco.scoring.decisions import sample_mean
 from disco.scoring.uncertainty import BLOCK
-from disco.training.batches import Batch
-from disco.training.noise import Noise
+from disco.training.batches import as_batch
 from disco.training.predict import predict
-from disco_pipelines.api import REFIT, Dataset, Examples, keeps_spread
-from disco_pipelines.experiments.hand import references
-from disco_pipelines.experiments.hand.data import read_locator, read_setup
-from disco_pipelines.experiments.hand.grid import (
+from disco_pipelines.api import (
+    REFIT,
+    Batch,
+    DataKind,
+    Dataset,
+    Examples,
+    Noise,
+    keeps_spread,
+    read_split,
+)
+from disco_pipelines.experiments.hand.data import (
+    GEOMETRY_FILE,
+    PUBLISHED,
+    REAL_FRAME,
+    Geometry,
+    read_locator,
+)
+from disco_pipelines.experiments.hand.experiment import (
     BASE,
     DISCO,
     GAMMA,
@@ -36,126 +49,130 @@ from disco_pipelines.experiments.hand.grid import (
     GAUSSIAN,
     MODERN,
     VARIANT,
+    HandSettings,
+    frame_columns,
     rows,
 )
-from disco_pipelines.experiments.hand.learner import noise_of
-from disco_pipelines.experiments.hand.model import HandTrial
+from disco_pipelines.experiments.hand.migrations import frame_noise
+from disco_pipelines.experiments.hand.model import DiscoTrial
 from disco_pipelines.experiments.hand.modern import VotingTrial
-from disco_pipelines.experiments.hand.occlusion import by_visibility
-from disco_pipelines.experiments.hand.references import load, to_examples
-from disco_pipelines.experiments.hand.scoring import about_frames
-from disco_pipelines.experiments.hand.settings import HandSettings
-from disco_pipelines.experiments.hand.splits import REAL_FRAME
 
 SUBJECTS, POINTWISE, LOCATOR, WIDENING = "subjects", "base_pointwise", "locator", "widening"
+RANDOM_POSES = "random_poses"
 DRAWN = (GAMMA_ZERO, DISCO, REFIT, MODERN)
 RULES = {"mean": "MEAN", "random": "RANDOM", "zero_noise": "All-zero noise"}
 UNCERTAINTIES = {"Low": 0.05, "Middle": 0.5, "High": 0.95}
-"""The quantiles of the samples' spread at which frames are drawn."""
+"""The quantiles of the samples' spread at which the gallery's frames are picked."""
+VISIBILITY = {"visible": 1, "hidden": 0}
+"""The codes in a split's array `visible`. Any other means unknown."""
+
 _CALIBRATION_SAMPLES = 100
+_FRAMES_AT_ONCE = 256
 
 
 def extras(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, Examples]:
-    ids, test = load(data / "test.h5")
+    ids, test = _load(data / "test.h5")
     dataset, count = Dataset.read(data / "dataset.json"), settings.samples.test
-    kind, known = dataset.kind, load(data / "train.h5", only=("pose", "centre"))[1]
-    decisions: dict[str, Decision] = {
-        row.name: row.test.model_dump()["decision"] for row in rows(settings)
-    }
-    values = {
-        references.RANDOM_POSES: references.random_poses(known, test, count),
-        SUBJECTS: {"subject": _subjects(settings, ids, test)},
-    }
+    decisions = {row.name: row.test.model_dump()["decision"] for row in rows(settings)}
+
+    by_frame = dict(_decisions(settings, models, test, decisions))
+    by_frame[RANDOM_POSES] = _random_poses(data, test, count)
+    by_frame[SUBJECTS] = {"subject": _subjects(settings, ids, test)}
     if "located_centre" in test or dataset.conditions["centre"] == "label_free":
-        located = test.get("located_centre", test["centre"])
-        middle = test["pose"].unflatten(1, (-1, 3)).mean(1)
-        values[LOCATOR] = {"error": (located - middle).norm(dim=1)}
+        offsets = test.get("located_centre", test["centre"]) - _joints(test["pose"]).mean(1)
+        by_frame[LOCATOR] = {"error": offsets.norm(dim=1)}
     for row in models.keys() & set(DRAWN):
-        values[f"figures_{row}"] = _for_figures(models[row], test, count)
-    if DISCO in models:
-        values |= {f"{DISCO}_{rule}": _decide(models[DISCO], test, rule, count) for rule in RULES}
-    for row in models.keys() & {DISCO, MODERN}:
-        for rule in {"best", "meu"} - {decisions[row]}:
-            values[f"{row}_{rule}"] = _decide_for_each_metric(models[row], test, rule, count)
-    for base in [row.name for row in rows(settings) if row.kind == BASE and row.name in models][:1]:
-        values[POINTWISE] = _decide(models[base], test, "mean", 1)
+        by_frame[f"figures_{row}"] = _measure(_for_figures, models[row], test, count)
     blocks = {BLOCK: test[BLOCK]} if BLOCK in test else {}
     found = {
-        name: to_examples(ids, {**columns, **blocks}, kind, video=dataset.video)
-        for name, columns in values.items()
+        name: to_examples(ids, {**columns, **blocks}, dataset.kind, video=dataset.video)
+        for name, columns in by_frame.items()
     }
 
-    bones = torch.tensor(read_setup(data).skeleton.edges)
+    bones = torch.tensor(_read_geometry(data).skeleton.edges)
     for row in models.keys() & {DISCO, MODERN}:
         chosen = _by_uncertainty(models[row], test, count)
-        frames = {name: each[chosen] for name, each in test.items()}
-        shown = _show(models[row], frames, count, decisions[row])
-        shown["bones"] = bones.expand(len(chosen), -1, -1)
-        found[f"gallery_{row}"] = to_examples([ids[index] for index in chosen], shown, kind)
+        frames = {name: values[chosen] for name, values in test.items()}
+        shown = _to_draw(models[row], frames, count, decisions[row], bones)
+        found[f"gallery_{row}"] = to_examples([ids[at] for at in chosen], shown, dataset.kind)
         if "visible" in test:
-            found |= by_visibility(row, models[row], data, count)
+            found |= _by_visibility(row, models[row], data, count, dataset)
     if models.keys() >= {MODERN, GAUSSIAN}:
         fits = models[MODERN].network.widening, models[GAUSSIAN].gaussian_widening
         fitted = torch.tensor([[float(fit.factor), float(fit.power)] for fit in fits])
-        found[WIDENING] = to_examples([MODERN, GAUSSIAN], {"factor_and_power": fitted}, kind)
-    if settings.data.origin == "nyu_poses":
-        real_ids, frame = load(data / f"{REAL_FRAME}.h5")
-        for row in models.keys() & {REFIT, MODERN}:
-            shown = _show(models[row], frame, count, decisions.get(row, "meu"))
-            found[real_frame_of(row)] = to_examples(real_ids, shown, "substitute")
-    return found | (references.published(data) if settings.data.scores_published else {})
-
-
-def export(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, PoseModel]:
-    setup, trained_on = read_setup(data), str(Dataset.read(data / "dataset.json"))
-    named = {REFIT, *(row.name for row in rows(settings) if row.kind in (GAMMA, VARIANT))}
-    exported = {row: model for row, model in models.items() if row in named and _is_spread(model)}
-    validation = load(data / "validation.h5")[1]
-    widenings = {
-        row: _widening(model, validation) for row, model in exported.items() if row != REFIT
-    }
-    if refit := exported.get(REFIT):  # It has trained on validation, so it takes its twin's.
-        twins = (row for row in widenings if exported[row].trial == refit.trial)
-        widenings[REFIT] = widenings[next(twins)]
-    return {
-        row: PoseModel(
-            model.network,
-            model.trial.network,
-            settings.data.size,
-            settings.data.cube_mm,
-            model.trial.centre,
-            trained_on,
-            setup.skeleton,
-            setup.camera,
-            setup.frame_size,
-            read_locator(data) if model.trial.centre == "label_free" else None,
-            settings.samples.test,
-            widenings[row],
+        found[WIDENING] = to_examples(
+            [MODERN, GAUSSIAN], {"factor_and_power": fitted}, dataset.kind
         )
-        for row, model in exported.items()
-    }
-
-
-def _is_spread(model: Any) -> bool:
-    trial = model.trial
-    return not isinstance(trial, HandTrial) or keeps_spread(trial.gamma, trial.beta)
-
-
-def _widening(model: Any, validation: Batch) -> float:
-    """The factor that makes its 80% intervals cover 80%. A voting network has fitted its own."""
-    if isinstance(model.trial, VotingTrial):
-        return 1.0
-
-    def outputs(batch: Batch, noise: Noise) -> Batch:
-        samples = model.sample(batch, _CALIBRATION_SAMPLES, noise=noise)
-        middle = samples.mean(1)
-        return {"factors": factors_to_reach(samples - middle[:, None], batch["pose"] - middle)}
-
-    return covering_factor(predict(model, validation, outputs, key="calibration")["factors"])
+    if settings.data.effective_source == "nyu_poses":
+        real_ids, frame = _load(data / f"{REAL_FRAME}.h5")
+        for row in models.keys() & {REFIT, MODERN}:
+            shown = _to_draw(models[row], frame, count, decisions.get(row, "meu"), bones)
+            found[real_frame_of(row)] = to_examples(real_ids, shown, "substitute")
+    if settings.data.scores_published:
+        found.update(_published(data, "substitute" if dataset.altered else "original"))
+    return found
 
 
 def real_frame_of(row: str) -> str:
+    """Returns the name of a row's results on NYU's real test frame."""
     return REAL_FRAME if row == REFIT else f"{REAL_FRAME}_{row}"
+
+
+def to_examples(ids: list[str], columns: Batch, kind: DataKind, *, video: bool = False) -> Examples:
+    return Examples(ids, {name: values.numpy() for name, values in columns.items()}, kind, video)
+
+
+def _load(path: Path, only: Sequence[str] | None = None) -> tuple[list[str], Batch]:
+    ids, arrays = read_split(path, only=only)
+    return ids, as_batch(arrays)
+
+
+def _read_geometry(data: Path) -> Geometry:
+    return Geometry.find(data / GEOMETRY_FILE) or Geometry()
+
+
+def _joints(poses: Tensor) -> Tensor:
+    return poses.unflatten(-1, (-1, 3))
+
+
+def _measure(
+    function: Callable[[Tensor, Batch], Batch], model: Any, frames: Batch, count: int
+) -> Batch:
+    """Gathers `function(samples, batch)` over the frames, with the noise of the test scores."""
+
+    def outputs(batch: Batch, noise: Noise) -> Batch:
+        return function(model.sample(batch, count, noise=frame_noise(batch, noise)), batch)
+
+    return predict(model, frames, outputs, key="test")
+
+
+def _decisions(
+    settings: HandSettings, models: Mapping[str, Any], test: Batch, own: Mapping[str, Decision]
+) -> Iterator[tuple[str, Batch]]:
+    """Yields the point metrics under other rules for choosing a pose than each row's `own`."""
+    count = settings.samples.test
+    if model := models.get(DISCO):
+        yield f"{DISCO}_mean", _measure(_score_mean, model, test, count)
+        yield f"{DISCO}_random", _measure(_score_mean, model, test, 1)
+        yield (
+            f"{DISCO}_zero_noise",
+            predict(model, test, partial(_without_noise, model), key="test"),
+        )
+    for row in models.keys() & {DISCO, MODERN}:
+        rule = "meu" if own[row] == "best" else "best"
+        yield f"{row}_{rule}", _measure(partial(_score_rule, rule), models[row], test, count)
+    if bases := [row.name for row in rows(settings) if row.kind == BASE and row.name in models]:
+        yield POINTWISE, _measure(_score_mean, models[bases[0]], test, 1)
+
+
+def _score_mean(samples: Tensor, batch: Batch) -> Batch:
+    pose = sample_mean(samples)
+    return {**metrics.point_metrics(pose, batch["pose"]), "pose": pose, **frame_columns(batch)}
+
+
+def _score_rule(rule: str, samples: Tensor, batch: Batch) -> Batch:
+    poses = metrics.DECISIONS[rule](samples)
+    return metrics.pose_metrics(poses, batch["pose"]) | frame_columns(batch)
 
 
 class _ZeroNoise(Noise):
@@ -163,67 +180,108 @@ class _ZeroNoise(Noise):
         return 0 * super().uniform(*shape)
 
 
-def _decide(model: Any, test: Batch, rule: str, count: int) -> Batch:
-    def outputs(batch: Batch, noise: Noise) -> Batch:
-        noise = noise_of(batch, noise)
-        if rule == "zero_noise":
-            noise = _ZeroNoise(torch.arange(len(batch["pose"]), device=batch["pose"].device))
-        # The samples are independent, so the first is a random one.
-        pose = sample_mean(model.sample(batch, count if rule == "mean" else 1, noise=noise))
-        return {**point_metrics(pose, batch["pose"]), "pose": pose, **about_frames(batch)}
-
-    return predict(model, test, outputs, key="test")
+def _without_noise(model: Any, batch: Batch, _: Noise) -> Batch:
+    noise = _ZeroNoise(torch.arange(len(batch["pose"]), device=batch["pose"].device))
+    return _score_mean(model.sample(batch, 1, noise=noise), batch)
 
 
-def _decide_for_each_metric(model: Any, test: Batch, rule: str, count: int) -> Batch:
-    def outputs(batch: Batch, noise: Noise) -> Batch:
-        poses = DECISIONS[rule](model.sample(batch, count, noise=noise_of(batch, noise)))
-        return {**pose_metrics(poses, batch["pose"]), **about_frames(batch)}
-
-    return predict(model, test, outputs, key="test")
-
-
-def _for_figures(model: Any, test: Batch, count: int) -> Batch:
-    def outputs(batch: Batch, noise: Noise) -> Batch:
-        samples = model.sample(batch, count, noise=noise_of(batch, noise))
-        return {
-            "correlations": joint_correlations(samples),
-            "fractions": fraction_curve(samples, batch["pose"]),
-        }
-
-    return predict(model, test, outputs, key="test")
+def _for_figures(samples: Tensor, batch: Batch) -> Batch:
+    return {
+        "correlations": metrics.joint_correlations(samples),
+        "fractions": metrics.fraction_curve(samples, batch["pose"]),
+    }
 
 
 def _by_uncertainty(model: Any, test: Batch, count: int) -> list[int]:
-    def outputs(batch: Batch, noise: Noise) -> Batch:
-        samples = model.sample(batch, count, noise=noise_of(batch, noise))
-        return {"variance": samples.var(1).sum(-1)}
-
-    order = predict(model, test, outputs, key="test")["variance"].argsort(stable=True)
+    """Returns the index of the frame at each of the `UNCERTAINTIES`."""
+    found = _measure(lambda samples, _: {"variance": samples.var(1).sum(-1)}, model, test, count)
+    order = found["variance"].argsort(stable=True)
     return [int(order[round(level * (len(order) - 1))]) for level in UNCERTAINTIES.values()]
 
 
-def _show(model: Any, frames: Batch, count: int, decision: Decision) -> dict[str, Tensor]:
+def _to_draw(model: Any, frames: Batch, count: int, decision: Decision, bones: Tensor) -> Batch:
+    """Returns all that a figure needs to draw some frames with their samples."""
+
     def outputs(batch: Batch, noise: Noise) -> Batch:
-        noise, cubes = noise_of(batch, noise), model.trial.cubes(batch)
+        noise, cubes = frame_noise(batch, noise), model.trial.select_cubes(batch)
         inputs = copy(noise).uniform(count, model.network.noise_size)
         samples = model.sample(batch, count, noise=noise)
         return {
-            **sample_metrics(samples, batch["pose"], decision),
-            **about_frames(batch),
+            **metrics.sample_metrics(samples, batch["pose"], decision),
+            **frame_columns(batch),
             "noise": inputs,
             "samples": samples,
             "depth": cubes["depth"].float(),
             "cube": torch.cat([cubes["centre"], batch["cube_mm"][:, None]], dim=1),
+            "bones": bones.expand(len(samples), -1, -1),
         }
 
     return predict(model, frames, outputs, key="test")
 
 
-def _subjects(settings: HandSettings, ids: list[str], test: Batch) -> Tensor:
-    """NYU's subject 2 has the smaller hand. For generated hands, the smaller half stands in.
+def _by_visibility(
+    row: str, model: Any, data: Path, count: int, dataset: Dataset
+) -> dict[str, Examples]:
+    """Averages the error and the spread over each frame's hidden joints, and its visible ones.
 
-    In a set of videos, each counts as a subject.
+    It takes the validation and test frames that have joints of both kinds.
+    """
+    ids, validation = _load(data / "validation.h5")
+    test_ids, test = _load(data / "test.h5")
+    frames = {name: torch.cat([validation[name], test[name]]) for name in test}
+    masks = {kind: frames["visible"] == code for kind, code in VISIBILITY.items()}
+    chosen = masks["visible"].any(1) & masks["hidden"].any(1)
+    if not chosen.any():
+        return {}
+    ids = list(compress(ids + test_ids, chosen.tolist()))
+    frames = {name: values[chosen] for name, values in frames.items()}
+    by_joint, found = _measure(_score_joints, model, frames, count), {}
+    for kind, mask in masks.items():
+        joints = mask[chosen].float()
+        means = {name: (joints * v).sum(1) / joints.sum(1) for name, v in by_joint.items()}
+        means["joints"] = joints.sum(1)
+        if BLOCK in frames:
+            means[BLOCK] = frames[BLOCK]
+        found[f"{row}_{kind}"] = to_examples(ids, means, dataset.kind, video=dataset.video)
+    return found
+
+
+def _score_joints(samples: Tensor, batch: Batch) -> Batch:
+    joints = _joints(samples).transpose(1, 2), _joints(batch["pose"])
+    return {
+        "joint_error": metrics.joint_errors(metrics.best_poses(samples)["mejee"], batch["pose"]),
+        "spread": 2 * (energy_score(*joints, gamma=0) - energy_score(*joints)),
+    }
+
+
+def _random_poses(data: Path, test: Batch, count: int) -> Batch:
+    """Returns the ProbLoss of chance: random training poses, put into each test frame's cube."""
+    _, train = _load(data / "train.h5", only=("pose", "centre"))
+    poses, truth = (
+        (_joints(split["pose"]) - split["centre"][:, None]).flatten(1) for split in (train, test)
+    )
+    generator, scores = torch.Generator().manual_seed(0), []
+    for part in truth.split(_FRAMES_AT_ONCE):
+        drawn = torch.randint(len(poses), (len(part), count), generator=generator)
+        scores.append(energy_score(poses[drawn], part))
+    return {"prob_loss": torch.cat(scores)}
+
+
+def _published(data: Path, kind: DataKind) -> Iterator[tuple[str, Examples]]:
+    """Scores the predictions that the authors of other methods have released."""
+    ids, poses = _load(data / f"{PUBLISHED}.h5")
+    truth = poses["truth"]
+    for name, pose in poses.items():
+        if name != "truth":
+            columns = {**metrics.point_metrics(pose, truth), "pose": pose, "truth": truth}
+            yield name, to_examples(ids, columns, kind, video=True)
+
+
+def _subjects(settings: HandSettings, ids: list[str], test: Batch) -> Tensor:
+    """Numbers each test frame's subject, from 1.
+
+    NYU has two people, and generated hands are divided at their median size. Otherwise each video
+    counts as a subject.
     """
     if settings.data.has_videos:
         videos = [PurePosixPath(name).parent for name in ids]
@@ -233,3 +291,50 @@ def _subjects(settings: HandSettings, ids: list[str], test: Batch) -> Tensor:
         length = (test["pose"][:, -3:] - test["pose"][:, -6:-3]).norm(dim=-1)
         return 1 + (length <= length.median())
     return 1 + (torch.tensor([int(name.partition("/")[2]) for name in ids]) > FIRST_SUBJECT_FRAMES)
+
+
+def export(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, PoseModel]:
+    """Returns the DISCO Nets whose loss rewards spread, each with its widening from validation."""
+    geometry, trained_on = _read_geometry(data), str(Dataset.read(data / "dataset.json"))
+    names = {REFIT, *(row.name for row in rows(settings) if row.kind in (GAMMA, VARIANT))}
+    saved = {row: model for row, model in models.items() if row in names and _has_spread(model)}
+    _, validation = _load(data / "validation.h5")
+    widenings = {row: _widening(model, validation) for row, model in saved.items() if row != REFIT}
+    if (
+        REFIT in saved
+    ):  # It has trained on validation, so it takes the factor of the row it repeats.
+        twin = next(row for row in widenings if saved[row].trial == saved[REFIT].trial)
+        widenings[REFIT] = widenings[twin]
+    return {
+        row: PoseModel(
+            model.network,
+            model.trial.network,
+            settings.data.size,
+            settings.data.cube_mm,
+            model.trial.centre,
+            trained_on,
+            **dict(geometry),
+            locator=read_locator(data) if model.trial.centre == "label_free" else None,
+            test_samples=settings.samples.test,
+            widening=widenings[row],
+        )
+        for row, model in saved.items()
+    }
+
+
+def _has_spread(model: Any) -> bool:
+    trial = model.trial
+    return not isinstance(trial, DiscoTrial) or keeps_spread(trial.gamma, trial.beta)
+
+
+def _widening(model: Any, validation: Batch) -> float:
+    """Returns the factor that makes its 80% intervals cover 80%. A voting network has its own."""
+    if isinstance(model.trial, VotingTrial):
+        return 1.0
+
+    def outputs(batch: Batch, noise: Noise) -> Batch:
+        samples = model.sample(batch, _CALIBRATION_SAMPLES, noise=noise)
+        mean = samples.mean(1)
+        return {"factors": factors_to_reach(samples - mean[:, None], batch["pose"] - mean)}
+
+    return covering_factor(predict(model, validation, outputs, key="calibration")["factors"])

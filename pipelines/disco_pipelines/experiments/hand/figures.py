@@ -8,39 +8,47 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from disco.hands import plots
-from disco.hands.camera import NYU, Camera
 from disco.hands.metrics import DISTANCES_MM, WITHIN_MM
-from disco.hands.skeleton import NYU_SKELETON, numbered_joints
+from disco.hands.skeleton import numbered_joints
 from disco_pipelines.api import REFIT, Drawn, Line, Results, plot_search
-from disco_pipelines.experiments.hand import grid
+from disco_pipelines.experiments.hand.experiment import (
+    ADAPTIVE,
+    CGAN_FIXED,
+    DISCO,
+    EQUAL_TIME,
+    GAMMA_ZERO,
+    GAUSSIAN,
+    MODERN,
+)
 from disco_pipelines.experiments.hand.extras import DRAWN, UNCERTAINTIES, real_frame_of
-from disco_pipelines.experiments.hand.lines import (
+from disco_pipelines.experiments.hand.migrations import bones_of, camera_of
+from disco_pipelines.experiments.hand.tables import (
     PROB_LOSS,
     centre_of,
     data_settings,
-    lines,
     published_lines,
+    trained_lines,
 )
 
 _BINS = 10
 _COLOURS = {
-    grid.GAMMA_ZERO: "tab:gray",
-    grid.DISCO: "tab:red",
+    GAMMA_ZERO: "tab:gray",
+    DISCO: "tab:red",
     REFIT: "tab:brown",
-    grid.CGAN_FIXED: "tab:olive",
-    grid.EQUAL_TIME: "tab:pink",
-    grid.MODERN: "tab:cyan",
-    grid.GAUSSIAN: "tab:purple",
+    CGAN_FIXED: "tab:olive",
+    EQUAL_TIME: "tab:pink",
+    MODERN: "tab:cyan",
+    GAUSSIAN: "tab:purple",
 }
 
 
 def draw(results: Results) -> Drawn:
-    """A figure whose rows are absent, or have failed, is left out."""
+    """Yields the figures. One whose rows are absent, or have failed, is left out."""
     for name, title, figure, shown in _figures(results):
         about = f"data: {results.sweep.dataset.kind}; centre: {_centres(results, shown)}"
         figure.suptitle(f"{title} ({about})", parse_math=False, wrap=True)
         yield name, figure
-    if (adaptive := results.sweep.row(grid.ADAPTIVE)) and not adaptive.screening:
+    if (adaptive := results.sweep.row(ADAPTIVE)) and not adaptive.screening:
         yield "search", plot_search(results, adaptive, PROB_LOSS)
 
 
@@ -52,52 +60,46 @@ def _centres(results: Results, shown: Sequence[Line]) -> str:
 
 
 def _figures(results: Results) -> Iterator[tuple[str, str, Figure, Sequence[Line]]]:
-    """Each figure with its name, its title, and the lines that it shows."""
+    """Yields each figure's name, its title, the figure, and the lines that it shows."""
 
     def trained(*names: str) -> list[Line]:
-        return [line for line in lines(results, names) if line.cells]
+        return trained_lines(results, names)
 
-    for line in trained(grid.DISCO, grid.MODERN):
+    for line in trained(DISCO, MODERN):
         gallery = results.examples(f"gallery_{line.name}")
         frames = [_frame(gallery.columns, index) for index in range(len(gallery.ids))]
         titles = [
             f"{level} uncertainty\n{name}"
             for level, name in zip(UNCERTAINTIES, gallery.ids, strict=True)
         ]
-        count = len(frames[0].samples)
-        yield (
-            f"samples_{line.name}",
-            f"{count} samples of {line.title}",
-            plots.plot_samples(frames, titles),
-            [line],
-        )
-        if line.name == grid.DISCO:
+        title = f"{len(frames[0].samples)} samples of {line.title}"
+        yield f"samples_{line.name}", title, plots.plot_samples(frames, titles), [line]
+        if line.name == DISCO:
             draws = plots.plot_noise_draws(frames[-1], gallery.columns["noise"][-1])
             yield "noise_draws", f"{line.title} on {gallery.ids[-1]}", draws, [line]
-    for line in trained(REFIT, grid.MODERN):
+    for line in trained(REFIT, MODERN):
         if results.examples_path(name := real_frame_of(line.name)).exists():
             columns = results.examples(name).columns
             title = f"NYU's real test frame 1: MeJEE {columns['mejee'][0]:.1f} mm\n"
             figure = plots.plot_prediction(_frame(columns, 0), columns["pose_mejee"][0])
             yield name, f"{title}{line.title}, trained on rendered depth", figure, [line]
-    if shown := trained(grid.GAMMA_ZERO, grid.DISCO):
+    if shown := trained(GAMMA_ZERO, DISCO):
         matrices = {line.subscript: _correlations(results, line) for line in shown}
         figure = plots.plot_correlations(matrices, _joint_names(results, shown[0]))
         yield "correlations", "Joints' correlation over samples", figure, shown
     shown = trained(*DRAWN)
     title = "Frames whose worst joint is within d"
     yield "fraction_of_frames", title, _fractions(results, shown), shown
-    if shown := trained(grid.GAMMA_ZERO, grid.DISCO, grid.CGAN_FIXED, grid.GAUSSIAN, grid.MODERN):
+    if shown := trained(GAMMA_ZERO, DISCO, CGAN_FIXED, GAUSSIAN, MODERN):
         yield "calibration", "Calibration on the test frames", _calibration(results, shown), shown
-    if shown := trained(grid.EQUAL_TIME, grid.MODERN):
+    if shown := trained(EQUAL_TIME, MODERN):
         yield "training_time", "Each seed's progress", _progress(results, shown), shown
 
 
-def _frame(columns: dict[str, NDArray], index: int) -> plots.Sampled:
+def _frame(columns: dict[str, NDArray], index: int) -> plots.SampledFrame:
     depth, cube, truth, samples = (columns[k][index] for k in ("depth", "cube", "truth", "samples"))
-    camera = Camera(*columns["camera"][index]) if "camera" in columns else NYU
-    bones = columns["bones"][index] if "bones" in columns else NYU_SKELETON.edges
-    return plots.Sampled(depth, cube[:3], cube[3], truth, samples, camera, bones)
+    camera, bones = camera_of(columns), bones_of(columns)
+    return plots.SampledFrame(depth, cube[:3], cube[3], truth, samples, camera, bones)
 
 
 def _joint_names(results: Results, line: Line) -> list[str]:
@@ -114,7 +116,7 @@ def _correlations(results: Results, line: Line) -> NDArray:
 
 
 def _fractions(results: Results, own: Sequence[Line]) -> Figure:
-    """Curves from different data do not share a panel."""
+    """Plots the paper's Figure 5. Curves from different data get separate panels."""
 
     def curve(axes: Axes, line: Line, by_frame: NDArray) -> None:
         colour = _COLOURS.get(line.name)

@@ -1,7 +1,8 @@
-"""The paper's Tables 2 to 4, and the tables that look further into them."""
+"""The paper's Tables 2 to 4 with the numbers that it prints, and the tables that look further."""
 
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -14,46 +15,177 @@ from disco_pipelines.api import (
     Examples,
     Line,
     Metric,
+    Published,
     Results,
     Table,
+    Within,
     describe_gap,
     mean_cells,
+    number,
     paired_difference,
     search_table,
+    selected_line,
 )
-from disco_pipelines.experiments.hand import grid
+from disco_pipelines.experiments.hand.data import DataSettings
+from disco_pipelines.experiments.hand.experiment import (
+    ADAPTIVE,
+    BASE,
+    CGAN,
+    CGAN_FIXED,
+    DISCO,
+    EQUAL_TIME,
+    GAMMA,
+    GAUSSIAN,
+    LABEL_FREE,
+    LEVELS,
+    MODERN,
+    TASK,
+)
 from disco_pipelines.experiments.hand.extras import (
     LOCATOR,
     POINTWISE,
+    RANDOM_POSES,
     RULES,
     SUBJECTS,
+    VISIBILITY,
     WIDENING,
     real_frame_of,
 )
-from disco_pipelines.experiments.hand.lines import (
-    POINT_METRICS,
-    PROB_LOSS,
-    SPREAD,
-    blocks,
-    data_settings,
-    lines,
-    paper_rows,
-    published_lines,
-)
-from disco_pipelines.experiments.hand.occlusion import VISIBILITY
-from disco_pipelines.experiments.hand.references import RANDOM_POSES
-from disco_pipelines.experiments.hand.scoring import LEVELS
 
-COLLAPSE = 0.1
+PROB_LOSS = Metric("prob_loss", "ProbLoss (mm)")
+_POINT_METRICS = (
+    Metric("mejee", "MeJEE (mm)"),
+    Metric("majee", "MaJEE (mm)"),
+    Metric("ff80", "FF (80 mm)", decimals=3, sem_decimals=None, best=max),
+)
+_SPREAD = Metric("spread", "Spread (mm)", sem_decimals=None, best=None)
+
+# As Bouchacourt, Kumar and Nowozin (2016) print them.
+_TENTH = Within(share=0.1)
+_POINTS = {"mejee": _TENTH, "majee": _TENTH, "ff80": Within(points=3)}
+_ALL = {"prob_loss": _TENTH, **_POINTS}
+
+TABLE_2 = Published(
+    "DISCO Nets, Table 2",
+    _ALL,
+    {
+        "base_sigma1": "BASE | β=1, σ=1 | 103.8 ± 0.627 | 25.2 ± 0.152 | 52.7 ± 0.290 | 86.040",
+        "base_sigma5": "BASE | β=1, σ=5 | 99.3 ± 0.620 | 25.5 ± 0.151 | 52.9 ± 0.289 | 85.773",
+        "base_sigma10": "BASE | β=1, σ=10 | 96.3 ± 0.612 | 25.7 ± 0.149 | 53.2 ± 0.288 | 85.664",
+        "disco_gamma0": "DISCO | β=1, γ=0 | 92.9 ± 0.533 | 21.6 ± 0.128 | 46.0 ± 0.251 | 92.971",
+        "disco_gamma0.25": (
+            "DISCO | β=1, γ=0.25 | 89.9 ± 0.510 | 21.2 ± 0.122 | 46.4 ± 0.252 | 93.262"
+        ),
+        "disco_gamma0.5": (
+            "DISCO | β=1, γ=0.5 | 83.8 ± 0.503 | 20.9 ± 0.124 | 45.1 ± 0.246 | 94.438"
+        ),
+    },
+)
+TABLE_3 = Published(
+    "DISCO Nets, Table 3",
+    _ALL,
+    {
+        "cgan": "cGAN | | 442.7 ± 0.513 | 109.8 ± 0.128 | 201.4 ± 0.320 | 0.000",
+        "cgan_init_fixed": (
+            "cGAN | init, fixed | 128.9 ± 0.480 | 31.8 ± 0.117 | 64.3 ± 0.230 | 78.454"
+        ),
+    },
+)
+TABLE_4_OTHERS = Published(
+    "DISCO Nets, Table 4: other methods",
+    dict.fromkeys(_POINTS, Within()),
+    {
+        "nyu_prior": "NYU-Prior | | 20.7 ± 0.150 | 44.8 ± 0.289 | 91.190",
+        "nyu_prior_refined": "NYU-Prior-Refined | | 19.7 ± 0.157 | 44.7 ± 0.327 | 88.148",
+        "nyu_init": "NYU-Init | | 27.4 ± 0.152 | 55.4 ± 0.265 | 86.537",
+        "nyu_feedback": "NYU-Feedback | | 16.0 ± 0.096 | 36.1 ± 0.208 | 97.334",
+    },
+    examples=8252,
+)
+TABLE_4_DISCO = Published(
+    "DISCO Nets, Table 4: DISCO",
+    _POINTS,
+    {REFIT: "DISCO | β=1, γ=0.5 | 20.7 ± 0.121 | 45.1 ± 0.246 | 93.250"},
+    examples=8252,
+)
+
+_LABELS = {
+    MODERN: ("DISCO", "modern"),
+    GAUSSIAN: ("Gaussian", "modern"),
+    LABEL_FREE: ("DISCO", "label-free"),
+    EQUAL_TIME: ("DISCO", "equal time"),
+    TASK: ("DISCO", "task loss"),
+    CGAN: ("cGAN", ""),
+    CGAN_FIXED: ("cGAN", "init, fixed"),
+}
+
+_COLLAPSE = 0.1
 """The ratio of spread to distance below which a model has collapsed. Calibrated ones have 1."""
 
-_MOST_SUBJECTS = 12
-_BEYOND = (grid.LABEL_FREE, grid.EQUAL_TIME, grid.GAUSSIAN, grid.MODERN)
-_METRICS = (PROB_LOSS, *POINT_METRICS)
+_MAX_SUBJECTS = 12
+_BEYOND = (LABEL_FREE, EQUAL_TIME, GAUSSIAN, MODERN)
+_METRICS = (PROB_LOSS, *_POINT_METRICS)
+
+
+def data_settings(results: Results) -> DataSettings:
+    return DataSettings.model_validate_json(json.dumps(results.sweep.settings["data"]))
+
+
+def _paper_rows(results: Results) -> list[str]:
+    """Returns the names of the rows of the paper's Table 2."""
+    return [row.name for row in results.sweep.of_kind(BASE, GAMMA)]
+
+
+def lines(results: Results, names: Iterable[str]) -> list[Line]:
+    """Returns a labelled line for each of these rows that the run has."""
+    found = []
+    for row in filter(None, map(results.sweep.row, names)):
+        if row.name in _LABELS:
+            label, subscript = _LABELS[row.name]
+        else:
+            settings = row.settings or results.trial(row.trials[0]).identity.settings
+            label = "Refit DISCO" if row.name == REFIT else "DISCO"
+            subscript = f"β={number(settings['beta'])}, γ={number(settings['gamma'])}"
+            if row.kind == BASE:
+                label = "BASE"
+                subscript = f"β={number(settings['beta'])}, σ={number(row.scoring['sigma'])}"
+        found.append(selected_line(results, row, label, subscript))
+    return found
+
+
+def trained_lines(results: Results, names: Iterable[str]) -> list[Line]:
+    """Returns the `lines` of those rows that have not failed."""
+    return [line for line in lines(results, names) if line.cells]
+
+
+def centre_of(results: Results, line: Line) -> str:
+    """Returns where the cubes behind a line were centred."""
+    settings = results.trial(line.trial).identity.settings if line.trial else {}
+    return settings.get("centre", results.sweep.dataset.conditions["centre"])
+
+
+def _blocks(results: Results, shown: Sequence[Line], title: str = "") -> list[Block]:
+    """Groups lines by their cubes' centre, so that those which a label helps stand apart."""
+    dataset, by_centre = results.sweep.dataset, dict[str, list[Line]]()
+    for line in shown:
+        by_centre.setdefault(centre_of(results, line), []).append(line)
+    return [
+        Block(title or dataset.description, dataset.kind, alike, {"centre": centre})
+        for centre, alike in by_centre.items()
+    ]
+
+
+def published_lines(results: Results) -> list[Line]:
+    """Returns Table 4's lines: computed from released predictions if at hand, or else quoted."""
+    found = []
+    for line in map(TABLE_4_OTHERS.line, TABLE_4_OTHERS.rows):
+        computed = results.shown(line.name)
+        found.append(replace(line, cells=computed.cells(), quoted=False) if computed else line)
+    return [*found, TABLE_4_DISCO.line(REFIT, "disco_paper")]
 
 
 def tabulate(results: Results) -> list[Table]:
-    adaptive = results.sweep.row(grid.ADAPTIVE)
+    adaptive = results.sweep.row(ADAPTIVE)
     tables = (_hand, _cgan, _reference, _decisions, _subjects, _calibration, _task)
     found = [
         *(table(results) for table in tables),
@@ -71,22 +203,22 @@ def _hand(results: Results) -> Table:
         "Each of the paper's rows is the one trial with the lowest ProbLoss on validation.",
         f"Random training poses have a ProbLoss of {chance.mean:.1f}{sem}.",
     ]
-    for line in lines(results, (name for name in paper_rows(results) if name != grid.DISCO)):
-        if gap := paired_difference(results, grid.DISCO, line.name, PROB_LOSS.name):
+    for line in lines(results, (name for name in _paper_rows(results) if name != DISCO)):
+        if gap := paired_difference(results, DISCO, line.name, PROB_LOSS.name):
             notes.append(f"ProbLoss, paired: γ=0.5 minus {line.title} is {describe_gap(gap, 1)}.")
     cells = {line.name: line.cells["prob_loss"] for line in beyond if line.cells}
     means = {name: cell.mean for name, cell in cells.items() if not cell.failed}
-    if means.keys() >= {grid.MODERN, grid.EQUAL_TIME}:
-        share = means[grid.MODERN] / means[grid.EQUAL_TIME]
+    if means.keys() >= {MODERN, EQUAL_TIME}:
+        share = means[MODERN] / means[EQUAL_TIME]
         notes.append(
-            f"Over the seeds, the modern recipe has {share:.0%} of the ProbLoss of its control, "
+            f"Over the seeds, the modern recipe has {share:.0%} of the ProbLoss of its baseline, "
             "the paper's recipe at γ=0.5. training_time.png shows how long each took."
         )
-    if means.keys() >= {grid.MODERN, grid.GAUSSIAN}:
+    if means.keys() >= {MODERN, GAUSSIAN}:
         notes += [
             "The modern rows' point metrics are of the best decision, and the other rows' of MEU.",
             "The modern rows are two heads of one network. Over its seeds, DISCO's ProbLoss minus "
-            f"the Gaussian's is {means[grid.MODERN] - means[grid.GAUSSIAN]:+.2f}.",
+            f"the Gaussian's is {means[MODERN] - means[GAUSSIAN]:+.2f}.",
         ]
     if locator := results.shown(LOCATOR):
         error = locator.cells()["error"].mean
@@ -96,15 +228,15 @@ def _hand(results: Results) -> Table:
         "Hand pose: test metrics ± standard error (the paper's Table 2)",
         _METRICS,
         [
-            *blocks(results, lines(results, paper_rows(results))),
-            *blocks(results, beyond, "Beyond the paper, on the same frames"),
+            *_blocks(results, lines(results, _paper_rows(results))),
+            *_blocks(results, beyond, "Beyond the paper, on the same frames"),
         ],
         notes,
         over_seeds=PROB_LOSS,
         headline=True,
         featured=[
             min(rows, key=lambda row: row.loss or math.inf).name
-            for rows in map(results.sweep.of_kind, (grid.GAMMA, grid.BASE))
+            for rows in map(results.sweep.of_kind, (GAMMA, BASE))
             if rows
         ],
     )
@@ -117,18 +249,18 @@ def _cgan(results: Results) -> Table:
         if not line.cells:
             return line
         notes, ratio = [line.note], line.cells["spread"].mean / line.cells["distance"].mean
-        if ratio < COLLAPSE:
+        if ratio < _COLLAPSE:
             notes.append(f"collapsed, with a spread of {ratio:.1%} of its distance from the truth")
         if line.cells["prob_loss"].mean >= chance:
             notes.append("no better than random training poses, which ignore the image")
         return replace(line, note="; ".join(filter(None, notes)))
 
-    cgans = list(map(diagnosed, lines(results, (grid.CGAN, grid.CGAN_FIXED))))
+    cgans = list(map(diagnosed, lines(results, (CGAN, CGAN_FIXED))))
     return Table(
         "hand_cgan",
         "Conditional GANs: test metrics ± standard error (the paper's Table 3)",
-        (*_METRICS, SPREAD),
-        blocks(results, cgans + lines(results, [grid.DISCO] if cgans else [])),
+        (*_METRICS, _SPREAD),
+        _blocks(results, cgans + lines(results, [DISCO] if cgans else [])),
         notes=(
             "In init, fixed, both players keep a DISCO Net's convolutions, whose steps count.",
             "The spread is the mean distance between two samples of a frame.",
@@ -140,28 +272,26 @@ def _cgan(results: Results) -> Table:
 
 def _reference(results: Results) -> Table:
     published = published_lines(results)
+    on_nyu = Block(
+        "Published methods on NYU's test set", "original", published, {"centre": "as published"}
+    )
     refit = lines(results, [REFIT]) or [
         Line(REFIT, "DISCO", note="all of its trials failed, so none was refitted")
     ]
     real = [
         Line(name, line.label, line.subscript, results.examples(name).cells(), trial=line.trial)
-        for line in lines(results, (REFIT, grid.MODERN))
+        for line in lines(results, (REFIT, MODERN))
         if results.examples_path(name := real_frame_of(line.name)).exists()
     ]
     title = "Models that were trained on rendered depth, on NYU's real test frame 1"
     return Table(
         "hand_reference",
         "Hand pose beside published methods, ± standard error (the paper's Table 4)",
-        POINT_METRICS,
+        _POINT_METRICS,
         [
-            Block(
-                "Published methods on NYU's test set",
-                "original",
-                published,
-                {"centre": "as published"},
-            ),
-            *blocks(results, refit),
-            *(replace(block, data="substitute") for block in blocks(results, real, title)),
+            on_nyu,
+            *_blocks(results, refit),
+            *(replace(block, data="substitute") for block in _blocks(results, real, title)),
         ],
         notes=(
             "Blocks come from different data or protocols: compare within a block.",
@@ -181,7 +311,7 @@ def _decisions(results: Results) -> Table:
         return Line(name, label, cells=results.examples(name).cells(), trial=line.trial)
 
     def with_best(line: Line) -> list[Line]:
-        """The row's own results are those of one of the two rules."""
+        """Returns a row's lines under MEU and the best decision, one of which is its own."""
         meu, best = f"{line.name}_meu", f"{line.name}_best"
         if line.averaged > 1:  # The other rule was tried on its selected trial alone.
             cells = results.examples(line.name, line.trial).cells()
@@ -193,20 +323,18 @@ def _decisions(results: Results) -> Table:
         return [by_meu, variant(line, best, "Best decision")] if results.shown(best) else [by_meu]
 
     shown = []
-    trained = [line for line in lines(results, paper_rows(results)) if line.cells]
-    for line in (line for line in trained if line.name == grid.DISCO):
+    for line in trained_lines(results, [DISCO]):
         shown += with_best(line)
         shown += [variant(line, f"{line.name}_{rule}", label) for rule, label in RULES.items()]
-    bases = [row.name for row in results.sweep.of_kind(grid.BASE)]
-    for line in [line for line in trained if line.name in bases][:1]:
-        shown += [replace(line, label="MEU of BASE"), variant(line, POINTWISE, "Pointwise")]
-    for line in (line for line in lines(results, [grid.MODERN]) if line.cells):
+    if bases := trained_lines(results, (row.name for row in results.sweep.of_kind(BASE))):
+        shown += [replace(bases[0], label="MEU of BASE"), variant(bases[0], POINTWISE, "Pointwise")]
+    for line in trained_lines(results, [MODERN]):
         shown += with_best(line)
     return Table(
         "hand_decisions",
         "One pose from many samples: test metrics ± standard error",
-        POINT_METRICS,
-        blocks(results, shown),
+        _POINT_METRICS,
+        _blocks(results, shown),
         notes=(
             "Each row that follows an MEU row is the same trial under another rule.",
             "MEU picks the sample with the least expected loss, and the best decision any pose.",
@@ -217,9 +345,9 @@ def _decisions(results: Results) -> Table:
 def _subjects(results: Results) -> Table:
     examples, data = results.examples(SUBJECTS), data_settings(results)
     subjects = examples.columns["subject"]
-    trained = [line for line in lines(results, (*paper_rows(results), *_BEYOND)) if line.cells]
+    trained = trained_lines(results, (*_paper_rows(results), *_BEYOND))
     numbers, found = sorted(set(subjects.tolist())), []
-    for subject in numbers[:_MOST_SUBJECTS]:
+    for subject in numbers[:_MAX_SUBJECTS]:
         own = subjects == subject
         shown = [
             Line(
@@ -237,23 +365,23 @@ def _subjects(results: Results) -> Table:
             title = f"The {'larger' if subject == 1 else 'smaller'} generated hands"
         else:
             title = f"NYU's test subject {subject}"
-        found += blocks(results, shown, f"{title}: {own.sum():,} frames")
+        found += _blocks(results, shown, f"{title}: {own.sum():,} frames")
     caption = "by video" if data.has_videos else "by subject"
-    notes = [f"These are the first of {len(numbers):,}."] if numbers[_MOST_SUBJECTS:] else []
+    notes = [f"These are the first of {len(numbers):,}."] if len(numbers) > _MAX_SUBJECTS else []
     return Table(
         "hand_subjects", f"Test metrics {caption}, ± standard error", _METRICS, found, notes
     )
 
 
 def _of_subject(examples: Examples, own: NDArray) -> Examples:
-    """One video is one group, so its error is over its own stretches of frames."""
+    """Selects one subject's frames. Its error bar is over stretches of them, and not videos."""
     columns = {name: values for name, values in examples.columns.items() if name != BLOCK}
     return replace(examples, columns=columns).take(own)
 
 
 def _occlusion(results: Results) -> list[Table]:
     shown, notes = [], []
-    for line in lines(results, (grid.DISCO, grid.MODERN)):
+    for line in lines(results, (DISCO, MODERN)):
         names = {kind: f"{line.name}_{kind}" for kind in VISIBILITY}
         if not results.shown(names["hidden"]):
             continue
@@ -274,7 +402,7 @@ def _occlusion(results: Results) -> list[Table]:
             Metric("joint_error", "Joint error (mm)", best=None),
             Metric("joints", "Joints a frame", sem_decimals=None, best=None),
         ),
-        blocks(
+        _blocks(
             results, shown, f"{frames} validation and test frames that have joints of both kinds"
         ),
         notes=(
@@ -293,15 +421,15 @@ def _calibration(results: Results) -> Table:
         level: Metric(f"coverage{level}", f"In {level}% interval", sem_decimals=2, best=None)
         for level in LEVELS
     }
-    names = (*paper_rows(results), grid.CGAN, grid.CGAN_FIXED, *_BEYOND)
-    without_palm = not data_settings(results).has_videos
+    names = (*_paper_rows(results), CGAN, CGAN_FIXED, *_BEYOND)
+    palm = [] if data_settings(results).has_videos else ["The intervals leave out the palm."]
     return Table(
         "hand_calibration",
         "Calibration: per cent of the labels' coordinates in central intervals, ± standard error",
-        (*coverages.values(), SPREAD, replace(SPREAD, name="distance", title="Distance (mm)")),
-        blocks(results, lines(results, names)),
+        (*coverages.values(), _SPREAD, replace(_SPREAD, name="distance", title="Distance (mm)")),
+        _blocks(results, lines(results, names)),
         notes=(
-            *(["The intervals leave out the palm."] if without_palm else []),
+            *palm,
             "A calibrated model's samples are as far from each other (spread) as from the truth "
             "(distance).",
             *_widenings(results),
@@ -323,20 +451,20 @@ def _widenings(results: Results) -> Iterator[str]:
 
 def _task(results: Results) -> Table:
     weights = (results.sweep.settings["task"] or {}).get("weights", {})
-    losses = dict.fromkeys((grid.DISCO, grid.LABEL_FREE), "the Euclidean loss")
-    losses[grid.TASK] = "the weighted loss"
+    losses = dict.fromkeys((DISCO, LABEL_FREE), "the Euclidean loss")
+    losses[TASK] = "the weighted loss"
     shown = [
         replace(line, label=f"Trained with {losses[line.name]}", subscript="")
-        for line in lines(results, losses if results.sweep.row(grid.TASK) else ())
+        for line in lines(results, losses if results.sweep.row(TASK) else ())
     ]
     weighted = Metric("task_loss", "Weighted task (mm)")
     return Table(
         "hand_task",
         "Training loss against task loss: the energy score ± standard error",
         (replace(PROB_LOSS, title="Euclidean task (mm)"), weighted),
-        blocks(results, shown),
+        _blocks(results, shown),
         notes=(
-            f"The weights are {', '.join(f'{name} {each:g}' for name, each in weights.items())}.",
+            f"The weights are {', '.join(f'{name} {value:g}' for name, value in weights.items())}.",
             "Each row is selected on validation by its own loss.",
         ),
         over_seeds=weighted,

@@ -1,10 +1,8 @@
 """Keypoints on photographs: LSPET's people, drawn stick figures, or the user's own."""
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.pose.data import prepare, preparing, stand_in
-from disco_pipelines.experiments.pose.extras import export, extras
-from disco_pipelines.experiments.pose.grid import PoseSettings, rows, score
-from disco_pipelines.experiments.pose.origins import sources
+from disco_pipelines.experiments.pose.data import prepare, preparing, sources, stand_in
+from disco_pipelines.experiments.pose.experiment import PoseSettings, export, extras, rows, score
 
 __all__ = ["EXPERIMENT"]
 
@@ -17,7 +15,7 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     extras=extras,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     scored_at_once=16,
     export=export,
     gpu_share=0.25,

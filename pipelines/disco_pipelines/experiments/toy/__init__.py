@@ -2,7 +2,7 @@
 
 from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.toy.data import prepare, sources, stand_in
-from disco_pipelines.experiments.toy.grid import ToySettings, extras, rows, score
+from disco_pipelines.experiments.toy.experiment import ToySettings, extras, rows, score
 
 __all__ = ["EXPERIMENT"]
 
@@ -14,6 +14,6 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     extras=extras,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     gpu_share=0,  # Its steps are too small to keep a GPU busy.
 )

@@ -1,4 +1,4 @@
-"""Points from a mixture of Gaussians in the plane."""
+"""The block `toy.data` of `params.yaml`: points from a mixture of Gaussians in the plane."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -59,9 +59,8 @@ def stand_in(data: MixtureSettings) -> tuple[Batch, dict[str, int]]:
 
 def _draw(data: MixtureSettings, split: int, count: int) -> NDArray[np.float32]:
     rng = np.random.default_rng((data.seed, split))
-    weights = np.array([each.weight for each in data.components])
+    weights = np.array([component.weight for component in data.components])
     chosen = rng.choice(len(weights), count, p=weights / weights.sum())
-    means, stds = np.array([[each.mean, each.std] for each in data.components])[chosen].swapaxes(
-        0, 1
-    )
-    return np.asarray(rng.normal(means, stds), dtype=np.float32)
+    means = np.array([component.mean for component in data.components])
+    stds = np.array([component.std for component in data.components])
+    return np.asarray(rng.normal(means[chosen], stds[chosen]), dtype=np.float32)

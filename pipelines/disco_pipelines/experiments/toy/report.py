@@ -1,4 +1,4 @@
-"""The table `toy` and its contour plot."""
+"""The table `toy` and its contour plot, and what the DISCO Nets paper prints and claims of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,15 +11,31 @@ from scipy.stats import norm
 
 from disco_pipelines.api import (
     Block,
+    Claim,
     Drawn,
+    Gap,
     Metric,
+    Published,
+    Reporting,
     Results,
     Table,
+    Within,
     describe_gap,
     paired_difference,
     selected_line,
 )
 from disco_pipelines.experiments.toy.grid import FITTED
+
+_SOURCE = "DISCO Nets, Table 1"
+_A, _B = "trained_delta_a", "trained_delta_b"
+_TABLE_1 = Published(
+    _SOURCE,
+    dict.fromkeys(("delta_a", "delta_b"), Within(share=0.1)),
+    {
+        _A: "Trained with Δ_A | | 11.6 ± 0.287 | 13.7 ± 0.331",
+        _B: "Trained with Δ_B | | 12.1 ± 0.305 | 11.0 ± 0.257",
+    },
+)
 
 _LOSSES = {"delta_a": "Δ_A", "delta_b": "Δ_B"}
 
@@ -58,7 +74,7 @@ def _parameters(gaussian: Mapping[str, Any]) -> str:
 
 
 def _paired(results: Results) -> list[str]:
-    """Both models meet the same points and noise, so their difference is known far better."""
+    """Describes the paired differences, which are precise as both models share points and noise."""
     rows = [row.name for row in results.sweep.rows]
     return [
         f"Under {name}, the other loss's model is behind by {describe_gap(gap, 4)}."
@@ -68,7 +84,7 @@ def _paired(results: Results) -> list[str]:
 
 
 def _contours(mixture: Sequence[Mapping[str, Any]], fits: Sequence[Mapping[str, Any]]) -> Figure:
-    means, stds = (np.array([each[key] for each in (*mixture, *fits)]) for key in ("mean", "std"))
+    means, stds = (np.array([part[key] for part in (*mixture, *fits)]) for key in ("mean", "std"))
     ends = zip((means - 2.7 * stds).min(0), (means + 2.7 * stds).max(0), strict=True)
     plane = np.stack(np.meshgrid(*(np.linspace(low, high, 300) for low, high in ends)), axis=-1)
 
@@ -91,3 +107,29 @@ def _contours(mixture: Sequence[Mapping[str, Any]], fits: Sequence[Mapping[str, 
     axes.set_title("Density at 10, 40 and 80% of its peak (data: synthetic)")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
+
+
+REPORTING = Reporting(
+    tabulate,
+    draw,
+    published=[_TABLE_1],
+    claims=(
+        Claim(
+            "own_loss_a",
+            _SOURCE,
+            "Task A is best met by training with Δ_A.",
+            Gap("delta_a", [(_A, _B)]),
+        ),
+        Claim(
+            "own_loss_b",
+            _SOURCE,
+            "Task B is best met by training with Δ_B.",
+            Gap("delta_b", [(_B, _A)]),
+        ),
+    ),
+    departures=[
+        "The paper does not give its mixture, sample counts or grid, so these are ours.",
+        "The wrong loss costs about 1% on our mixture, and 4% and 25% on the paper's. "
+        "Ours was not tuned to match.",
+    ],
+)

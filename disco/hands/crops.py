@@ -1,4 +1,4 @@
-"""From depth frames, recorded or rendered, to the crops that networks train on."""
+"""Preprocesses depth frames, recorded or rendered, into the crops that networks train on."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from disco.files import blame
 from disco.hands.camera import Camera, FrameSize, uvd_to_xyz, xyz_to_uvd
-from disco.hands.cube import crop_cube, find_centre, frame_key
+from disco.hands.depth import crop_cube, find_centre, frame_key
 from disco.hands.locator import Locator, new_locator, train_locator
 from disco.parallel import on_all_cores
 from disco.training.batches import as_batch
@@ -24,7 +24,7 @@ class Frame:
     """A frame that has yet to be decoded or rendered.
 
     Attributes:
-        name: What a message calls it.
+        name: Its name in error messages.
         joints: Its label (J, 3), in camera coordinates.
         depth: Returns its image (H, W), in millimetres.
         extras: Further arrays to store with its crop.
@@ -49,7 +49,7 @@ def fit_locator(
         centre = xyz_to_uvd(frame.joints.mean(0), camera=camera)
         return {"thumbnail": thumbnail, "target": locator.target(centre, camera)}
 
-    chunks = on_all_cores(lambda some: list(map(example, some)), frames, size=_CHUNK)
+    chunks = on_all_cores(lambda chunk: list(map(example, chunk)), frames, size=_CHUNK)
     examples = _stack([example for chunk in chunks for example in chunk])
     train_locator(locator, as_batch(examples), steps, seed)
     return locator
@@ -57,11 +57,12 @@ def fit_locator(
 
 @dataclass(frozen=True)
 class Cropper:
-    """Cuts the cube that the locator finds out of each frame.
+    """Cuts a cube around the hand out of each frame.
 
     Attributes:
-        palm: A joint. If given, `depth` and `centre` are of a cube around its label, and the
-            locator's cube is in `located_depth` and `located_centre`.
+        locator: Finds the hand. Without one, the nearest object is taken.
+        palm: A joint's index. If given, the arrays `depth` and `centre` are of a cube around that
+            joint's label, and the locator's cube is in `located_depth` and `located_centre`.
     """
 
     camera: Camera
@@ -82,7 +83,7 @@ class Cropper:
         return _stack(list(map(self._example, frames, depths, self._centres(frames, depths))))
 
     def _centres(self, frames: list[Frame], depths: list[NDArray]) -> list[NDArray]:
-        """By the locator, in batches of one shape, or without one the nearest objects'."""
+        """Finds each frame's hand. The locator takes thumbnails of one shape as a batch."""
         found = []
         look = self.locator.whole_thumbnail if self.locator else find_centre
         for frame, depth in zip(frames, depths, strict=True):

@@ -1,4 +1,4 @@
-"""The renderer's inner loop, compiled by Numba."""
+"""The inner loop of the hand renderer. It is apart, so that the rest imports without Numba."""
 
 import math
 

@@ -1,12 +1,35 @@
-"""Synthetic depth frames of a hand and its forearm, seen through NYU's camera."""
+"""Synthetic hands: random poses of NYU's 36 joints, and their depth frames in NYU's camera.
+
+In the hand's own frame the palm is the origin, x points to the thumb's side, y to the fingers, and
+z out of the back of the hand. Lengths are in millimetres, close to those of NYU's first subject.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from disco.errors import InputError
 from disco.hands import skeleton
-from disco.hands.camera import NYU, NYU_FRAME, xyz_to_uvd
+from disco.hands.camera import NYU, NYU_FRAME, uvd_to_xyz, xyz_to_uvd
+
+_PALM = np.array(
+    [[-14, -80, -3], [21, -78, -3], [0, 0, 0], [-23, -11, -12], [1, -28, 0], [4, -85, 1]]
+)
+_KNUCKLES = np.array([[-44, 12, -13], [-22, 30, -5], [4, 30, -3], [27, 22, -2], [15, -54, -26]])
+_SEGMENTS = np.array(  # From the knuckle out. Each of the first two bones has a joint half-way.
+    [
+        [21, 11, 13, 18, 13],
+        [20, 19, 13, 21, 17],
+        [25, 28, 15, 23, 19],
+        [30, 25, 17, 20, 14],
+        [33, 28, 21, 28, 25],
+    ]
+)
+_BONE_OF_SEGMENT = [0, 0, 1, 1, 2]
+_RESTING_SPREAD = np.radians([-18, -10, -3, 3, 48])
+_FULL_CURL = np.radians([[80, 95, 60]] * 4 + [[30, 50, 65]])
+_THUMB_TWIST = np.radians(55)
 
 BACKGROUND_MM = 2001
 """What NYU's frames hold where nothing is in range. Missing pixels are zero."""
@@ -31,16 +54,39 @@ _WIDEST_HOLE = 10
 """Its radius, in pixels."""
 
 
+def sample_pose(rng: np.random.Generator) -> NDArray[np.float64]:
+    """Draws one hand in front of the camera: (36, 3) in camera coordinates."""
+    # Fingers tend to be either open or closed, and to close together.
+    grasp = rng.beta(0.6, 0.9)
+    curl = np.where(rng.random(5) < 0.5, grasp, rng.beta(0.5, 0.8, size=5))
+    bends = _FULL_CURL * np.clip(curl[:, None] + rng.normal(0, 0.12, (5, 3)), -0.1, 1.05)
+    spread = _RESTING_SPREAD * rng.uniform(0.6, 1.4) + rng.normal(0, np.radians(4), 5)
+
+    angles = np.cumsum(bends, axis=1)[:, _BONE_OF_SEGMENT]
+    straight = np.stack([np.sin(spread), np.cos(spread), np.zeros(5)], axis=-1)
+    inward = np.tile([0.0, 0.0, -1.0], (5, 1))
+    inward[4] = Rotation.from_rotvec(_THUMB_TWIST * straight[4]).apply(inward[4])
+    directions = (
+        np.cos(angles)[..., None] * straight[:, None] + np.sin(angles)[..., None] * inward[:, None]
+    )
+    steps = np.concatenate([_KNUCKLES[:, None], _SEGMENTS[..., None] * directions], axis=1)
+    joints = np.concatenate([np.cumsum(steps, axis=1)[:, ::-1].reshape(-1, 3), _PALM])
+
+    rotation = Rotation.from_euler("yxz", rng.normal([0, -15, 0], [40, 25, 30]), degrees=True)
+    palm = uvd_to_xyz(rng.uniform([180, 160, 650], [460, 320, 1050]))
+    return rotation.apply(joints * rng.uniform(0.83, 1.05)) + palm
+
+
 def render_depth(joints: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
-    """A noisy frame (H, W), in millimetres, of the hand with these 36 joints (x, y, z)."""
+    """Renders a noisy frame (H, W), in millimetres, of a hand's 36 joints (x, y, z)."""
     if not (np.isfinite(joints).all() and joints[:, 2].min() >= _NEAREST_JOINT_MM):
         raise InputError(f"to be rendered, joints must be {_NEAREST_JOINT_MM} mm or more away")
-    return _sense(cast_rays(_flesh(joints, rng)), rng)
+    return _add_sensor_noise(cast_rays(_capsules(joints, rng)), rng)
 
 
 def cast_rays(capsules: list[Capsule]) -> NDArray[np.float32]:
-    """The exact depth of the nearest surface at each pixel, or infinity."""
-    from disco.hands.rays import draw_capsule  # Here, so that the library imports without Numba.
+    """Returns the exact depth of the nearest surface at each pixel, or infinity."""
+    from disco.datasets.rays import draw_capsule  # Here, so that the rest needs no Numba.
 
     width, height = NYU_FRAME
     depth = np.full((height, width), np.inf, dtype=np.float32)
@@ -52,8 +98,8 @@ def cast_rays(capsules: list[Capsule]) -> NDArray[np.float32]:
     return depth
 
 
-def _flesh(joints: NDArray, rng: np.random.Generator) -> list[Capsule]:
-    """The hand as capsules. Their thickness and the forearm's direction are not in the labels."""
+def _capsules(joints: NDArray, rng: np.random.Generator) -> list[Capsule]:
+    """Models the hand and its forearm as capsules, with a random thickness and arm direction."""
     wrist = joints[skeleton.WRIST]
     down = wrist - joints[skeleton.PALM]
     girth = np.linalg.norm(down) / _PALM_LENGTH_MM * rng.uniform(0.9, 1.2)
@@ -74,7 +120,7 @@ def _flesh(joints: NDArray, rng: np.random.Generator) -> list[Capsule]:
 
 
 def _boxes(starts: NDArray, ends: NDArray, radii: NDArray) -> list[list[int]]:
-    """Left, top, right and bottom of the pixels that each capsule can cover."""
+    """Returns the left, top, right and bottom of the pixels that each capsule can cover."""
     signs = np.array([[-1, -1, -1], [-1, -1, 1], [1, 1, -1], [1, 1, 1]])
     offsets = radii[:, None, None] * signs
     corners = np.concatenate([starts[:, None] + offsets, ends[:, None] + offsets], axis=1)
@@ -83,8 +129,8 @@ def _boxes(starts: NDArray, ends: NDArray, radii: NDArray) -> list[list[int]]:
     return boxes.clip(0, NYU_FRAME * 2).astype(int).tolist()
 
 
-def _sense(exact: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
-    """What a structured-light sensor makes of exact depths."""
+def _add_sensor_noise(exact: NDArray, rng: np.random.Generator) -> NDArray[np.float32]:
+    """Adds the artefacts of a structured-light sensor to exact depths."""
     frame = np.full(exact.shape, BACKGROUND_MM, dtype=np.float32)
     seen = np.isfinite(exact)
     if not seen.any():

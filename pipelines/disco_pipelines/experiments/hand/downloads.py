@@ -1,16 +1,12 @@
-"""Where the hand data come from.
+"""The hand experiment's downloads, with their addresses and checksums.
 
 NYU's labels are Tompson, Stein, LeCun and Perlin's, under CC BY 4.0. CVAR is by Oberweger, Riegler,
 Wohlhart and Lepetit, for non-commercial research only.
 """
 
-from pathlib import Path
-
 from disco.datasets import cvar
-from disco.datasets.hand_videos import read_labels
 from disco.datasets.nyu import ARCHIVE
-from disco_pipelines.api import Download, Source, own_file
-from disco_pipelines.experiments.hand.data_settings import DataSettings
+from disco_pipelines.api import Download, Source
 
 _DRIVE = (
     "https://drive.usercontent.google.com/download"
@@ -25,10 +21,12 @@ _FRAME = f"{_GITHUB}/wdkwyf/pose/b0e96c9b2cba89125b6cdb026cc38b3eaef587ee"
 
 SAMPLE_FRAME = "dataset/test/depth_1_0000001.png"
 PUBLISHED_LABELS = "nyu_test_groundtruth_label.txt"
+_PRIOR, _REFINED = "CVWW15_NYU_Prior.txt", "CVWW15_NYU_Prior-Refinement.txt"
+_FEEDBACK = "ICCV15_NYU_Feedback.txt"
 PUBLISHED_PREDICTIONS = {
-    "nyu_prior": "CVWW15_NYU_Prior.txt",
-    "nyu_prior_refined": "CVWW15_NYU_Prior-Refinement.txt",
-    "nyu_feedback": "ICCV15_NYU_Feedback.txt",
+    "nyu_prior": _PRIOR,
+    "nyu_prior_refined": _REFINED,
+    "nyu_feedback": _FEEDBACK,
 }
 
 
@@ -72,15 +70,9 @@ PUBLISHED = Source(
     | _pinned(
         f"{_SURVEY}/evaluation/results/nyu",
         {
-            PUBLISHED_PREDICTIONS["nyu_prior"]: (
-                "dc1b30d99c816f105336cdbf12739fece716a23a4ce84619c35e0b2cc91249b0"
-            ),
-            PUBLISHED_PREDICTIONS["nyu_prior_refined"]: (
-                "390fe08d962c81f760c62b85485282f0a906d16d38f356211244891e0aa72e61"
-            ),
-            PUBLISHED_PREDICTIONS["nyu_feedback"]: (
-                "d8660937cccbebea591b00e16f41f4d1e2ce58541059d7901604ea4abeb92a9e"
-            ),
+            _PRIOR: "dc1b30d99c816f105336cdbf12739fece716a23a4ce84619c35e0b2cc91249b0",
+            _REFINED: "390fe08d962c81f760c62b85485282f0a906d16d38f356211244891e0aa72e61",
+            _FEEDBACK: "d8660937cccbebea591b00e16f41f4d1e2ce58541059d7901604ea4abeb92a9e",
         },
     ),
     size=11 * 10**6,
@@ -110,14 +102,3 @@ CVAR = Source(
         "and set DISCO_DATA to its parent."
     ),
 )
-
-
-def sources(data: DataSettings) -> list[Source]:
-    if data.path:
-        return [own_file("labels", data.path, refers_to=_frames_of)]
-    needed = {"nyu": [NYU], "nyu_poses": [JOINTS, SAMPLE], "cvar": [CVAR], "kinematic": []}
-    return [*needed[data.source], PUBLISHED] if data.scores_published else needed[data.source]
-
-
-def _frames_of(labels: Path) -> list[Path]:
-    return [frame.path for frame in read_labels(labels)]

@@ -1,5 +1,6 @@
-"""What the DISCO Nets paper asserts of its hand models."""
+"""What the report and the audit get: the paper's claims, with the tables and the figures."""
 
+import io
 import itertools
 import math
 from collections import defaultdict
@@ -7,23 +8,36 @@ from statistics import fmean
 
 import numpy as np
 
+from disco.hands.camera import xyz_to_uvd
 from disco_pipelines.api import (
     CONVERGED,
     REFIT,
     Claim,
+    Columns,
     Effect,
+    Examples,
     Finding,
     Gap,
     Measured,
     NotRunError,
+    Reporting,
     Results,
     SweepRow,
     budget_of,
 )
+from disco_pipelines.experiments.hand.experiment import CGAN, CGAN_FIXED, DISCO, GAMMA_ZERO, MODERN
 from disco_pipelines.experiments.hand.extras import POINTWISE
-from disco_pipelines.experiments.hand.grid import CGAN, CGAN_FIXED, DISCO, GAMMA_ZERO
-from disco_pipelines.experiments.hand.lines import data_settings
+from disco_pipelines.experiments.hand.figures import draw
+from disco_pipelines.experiments.hand.migrations import camera_of
 from disco_pipelines.experiments.hand.model import finger_of
+from disco_pipelines.experiments.hand.tables import (
+    TABLE_2,
+    TABLE_3,
+    TABLE_4_DISCO,
+    TABLE_4_OTHERS,
+    data_settings,
+    tabulate,
+)
 
 _BASES = ("base_sigma1", "base_sigma5", "base_sigma10")
 _DISCOS = (GAMMA_ZERO, "disco_gamma0.25", DISCO)
@@ -34,6 +48,12 @@ _PAPERS_STEPS = 98_000
 """400 epochs of 62,757 frames, in batches of 256."""
 _OVER_C = "the worst C's validation ProbLoss, in % above the best's"
 
+_FROM_JOINT_ERRORS = {
+    "mejee": lambda errors: errors.mean(1),
+    "majee": lambda errors: errors.max(1),
+    "ff80": lambda errors: 100.0 * (errors.max(1) <= 80),
+}
+
 
 def _row(results: Results, name: str) -> SweepRow:
     if not (row := results.sweep.row(name)) or not row.selected:
@@ -42,7 +62,7 @@ def _row(results: Results, name: str) -> SweepRow:
 
 
 def _loss_by_c(results: Results, name: str) -> dict[float, float]:
-    """The mean over seeds on validation, since only one C meets the test split."""
+    """Returns each C's validation loss, averaged over seeds. Only the best C is ever tested."""
     row, losses = _row(results, name), defaultdict(list)
     if row.screening:
         raise NotRunError(
@@ -63,10 +83,10 @@ def _range_over_c(results: Results, name: str) -> float:
 
 def _disco_ignores_c(results: Results) -> Finding:
     ranges = {name: _range_over_c(results, name) for name in _DISCOS}
-    text = "; ".join(f"{name}: {each:.1%}" for name, each in ranges.items())
+    text = "; ".join(f"{name}: {share:.1%}" for name, share in ranges.items())
     effects = [
-        Effect(f"{name}: {_OVER_C}", 100 * each, below=100 * _ALIKE)
-        for name, each in ranges.items()
+        Effect(f"{name}: {_OVER_C}", 100 * share, below=100 * _ALIKE)
+        for name, share in ranges.items()
     ]
     return Finding(max(ranges.values()) <= _ALIKE, f"{text}.", effects=effects)
 
@@ -91,8 +111,8 @@ def _best_c(results: Results) -> Finding:
 def _convergence(results: Results) -> Finding:
     budget = budget_of(results, _row(results, _BASES[0]))
     if not budget or budget.gain is None:
-        raise NotRunError("It needs a control: set hand.search.convergence.")
-    # What the second half gained is more than further steps would, so it can show no failure.
+        raise NotRunError("It needs a test of convergence: set hand.search.convergence.")
+    # The second half of training gains more than further steps would, so it proves no failure.
     holds = budget.converged or (None if budget.halved else False)
     name = f"Gain from {'the second half of' if budget.halved else 'twice'} the steps, in %"
     effect = Effect(name, 100 * budget.gain, below=100 * CONVERGED)
@@ -149,12 +169,12 @@ def _mean(results: Results, name: str, metric: str) -> float:
 
 
 def _collapse(results: Results) -> str:
-    own, rival = (_mean(results, name, "coverage80") for name in (GAMMA_ZERO, _BASES[-1]))
-    if not own < rival:
+    own, base = (_mean(results, name, "coverage80") for name in (GAMMA_ZERO, _BASES[-1]))
+    if not own < base:
         return ""
     return (
         f"Nothing rewards spread at γ = 0, so its samples collapse: their 80% intervals hold "
-        f"{own:.0f}% of the labels, against {rival:.0f}% for BASE with its added noise."
+        f"{own:.0f}% of the labels, against {base:.0f}% for BASE with its added noise."
     )
 
 
@@ -190,22 +210,22 @@ def _occlusion(results: Results) -> Finding:
 
 
 _SETUP, _RESULTS, _GANS, _OTHERS = (f"DISCO Nets, section 4.{part}" for part in "1234")
-_EACH_WITH_EACH = list(itertools.product(_DISCOS, _BASES))
-_OVER_C = "The worst C's validation ProbLoss, averaged over seeds,"
+_DISCO_AND_BASE = list(itertools.product(_DISCOS, _BASES))
+_WORST_C = "The worst C's validation ProbLoss, averaged over seeds,"
 
 CLAIMS = (
     Claim(
         "disco_beats_base",
         _RESULTS,
         "Every DISCO Net has a lower ProbLoss than BASE.",
-        Gap("prob_loss", _EACH_WITH_EACH),
+        Gap("prob_loss", _DISCO_AND_BASE),
         _collapse,
     ),
     Claim(
         "disco_beats_base_pointwise",
         _RESULTS,
         "Every DISCO Net has a lower mean joint error than BASE.",
-        Gap("mejee", _EACH_WITH_EACH),
+        Gap("mejee", _DISCO_AND_BASE),
         _behind_base,
     ),
     Claim(
@@ -245,13 +265,13 @@ CLAIMS = (
         "disco_ignores_c",
         _SETUP,
         "DISCO Nets do about as well at each C.",
-        Measured(f"{_OVER_C} is within {_ALIKE:.0%} of the best's, at each γ.", _disco_ignores_c),
+        Measured(f"{_WORST_C} is within {_ALIKE:.0%} of the best's, at each γ.", _disco_ignores_c),
     ),
     Claim(
         "base_depends_on_c",
         _SETUP,
         "BASE does depend on C.",
-        Measured(f"{_OVER_C} is over {_ALIKE:.0%} above the best's.", _base_depends_on_c),
+        Measured(f"{_WORST_C} is over {_ALIKE:.0%} above the best's.", _base_depends_on_c),
     ),
     Claim(
         "base_best_c",
@@ -300,5 +320,53 @@ CLAIMS = (
         _OTHERS,
         "The refitted DISCO Net is about as accurate as NYU-Prior, refined or not.",
         Gap("mejee", [(REFIT, "nyu_prior"), (REFIT, "nyu_prior_refined")], below=_COMPARABLE),
+    ),
+)
+
+
+def recompute(columns: Columns) -> Columns:
+    """Computes the point metrics again from the stored poses, with no code of `score`."""
+    found = {}
+    for metric in _FROM_JOINT_ERRORS.keys() & columns.keys():
+        offsets = columns.get(f"pose_{metric}", columns.get("pose", np.nan)) - columns["truth"]
+        errors = np.linalg.norm(offsets.reshape(len(offsets), -1, 3), axis=-1)
+        found[metric] = _FROM_JOINT_ERRORS[metric](errors)
+        if metric == "ff80":  # At the very limit, rounding decides.
+            found[metric] = np.where(abs(errors.max(1) - 80) < 1e-4, columns[metric], found[metric])
+    return dict(sorted(found.items()))
+
+
+def export(examples: Examples) -> dict[str, str]:
+    """Returns the poses as text for `disco score`, with a file for each metric's own pose."""
+    texts, camera = {}, camera_of(examples.columns)
+    for name, poses in examples.columns.items():
+        if name == "truth" or name.startswith("pose"):
+            uvd = xyz_to_uvd(poses.astype(float).reshape(len(poses), -1, 3), camera=camera)
+            np.savetxt(text := io.StringIO(), uvd.reshape(poses.shape), "%.6f")
+            texts[f".{name}.txt"] = text.getvalue()
+    return texts
+
+
+REPORTING = Reporting(
+    tabulate,
+    draw,
+    recompute,
+    export,
+    published=(TABLE_2, TABLE_3, TABLE_4_OTHERS, TABLE_4_DISCO),
+    claims=CLAIMS,
+    departures=(
+        "Inferred, since the paper does not say: 100 samples in testing, σ as a variance, and the "
+        "labelled palm as the cube's centre. Only rows that are marked labelled_palm use that.",
+        "Our own choices: 20 samples on validation, and all settings of the cGANs.",
+        "With cgan.equal_steps, the fixed cGAN takes its convolutions from a DISCO Net of half the "
+        "epochs, and then trains for the other half. The paper's takes the best DISCO Net's.",
+        "The paper calls BASE converged once its validation loss changes by under 3%. A falling "
+        "learning rate would meet that by itself, so we ask what twice the steps gain.",
+        "Beyond the paper: the locator, the modern recipe and its Gaussian baseline, the task "
+        "loss, calibration and the adaptive search.",
+    ),
+    restricted=(
+        "noise_draws",
+        *(f"{stem}_{row}" for stem in ("gallery", "samples") for row in (DISCO, MODERN)),
     ),
 )
