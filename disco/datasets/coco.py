@@ -244,7 +244,7 @@ def _instance(annotation: Record, image: Record, count: int) -> Instance:
     if values.size != 3 * count:
         raise InputError(
             f"{title} has {values.size} numbers in `keypoints`, and its {count} keypoints need "
-            f"{3 * count}: x, y and visibility for entry"
+            f"{3 * count}: x, y and visibility for each"
         )
     points, visibility = values.reshape(-1, 3)[:, :2], values.reshape(-1, 3)[:, 2]
     if np.isnan(visibility).any():

@@ -114,7 +114,7 @@ def _rotation(angle: float) -> NDArray:
 
 
 def _draw(points: NDArray, facing: int, covered: tuple[int, ...] | None, seed: int) -> "Image":
-    """`facing` is 1 for a face, −1 for the back of a head, and 0 for a bare silhouette."""
+    """Draws a figure. `facing` is 1 for a face, −1 for the back of a head, 0 for neither."""
     from PIL import Image, ImageDraw
 
     rng, points = np.random.default_rng(seed), _OVERSAMPLING * points

@@ -131,7 +131,7 @@ def _clutter(glyphs: Glyphs, count: int, rng: np.random.Generator) -> Tensor:
 
 
 def _distort(pictures: NDArray, rng: np.random.Generator, degrees: float, shift: float) -> Tensor:
-    """Scales by 0.75 to 1, rotates and shifts. The grey is returned multiplied by the opacity."""
+    """Scales by 0.75 to 1, rotates and shifts. It returns the grey multiplied by the opacity."""
     count = len(pictures)
     angle, zoom = math.radians(degrees) * rng.uniform(-1, 1, count), 1 / rng.uniform(0.75, 1, count)
     cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
@@ -165,8 +165,8 @@ def read_ocr(path: Path) -> dict[str, NDArray]:
             letters.append((list(LETTERS).index(letter), int(fold), image))
         except ValueError as error:
             raise InputError(
-                f"{path}, line {number}: expected {_OCR_FIELDS} fields: id, letter, next id, word, the "
-                f"word's next position (up to {OCR_MAX_LENGTH}), fold, and pixels that are 0 or 1"
+                f"{path}, line {number}: expected {_OCR_FIELDS} fields: id, letter, next id, word, "
+                f"the word's next position (up to {OCR_MAX_LENGTH}), fold, and pixels of 0 or 1"
             ) from error
     images = np.zeros((len(words), OCR_MAX_LENGTH, *OCR_SHAPE), dtype=np.uint8)
     labels = np.full(images.shape[:2], -1)

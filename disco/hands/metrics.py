@@ -9,8 +9,8 @@ from disco.scoring.coefficients import energy_score
 from disco.scoring.decisions import take, total_losses
 from disco.scoring.minimisers import best_decision
 
-Decision = Literal["meu", "mean", "best"]
-"""How one pose is chosen from many samples."""
+Decision = Literal["meu", "best"]
+"""How one pose is chosen from samples: by `meu_poses` or by `best_poses`."""
 
 WITHIN_MM = 80
 DISTANCES_MM = tuple(range(0, WITHIN_MM + 1, 5))
@@ -47,11 +47,6 @@ def meu_poses(samples: Tensor) -> dict[str, Tensor]:
     return {metric: take(samples, total.argmin(-1)) for metric, total in totals.items()}
 
 
-def mean_poses(samples: Tensor) -> dict[str, Tensor]:
-    """Returns the samples' mean as the pose for every point metric."""
-    return dict.fromkeys(("mejee", "majee", "ff80"), samples.mean(1))
-
-
 def best_poses(samples: Tensor) -> dict[str, Tensor]:
     """Finds for each point metric the pose of least expected loss, which need not be a sample.
 
@@ -62,7 +57,7 @@ def best_poses(samples: Tensor) -> dict[str, Tensor]:
     return {"mejee": best_decision(by_joint).flatten(1), "majee": worst, "ff80": worst}
 
 
-DECISIONS = {"meu": meu_poses, "mean": mean_poses, "best": best_poses}
+DECISIONS = {"meu": meu_poses, "best": best_poses}
 
 
 def sample_metrics(samples: Tensor, truth: Tensor, decision: Decision = "meu") -> dict[str, Tensor]:

@@ -13,11 +13,12 @@ from disco.hands.skeleton import POSE_SCALE
 
 @dataclass(frozen=True)
 class ResidualArchitecture:
-    """A stem of stride 4, stages that halve the resolution, and a residual head after the noise.
+    """The sizes of a residual encoder, and of the head that is given the noise.
 
     Attributes:
-        widths: The channels of each stage.
-        blocks: The residual blocks in each stage.
+        widths: The channels at each resolution, finest first. Each halves the one before.
+        blocks: The residual blocks at each resolution.
+        hidden_size: The width of the head.
     """
 
     widths: tuple[int, ...]

@@ -14,7 +14,7 @@ from disco.skeleton import Skeleton
 
 FINGERS = ("pinky", "ring", "middle", "index", "thumb")
 NUM_LABELLED = 36
-WRIST_PINKY_SIDE, WRIST_THUMB_SIDE, PALM, PALM_PINKY_SIDE, PALM_HEEL, WRIST = range(30, 36)
+WRIST_PINKY_SIDE, WRIST_THUMB_SIDE, PALM, WRIST = 30, 31, 32, 35
 
 SCORED = {
     "pinky tip": 0,

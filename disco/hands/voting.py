@@ -18,6 +18,7 @@ from disco.generative.disconet import DiscoNet
 from disco.hands.augmentation import rotate_crops
 from disco.hands.hourglass import STRIDE, Hourglass, dense_block
 from disco.hands.metrics import joint_errors
+from disco.hands.residual import ResidualArchitecture
 from disco.hands.skeleton import POSE_SCALE
 from disco.scoring.calibration import quantiles
 from disco.scoring.coefficients import energy_score
@@ -31,34 +32,26 @@ _PROBE_PAIRS = 32
 TYPICAL_SPREAD = 0.05
 """About the standard deviation of a trained model's samples, in a cube that runs from −1 to 1."""
 
-LEVEL = 0.8
+_LEVEL = 0.8
 _POWERS = (0.0, 0.25, 0.5, 0.75)
 _MAX_SCORE_RATIO = 1.1
 
 
 @dataclass(frozen=True)
-class VotingArchitecture:
+class VotingArchitecture(ResidualArchitecture):
     """The sizes of a `VotingNet`, and its views: the rotated copies in which it sees a crop.
 
     Attributes:
-        widths: The channels at each resolution. The first is that of the votes.
-        blocks: The residual blocks at each resolution.
-        hidden_size: The width of the head.
         views: How many rotated copies of a crop it sees, evenly up to `turn_degrees` either way.
         mirror: Whether every second view is mirrored.
     """
 
-    widths: tuple[int, ...]
-    blocks: int
-    hidden_size: int
-    noise_size: int
     views: int = 1
     turn_degrees: float = 0.0
     mirror: bool = False
 
     def __post_init__(self) -> None:
-        if min(*self.widths, self.blocks, self.hidden_size, self.noise_size) < 1 or not self.widths:
-            raise InputError("it needs at least one width, and every size must be positive")
+        super().__post_init__()
         if not 1 <= self.views <= MAX_VIEWS:
             raise InputError(f"views must be from 1 to {MAX_VIEWS}, not {self.views}")
 
@@ -257,8 +250,8 @@ def _box_sums(images: Tensor) -> Tensor:
 class Widening(nn.Module):
     """Multiplies the samples' offsets from their centre by factor · (spread / typical)^power.
 
-    A network learns its spread from its errors on training frames, which are too small. They are
-    most too small on the hardest frames, hence the power. Until it is fitted, it changes nothing.
+    A network learns its spread from its errors on training frames, which are too small. The gap
+    is widest on the hardest frames, hence the power. Until it is fitted, it changes nothing.
     """
 
     factor: Tensor
@@ -278,9 +271,9 @@ class Widening(nn.Module):
         """Makes the 80% intervals cover 80%, with the power that then has the best energy score.
 
         Args:
-            offsets: Of the samples from their centre, (N, K, D), on held-out frames.
-            errors: Of the labels from that centre, (N, D).
-            spread: Each frame's, (N, 1, 1).
+            offsets: The samples' offsets from their centre, (N, K, D), on held-out frames.
+            errors: The labels' offsets from that centre, (N, D).
+            spread: Each frame's spread, (N, 1, 1).
         """
         needed = factors_to_reach(offsets, errors)
         fits = []
@@ -298,10 +291,10 @@ class Widening(nn.Module):
 
 def factors_to_reach(offsets: Tensor, errors: Tensor) -> Tensor:
     """Returns the factors (N, D) at which each 80% interval would just reach its label."""
-    low, high = quantiles(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).unbind(1)
+    low, high = quantiles(offsets, [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]).unbind(1)
     return errors.abs() / torch.where(errors > 0, high, -low).clamp(min=1e-9)
 
 
 def covering_factor(factors: Tensor) -> float:
     """Returns the least factor at which 80% of the intervals reach their labels."""
-    return float(factors.flatten().kthvalue(round(LEVEL * factors.numel())).values)
+    return float(factors.flatten().kthvalue(round(_LEVEL * factors.numel())).values)

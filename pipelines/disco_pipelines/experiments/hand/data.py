@@ -91,6 +91,8 @@ class CameraSettings(Settings):
 
 
 class DataSettings(Settings):
+    """The block `hand.data`. `docs/parameters.md` describes its keys."""
+
     path: str | None = Field(default=None, min_length=1)
     camera: CameraSettings | None = None
     joints: list[Name] | None = Field(default=None, min_length=1)
@@ -115,10 +117,8 @@ class DataSettings(Settings):
             )
         if not self.path and (self.camera or self.joints):
             raise ValueError("camera and joints need a path, which names the file of labels")
-        needed = {"nyu_poses": ("test",), "kinematic": ("train", "test")}.get(
-            self.effective_source, ()
-        )
-        for split in needed:
+        needed = {"nyu_poses": ("test",), "kinematic": ("train", "test")}
+        for split in needed.get(self.effective_source, ()):
             if getattr(self.frames, split) is None:
                 raise ValueError(f"the source {self.source} needs a number for frames.{split}")
         return self
@@ -209,10 +209,9 @@ def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Datas
         write_whole(out / _LOCATOR_FILE, encode_state({"model": locator.state_dict()}))
     raw.geometry.write(out / GEOMETRY_FILE)
     counts = " / ".join(f"{len(raw.splits[name].ids):,}" for name in SPLITS)
+    held_out = ""
     if data.has_videos and data.test_videos:
         held_out = f", which is {' and '.join(data.test_videos)} whole"
-    else:
-        held_out = ""
     return Dataset(
         kind=raw.kind,
         description=f"{raw.title}, in crops of {data.size} × {data.size}; {counts} frames "
@@ -255,6 +254,7 @@ def _train_locator(data: DataSettings, raw: RawData) -> Locator:
 
 
 def _palm(data: DataSettings) -> int | None:
+    """Returns the joint on whose label the paper's rows centre their cubes, if they do."""
     return NYU_SKELETON.names.index("palm") if data.papers_centre == "labelled_palm" else None
 
 
@@ -308,18 +308,14 @@ def _own(data: DataSettings) -> RawData:
     (labels,) = sources(data)
     assert labels.file
     assert data.camera
-    frames, camera = read_labels(labels.file), Camera(**dict(data.camera))
+    frames = read_labels(labels.file)
     if data.joints and len(data.joints) != len(frames[0].joints):
         raise InputError(
             f"hand.data.joints has {len(data.joints)} names, and {labels.file} has "
             f"{len(frames[0].joints)} joints"
         )
-    size, chosen = check_frames(frames, camera), cut_videos(data, group_videos(frames))
-    title = f"The frames of {labels.file.name}{_check_labels(chosen)}"
-    splits = _as_splits(data, frames, chosen, camera, {})
-    poses = np.array([splits["train"].frame(at).joints for at in range(len(splits["train"].ids))])
-    geometry = Geometry(camera=camera, frame_size=size, skeleton=infer_skeleton(poses, data.joints))
-    return RawData(title, "own", splits, geometry)
+    title = f"The frames of {labels.file.name}"
+    return _from_videos(data, title, frames, Camera(**dict(data.camera)), visible={})
 
 
 def _cvar(data: DataSettings, files: cvar.Cvar) -> RawData:
@@ -330,27 +326,26 @@ def _cvar(data: DataSettings, files: cvar.Cvar) -> RawData:
     if not files.is_published:
         print("Warning: this copy of CVAR differs from the pinned one.", file=sys.stderr)
         title = f"An altered copy of {title}"
-    size = check_frames(files.frames, cvar.CAMERA)
-    geometry = Geometry(camera=cvar.CAMERA, frame_size=size, skeleton=cvar.SKELETON)
-    chosen = cut_videos(data, group_videos(files.frames))
-    title += _check_labels(chosen)
-    splits = _as_splits(data, files.frames, chosen, cvar.CAMERA, files.visible)
-    return RawData(title, "substitute", splits, geometry)
+    return _from_videos(data, title, files.frames, cvar.CAMERA, files.visible)
 
 
-def _as_splits(
+def _from_videos(
     data: DataSettings,
+    title: str,
     frames: Sequence[LabelledFrame],
-    chosen: Mapping[str, Sequence[LabelledFrame]],
     camera: Camera,
     visible: Mapping[str, NDArray],
-) -> dict[str, Split]:
-    blocks = {video: at for at, video in enumerate(group_videos(frames))}
+) -> RawData:
+    """Checks and splits labelled videos: CVAR's, or the user's own."""
+    size, videos = check_frames(frames, camera), group_videos(frames)
+    chosen = cut_videos(data, videos)
+    title += _check_labels(chosen)
+    blocks = {video: at for at, video in enumerate(videos)}
     with_blocks = len(group_videos(chosen["test"])) >= _MIN_TEST_VIDEOS
     unknown = np.full(len(frames[0].joints), -1, np.int8)
 
-    def frame(part: Sequence[LabelledFrame], at: int) -> Frame:
-        labelled, extras = part[at], {}
+    def frame(split: str, at: int) -> Frame:
+        labelled, extras = chosen[split][at], {}
         if with_blocks:
             extras[BLOCK] = np.array(blocks[labelled.video])
         if visible:
@@ -359,10 +354,16 @@ def _as_splits(
         depth = partial(read_depth, labelled.path)
         return Frame(labelled.line, joints, depth, data.cube_mm, extras)
 
-    return {
-        split: Split([labelled.name for labelled in part], partial(frame, part))
-        for split, part in chosen.items()
+    splits = {
+        split: Split([labelled.name for labelled in chosen[split]], partial(frame, split))
+        for split in SPLITS
     }
+    skeleton = cvar.SKELETON
+    if data.path:
+        poses = uvd_to_xyz([labelled.joints for labelled in chosen["train"]], camera=camera)
+        skeleton = infer_skeleton(poses, data.joints)
+    geometry = Geometry(camera=camera, frame_size=size, skeleton=skeleton)
+    return RawData(title, "own" if data.path else "substitute", splits, geometry)
 
 
 def _check_labels(chosen: Mapping[str, Sequence[LabelledFrame]]) -> str:
@@ -416,6 +417,7 @@ def _named(videos: Videos, wanted: str) -> list[str]:
 
 
 def _nyu(data: DataSettings, folders: Mapping[str, Path]) -> RawData:
+    """Splits NYU's own frames. Validation comes out of its training video."""
     nyu = Nyu(folders[downloads.NYU.name])
     joints = {part: uvd_to_xyz(nyu.joints(part)[:, SCORED_JOINTS]) for part in NUM_FRAMES}
 
@@ -441,6 +443,7 @@ def _nyu(data: DataSettings, folders: Mapping[str, Path]) -> RawData:
 
 
 def _rendered(data: DataSettings, folders: Mapping[str, Path]) -> RawData:
+    """Splits the real poses of NYU's test set, whose frames are rendered."""
     joints = uvd_to_xyz(read_joint_tables(folders[downloads.JOINTS.name]))
 
     def frame(index: int) -> Frame:
@@ -460,6 +463,7 @@ def _rendered(data: DataSettings, folders: Mapping[str, Path]) -> RawData:
 
 
 def _generated(data: DataSettings) -> RawData:
+    """Draws independent poses for each split, whose frames are rendered."""
     splits = {}
     for split, count in data.frames:
         frame = partial(_generated_frame, data, split)
@@ -488,6 +492,7 @@ def _numbered(prefix: str, indices: NDArray, frame: Callable[[int], Frame]) -> S
 def _hold_out(
     indices: NDArray, split: str, data: DataSettings, *, with_first: bool = False
 ) -> tuple[NDArray, NDArray]:
+    """Divides frames into the rest and those of `split`, in blocks of neighbours."""
     size = getattr(data.frames, split)
     try:
         rest, held = hold_out(

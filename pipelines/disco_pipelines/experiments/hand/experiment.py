@@ -170,6 +170,7 @@ class HandSettings(Searchable):
 
 
 def rows(settings: HandSettings) -> list[Row]:
+    """Lists the tables' rows. Each holds the trials among which validation chooses."""
     paper = list(_paper_rows(settings))
     disco = [row.name for row in paper if row.kind == GAMMA]
     return [*_modern_rows(settings), *paper, *_other_rows(settings), *_cgan_rows(settings, disco)]

@@ -53,19 +53,16 @@ def draw(results: Results) -> Drawn:
 
 
 def _centres(results: Results, shown: Sequence[Line]) -> str:
-    helped = [line.title for line in shown if centre_of(results, line) == "labelled_palm"]
-    if 0 < len(helped) < len(shown):
-        return f"labelled_palm for {' and '.join(helped)}, else label_free"
-    return "labelled_palm" if helped else "label_free"
+    on_palm = [line.title for line in shown if centre_of(results, line) == "labelled_palm"]
+    if 0 < len(on_palm) < len(shown):
+        return f"labelled_palm for {' and '.join(on_palm)}, else label_free"
+    return "labelled_palm" if on_palm else "label_free"
 
 
 def _figures(results: Results) -> Iterator[tuple[str, str, Figure, Sequence[Line]]]:
     """Yields each figure's name, its title, the figure, and the lines that it shows."""
 
-    def trained(*names: str) -> list[Line]:
-        return trained_lines(results, names)
-
-    for line in trained(DISCO, MODERN):
+    for line in trained_lines(results, [DISCO, MODERN]):
         gallery = results.examples(f"gallery_{line.name}")
         frames = [_frame(gallery.columns, index) for index in range(len(gallery.ids))]
         titles = [
@@ -77,22 +74,22 @@ def _figures(results: Results) -> Iterator[tuple[str, str, Figure, Sequence[Line
         if line.name == DISCO:
             draws = plots.plot_noise_draws(frames[-1], gallery.columns["noise"][-1])
             yield "noise_draws", f"{line.title} on {gallery.ids[-1]}", draws, [line]
-    for line in trained(REFIT, MODERN):
+    for line in trained_lines(results, [REFIT, MODERN]):
         if results.examples_path(name := real_frame_of(line.name)).exists():
             columns = results.examples(name).columns
             title = f"NYU's real test frame 1: MeJEE {columns['mejee'][0]:.1f} mm\n"
             figure = plots.plot_prediction(_frame(columns, 0), columns["pose_mejee"][0])
             yield name, f"{title}{line.title}, trained on rendered depth", figure, [line]
-    if shown := trained(GAMMA_ZERO, DISCO):
+    if shown := trained_lines(results, [GAMMA_ZERO, DISCO]):
         matrices = {line.subscript: _correlations(results, line) for line in shown}
         figure = plots.plot_correlations(matrices, _joint_names(results, shown[0]))
         yield "correlations", "Joints' correlation over samples", figure, shown
-    shown = trained(*DRAWN)
+    shown = trained_lines(results, DRAWN)
     title = "Frames whose worst joint is within d"
     yield "fraction_of_frames", title, _fractions(results, shown), shown
-    if shown := trained(GAMMA_ZERO, DISCO, CGAN_FIXED, GAUSSIAN, MODERN):
+    if shown := trained_lines(results, [GAMMA_ZERO, DISCO, CGAN_FIXED, GAUSSIAN, MODERN]):
         yield "calibration", "Calibration on the test frames", _calibration(results, shown), shown
-    if shown := trained(EQUAL_TIME, MODERN):
+    if shown := trained_lines(results, [EQUAL_TIME, MODERN]):
         yield "training_time", "Each seed's progress", _progress(results, shown), shown
 
 

@@ -22,7 +22,6 @@ from tqdm import tqdm
 
 from disco.datasets import lspet
 from disco.datasets.coco import Pixels, read_coco
-from disco.datasets.lspet import stick_figure
 from disco.errors import InputError
 from disco.images import SUFFIXES
 from disco.keypoints.backbones import Backbone, Dinov2
@@ -61,7 +60,7 @@ Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is
 HEADER, BACKBONE, PICTURES = "keypoints.json", "backbone.pt", "pictures.h5"
 _MAX_PICTURES, _PICTURE_SIZE = 500, 160
 _BACKBONE_BATCH = 4
-"""Larger batches are slower on a CPU, as their memory is mapped anew views time."""
+"""Larger batches are slower on a CPU, as their memory is mapped anew each time."""
 
 # The authors' site no longer serves it. GitHub does not keep an archive's bytes fixed.
 LSPET = Source(
@@ -189,7 +188,7 @@ def prepare(data: PoseData, folders: Mapping[str, Path], out: Path) -> Dataset:
 def stand_in(data: PoseData) -> tuple[Batch, dict[str, int]]:
     """Returns a made-up batch with blank features, and the splits' sizes, for `disco plan`."""
     counts = dict(data.pictures)
-    pictures: Sequence[Picture] = [stick_figure("example", 0)]
+    pictures: Sequence[Picture] = [lspet.stick_figure("example", 0)]
     if data.path:
         _, pictures = _read_own(data)
         # Finding near copies would read every photograph, and hardly change the counts.
@@ -215,7 +214,7 @@ def _counterparts(data: PoseData, raw: RawData) -> list[int] | None:
     """Returns each keypoint's counterpart in a mirror, or None if no view is to be mirrored."""
     if not data.augmentation.mirror:
         return None
-    poses = [one.points for picture in raw.splits["train"] for one in picture.instances]
+    poses = [instance.points for picture in raw.splits["train"] for instance in picture.instances]
     if reason := why_not_mirror(raw.skeleton, np.stack(poses)):
         print(f"No view is mirrored: {reason}.")
         return None
@@ -267,7 +266,7 @@ def _open_raw_data(data: PoseData, folders: Mapping[str, Path]) -> Iterator[RawD
             yield RawData("Leeds Sports Pose Extended", "substitute", lspet.SKELETON, splits)
     else:
         splits = {
-            split: [stick_figure(f"{split}/{n}", data.seed, at, n) for n in range(count)]
+            split: [lspet.stick_figure(f"{split}/{n}", data.seed, at, n) for n in range(count)]
             for at, (split, count) in enumerate(data.pictures)
         }
         yield RawData("Drawn stick figures", "synthetic", lspet.SKELETON, splits)

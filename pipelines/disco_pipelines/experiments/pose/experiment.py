@@ -129,7 +129,7 @@ class PoseTrial(Descent):
 
     Attributes:
         whole: Whether the parts that see no image learn from whole images, or else from boxes.
-            They are BASE's spread and all of `marginal`, and cannot tell the two own_trials.
+            They are BASE's spread and all of `marginal`, and cannot tell the two apart.
     """
 
     kind: Kind
