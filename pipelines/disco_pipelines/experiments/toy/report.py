@@ -24,7 +24,7 @@ from disco_pipelines.api import (
     paired_difference,
     selected_line,
 )
-from disco_pipelines.experiments.toy.grid import FITTED
+from disco_pipelines.experiments.toy.experiment import FITTED
 
 _SOURCE = "DISCO Nets, Table 1"
 _A, _B = "trained_delta_a", "trained_delta_b"
