@@ -1,4 +1,4 @@
-"""The commands for an auditor."""
+"""The commands for an auditor: `audit`, `compare`, `pack` and `retrain`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +14,6 @@ from disco_pipelines.cli.trust import distrust, trust
 if TYPE_CHECKING:
     from disco_pipelines.evidence.audit import Audit
 
-_MOST_SHOWN = 20
 _Results = Annotated[
     Path | None, Argument(help="A profile's results, or their archive. Else the selected one's.")
 ]
@@ -50,14 +49,16 @@ def audit(
         Option("--trust", help="Import the audited project's own modules, which runs their code."),
     ] = False,
 ) -> None:
-    """Check the evidence behind every table, and judge the papers' claims. Exits 1 on damage."""
+    """Check the evidence behind every table, and judge the papers' claims.
+
+    Exits 1 on damage, or if params.yaml has changed. Changed code or data only mark results STALE.
+    """
     if not trusted:
         distrust()
     from disco_pipelines.evidence import audit as auditing
     from disco_pipelines.evidence.archive import opened
-    from disco_pipelines.evidence.explain import explain_row
-    from disco_pipelines.evidence.report import write_report
-    from disco_pipelines.evidence.report_check import check_report
+    from disco_pipelines.evidence.console import describe_audit, explain_row
+    from disco_pipelines.evidence.report import check_report, write_report
 
     if explain and as_json:
         raise InputError("--explain prints text, and so cannot go with --json")
@@ -80,9 +81,9 @@ def audit(
         if export:
             auditing.export(found, export)
         if as_json:
-            print(to_json(_as_json(found), indent=1, inf_nan_mode="null").decode())
+            _print_json(_as_json(found))
         else:
-            _print(found, verdicts=not explain)
+            print(*describe_audit(found, only_problems=bool(explain)), sep="\n")
     if unscored and found.intact:
         raise InputError(
             "Nothing was rescored, since the prepared data or the experiments' code are not at "
@@ -90,6 +91,36 @@ def audit(
             "A project's own code is imported only with --trust."
         )
     raise Exit(not found.intact)
+
+
+def compare(
+    a: Annotated[Path, Argument(metavar="A", help="A profile's results, or their archive.")],
+    b: Annotated[Path, Argument(metavar="B", help="Those to compare with them.")],
+    only: Annotated[str | None, Option(help="One experiment alone.")] = None,
+    every_table: Annotated[
+        bool, Option("--all", help="Print the cells of all tables, not just the main ones.")
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every cell.")] = False,
+    check: Annotated[
+        bool,
+        Option("--check", help="Exit 1 if a cell of B is missing, or beyond its interval in A."),
+    ] = False,
+) -> None:
+    """Say how two runs differ in settings, code and data, and which rows moved."""
+    distrust()
+    from disco_pipelines.evidence import compare as comparing
+    from disco_pipelines.evidence.archive import opened
+
+    with opened(a) as first, opened(b) as second:
+        found = comparing.compare(first, second, only)
+    failed = list(found.failed_checks())
+    if as_json:
+        _print_json({"differ": bool(found), "failed_checks": failed, **asdict(found)})
+    else:
+        print(f"A: {a}\nB: {b}", *found.describe(every_table=every_table), sep="\n")
+        if check:
+            print("\n".join(f"CHECK: {text}" for text in failed) or "The check passes.")
+    raise Exit(check and bool(failed))
 
 
 def pack(
@@ -106,7 +137,8 @@ def pack(
 
     check_output(out, "an archive of evidence", *filter(None, [results]))
     with archive.opened(results or _selected()) as root:
-        withheld = archive.pack(found := audit(root, trust=True), out, with_data=with_data)
+        found = audit(root, trust=True)
+        withheld = archive.pack(found, out, with_data=with_data)
     print(f"{out} has {out.stat().st_size / 1e6:,.1f} MB. To check it:")
     print(f"  disco audit {out} --expect {found.digest}")
     for reason, names in withheld.items():
@@ -126,77 +158,49 @@ def retrain(
     task, trial_id = retrain.find_trial(list(load_tasks().values()), trial)
     print(f"Training {trial_id} of {task.name} again", flush=True)
     comparisons = retrain.retrain(task, trial_id)
-    for each in comparisons:
-        rule = f"within {100 * each.tolerance:g}%" if each.tolerance else "equal"
-        print(f"{each.what}: {each.recorded}, now {each.found}: {'NOT ' * (not each.agrees)}{rule}")
-    raise Exit(not all(each.agrees for each in comparisons))
+    print(*comparisons, sep="\n")
+    raise Exit(not all(comparison.agrees for comparison in comparisons))
 
 
 def _rescore(found: "Audit", sample: int | None) -> bool:
-    """Returns whether any experiment could be scored."""
+    """Rescores the intact experiments. Returns whether any could be scored."""
     from tqdm import tqdm
 
     from disco_pipelines.evidence.rescore import rescore
 
-    intact = [each for each in found.experiments if each.status == "intact"]
+    intact = [audited for audited in found.experiments if audited.status == "intact"]
     progress = tqdm(intact, "Rescoring", unit="experiment", leave=False, disable=None)
-    return sum(rescore(each, sample) for each in progress) > 0
+    return sum(rescore(audited, sample) for audited in progress) > 0
 
 
 def _selected() -> Path:
-    from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.project import PARAMS, results_folder
 
     if not PARAMS.exists():
         raise InputError(f"There is no {PARAMS} here: name a folder of results, or an archive")
     return results_folder(selected_profile(PARAMS))
 
 
+def _print_json(content: dict[str, object]) -> None:
+    print(to_json({"format": 1, **content}, indent=1, inf_nan_mode="null").decode())
+
+
 def _as_json(found: "Audit") -> dict[str, object]:
     return {
-        "format": 1,
         "profile": found.profile,
         "intact": found.intact,
         "digest": found.digest,
         "problems": found.problems,
         "remarks": found.remarks,
         "experiments": {
-            each.name: {
-                "status": each.status,
-                "stale": each.stale,
-                "problems": each.problems,
-                "remarks": each.remarks,
-                "verdicts": list(map(asdict, each.verdicts)),
+            audited.name: {
+                "status": audited.status,
+                "stale": audited.stale,
+                "problems": audited.problems,
+                "remarks": audited.remarks,
+                "verdicts": list(map(asdict, audited.verdicts)),
             }
-            for each in found.experiments
+            for audited in found.experiments
         },
     }
-
-
-def _print(found: "Audit", *, verdicts: bool) -> None:
-    from disco_pipelines.definition.claims import NOT_RUN
-
-    for each in (each for each in found.experiments if verdicts or each.problems):
-        print(f"{each.name}: {'STALE, though undamaged' if each.stale else each.status}")
-        for problem in each.problems[:_MOST_SHOWN]:
-            print(f"  PROBLEM: {problem}")
-        if more := each.problems[_MOST_SHOWN:]:
-            print(f"  and {len(more)} more problems, which --json lists")
-        for remark in each.remarks:
-            print(f"  Note: {remark}.")
-        judged = [verdict for verdict in each.verdicts if verdict.verdict != NOT_RUN]
-        for verdict in judged:
-            print(f"  {verdict.verdict:<24}{verdict.statement}")
-        if each.status == "intact" and (left := len(each.verdicts) - len(judged)):
-            print(f"  {NOT_RUN:<24}{left} claim(s) or printed number(s)")
-        print()
-    for problem in found.problems:
-        print(f"PROBLEM: {problem}")
-    for remark in found.remarks:
-        print(f"Note: {remark}.")
-    if not found.project:
-        print(
-            "No params.yaml is beside these results, so their settings were not compared with it."
-        )
-    print(f"The evidence of {found.profile} is {'intact' if found.intact else 'NOT intact'}.")
-    print(f"Digest: {found.digest}")

@@ -16,7 +16,7 @@ READ_RECORDS = {"audit", "compare", "show", "status"}
 """The commands that print what is stored."""
 
 _NUMBA_SETTINGS = Path(".numba_config.yaml")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def trust(folder: Path) -> None:
@@ -42,18 +42,19 @@ def distrust() -> None:
 
 
 def plain(text: str) -> str:
-    """Spells out control characters, with which stored text could hide or rewrite other lines."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+    """Escapes control characters, with which stored text could hide or rewrite other lines."""
+    return _UNPRINTABLE.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 @contextmanager
 def plain_output() -> Iterator[None]:
-    output: Any = _Plain(sys.stdout)
+    """Applies `plain` to all that is printed within the block."""
+    output: Any = _EscapingStream(sys.stdout)
     with redirect_stdout(output):
         yield
 
 
-class _Plain:
+class _EscapingStream:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 

@@ -7,24 +7,23 @@ from decimal import Decimal
 from typing import Protocol
 
 from disco_pipelines.definition.baseline import is_baseline
-from disco_pipelines.definition.budgets import Budget, budget_of
+from disco_pipelines.definition.lines import Budget, budget_of
 from disco_pipelines.records.examples import Cell, differences, mean_cells
 from disco_pipelines.records.results import Effect, Results, Verdict
 from disco_pipelines.records.tables import Block, Line, Metric, Table
 from disco_pipelines.records.trials import DataKind, SweepRow
 
-NOT_RUN = "not run"
-_ON_ORIGINAL = {True: "reproduced", False: "not reproduced", None: "inconclusive"}
-_ON_STAND_IN: dict[bool | None, str] = {
-    True: "holds on stand-in data",
-    False: "fails on stand-in data",
+NOT_RUN, INCONCLUSIVE = "not run", "inconclusive"
+_ON_OTHER_DATA = {True: "holds on stand-in data", False: "fails on stand-in data"}
+_VERDICTS: dict[DataKind, dict[bool, str]] = {
+    "original": {True: "reproduced", False: "not reproduced"},
+    "own": {True: "holds", False: "fails"},
+    "substitute": _ON_OTHER_DATA,
+    "synthetic": _ON_OTHER_DATA,
 }
-_ON_OWN: dict[bool | None, str] = {True: "holds", False: "fails"}
-OUTCOMES = {
-    names[holds]: holds
-    for holds in (True, False, None)
-    for names in (_ON_ORIGINAL, _ON_OWN, _ON_STAND_IN)
-    if holds in names
+OUTCOMES: dict[str, bool | None] = {
+    **{names[holds]: holds for holds in (True, False) for names in _VERDICTS.values()},
+    INCONCLUSIVE: None,
 }
 """Whether the claim holds, for each verdict on one that was run."""
 
@@ -77,17 +76,17 @@ class Claim:
         except NotRunError as reason:
             return self.unjudged(str(reason))
         data = found.data or results.sweep.dataset.kind
-        verdicts = _ON_ORIGINAL | {"original": {}, "own": _ON_OWN}.get(data, _ON_STAND_IN)
         cause = self.cause(results) if self.cause and found.holds is False else ""
         return replace(
             self.unjudged(f"{found.text} {cause}".strip()),
-            verdict=verdicts[found.holds],
+            verdict=INCONCLUSIVE if found.holds is None else _VERDICTS[data][found.holds],
             unequal=list(found.unequal),
             effects=list(found.effects),
             cause=cause,
         )
 
     def unjudged(self, reason: str) -> Verdict:
+        """Returns the verdict `not run`."""
         return Verdict(self.name, self.source, self.statement, self.rule.text, NOT_RUN, reason)
 
 
@@ -135,44 +134,40 @@ class Gap:
         )
 
     def apply(self, results: Results, _: Sequence[Table]) -> Finding:
-        found = [self._compare(results, *pair) for pair in self.pairs]
-        outcomes = [each.holds for each in found]
+        findings = [self._compare(results, *pair) for pair in self.pairs]
+        outcomes = {finding.holds for finding in findings}
         return Finding(
-            False if False in outcomes else None if None in outcomes else True,
-            f"{'; '.join(each.text for each in found)}.",
-            unequal=[text for each in found for text in each.unequal],
-            effects=[effect for each in found for effect in each.effects],
+            None if None in outcomes and False not in outcomes else False not in outcomes,
+            f"{'; '.join(finding.text for finding in findings)}.",
+            unequal=[text for finding in findings for text in finding.unequal],
+            effects=[effect for finding in findings for effect in finding.effects],
         )
 
     def _compare(self, results: Results, first: str, second: str) -> Finding:
-        one, two = map(results.sweep.row, (first, second))
-        apart = one and two and one.selected != two.selected
-        seeded = one and two and _has_enough_seeds(one) and _has_enough_seeds(two)
-        sides = [results.shown_seeds(name) for name in (first, second)]
-        if one and two and apart and seeded:
-            sides = [[results.examples(row.name, t) for t in row.seeds] for row in (one, two)]
-        cells = [mean_cells(side).get(self.metric) for side in sides if side]
-        for name, cell in zip((first, second), cells if all(sides) else (), strict=False):
-            if cell and cell.failed:
-                raise NotRunError(f"The {self.metric} of {name} is {cell.note}.")
-        gap = differences(*sides).get(self.metric) if all(sides) else None
+        one, two = results.sweep.row(first), results.sweep.row(second)
+        trained_apart = (one, two) if one and two and one.selected != two.selected else None
+        sides = [results.shown_seeds(first), results.shown_seeds(second)]
+        if trained_apart and all(map(_has_enough_seeds, trained_apart)):
+            sides = [[results.examples(row.name, t) for t in row.seeds] for row in trained_apart]
+        gap = baseline = None
+        if all(sides):
+            cells = [mean_cells(side).get(self.metric) for side in sides]
+            for name, cell in zip((first, second), cells, strict=True):
+                if cell and cell.failed:
+                    raise NotRunError(f"The {self.metric} of {name} is {cell.note}.")
+            gap, baseline = differences(*sides).get(self.metric), cells[1]
         if gap and gap.note:
             return Finding(None, f"{first} − {second}: {gap.mean:+.3g}, with {gap.note}")
-        if not gap or not gap.interval or not cells[1]:
+        if not gap or not gap.interval or not baseline:
             raise NotRunError(f"{first} and {second} have no results on the same examples.")
-        size, (low, high) = abs(cells[1].mean) or 1, gap.interval
-        inside = self.above < low / size and high / size < self.below
-        outside = high / size <= self.above or self.below <= low / size
-        doubt, unequal = "" if inside or outside else "too close to tell", []
-        if apart and (mine := budget_of(results, one)) and (theirs := budget_of(results, two)):
-            if not mine.matches(theirs):
-                unequal = [f"{first} has {mine}, and {second} {theirs}"]
-            worse = (gap.mean > 0) != self.higher_is_better
-            loser, own, rival = (first, mine, theirs) if worse else (second, theirs, mine)
-            lead = _lead(*((one, two) if worse else (two, one))) if inside else None
-            alike = inside and self.below > 0
-            doubt = doubt or ("" if seeded else "but one seed cannot show the spread over seeds")
-            doubt = doubt or ("" if alike else _handicap(loser, own, rival, lead))
+        size, (low, high) = abs(baseline.mean) or 1, gap.interval
+        holds = self.above < low / size and high / size < self.below
+        fails = high / size <= self.above or self.below <= low / size
+        doubt, unequal = "", []
+        if trained_apart:
+            doubt, unequal = self._fairness(results, *trained_apart, gap.mean, holds=holds)
+        if not (holds or fails):
+            doubt = "too close to tell"
         text = f"{first} − {second}: {gap.mean:+.3g} ({low:+.3g} to {high:+.3g})"
         effect = Effect(
             f"{self.metric}: {first} − {second}, in % of the second",
@@ -182,24 +177,43 @@ class Gap:
             100 * self.below,
         )
         text = f"{text}, {doubt}" if doubt else text
-        return Finding(None if doubt else inside, text, unequal=unequal, effects=[effect])
+        return Finding(None if doubt else holds, text, unequal=unequal, effects=[effect])
+
+    def _fairness(
+        self, results: Results, one: SweepRow, two: SweepRow, gap: float, *, holds: bool
+    ) -> tuple[str, list[str]]:
+        """Returns any reason to withhold a verdict on two rows, and any difference of budgets."""
+        first, second = budget_of(results, one), budget_of(results, two)
+        if not first or not second:
+            return "", []
+        unequal = (
+            [] if first.matches(second) else [f"{one.name} has {first}, and {two.name} {second}"]
+        )
+        if not (_has_enough_seeds(one) and _has_enough_seeds(two)):
+            return "but one seed cannot show the spread over seeds", unequal
+        if holds and self.below > 0:  # The rows are alike, so neither loses.
+            return "", unequal
+        if (gap > 0) == self.higher_is_better:  # So that the first is the loser.
+            one, two, first, second = two, one, second, first
+        return _why_unfair(one.name, first, second, _lead(one, two) if holds else None), unequal
 
 
 def _has_enough_seeds(row: SweepRow) -> bool:
     return len(row.seeds) > 1 or (is_baseline(row) and bool(row.settings.get("deterministic")))
 
 
-def _lead(behind: SweepRow | None, ahead: SweepRow | None) -> float:
-    """The share by which one row must lower its validation criterion to catch up with another."""
-    if not (behind and ahead and behind.loss and ahead.loss) or behind.criterion != ahead.criterion:
+def _lead(behind: SweepRow, ahead: SweepRow) -> float:
+    """Returns the share by which one row must lower its validation criterion to catch up with another."""
+    if not (behind.loss and ahead.loss) or behind.criterion != ahead.criterion:
         return 0
     return (behind.loss - ahead.loss) / abs(behind.loss)
 
 
-def _handicap(name: str, own: Budget, rival: Budget, lead: float | None) -> str:
+def _why_unfair(name: str, own: Budget, rival: Budget, lead: float | None) -> str:
     """Returns why the comparison is unfair to the losing model, or an empty string.
 
-    `lead` is None if the claim would fail, which takes convergence, however far behind the row is.
+    `lead` is the share by which it trails on validation. It is None if the claim would fail: for
+    that the losing model must have converged, however far it trails.
     """
     if not own.tuned:
         return ""
@@ -238,7 +252,7 @@ class Published:
     examples: int | None = None
 
     def line(self, row: str, name: str = "") -> Line:
-        """One of its rows, as a quoted line for a table of ours."""
+        """Returns one of its rows, as a quoted line for a table of ours."""
         label, subscript, *texts = self._parts(row)
         printed = zip(self.tolerances, texts, strict=True)
         cells = {metric: replace(_cell(text), n=self.examples) for metric, text in printed}
@@ -254,7 +268,7 @@ class Published:
         return Table("", self.source, columns, [Block("As published", "original", lines)])
 
     def claims(self) -> Iterator[Claim]:
-        """A claim for each number: that our result agrees with it."""
+        """Yields a claim for each number: that our result agrees with it."""
         for row in self.rows:
             label, subscript, *texts = self._parts(row)
             for (metric, within), text in zip(self.tolerances.items(), texts, strict=True):
@@ -268,6 +282,8 @@ class Published:
 
 @dataclass(frozen=True)
 class _Number:
+    """The rule that our result agrees with a printed number."""
+
     row: str
     metric: str
     printed: str
@@ -286,12 +302,11 @@ class _Number:
         )
 
     def apply(self, _: Results, tables: Sequence[Table]) -> Finding:
-        blocks = (block for table in tables for block in table.blocks)
         found = [
             (block.data, line.cells[self.metric])
-            for block in blocks
-            for line in block.lines
-            if line.name == self.row and self.metric in line.cells and not line.quoted
+            for table in tables
+            for block, line in table.computed()
+            if line.name == self.row and self.metric in line.cells
         ]
         if not found:
             raise NotRunError("Nothing here computes it.")

@@ -20,28 +20,32 @@ OWN_DATA = "show your own data"
 
 _PROJECT_FILES = ("params.yaml", "dvc.yaml", "dvc.lock", "constraints.txt")
 _CHECKOUT_FILES = ("pyproject.toml", "Makefile", "README.md", "LICENSE", ".dvcignore")
-"""What `make install` needs. In a project of the user's own, these are their notes."""
+"""What `make install` needs. They are packed only from a checkout, since a user's are private."""
 _DVC_CONFIG = Path(__file__).parents[1] / "template" / "dvc-config"
-"""In place of the project's, which names its remotes and may hold their passwords."""
+"""Packed in place of the project's, which names its remotes and may hold their passwords."""
 _PACKAGE_FOLDERS = {"disco_pipelines": "pipelines/"}
 
 
 def pack(audit: Audit, archive: Path, *, with_data: bool = False) -> dict[str, list[str]]:
-    """Returns the files that it withheld, by the reason. `with_data` includes a user's own."""
+    """Writes the archive, and returns the files that it withheld, by the reason.
+
+    Files that may show a user's own data are included only `with_data`.
+    """
     if not audit.intact or not audit.project:
         raise InputError(
             f"{audit.root} must be intact, and in its project's results/. `disco audit` says more."
         )
     inside, withheld = f"results/{audit.profile}", defaultdict(list)
     is_checkout = (audit.project / "pipelines" / "disco_pipelines").is_dir()
-    names = (*_PROJECT_FILES, *(_CHECKOUT_FILES if is_checkout else ()))
+    names = _PROJECT_FILES + _CHECKOUT_FILES if is_checkout else _PROJECT_FILES
     files = {name: audit.project / name for name in names} | dict(_source(audit))
     files[".dvc/config"] = _DVC_CONFIG
-    for case in audit.cases():
-        for name in (*case.sealed, case.results.name_of(case.results.summary_path)):
-            if case.shows_own_data(name) and not with_data:
+    for evidence in audit.evidence:
+        results = evidence.results
+        for name in (*evidence.recorded, results.name_of(results.summary_path)):
+            if evidence.shows_own_data(name) and not with_data:
                 withheld[OWN_DATA].append(name)
-            elif case.is_restricted(name):
+            elif evidence.is_restricted(name):
                 withheld["show other people's images"].append(name)
             else:
                 files[f"{inside}/{name}"] = audit.root / name
@@ -62,12 +66,12 @@ def pack(audit: Audit, archive: Path, *, with_data: bool = False) -> dict[str, l
 
 @contextmanager
 def opened(path: Path) -> Iterator[Path]:
-    """The profile's folder of results that `path` is, holds alone, or has packed."""
+    """Yields a profile's folder of results, given itself, a folder around it, or an archive."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Make it with `dvc repro`, or name another.")
     if path.is_dir():
         start = "results/" if (path / "results").is_dir() else ""
-        inner = {each.parent for each in path.glob(f"{start}*/tables")}
+        inner = {tables.parent for tables in path.glob(f"{start}*/tables")}
         if len(inner) > 1:
             raise InputError(f"Name one of {', '.join(sorted(map(str, inner)))}")
         yield inner.pop() if inner else path
@@ -85,9 +89,9 @@ def opened(path: Path) -> Iterator[Path]:
 
 def _check_size(path: Path, members: list[zipfile.ZipInfo], free: int) -> None:
     # Python unpacks the other methods in memory, with no regard for the stated size.
-    if {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+    if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise InputError(f"{path} is compressed in a way that `disco pack` does not use")
-    size = sum(each.file_size for each in members)
+    size = sum(member.file_size for member in members)
     if size > MOST_EXPANSION * path.stat().st_size:
         raise InputError(
             f"{path} unpacks to over {MOST_EXPANSION} times its size, as no archive of "
@@ -101,11 +105,14 @@ def _check_size(path: Path, members: list[zipfile.ZipInfo], free: int) -> None:
 
 
 def _source(audit: Audit) -> Iterator[tuple[str, Path]]:
-    """The installed code, with a user's own, laid out as in a checkout."""
-    roots = [case.results.sweep.definition for case in audit.cases()]
-    roots += (case.experiment.reporting for case in audit.cases() if case.experiment)
-    read = (key.partition(" ") for case in audit.cases() for key in case.results.reads)
-    roots += (name_of(str(Path(name).absolute())) for kind, _, name in read if kind == "code")
+    """Yields each file of the installed code and the user's, with its path in a checkout."""
+    roots = []
+    for evidence in audit.evidence:
+        roots.append(evidence.results.sweep.definition)
+        if evidence.experiment:
+            roots.append(evidence.experiment.reporting)
+        read = (key.partition(" ") for key in evidence.results.reads)
+        roots += (name_of(str(Path(name).absolute())) for kind, _, name in read if kind == "code")
     modules = [name for name in reach(pack, *roots).modules if not Path(name).anchor]
     for package in sorted({name.partition(".")[0] for name in modules}):
         if not (first := find_source(package)):  # A folder without __init__.py.

@@ -1,7 +1,7 @@
 """Makes an experiment's tables and verdicts, in the form in which they are recorded."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -9,64 +9,47 @@ from pathlib import Path
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.imports import hash_modules
 from disco_pipelines.definition.reporting import Reporting, plain_tables, search_tables
-from disco_pipelines.definition.rows import record_row
 from disco_pipelines.records.examples import Cell, Examples, mean_cells
-from disco_pipelines.records.names import file_name
 from disco_pipelines.records.params import describe_overrides
 from disco_pipelines.records.results import Findings, Results
 from disco_pipelines.records.settings import Settings
-from disco_pipelines.records.tables import Block, Line, Table
-from disco_pipelines.records.trials import REFIT, Dataset
+from disco_pipelines.records.tables import Block, Line, Table, file_name
+from disco_pipelines.records.trials import Dataset
 
 
-def find(results: Results, reporting: Reporting) -> Findings:
-    tables = list(reporting.tabulate(results))
+def make_findings(results: Results, reporting: Reporting) -> Findings:
+    """Computes the tables from the per-example files, and judges the claims."""
+    dataset, tables = results.sweep.dataset, list(reporting.tabulate(results))
     if all(table.name != results.folder.name for table in tables):
         tables.append(replace(plain_tables(results)[0], headline=False))
-    tables += search_tables(results)
-    tables = [_with_copies_marked(table, results.sweep.dataset) for table in tables]
+    tables = [_with_copies_marked(table, dataset) for table in (*tables, *search_tables(results))]
     if overrides := results.sweep.overrides:
         note = f"Made with {describe_overrides(overrides)}."
         tables = [replace(table, notes=[*table.notes, note]) for table in tables]
     return Findings(
-        tables=list(_with_plain_sources(results, tables)),
-        published=dict(_published(reporting, tables)),
+        tables=_with_checked_sources(results, tables),
+        published=_place_published(reporting, tables),
         verdicts=[claim.judge(results, tables) for claim in reporting.all_claims],
         departures=list(reporting.departures),
-        restricted=list(map(file_name, reporting.restricted))
-        if results.sweep.dataset.sources
-        else [],
+        restricted=list(map(file_name, reporting.restricted)) if dataset.sources else [],
     )
 
 
 def findings_code(experiment: Experiment) -> str:
-    """The hash of the code that plans an experiment's rows, makes its tables, and checks them."""
+    """Returns the hash of the code that plans an experiment's rows, tabulates and checks them."""
     # A `Grid` has its trial's class as a field, and `rows` does not name it.
     kinds = (field.annotation for field in experiment.settings.model_fields.values())
     settings = (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings))
-    checks = f"{__package__}.code_checks"
-    return hash_modules(find, checks, experiment.rows, experiment.reporting, *settings)
+    return hash_modules(f"{__package__}.checks", experiment.rows, experiment.reporting, *settings)
 
 
 def recorded_settings(results: Results, experiment: Experiment) -> Settings:
-    """The sweep's settings as the installed code reads them, with the defaults of newer keys."""
+    """Returns the sweep's settings as the installed code reads them, with newer keys' defaults."""
     return experiment.settings.model_validate_json(json.dumps(results.sweep.settings))
 
 
-def with_plans(results: Results, experiment: Experiment) -> Results:
-    """The same results, with each row's kind and plan, which the first release did not record."""
-    results = Results(results.folder)
-    if lacking := [row for row in results.sweep.rows if not row.plan and not row.kind]:
-        rows = experiment.planned_rows(recorded_settings(results, experiment))
-        planned = {row.name: record_row(row) for row in rows}
-        for row in lacking:
-            known = planned.get(row.name)
-            row.kind, row.plan = (known.kind, known.plan) if known else (REFIT, None)
-    return results
-
-
 def _with_copies_marked(table: Table, dataset: Dataset) -> Table:
-    """An experiment may call a block original, but not if it was computed from an altered copy."""
+    """Notes data whose checksum is wrong or unchecked. Altered data do not count as original."""
 
     def computed_on_original(block: Block) -> bool:
         return block.data == "original" and not all(line.quoted for line in block.lines)
@@ -84,29 +67,33 @@ def _with_copies_marked(table: Table, dataset: Dataset) -> Table:
     return table
 
 
-def _published(reporting: Reporting, tables: Sequence[Table]) -> Iterator[tuple[str, list[Table]]]:
-    """A published table stands beside the first of ours that shares its columns and a row."""
-    left = list(reporting.published)
-    for table in tables:
-        rows = {line.name for block in table.blocks for line in block.lines}
-        columns = {metric.name for metric in table.metrics}
-        beside = [p for p in left if rows & p.rows.keys() and columns >= p.tolerances.keys()]
-        left = [each for each in left if each not in beside]
-        yield table.name, [each.table(table.metrics) for each in beside]
+def _place_published(reporting: Reporting, tables: Sequence[Table]) -> dict[str, list[Table]]:
+    """Puts each published table beside the first of ours that has its columns and a row of it."""
+    beside: dict[str, list[Table]] = {table.name: [] for table in tables}
+    for published in reporting.published:
+        for table in tables:
+            rows = {line.name for _, line in table.lines()}
+            columns = {metric.name for metric in table.metrics}
+            if rows & published.rows.keys() and columns >= published.tolerances.keys():
+                beside[table.name].append(published.table(table.metrics))
+                break
+    return beside
 
 
-def _with_plain_sources(results: Results, tables: Sequence[Table]) -> Iterator[Table]:
-    """Keeps a cell's files only if it is their plain mean, and names them within the results."""
+def _with_checked_sources(results: Results, tables: Sequence[Table]) -> list[Table]:
+    """Keeps a cell's files only if it is their plain mean, and makes their paths relative."""
     means = cache(lambda paths: mean_cells(list(map(Examples.read, paths))))
 
-    def cell(metric: str, each: Cell) -> Cell:
-        plain = means(each.sources).get(metric) if each.sources else None
-        same = plain and (plain.mean, plain.sem) == (each.mean, each.sem)
-        return each.with_sources([Path(results.name_of(path)) for path in each.sources if same])
+    def check_cell(metric: str, cell: Cell) -> Cell:
+        plain = means(cell.sources).get(metric) if cell.sources else None
+        if not plain or (plain.mean, plain.sem) != (cell.mean, cell.sem):
+            return cell.with_sources([])
+        return cell.with_sources([Path(results.name_of(path)) for path in cell.sources])
 
-    def line(each: Line) -> Line:
-        return replace(each, cells={name: cell(name, c) for name, c in each.cells.items()})
+    def check_line(line: Line) -> Line:
+        return replace(line, cells={k: check_cell(k, cell) for k, cell in line.cells.items()})
 
-    for table in tables:
-        blocks = [replace(block, lines=list(map(line, block.lines))) for block in table.blocks]
-        yield replace(table, blocks=blocks)
+    def check_block(block: Block) -> Block:
+        return replace(block, lines=list(map(check_line, block.lines)))
+
+    return [replace(table, blocks=list(map(check_block, table.blocks))) for table in tables]

@@ -18,6 +18,10 @@ from disco_pipelines.records.tables import PAPERS_SEM, Block, Line, Metric, Tabl
 
 AVERAGED = "seeds_in_mean"
 """The column of a CSV that says how many seeds its `mean` is of."""
+PROB_LOSS = (
+    "ProbLoss is the energy score: it is low when samples are both close to the truth and "
+    "honestly spread."
+)
 
 _LATEX = str.maketrans(
     {
@@ -33,6 +37,8 @@ _LATEX = str.maketrans(
 
 @dataclass(frozen=True)
 class _Markup:
+    """How a format escapes text, and its templates for bold and for a subscript."""
+
     text: Callable[[str], str]
     bold: str
     subscript: str
@@ -58,50 +64,47 @@ _BRIEF_METRICS = 4
 def to_csv(table: Table) -> str:
     """Writes a line for each row and metric, at full precision. A failed row has no mean."""
     records = []
-    for block in table.blocks:
-        for line in block.lines:
-            for metric in (m.name for m in table.metrics if m.name in line.cells or not line.cells):
-                cell, seeds = line.cells.get(metric), line.over_seeds.get(metric)
-                papers = {PAPERS_SEM: cell and cell.independent_sem} if table.papers_sem else {}
-                low, high = (cell and cell.interval) or (None, None)
-                records.append(
-                    {
-                        "row": line.name,
-                        "metric": metric,
-                        "mean": _mean(cell),
-                        "sem": cell and cell.sem,
-                        "n": cell and cell.n,
-                        "data": block.data,
-                        "origin": "quoted" if line.quoted else "computed",
-                        "low": low,
-                        "high": high,
-                        "seed_mean": _mean(seeds),
-                        "seed_sem": seeds and seeds.sem,
-                        "seeds": seeds and seeds.n,
-                        "trial": line.trial,
-                        "note": "; ".join(filter(None, [line.note, cell.note if cell else ""])),
-                        **block.conditions,
-                        "budget": line.budget,
-                        AVERAGED: cell.seeds if cell and not line.quoted else None,
-                        **papers,
-                    }
-                )
-    return write_csv(records, ("row", "metric", "mean", "sem", "n", "data"))
+    for block, line in table.lines():
+        for metric in table.metrics:
+            cell, seeds = line.cells.get(metric.name), line.over_seeds.get(metric.name)
+            if line.cells and not cell:
+                continue
+            low, high = (cell and cell.interval) or (None, None)
+            record = {
+                "row": line.name,
+                "metric": metric.name,
+                "mean": _mean(cell),
+                "sem": cell and cell.sem,
+                "n": cell and cell.n,
+                "data": block.data,
+                "origin": "quoted" if line.quoted else "computed",
+                "low": low,
+                "high": high,
+                "seed_mean": _mean(seeds),
+                "seed_sem": seeds and seeds.sem,
+                "seeds": seeds and seeds.n,
+                "trial": line.trial,
+                "note": "; ".join(filter(None, [line.note, cell.note if cell else ""])),
+                **block.conditions,
+                "budget": line.budget,
+                AVERAGED: cell.seeds if cell and not line.quoted else None,
+            }
+            if table.papers_sem:
+                record[PAPERS_SEM] = cell and cell.independent_sem
+            records.append(record)
+    return _write_csv(records, ("row", "metric", "mean", "sem", "n", "data"))
 
 
 def _mean(cell: Cell | None) -> float | None:
     return cell.mean if cell and not cell.failed else None
 
 
-def write_csv(records: Sequence[Mapping[str, object]], first: Sequence[str]) -> str:
-    """The `first` columns are there even if no record is."""
-    text = io.StringIO()
-    names = list({name: None for record in (first, *records) for name in record})
-    rows: list[Sequence[object]] = [
-        names,
-        *([record.get(name) for name in names] for record in records),
-    ]
-    csv.writer(text, lineterminator="\n").writerows(map(no_formula, row) for row in rows)
+def _write_csv(records: Sequence[Mapping[str, object]], first: Sequence[str]) -> str:
+    """Writes records as CSV. The `first` columns are there even if no record is."""
+    names = list(dict.fromkeys(name for record in (first, *records) for name in record))
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(no_formula, names))
+    writer.writerows([no_formula(record.get(name)) for name in names] for record in records)
     return text.getvalue()
 
 
@@ -133,16 +136,17 @@ def to_brief(table: Table) -> str:
         own = [m for m in table.metrics if any(m.name in line.cells for line in block.lines)]
         return own or list(table.metrics)
 
-    def shown(block: Block) -> list[Metric]:
-        """A later block's new metrics are the reason for it, so they are never left out."""
-        own, first = metrics_of(block), metrics_of(table.blocks[0])
-        return sorted(sorted(own, key=first.__contains__)[:_BRIEF_METRICS], key=own.index)
-
-    blocks, text = [b for b in table.blocks if not all(x.quoted for x in b.lines)], list[str]()
+    blocks = [block for block in table.blocks if not all(line.quoted for line in block.lines)]
+    text: list[str] = []
     for block in blocks:
-        metrics, lines = shown(block), [line for line in block.lines if not line.quoted]
+        # Metrics that the first block lacks are the reason for a later one, so they take priority.
+        own, of_first = metrics_of(block), metrics_of(table.blocks[0])
+        chosen = sorted(own, key=lambda metric: metric in of_first)[:_BRIEF_METRICS]
+        metrics = [metric for metric in own if metric in chosen]
+        lines = [line for line in block.lines if not line.quoted]
         rows = [[x.title, *(plain_cell(x, m) for m in metrics), _seeds(x)] for x in lines]
-        text += [f"  {block.title}"] * bool(text)
+        if text:
+            text.append(f"  {block.title}")
         text += aligned([["", *(metric.title for metric in metrics), ""], *rows])
         text += (f"  {note}" for note in _cell_notes(lines, table.metrics, metrics, _AS_TEXT))
     data = dict.fromkeys(block.data for block in blocks)
@@ -154,14 +158,14 @@ def plain_cell(line: Line, metric: Metric) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Indented columns, with the first flush left and the others flush right."""
+    """Yields indented lines of columns, with the first flush left and the others flush right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for label, *cells in rows:
         yield "  ".join(["", label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
 
 
 def to_latex(table: Table) -> str:
-    """A `table` environment, which needs the packages booktabs and graphicx."""
+    """Writes a `table` environment, which needs the packages booktabs and graphicx."""
     headings = _headings(table, _AS_LATEX)
     body = [_latex_row(headings)]
     for block in table.blocks:
@@ -202,7 +206,7 @@ def to_html(table: Table) -> str:
         parts.append(f'<tr><th colspan="{len(titles)}"><div>{text(_title(block))}</div>')
         for line in block.lines:
             about = filter(None, (line.setting, _seeds(line), line.budget))
-            setting = "".join(f"<br><small>{text(each)}</small>" for each in about)
+            setting = "".join(f"<br><small>{text(detail)}</small>" for detail in about)
             parts.append(f'<tr><th scope="row">{_label(line, _AS_HTML)}{setting}')
             parts += (cell(line, metric) for metric in table.metrics)
     notes = "".join(f"<li>{note}" for note in _notes(table, _AS_HTML))
@@ -210,7 +214,7 @@ def to_html(table: Table) -> str:
 
 
 def table_files(results: Results, tables: Sequence[Table]) -> dict[Path, str]:
-    """The text of each file that the tables are written to."""
+    """Returns the text of each file that the tables are written to."""
     texts = {}
     for table in tables:
         for suffix, layout in {"csv": to_csv, "md": to_markdown, "tex": to_latex}.items():
@@ -218,11 +222,12 @@ def table_files(results: Results, tables: Sequence[Table]) -> dict[Path, str]:
         if table.headline or table.name == results.folder.name:
             metrics, points = _dvc_metrics(table), list(_dvc_points(table))
             texts[results.root / METRICS / f"{table.name}.json"] = json.dumps(metrics, indent=1)
-            texts[results.root / PLOTS / f"{table.name}.csv"] = write_csv(points, ["row"])
+            texts[results.root / PLOTS / f"{table.name}.csv"] = _write_csv(points, ["row"])
     return texts
 
 
 def renderer_code() -> str:
+    """Returns the hash of this code, by which the audit knows if it can expect the same text."""
     return hash_modules(to_csv)
 
 
@@ -230,18 +235,16 @@ def _dvc_metrics(table: Table) -> dict[str, dict[str, object]]:
     return {
         line.name: {"data": block.data}
         | {m.name: _mean(line.cells[m.name]) for m in table.metrics if m.name in line.cells}
-        for block in table.blocks
-        for line in block.lines
+        for block, line in table.lines()
     }
 
 
 def _dvc_points(table: Table) -> Iterator[dict[str, object]]:
-    """`dvc.yaml` plots `first metric`, since the metrics' names differ between experiments."""
-    for block in table.blocks:
-        for line in block.lines:
-            means = {m.name: _mean(line.cells.get(m.name)) for m in table.metrics}
-            first = next(iter(means.values()), None)
-            yield {"row": f"{block.data}: {line.name}", **means, "first metric": first}
+    """Yields each line's means. `dvc.yaml` plots `first metric`, which every experiment has."""
+    for block, line in table.lines():
+        means = {m.name: _mean(line.cells.get(m.name)) for m in table.metrics}
+        first = next(iter(means.values()), None)
+        yield {"row": f"{block.data}: {line.name}", **means, "first metric": first}
 
 
 def _latex_row(cells: Iterable[str]) -> str:
@@ -275,12 +278,13 @@ def _rows(table: Table, block: Block, markup: _Markup) -> list[list[str]]:
 
 
 def _interval(line: Line, metric: Metric) -> str:
-    ends = (cell := line.cells.get(metric.name)) and cell.interval
-    return " to ".join(f"{end:z.{metric.decimals}f}" for end in ends or ())
+    cell = line.cells.get(metric.name)
+    ends = cell.interval if cell and cell.interval else ()
+    return " to ".join(f"{end:z.{metric.decimals}f}" for end in ends)
 
 
 def _seeds(line: Line) -> str:
-    """Which of its seeds a line shows."""
+    """Says which of its seeds a line shows."""
     if line.averaged > 1:
         return f"mean of {line.averaged} seeds"
     if not line.over_seeds:
@@ -289,12 +293,11 @@ def _seeds(line: Line) -> str:
 
 
 def _over_seeds(line: Line, metric: Metric) -> str:
-    """The mean over the seeds of a line that shows only its best."""
-    if line.averaged > 1 or not (cell := line.over_seeds.get(metric.name)) or cell.sem is None:
+    """Formats the mean over seeds, if the line has several and shows only its best."""
+    cell = line.over_seeds.get(metric.name)
+    if line.averaged > 1 or not cell or cell.sem is None or cell.failed:
         return ""
-    return (
-        "" if cell.failed else f"{cell.mean:.{metric.decimals}f} ± {cell.sem:.{metric.decimals}f}"
-    )
+    return f"{cell.mean:.{metric.decimals}f} ± {cell.sem:.{metric.decimals}f}"
 
 
 def _cell(line: Line, metric: Metric, markup: _Markup) -> str:
@@ -317,7 +320,7 @@ def _lacks_error(cell: Cell | None, metric: Metric) -> bool:
 def _cell_notes(
     lines: Sequence[Line], metrics: Sequence[Metric], shown: Sequence[Metric], markup: _Markup
 ) -> Iterator[str]:
-    """Why any of the `metrics` failed, and why any of those `shown` lacks its error."""
+    """Says why any of the `metrics` failed, and why any of those `shown` lacks its error."""
     for line in lines:
         failed: dict[str, list[str]] = {}
         for metric in metrics:
@@ -330,7 +333,7 @@ def _cell_notes(
 
 
 def _notes(table: Table, markup: _Markup) -> list[str]:
-    lines = [line for block in table.blocks for line in block.lines]
+    lines = [line for _, line in table.lines()]
     own = [f"{_label(line, markup)}: {markup.text(line.note)}." for line in lines if line.note]
     own += _cell_notes(lines, table.metrics, table.metrics, markup)
     more = list(table.notes)

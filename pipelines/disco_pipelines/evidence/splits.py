@@ -13,38 +13,40 @@ from disco_pipelines.records.trials import DataKind
 
 SPLITS = ("train", "validation", "test")
 
-_LEAST_SHARE, _ODDS, _CHANCE = 0.02, 4, 1e-4
-"""A leak is over this share of a split, at so many times the usual odds, and this unlikely."""
+_LEAST_SHARE, _ODDS_RATIO, _P_VALUE = 0.02, 4, 1e-4
+"""Duplicates are a leak if they exceed this share of a split and this odds ratio, significantly."""
 
 
 def list_split(path: Path, kind: DataKind) -> Examples:
+    """Returns a prepared split's ids, with a hash of each example's `content`."""
     ids, hashes = hash_examples(path, but=[BLOCK])
     return Examples(ids, {"content": hashes}, kind)
 
 
 def check_splits(experiment: str, splits: Mapping[str, Examples]) -> None:
-    """Refuses splits that overlap, and notes the few twins that honest data may have."""
+    """Refuses splits that overlap, and notes the few duplicates that honest data may have."""
     if overlaps := list(shared_ids(splits)) or list(leaks(splits)):
         raise InputError(
             f"The splits of {experiment} overlap, which would flatter its results: "
             f"{'; '.join(overlaps)}. Give each example one split, and an id of its own."
         )
-    for twins in shared_content(splits):
-        print(f"Note: {twins}.")
+    for note in shared_content(splits):
+        print(f"Note: {note}.")
 
 
 def shared_ids(splits: Mapping[str, Examples]) -> Iterator[str]:
+    """Describes each pair of splits that have an id in common."""
     for first, second in itertools.combinations(splits, 2):
         if both := sorted(set(splits[first].ids) & set(splits[second].ids)):
             yield f"{len(both):,} {second} example(s) are in the {first} split, such as {both[0]}"
 
 
 def leaks(splits: Mapping[str, Examples]) -> Iterator[str]:
-    """The pairs of splits that share far more examples than the first repeats within itself.
+    """Describes each pair of splits that share far more examples than the first repeats itself.
 
-    A new example is as likely to have a twin in a split as one of that split's own examples is.
+    Without a leak, a new example is as likely to have a duplicate in a split as its own are.
     """
-    counts = {name: Counter(map(bytes, each.columns["content"])) for name, each in splits.items()}
+    counts = {name: Counter(_contents(split)) for name, split in splits.items()}
     for first, second in itertools.combinations(splits, 2):
         own, others = counts[first], counts[second]
         # Distinct examples alone, so that many copies of one blank frame count once.
@@ -57,23 +59,27 @@ def leaks(splits: Mapping[str, Examples]) -> Iterator[str]:
 
 
 def _far_more(hits: int, count: int, usual: int, among: int) -> bool:
-    if hits <= _LEAST_SHARE * count or hits * (among - usual) <= _ODDS * usual * (count - hits):
+    """Whether `hits` of `count` is a far higher rate than `usual` of `among`."""
+    has_high_odds = hits * (among - usual) > _ODDS_RATIO * usual * (count - hits)
+    if hits <= _LEAST_SHARE * count or not has_high_odds:
         return False
     from scipy.stats import fisher_exact  # Slow to load.
 
     table = [[hits, count - hits], [usual, among - usual]]
-    return bool(fisher_exact(table, alternative="greater").pvalue < _CHANCE)
+    return bool(fisher_exact(table, alternative="greater").pvalue < _P_VALUE)
 
 
 def shared_content(splits: Mapping[str, Examples]) -> Iterator[str]:
-    content = {
-        name: dict(zip(each.ids, map(bytes, each.columns["content"]), strict=True))
-        for name, each in splits.items()
-    }
+    """Describes each pair of splits that have examples of the same content."""
     for first, second in itertools.combinations(splits, 2):
-        known = {value: name for name, value in content[first].items()}
-        if twins := [(name, known[v]) for name, v in content[second].items() if v in known]:
+        known = dict(zip(_contents(splits[first]), splits[first].ids, strict=True))
+        others = zip(splits[second].ids, _contents(splits[second]), strict=True)
+        if pairs := [(name, known[content]) for name, content in others if content in known]:
             yield (
-                f"{len(twins):,} {second} example(s) have the content of one in the {first} "
-                f"split, such as {' and '.join(twins[0])}"
+                f"{len(pairs):,} {second} example(s) have the content of one in the {first} "
+                f"split, such as {' and '.join(pairs[0])}"
             )
+
+
+def _contents(split: Examples) -> Iterator[bytes]:
+    return map(bytes, split.columns["content"])

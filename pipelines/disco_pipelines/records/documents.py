@@ -1,13 +1,18 @@
-"""The base class of every stored JSON file."""
+"""The base class of every stored JSON file, and the hashes by which records refer to things."""
 
+import hashlib
 import json
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
 from disco.errors import InputError
 from disco.files import AnyPath, check_format, is_stream, write_whole
+from disco_pipelines.records.migrations import upgrade
+
+if TYPE_CHECKING:
+    from disco_pipelines.records.storage import Place
 
 
 class Document(BaseModel):
@@ -33,7 +38,10 @@ class Document(BaseModel):
             raise InputError(f"{path} is a pipe or a device, where a file should be")
         try:
             content = json.loads(path.read_bytes())
-            check_format(path, content["format"], cls.model_fields["format"].default)
+            current = cls.model_fields["format"].default
+            if content["format"] != current:
+                content = upgrade(cls.__name__, content)
+            check_format(path, content["format"], current)
             return cls.model_validate(content)
         except FileNotFoundError:
             return None
@@ -41,3 +49,14 @@ class Document(BaseModel):
             raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged: delete it, and run `dvc repro`") from error
+
+
+def digest(*parts: Any) -> str:
+    """Returns the SHA-256 of plain values and pydantic models."""
+    text = json.dumps(parts, sort_keys=True, default=lambda part: part.model_dump(mode="json"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def hash_file(path: "Place") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""Per-example results, in Parquet."""
+"""Per-example results in Parquet, and the cells of a table that are computed from them."""
 
 import json
 import math
@@ -19,18 +19,18 @@ from disco.scoring.uncertainty import (
     TOO_FEW,
     WEIGHT,
     Dependence,
-    ErrorBar,
     Statistic,
     estimate,
     statistics,
 )
+from disco_pipelines.records.messages import some
 from disco_pipelines.records.trials import DataKind
 
 FORMAT = 1
 
-_MOST_NAMED = 3
 _SMALL_FILE = 2**18
 _ALWAYS_READ, _MOST_EXPANSION = 10**8, 1000
+"""A file that unpacks to over so many bytes, and over so many times its size, is refused."""
 
 Measure = Callable[[Mapping[str, NDArray]], Mapping[str, Statistic]]
 """Computes metrics from the columns of a per-example file."""
@@ -56,13 +56,6 @@ class Cell:
     independent_sem: float | None = None
     note: str = ""
     other_sources: tuple[Path, ...] = field(default=(), compare=False)
-
-    @classmethod
-    def of(cls, bar: ErrorBar, count: int) -> "Cell":
-        note = TOO_FEW if bar.too_few else ""
-        return cls(
-            bar.mean, bar.sem, count, bar.interval, independent_sem=bar.independent_sem, note=note
-        )
 
     @property
     def failed(self) -> bool:
@@ -93,20 +86,18 @@ class Examples:
     source: Path | None = None
 
     def take(self, among: NDArray | slice) -> "Examples":
-        """Some of the examples, by a mask, their places or a slice."""
+        """Returns some of the examples, picked by a mask, by indices or by a slice."""
         ids = [self.ids[at] for at in np.arange(len(self.ids))[among]]
         return replace(self, ids=ids, columns={k: v[among] for k, v in self.columns.items()})
 
     def not_finite(self) -> list[str]:
-        """The ids of the examples that count towards a metric, and on which it is not finite."""
-        odd = np.zeros(len(self.ids), bool)
-        for name, values in self.columns.items():
-            if values.ndim == 1 and values.dtype.kind == "f":
-                odd |= ~np.isfinite(values) & (self.columns.get(WEIGHT + name, 1) != 0)
-        return [self.ids[at] for at in np.flatnonzero(odd)]
+        """Returns the ids of the examples on which a metric counts, and is not finite."""
+        metrics = [k for k, v in self.columns.items() if v.ndim == 1 and v.dtype.kind == "f"]
+        masks = [_not_finite(self, metric) for metric in metrics]
+        return [self.ids[at] for at in np.flatnonzero(np.any(masks, 0))]
 
     def cells(self, among: NDArray | slice = slice(None)) -> dict[str, Cell]:
-        """Each metric's mean with its error bars, over all examples or those `among` picks."""
+        """Returns each metric's mean and error bars, over all examples or those `among` picks."""
         return mean_cells([self.take(among)])
 
     def write(self, path: Path) -> None:
@@ -123,7 +114,8 @@ class Examples:
     def read(cls, path: Path) -> "Examples":
         try:
             content = path.read_bytes()
-            about, ids, columns = (_decode_once if len(content) < _SMALL_FILE else _decode)(content)
+            decode = _decode_cached if len(content) < _SMALL_FILE else _decode
+            about, ids, columns = decode(content)
         except (OSError, KeyError, ValueError) as error:
             raise InputError(f"{path} is missing or damaged: run `dvc repro`") from error
         check_format(path, about.get("format"), FORMAT)
@@ -132,20 +124,20 @@ class Examples:
 
 
 def mean_cells(seeds: Sequence[Examples], measure: Measure = statistics) -> dict[str, Cell]:
-    """Each metric's mean over some seeds' results on the same examples, with its error bars."""
-    first, cells = seeds[0], {}
+    """Returns each metric's mean over seeds' results on the same examples, with its error bars."""
+    cells = {}
     sources = [seed.source for seed in seeds if seed.source]
-    for name, found in _by_metric(seeds, measure).items():
-        cell = Cell.of(estimate(found, _dependence(first)), len(first.ids))
+    for name, by_seed in _by_metric(seeds, measure).items():
+        cell = _estimate(seeds[0], by_seed)
         note = _why_not_finite(seeds, name) if cell.failed else cell.note
         cells[name] = replace(cell, seeds=len(seeds), note=note).with_sources(sources)
     return cells
 
 
 def differences(ones: Sequence[Examples], others: Sequence[Examples]) -> dict[str, Cell]:
-    """The paired difference of two means over seeds, in each metric that is finite in both.
+    """Returns the paired difference of two means over seeds, in each metric where it is finite.
 
-    There is none unless they are of the same examples. Results of the same trials are paired
+    The result is empty unless both are of the same examples. Results of the same trials are paired
     seed by seed too.
     """
     first = ones[0]
@@ -153,39 +145,48 @@ def differences(ones: Sequence[Examples], others: Sequence[Examples]) -> dict[st
         return {}
     ours, theirs = (_by_metric(side, statistics) for side in (ones, others))
     trials = [[seed.source and seed.source.name for seed in side] for side in (ones, others)]
+    same_trials = all(trials[0]) and trials[0] == trials[1]
     cells = {}
-    for name in (name for name in ours if name in theirs):
-        seeds, minus = ours[name], theirs[name]
-        if all(trials[0]) and trials[0] == trials[1]:
-            seeds, minus = [a - b for a, b in zip(seeds, minus, strict=True)], []
-        cells[name] = Cell.of(estimate(seeds, _dependence(first), minus), len(first.ids))
+    for name, seeds in ours.items():
+        if name in theirs and same_trials:
+            cells[name] = _estimate(
+                first, [a - b for a, b in zip(seeds, theirs[name], strict=True)]
+            )
+        elif name in theirs:
+            cells[name] = _estimate(first, seeds, minus=theirs[name])
     return {name: cell for name, cell in cells.items() if not cell.failed}
 
 
 def _by_metric(seeds: Sequence[Examples], measure: Measure) -> dict[str, list[Statistic]]:
-    found = [measure(seed.columns) for seed in seeds]
-    names = (name for name in found[0] if all(name in metrics for metrics in found))
-    return {name: [metrics[name] for metrics in found] for name in names}
+    """Returns each seed's statistic, for the metrics that all seeds have."""
+    by_seed = [measure(seed.columns) for seed in seeds]
+    names = (name for name in by_seed[0] if all(name in metrics for metrics in by_seed))
+    return {name: [metrics[name] for metrics in by_seed] for name in names}
 
 
-def _dependence(examples: Examples) -> Dependence:
-    return Dependence.of(examples.columns, ordered=examples.video)
+def _estimate(
+    examples: Examples, seeds: Sequence[Statistic], minus: Sequence[Statistic] = ()
+) -> Cell:
+    bar = estimate(seeds, Dependence.of(examples.columns, ordered=examples.video), minus)
+    cell = Cell(bar.mean, bar.sem, len(examples.ids), bar.interval)
+    return replace(cell, independent_sem=bar.independent_sem, note=TOO_FEW if bar.too_few else "")
+
+
+def _not_finite(examples: Examples, metric: str) -> NDArray:
+    """Returns a mask of the examples that keep a metric's mean from being finite."""
+    values = examples.columns.get(metric, np.zeros(len(examples.ids)))
+    weights = examples.columns.get(WEIGHT + metric, 1)
+    return ~np.isfinite(values) & (weights != 0) | ~np.isfinite(weights)
 
 
 def _why_not_finite(seeds: Sequence[Examples], metric: str) -> str:
-    ids = seeds[0].ids
-    odd = np.zeros((len(seeds), len(ids)), bool)
-    for row, seed in zip(odd, seeds, strict=True):
-        weights = seed.columns.get(WEIGHT + metric, 1)
-        row |= ~np.isfinite(seed.columns.get(metric, 0)) & (weights != 0) | ~np.isfinite(weights)
-    if not (places := np.flatnonzero(odd.any(0))).size:
+    masks = np.array([_not_finite(seed, metric) for seed in seeds])
+    # By number, since a table gets shared, and an id may name a person.
+    numbers = [f"number {at + 1}" for at in np.flatnonzero(masks.any(0))]
+    if not numbers:
         return "undefined, as no example counts towards it"
-    # A table gets shared, and an id may name a person.
-    named = ", ".join(f"number {at + 1}" for at in places[:_MOST_NAMED])
-    if len(places) > _MOST_NAMED:
-        named += f" and {len(places) - _MOST_NAMED:,} more"
-    among = f", with {odd.any(1).sum()} of {len(seeds)} seeds" if len(seeds) > 1 else ""
-    return f"not finite on {len(places):,} of {len(ids):,} examples ({named}){among}"
+    text = f"not finite on {len(numbers):,} of {masks.shape[1]:,} examples ({some(numbers, 3)})"
+    return f"{text}, with {masks.any(1).sum()} of {len(seeds)} seeds" if len(seeds) > 1 else text
 
 
 def _decode(content: bytes) -> tuple[dict[str, Any], list[str], dict[str, NDArray]]:
@@ -202,12 +203,12 @@ def _decode(content: bytes) -> tuple[dict[str, Any], list[str], dict[str, NDArra
     return about, ids, {name: _from_arrow(array) for name, array in arrays.items()}
 
 
-_decode_once = lru_cache(maxsize=256)(_decode)
-"""Tables and claims read each file many times. By its content, no edit can go unseen."""
+_decode_cached = lru_cache(maxsize=256)(_decode)
+"""Tables and claims read each file many times. The key is its content, so no edit goes unseen."""
 
 
 def _to_arrow(values: NDArray) -> pa.Array:
-    """Further axes become nested lists of fixed size."""
+    """Turns the axes after the first into nested lists of fixed size."""
     array = pa.array(values.ravel())
     for size in reversed(values.shape[1:]):
         array = pa.FixedSizeListArray.from_arrays(array, size)

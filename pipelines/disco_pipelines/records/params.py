@@ -23,7 +23,7 @@ from disco.files import atomic, is_stream, read_text
 from disco_pipelines.records.settings import Settings, flatten
 
 MAX_BYTES = 2**20
-"""For the file, and for what its aliases and merges expand to."""
+"""The limit for the file, and for what its aliases and merges expand to."""
 
 NAME = r"^[A-Za-z][A-Za-z0-9_]*$"
 RESERVED = {
@@ -48,7 +48,7 @@ _PROFILE_KEY = re.compile(r"^(profile\s*:[ \t]*)[^\s#]*", re.MULTILINE)
 
 
 class Outline(Settings):
-    """The top level of the file. The experiments' blocks are its extra fields."""
+    """The top level of `params.yaml`. The experiments' blocks are its extra fields, unchecked."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -63,7 +63,7 @@ def selected_profile(path: Path, experiment: str | None = None) -> str:
 
 
 def profile_changes(path: Path, profile: str, experiment: str) -> dict[str, tuple[str, str]]:
-    """For each dotted key that a profile changes, the experiment's own value and the profile's."""
+    """Returns the experiment's value and the profile's, for each dotted key where they differ."""
     outline = read_outline(path)
     base = flatten((outline.model_extra or {}).get(experiment) or {})
     changes = flatten((outline.profiles[profile] or {}).get(experiment) or {})
@@ -74,14 +74,8 @@ def profile_changes(path: Path, profile: str, experiment: str) -> dict[str, tupl
     }
 
 
-def once_dropped(path: Path, experiment: str) -> set[str]:
-    """The experiment's keys that are null. The first release let no profile set those."""
-    block = (read_outline(path).model_extra or {}).get(experiment) or {}
-    return {key for key, value in block.items() if value is None}
-
-
 def parse_overrides(texts: Iterable[str]) -> dict[str, Any]:
-    """Reads each `KEY=VALUE` of `--set`. A value is written as in the file."""
+    """Parses each `KEY=VALUE` of `--set`. A value is written as in the file."""
     overrides = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
@@ -98,13 +92,13 @@ def parse_overrides(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def describe_overrides(overrides: Mapping[str, Any]) -> str:
-    """The options that give these values."""
+    """Returns the `--set` options that give these values."""
     texts = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in overrides.items())
     return " ".join(f"--set {shlex.quote(text)}" for text in texts)
 
 
 def overridden(base: Any, changes: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings under a profile's changes, and then under `--set`. Both merge their blocks."""
+    """Applies a profile's changes to the settings, and then `--set`. Both merge their blocks."""
     tree = copy.deepcopy(_merge(base, changes or {}))
     for dotted, value in overrides.items():
         block, keys = tree, dotted.split(".")
@@ -113,7 +107,7 @@ def overridden(base: Any, changes: Any, overrides: Mapping[str, Any]) -> dict[st
             if not isinstance(block.get(key), dict):
                 block[key] = {}
             block = block[key]
-            if key in _BY_DOTTED_KEY:
+            if key in _BY_DOTTED_KEY:  # The shortest key that the block has, or else all the rest.
                 starts = (n for n in range(1, len(keys)) if ".".join(keys[:n]) in block)
                 length = next(starts, len(keys))
                 keys = [".".join(keys[:length]), *keys[length:]]
@@ -124,13 +118,13 @@ def overridden(base: Any, changes: Any, overrides: Mapping[str, Any]) -> dict[st
 def as_written(
     outline: Outline, profile: str, experiment: str, overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """An experiment's block under a profile and `--set`, before its class has read it."""
+    """Returns an experiment's block under a profile and `--set`, before any validation."""
     block = overridden(outline.model_extra, outline.profiles[profile], overrides).get(experiment)
     return json.loads(json.dumps(block, default=str)) if isinstance(block, dict) else {}
 
 
 def write_profile(path: Path, profile: str) -> None:
-    """Rewrite the `profile` key, and nothing else in the file."""
+    """Rewrites the `profile` key, and nothing else in the file."""
     text, count = _PROFILE_KEY.subn(rf"\g<1>{profile}", _read(path), count=1)
     if not count:
         raise InputError(f"{path} has no line that starts with `profile:`")
@@ -139,7 +133,7 @@ def write_profile(path: Path, profile: str) -> None:
 
 
 def parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
-    """Read YAML 1.2, as DVC does, into what JSON can hold."""
+    """Reads YAML 1.2, as DVC does, into what JSON can hold."""
     with suppress(InputError):  # Only an error needs the path, so all paths share one parse.
         return copy.deepcopy(_parse_yaml(text, ""))
     return _parse_yaml(text, path)
@@ -147,9 +141,9 @@ def parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
 
 @lru_cache(maxsize=32)  # A run asks many times, and each takes a fifth of a second.
 def _parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
-    if slip := _decimal_comma(text):
-        line = text.count("\n", 0, slip.end()) + 1
-        raise InputError(f"{path}, line {line}: write {slip[1]} with a decimal point")
+    if number := _decimal_comma(text):
+        line = text.count("\n", 0, number.end()) + 1
+        raise InputError(f"{path}, line {line}: write {number[1]} with a decimal point")
     try:
         yaml = YAML(typ="safe", pure=True)
         root = yaml.compose(text)
@@ -178,7 +172,7 @@ def _parse_yaml(text: str, path: Path | str) -> dict[str, Any]:
 
 
 def _expanded_size(node: Node, known: dict[int, int]) -> int:
-    """About its length with every alias and merge written out, which is not done here."""
+    """Estimates a node's length with every alias and merge expanded, without expanding them."""
     if isinstance(node, ScalarNode):
         return len(node.value) + 2
     if id(node) not in known:
@@ -188,7 +182,7 @@ def _expanded_size(node: Node, known: dict[int, int]) -> int:
 
 
 def _decimal_comma(text: str) -> re.Match[str] | None:
-    """In a list, 0,001 would pass for 0 and 1, and [0,1, 0,5] for four values."""
+    """Finds a decimal comma in a list: 0,001 would pass for 0 and 1, and [0,1, 0,5] for four."""
     for found in _UNEVEN_LIST.finditer(text):
         values = list(map(float, found["list"].split(",")))
         if ", " in found["list"] and any(a >= b for a, b in itertools.pairwise(values)):
@@ -199,6 +193,7 @@ def _decimal_comma(text: str) -> re.Match[str] | None:
 def choose_profile(
     outline: Outline, path: Path, profile: str | None, experiment: str | None
 ) -> str:
+    """Returns `profile`, or else the selected one. Checks that it and any `experiment` exist."""
     profile = outline.profile if profile is None else profile
     if profile not in outline.profiles:
         known = ", ".join(outline.profiles)
@@ -226,22 +221,21 @@ def _merge(base: Any, changes: Any, path: tuple[str, ...] = ()) -> Any:
         return changes
     merged = {key: _merge(base.get(key), value, (*path, key)) for key, value in changes.items()}
     # A block of an experiment that is switched off stays so, whatever a profile would change in it.
-    in_experiment = len(path) == 1 and path != ("resources",)
-    off = [
-        k for k in base if in_experiment and base[k] is None and isinstance(changes.get(k), Mapping)
-    ]
-    return {**base, **merged, **dict.fromkeys(off)}
+    if len(path) == 1 and path != ("resources",):
+        merged |= {k: None for k in base if base[k] is None and isinstance(changes.get(k), Mapping)}
+    return {**base, **merged}
 
 
 def validate_profile(
     schema: type[S], base: Any, path: Path | str, profile: str = "", changes: Any = None
 ) -> S:
+    """Validates the settings under a profile's changes. An error names the file and the key."""
     try:
         # JSON's strict mode lets a mapping fill a dataclass, and 1 stand for 1.0, but no more.
         return schema.model_validate_json(json.dumps(_merge(base, changes or {}), default=str))
     except ValidationError as invalid:
         unknown = ("extra_forbidden", "unexpected_keyword_argument")
-        # A misspelt key also leaves the right one missing, which is the lesser news.
+        # A misspelt key also leaves the right one missing. Report the misspelling.
         error = min(invalid.errors(), key=lambda error: error["type"] not in unknown)
         keys = [key for key in error["loc"] if isinstance(key, str) and not key.startswith("[")]
         if error["type"] in unknown:
@@ -253,18 +247,18 @@ def validate_profile(
         else:
             problem = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
             problem += spelling_hint(error)
-        prefix = ["profiles", profile] if _holds(changes, keys) else []
+        prefix = ["profiles", profile] if _has_key(changes, keys) else []
         raise InputError(f"{path}: {'.'.join(prefix + keys)}: {problem}") from None
 
 
-def _holds(tree: Any, keys: list[str]) -> bool:
+def _has_key(tree: Any, keys: list[str]) -> bool:
     if not keys:
         return True
-    return isinstance(tree, Mapping) and keys[0] in tree and _holds(tree[keys[0]], keys[1:])
+    return isinstance(tree, Mapping) and keys[0] in tree and _has_key(tree[keys[0]], keys[1:])
 
 
 def spelling_hint(error: ErrorDetails) -> str:
-    """How to write a value that was refused only for its spelling, or an empty string."""
+    """Returns how to write a value that was refused for its spelling, or an empty string."""
     given, wanted = str(error["input"]), error["type"].removesuffix("_type")
     if wanted == "bool":
         return "; write true or false"
@@ -282,6 +276,7 @@ def spelling_hint(error: ErrorDetails) -> str:
 
 
 def _suggest(keys: list[str], schema: type[Settings], base: Any) -> str:
+    """Returns a hint on what was meant by the unknown key at the path `keys`."""
     key = keys[-1]
     if ":" in key:
         return "; put a space after the colon"

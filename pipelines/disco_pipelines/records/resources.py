@@ -11,7 +11,7 @@ from disco_pipelines.records.settings import Settings
 
 
 class Request(Settings):
-    """What a trial runs on. None fits itself to the machines. It is no part of a trial's id."""
+    """What a trial runs on, which is no part of its id. None means what suits the machines."""
 
     cpus_per_worker: float = Field(default=1, gt=0)
     gpus_per_worker: float | None = Field(default=0, ge=0, le=1)
@@ -25,13 +25,13 @@ class Request(Settings):
     keep_trials: bool = False
 
     def data_memory_bytes(self) -> float:
-        """The most that a trial's data may take: by default half of a worker's share of memory."""
+        """Returns how much memory a trial's data may take: by default half of a worker's share."""
         if self.data_memory_gb is not None:
             return self.data_memory_gb * 1e9
         return _memory_limit() / 2 * min(1, self.cpus_per_worker / (os.cpu_count() or 1))
 
     def shared_by(self, workers: int) -> Self:
-        """On a machine whose GPUs have room for only so many, which leaves each more memory."""
+        """Returns the request with more memory, for a machine that runs only so many workers."""
         if self.data_memory_gb is not None:
             return self
         most = max(self.data_memory_bytes(), _memory_limit() / 2 / workers)
@@ -39,7 +39,7 @@ class Request(Settings):
 
 
 class Resources(Request):
-    """The request of all experiments, and by name the keys that differ for some."""
+    """The request of all experiments. `experiments` has the keys that differ for some."""
 
     experiments: Annotated[dict[str, Request], BeforeValidator(lambda given: given or {})] = {}
 
@@ -49,7 +49,7 @@ class Resources(Request):
 
 
 def cluster_address() -> str | None:
-    """The Ray cluster to use, if any. For a submitted job, Ray sets this variable itself."""
+    """Returns the Ray cluster to use, if any. In a submitted job, Ray sets the variable."""
     address = os.environ.get("RAY_ADDRESS")
     return None if address in ("", "local") else address
 
@@ -60,7 +60,7 @@ def wants_ray() -> bool:
 
 
 def _memory_limit() -> int:
-    """The machine's memory, or the lower limit of a container or of `ulimit`."""
+    """Returns the machine's memory, or the lower limit of a container or of `ulimit`."""
     import resource  # Windows lacks it, and runs the commands that need no pipeline.
 
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]

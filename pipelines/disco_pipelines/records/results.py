@@ -1,4 +1,4 @@
-"""The folder `results/<profile>/<experiment>`."""
+"""The folder `results/<profile>/<experiment>`: its documents, and where each file lies."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,17 +10,16 @@ from typing import Annotated
 from pydantic import AfterValidator, ConfigDict
 
 from disco.errors import InputError
-from disco_pipelines.records.documents import Document
+from disco_pipelines.records.documents import Document, hash_file
 from disco_pipelines.records.examples import Examples
-from disco_pipelines.records.hashes import hash_file
-from disco_pipelines.records.names import file_name
-from disco_pipelines.records.tables import Table
+from disco_pipelines.records.migrations import old_path
+from disco_pipelines.records.tables import Table, file_name
 from disco_pipelines.records.trials import Machine, Revision, States, Sweep, Trial
 
 REPORT = "report.html"
 METRICS, PLOTS = "dvc-metrics", "dvc-plots"
 SHARED_FOLDERS = ("tables", METRICS, PLOTS)
-"""Those of a profile's folders in which all experiments have files."""
+"""The folders of a profile in which all experiments have files."""
 
 
 def _within(name: str) -> str:
@@ -35,7 +34,7 @@ Hashes = dict[Annotated[str, AfterValidator(_within)], str]
 
 
 class Evaluation(Document):
-    """What was scored on the test split. All paths here are within the profile's folder.
+    """The record of the scoring on the test split.
 
     Attributes:
         data: The hash of each split.
@@ -73,7 +72,7 @@ class Verdict:
     """What a run says of one claim.
 
     Attributes:
-        unequal: Describes its pairs of rows whose budgets differ.
+        unequal: A sentence for each pair of compared rows whose budgets differ.
         cause: Why it fails, if that is known. The `finding` ends with this too.
     """
 
@@ -109,27 +108,29 @@ class Findings:
 
 
 class Summary(Document):
-    """The tables and figures. Through the `Evaluation`, it vouches for all that came before.
+    """The record of the tables and figures. It has the `Evaluation`'s hash, so it covers all files.
 
     Attributes:
         inputs: A hash of all that they were made from, by which a run tells that they are current.
         code: The hash of the code that made the tables.
         files: The SHA-256 of each table and figure.
-        evidence: That of the evaluation's document, of the reads, and of DVC's metrics and plots.
-        findings: None in results of the first release.
+        evidence: The SHA-256 of the `Evaluation`, the `AllReads`, and DVC's metrics and plots.
         renderer: The hash of the code that wrote the tables as text.
-        reporter: That of the code that was then there to write the report.
+        reporter: The hash of the code for the HTML report, at that time.
+        original_format: Its version before any upgrade, for `evidence/migrations.py`.
     """
 
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
-    inputs: str = ""
+    format: int = 2
+    original_format: int = 2
+    inputs: str
     code: str
     files: Hashes
     evidence: Hashes
-    findings: Findings | None = None
-    renderer: str = ""
-    reporter: str = ""
+    findings: Findings
+    renderer: str
+    reporter: str
 
 
 class AllReads(Document):
@@ -145,7 +146,7 @@ class Runs(Document):
     """The ids of the MLflow runs: the sweep's, and each trial's.
 
     Attributes:
-        summary: That file's hash.
+        summary: The hash of the `Summary` that was logged.
         models: The URI of each row's MLflow model.
     """
 
@@ -168,7 +169,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def refuse_odd_files(root: Path) -> None:
-    """Reading a pipe or a device may never end. DVC's links to plain files are fine."""
+    """Refuses pipes and devices, which may never end, and links to folders outside `root`."""
     for folder, folders, files in os.walk(root):
         for path in (Path(folder, name) for name in files):
             if path.exists() and not path.is_file():
@@ -178,11 +179,8 @@ def refuse_odd_files(root: Path) -> None:
                 raise InputError(f"{path} is a link to a folder outside {root}")
 
 
-def _named(folder: Path, name: str, ending: str) -> Path:
-    """Earlier releases put a name into a path as it stood."""
-    path, verbatim = (folder / f"{stem}{ending}" for stem in (file_name(name), name))
-    is_earlier = path != verbatim and ".." not in Path(name).parts and os.path.isfile(verbatim)  # noqa: PTH113
-    return verbatim if is_earlier and verbatim.is_relative_to(folder) else path
+def _path_for(folder: Path, name: str, ending: str) -> Path:
+    return old_path(folder, name + ending) or folder / (file_name(name) + ending)
 
 
 @dataclass(frozen=True)
@@ -235,12 +233,11 @@ class Results:
         return self.trial_path(trial_id).with_suffix(".pt")
 
     def model_path(self, row: str) -> Path:
-        return _named(self.models_folder, row, ".disco")
+        return _path_for(self.models_folder, row, ".disco")
 
     def examples_path(self, name: str, trial_id: str | None = None) -> Path:
-        return _named(
-            self.examples_folder, name, f"/{trial_id}.parquet" if trial_id else ".parquet"
-        )
+        ending = f"/{trial_id}.parquet" if trial_id else ".parquet"
+        return _path_for(self.examples_folder, name, ending)
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -257,20 +254,29 @@ class Results:
 
     @cached_property
     def reads(self) -> States:
-        """Empty in earlier releases, and where an archive withholds them."""
-        found = AllReads.find(self.reads_path)
-        return found.reads if found else {}
+        """The modules, libraries and files behind the tables, if they are on record here."""
+        document = AllReads.find(self.reads_path)
+        return document.reads if document else {}
+
+    @property
+    def recorded_hashes(self) -> dict[str, str]:
+        """The SHA-256 that the run recorded for each file, by its path in the profile's folder."""
+        return self.evaluation.files | self.summary.evidence | self.summary.files
 
     def trial(self, trial_id: str) -> Trial:
-        """A trial's record, with its settings and its learning curves."""
+        """Returns a trial's record, with its settings and its learning curves."""
         return Trial.read(self.trial_path(trial_id))
 
+    def trials(self) -> list[Trial]:
+        """Returns the records of all its trials."""
+        return [self.trial(trial_id) for trial_id in self.sweep.names]
+
     def examples(self, name: str, trial_id: str | None = None) -> Examples:
-        """The test results of a row's trial; or without a trial, the extra results so named."""
+        """Returns the test results of a row's trial, or without a trial the extra results."""
         return Examples.read(self.examples_path(name, trial_id))
 
     def shown(self, name: str) -> Examples | None:
-        """The test results of a row's selected trial, or the extra results so named, or None."""
+        """Returns the test results of a row's selected trial, or the extra results, or None."""
         if row := self.sweep.row(name):
             return self.examples(name, row.selected) if row.selected else None
         return self.examples(name) if self.examples_path(name).exists() else None
@@ -279,9 +285,11 @@ class Results:
         """As `shown`, with the results of each seed that the row's cells are the mean of."""
         if (row := self.sweep.row(name)) and row.averaged:
             return [self.examples(name, trial_id) for trial_id in row.seeds]
-        return [found] if (found := self.shown(name)) else []
+        examples = self.shown(name)
+        return [examples] if examples else []
 
     def name_of(self, path: Path) -> str:
+        """Returns a file's path within the profile's folder, by which the records name it."""
         return path.relative_to(self.root).as_posix()
 
     def hash_files(self, paths: Iterable[Path]) -> dict[str, str]:

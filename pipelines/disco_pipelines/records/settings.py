@@ -41,11 +41,11 @@ class Settings(BaseModel):
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested settings by their dotted keys."""
+    """Returns nested settings by their dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            flat |= {f"{key}.{inner}": each for inner, each in flatten(value).items()}
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}
         else:
             flat[key] = value
     return flat

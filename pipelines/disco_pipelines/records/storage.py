@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -45,8 +45,8 @@ class S3Path:
         return self.key.rpartition("/")[2]
 
     def glob(self, pattern: str) -> Iterator["S3Path"]:
-        found = _connect().get_file_info(fs.FileSelector(self.key, allow_not_found=True))
-        return (S3Path(each.path) for each in found if fnmatchcase(each.base_name, pattern))
+        infos = _connect().get_file_info(fs.FileSelector(self.key, allow_not_found=True))
+        return (S3Path(info.path) for info in infos if fnmatchcase(info.base_name, pattern))
 
     def stat(self) -> _Stat:
         info = _connect().get_file_info(self.key)
@@ -68,15 +68,19 @@ class S3Path:
             file.write(content)
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with suppress(*[FileNotFoundError] * missing_ok):
+        try:
             _connect().delete_file(self.key)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
 
 
 Place = Path | S3Path
+"""A path in the store."""
 
 
 def locate(address: str, base: Path) -> Place:
-    """`s3://bucket/prefix`, or a folder, which may be relative to `base`."""
+    """Parses `s3://bucket/prefix`, or a folder, which may be relative to `base`."""
     if "://" not in address:
         return base / Path(address).expanduser()
     key = address.removeprefix(_S3).strip("/")
@@ -90,13 +94,9 @@ def locate(address: str, base: Path) -> Place:
 
 def copy(source: Place, target: Place) -> None:
     """Copies a file in pieces, since a data set may be larger than memory."""
-    with source.open("rb") as file:
-        if isinstance(target, Path):
-            with atomic(target) as scratch, scratch.open("wb") as out:
-                shutil.copyfileobj(file, out, _CHUNK)
-        else:
-            with target.open("wb") as out:
-                shutil.copyfileobj(file, out, _CHUNK)
+    whole = atomic(target) if isinstance(target, Path) else nullcontext(target)  # S3 is atomic.
+    with source.open("rb") as file, whole as scratch, scratch.open("wb") as out:
+        shutil.copyfileobj(file, out, _CHUNK)
 
 
 def upload_once(source: Path, target: Place) -> None:

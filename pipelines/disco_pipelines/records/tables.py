@@ -1,11 +1,16 @@
-"""What a table holds, whatever format it is written in."""
+"""What a table holds, and how its rows and metrics are named in files and in MLflow.
 
+A `Line` is a row as a table shows it: most come from a `SweepRow`, and some from a publication.
+"""
+
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import PlainSerializer
 
+from disco_pipelines.records.documents import digest
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.trials import DataKind
 
@@ -13,6 +18,8 @@ PAPERS_SEM = "paper_sem_over_frames"
 """The key of the standard error that takes frames as independent, as the hand paper's does."""
 
 _NOT_STORED = PlainSerializer(lambda _: None)
+_WORDS = {"@": "at", "%": "percent", "<": "below", ">": "above", "+": "plus", "±": "plus minus"}
+_LONGEST_NAME_BYTES = 120
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class Line:
-    """A row of a table. One without cells says why in its note.
+    """A line of a table. One without cells says why in its note.
 
     Attributes:
         quoted: Whether its values are a publication's, rather than computed here.
@@ -110,14 +117,18 @@ class Table:
         if not self.blocks:
             object.__setattr__(self, "notes", ["params.yaml calls for none of its rows."])
 
+    def lines(self) -> list[tuple[Block, Line]]:
+        """Returns all its lines, each with its block."""
+        return [(block, line) for block in self.blocks for line in block.lines]
+
     def computed(self) -> list[tuple[Block, Line]]:
-        """Its lines that are not quoted from a publication, each with its block."""
-        return [(block, line) for block in self.blocks for line in block.lines if not line.quoted]
+        """As `lines`, without those that are quoted from a publication."""
+        return [(block, line) for block, line in self.lines() if not line.quoted]
 
     def _with_bold(self, block: Block) -> Block:
         def is_best(line: Line, metric: Metric) -> bool:
             if not metric.best or metric.name not in line.cells:
-                return metric.name in line.bold  # A stored table has only these marks.
+                return metric.name in line.bold  # A stored table has `bold`, but no `best`.
             cells = (other.cells.get(metric.name) for other in block.lines)
             means = [cell.mean for cell in cells if cell and not cell.failed]
             return len(means) > 1 and line.cells[metric.name].mean == metric.best(means)
@@ -127,3 +138,27 @@ class Table:
             for line in block.lines
         ]
         return replace(block, lines=lines)
+
+
+def file_name(name: str) -> str:
+    """Returns the name if a file may have it, and otherwise a readable one that no other shares."""
+    is_plain = re.fullmatch(r"[\w+-]([\w.+ -]*[\w+-])?", name)
+    return name if is_plain and len(name.encode()) <= _LONGEST_NAME_BYTES else _escaped(name)
+
+
+def mlflow_key(name: str) -> str:
+    """As `file_name`, for a metric in MLflow: `recall@5` becomes `recall at 5`."""
+    key = _in_words(name).strip()
+    is_plain = all(re.fullmatch(r"[\w-][\w. :-]*", part) for part in key.split("/"))
+    return key if is_plain and len(key.encode()) <= _LONGEST_NAME_BYTES else _escaped(name)
+
+
+def _in_words(name: str) -> str:
+    return "".join(f" {_WORDS[char]} " if char in _WORDS else char for char in name)
+
+
+def _escaped(name: str) -> str:
+    """Joins the name's words, and adds a hash for whatever they leave out."""
+    words = "_".join(re.findall(r"\w+(?:\.\w+)*", _in_words(name))) or "name"
+    start = words.encode()[: _LONGEST_NAME_BYTES - 7].decode(errors="ignore")
+    return f"{start}-{digest(name)[:6]}"

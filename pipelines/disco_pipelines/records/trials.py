@@ -1,12 +1,15 @@
-"""The JSON documents that describe data, trials and sweeps. `docs/formats.md` explains them."""
+"""The JSON documents that describe data, trials and sweeps. `docs/formats.md` explains them.
+
+A trial trains one model with one setting and seed. A row is a set of trials that compete on
+validation for one line of a table. A sweep is all rows of one experiment under one profile.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from disco_pipelines.records.documents import Document
-from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.documents import Document, digest
 
 ID_LENGTH = 16
 
@@ -29,11 +32,12 @@ class Dataset(Document):
         conditions: Choices that change what the results mean. Every table names them.
         sources: The content hash of each raw source.
         altered: The raw files that differ from their pinned checksums. The pipeline sets this.
-        unpacked: Likewise, the sources that were read without the archive whose checksum is pinned.
+        unpacked: The sources that were read without the archive whose checksum is pinned. Likewise.
         video: Whether the test examples stand in time order, as frames or days do. The error bars
             then allow for neighbours that are alike.
     """
 
+    format: int = 2
     kind: DataKind
     description: str
     conditions: dict[str, str] = {}
@@ -53,11 +57,13 @@ class Revision(BaseModel):
     dirty: bool | None = None
 
     def __str__(self) -> str:
-        return f"{self.commit}{'-dirty' * bool(self.dirty)}" if self.commit else "unknown"
+        if not self.commit:
+            return "unknown"
+        return f"{self.commit}-dirty" if self.dirty else self.commit
 
 
 class Machine(BaseModel):
-    """`device` is `cpu` or a GPU's name, and `libraries` has versions by import name."""
+    """Where a job ran. `device` is `cpu` or a GPU's name, and `libraries` has their versions."""
 
     device: str
     processor: str
@@ -81,14 +87,16 @@ States = dict[str, str | None]
 
 
 class Reads(BaseModel):
-    """What a job has read besides its settings, data and code, and the run that it was part of."""
+    """The files and libraries that a job read besides its data and code, and the id of its run."""
 
     states: States = {}
     run: str = ""
 
 
 class Identity(BaseModel):
-    """Everything that is hashed into a trial's id. A new field must leave stored ids as they are.
+    """Everything that is hashed into a trial's id.
+
+    To leave stored ids as they are, a new field must be left out at its default, as `variant` is.
 
     Attributes:
         curve: For a trial whose validation curve decides early stops, a hash of how it is scored.
@@ -113,22 +121,24 @@ class Trial(Document):
     """The record of a trial, which may still be running.
 
     Attributes:
-        status: One that an adaptive search `stopped` has no weights.
-        broke_off: Whether it failed by raising, or by losing its workers. No store keeps that.
+        status: A trial that an adaptive search `stopped` early has no weights.
+        crashed: Whether it failed by raising, or by losing its workers. The store keeps no such
+            record, so that the next run tries again.
         epochs: For each epoch its number, mean training loss and validation metrics, and the
             seconds that all steps so far took.
-        steps: Those of its optimiser, once it has finished. Early results have 0.
-        seconds: The time since the trial last started, be it from a checkpoint.
+        steps: Its optimiser's steps, once it has finished. 0 if they were not recorded.
+        seconds: The time since the trial last started or resumed.
         weights: The SHA-256 of the finished model's file.
         hosts: Where each worker ran, since the trial last started.
         peak_bytes: The most memory that a worker's process held on its `host`, and any `device`.
     """
 
+    format: int = 2
     id: str
     identity: Identity
     status: Literal["running", "finished", "failed", "stopped"] = "running"
     error: str | None = None
-    broke_off: bool = False
+    crashed: bool = False
     epochs: list[dict[str, Any]] = []
     steps: int = 0
     weights: str | None = None
@@ -151,6 +161,7 @@ class Trial(Document):
 class Scores(Document):
     """A model's mean metrics on validation. One that is not finite is None."""
 
+    format: int = 2
     means: dict[str, float | None]
     reads: Reads = Reads()
 
@@ -174,10 +185,10 @@ class Configuration(BaseModel):
 
 
 class RowPlan(BaseModel):
-    """What a row was to train. The audit holds the row's trials against it.
+    """What a row was to train. The audit checks that the row has these trials.
 
     Attributes:
-        settings: Those of its first candidate.
+        settings: The settings of its first candidate.
         candidates: For each candidate, its values of the dotted keys that vary.
         configurations: How many an adaptive search was to try, each with all of `seeds`.
         space: That search's range or choices for each setting.
@@ -197,15 +208,15 @@ class SweepRow(BaseModel):
 
     Attributes:
         kind: The `kind` of the experiment's `Row`.
-        plan: None for the refit, and in results of the first release.
+        plan: None if it has none on record, as the refit does not.
         varied: The dotted keys, other than the seed, in which its trials differ.
         validation: The mean metrics of each trial that did not fail.
-        selected: The best of those.
-        seeds: Those that differ from it in the seed at most. They alone meet the test split.
+        selected: The trial that is best on validation.
+        seeds: The trials of the selected setting, one a seed. Only these are scored on the test.
         averaged: Whether tables show the mean over those seeds, or else the selected one alone.
         importance: In an adaptive search, each setting's share in the criterion's variance.
         screening: The brief trials that chose its setting. `trials` then has that setting's seeds.
-        control: The selected trial at another length, which tests whether it had converged.
+        control: The convergence test, which trains the selected trial for another length.
     """
 
     name: str
@@ -226,8 +237,8 @@ class SweepRow(BaseModel):
 
     @property
     def parts(self) -> list["SweepRow"]:
-        """Itself, with any screening before it and any control after it."""
-        return [each for each in (self.screening, self, self.control) if each]
+        """Its screening, itself and its convergence test, of those that it has."""
+        return [part for part in (self.screening, self, self.control) if part]
 
     @property
     def loss(self) -> float | None:
@@ -235,7 +246,7 @@ class SweepRow(BaseModel):
         return self.validation.get(str(self.selected), {}).get(self.criterion)
 
     def error_of(self, trial: Trial) -> str | None:
-        """Why one of its trials failed, if it did: in training, or by its score on validation."""
+        """Returns why one of its trials failed in training or on validation, if it did."""
         losses = [c.loss for c in self.configurations if c.stopped_at and trial.id in c.trials]
         losses.append(self.validation.get(trial.id, {}).get(self.criterion, 0))
         return trial.error or (not_finite(self.criterion) if None in losses else None)
@@ -247,23 +258,24 @@ class SweepRow(BaseModel):
 
 
 class Sweep(Document):
-    """One search over an experiment's rows.
+    """The record of all rows of one experiment under one profile, and of what they came from.
 
     Attributes:
         definition: The import path of the experiment.
         names: What each trial is called, on the console and in MLflow.
         refit_of: The row whose selected setting the row `refit` trained again.
         code: For each hash of training code, the hash of every function and class within it.
-        kept: The trials of other code or another torch, which `resources.keep_trials` took over,
-            each with the id that it stands in for.
-        added: For a kept trial, the settings that it predates: their defaults, by dotted key.
+        kept: The trials of other code or another torch that `resources.keep_trials` reused,
+            each with the id of the trial that it replaces.
+        added: For a kept trial, the defaults of the settings that were added since, by dotted key.
         scoring_code: The hash of the code that scored on validation.
         reads: All that its trials have read. For a kept trial, the state at that time.
         scoring_reads: All that their scoring on validation has read.
         overrides: The values of `--set`, by their dotted keys.
-        written: The settings as `params.yaml` and `--set` spelled them. None in earlier releases.
+        written: The settings as `params.yaml` and `--set` spelled them, if that is on record.
     """
 
+    format: int = 2
     id: str
     experiment: str
     definition: str
@@ -290,26 +302,27 @@ class Sweep(Document):
         return self.reads | self.scoring_reads
 
     def parts(self) -> list[SweepRow]:
+        """Returns its rows, with their screenings and convergence tests."""
         return [part for row in self.rows for part in row.parts]
 
     def error_of(self, trial: Trial) -> str | None:
-        """Why a trial failed, if it did in any row."""
+        """Returns why a trial failed, if it did in any row."""
         errors = (row.error_of(trial) for row in self.parts() if trial.id in row.trials)
         return next(filter(None, errors), None)
 
     def settings_of(self, trial: Trial) -> dict[str, Any]:
-        """A trial's settings, with any dotted keys that were added since it was trained."""
+        """Returns a trial's settings, with any dotted keys that were added since it was trained."""
         return self.added.get(trial.id, {}) | trial.identity.settings
 
     def of_kind(self, *kinds: str) -> list[SweepRow]:
-        """The rows that have one of these kinds, in their order."""
+        """Returns the rows that have one of these kinds, in their order."""
         return [row for row in self.rows if row.kind in kinds]
 
     def best_of(self, names: Iterable[str]) -> SweepRow | None:
-        """Of these rows, the one whose selected trial is best on validation, or the first such."""
+        """Returns the named row whose selected trial is best on validation; the first of a tie."""
         rows = [row for row in map(self.row, names) if row and row.selected]
         return min(rows, key=lambda row: row.loss or 0, default=None)
 
     def row(self, name: str) -> SweepRow | None:
-        """The row with this name, if there is one."""
+        """Returns the row with this name, if there is one."""
         return next((row for row in self.rows if row.name == name), None)

@@ -1,4 +1,4 @@
-"""`disco retrain`: train a recorded trial again, apart from the store, and compare."""
+"""`disco retrain`: trains a recorded trial again in a temporary store, and compares the two."""
 
 import math
 import tempfile
@@ -12,25 +12,27 @@ from disco.errors import InputError
 from disco.training.batches import load_splits
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.scoring import load_model
-from disco_pipelines.definition.selected import as_it_ran, rows_of
+from disco_pipelines.definition.selected import as_it_ran, planned_rows
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import training_code
+from disco_pipelines.records.project import current_revision
 from disco_pipelines.records.results import Results
-from disco_pipelines.records.revision import current_revision
 from disco_pipelines.records.storage import copy
 from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import SweepRow, Trial
+from disco_pipelines.records.trials import Sweep, SweepRow, Trial
 from disco_pipelines.search.node_data import hash_prepared, prepared
 from disco_pipelines.search.placement import device_here
 from disco_pipelines.search.runner import Runner
 
 TOLERANCES = {"cpu": (1e-3, 0.05), "cuda": (1e-2, 0.10)}
-"""Relative, for the first epoch's loss and for all at the last epoch. Rounding grows in between."""
+"""Relative tolerances at the first epoch and at the last, since rounding errors grow."""
 _SAME_WEIGHTS = 1e-4
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """A recorded value, and the one that retraining gave."""
+
     what: str
     recorded: object
     found: object
@@ -42,15 +44,20 @@ class Comparison:
             return math.isclose(self.recorded, self.found, rel_tol=self.tolerance)
         return self.recorded == self.found
 
+    def __str__(self) -> str:
+        rule = f"within {100 * self.tolerance:g}%" if self.tolerance else "equal"
+        outcome = rule if self.agrees else f"NOT {rule}"
+        return f"{self.what}: {self.recorded}, now {self.found}: {outcome}"
+
 
 def find_trial(tasks: list[Task], name: str) -> tuple[Task, str]:
     """Finds a trial by the start of its id, or by the name of the row that selected it."""
     found: dict[str, Task] = {}
-    for task in (task for task in tasks if Results(task.results).sweep_path.exists()):
-        sweep = Results(task.results).sweep
-        found |= {each: task for each in sweep.names if each.startswith(name)}
-        rows = (row for row in sweep.rows if name in (row.name, f"{task.name}/{row.name}"))
-        found |= {row.selected: task for row in rows if row.selected}
+    for task in tasks:
+        if sweep := Sweep.find(Results(task.results).sweep_path):
+            found |= {trial_id: task for trial_id in sweep.names if trial_id.startswith(name)}
+            rows = (row for row in sweep.rows if name in (row.name, f"{task.name}/{row.name}"))
+            found |= {row.selected: task for row in rows if row.selected}
     if len(found) != 1:
         raise InputError(
             f"{len(found)} trials of the profile {tasks[0].profile} answer to {name!r}. Give an id "
@@ -61,6 +68,7 @@ def find_trial(tasks: list[Task], name: str) -> tuple[Task, str]:
 
 
 def retrain(task: Task, trial_id: str) -> list[Comparison]:
+    """Trains a trial again, and compares its status, weights, losses and criterion."""
     results = Results(task.results)
     sweep, trial = results.sweep, results.trial(trial_id)
     if sweep.settings != task.settings.model_dump(mode="json"):
@@ -71,11 +79,11 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
             raise InputError(
                 f"{path} is missing, or not what the trial saw: run `dvc repro data@{task.name}`"
             )
-    rows = rows_of(task, results)
+    rows = planned_rows(task.experiment, task.settings, sweep)
     entries = [
-        (part, rows[each.name])
-        for each in sweep.rows
-        for part in each.parts
+        (part, rows[entry.name])
+        for entry in sweep.rows
+        for part in entry.parts
         if trial_id in part.trials
     ]
     row = entries[0][1]
@@ -117,29 +125,28 @@ def retrain(task: Task, trial_id: str) -> list[Comparison]:
         if again.weights:
             model = load_model(settings, runner.store.weights(runner.id, again.weights), device)
             for entry, row in entries:
-                found += (
-                    Comparison(*each, last) for each in _scores(task, trial_id, entry, row, model)
-                )
+                found += _compare_scores(task, trial_id, entry, row, model, last)
     return found
 
 
-def _scores(
-    task: Task, trial_id: str, entry: SweepRow, row: Row, model: nn.Module
-) -> Iterator[tuple[str, float | None, float | None]]:
-    """The criterion as it is recorded and as it is now, on each split that the trial has met."""
-    met = {}
+def _compare_scores(
+    task: Task, trial_id: str, entry: SweepRow, row: Row, model: nn.Module, tolerance: float
+) -> Iterator[Comparison]:
+    """Compares the criterion on each split that the trial was scored on."""
+    results, scored = Results(task.results), {}
     if trial_id in entry.validation:
-        met["validation"] = row.validation, entry.validation[trial_id][row.criterion]
-    if trial_id in entry.seeds and Results(task.results).sweep.row(entry.name):
-        cells = Results(task.results).examples(entry.name, trial_id).cells()
-        met["test"] = row.test, cells[row.criterion].mean
-    for split, (scoring, recorded) in met.items():
+        scored["validation"] = row.validation, entry.validation[trial_id][row.criterion]
+    if trial_id in entry.seeds and results.sweep.row(entry.name):
+        cells = results.examples(entry.name, trial_id).cells()
+        scored["test"] = row.test, cells[row.criterion].mean
+    for split, (scoring, recorded) in scored.items():
         data = load_splits([prepared(task.data, split)], task.resources.data_memory_bytes())
         means = task.experiment.scorer.means(model, data, scoring, split)
-        yield f"{split} {row.criterion} in {entry.name}", recorded, means[row.criterion]
+        what = f"{split} {row.criterion} in {entry.name}"
+        yield Comparison(what, recorded, means[row.criterion], tolerance)
 
 
 def _conditions(trial: Trial) -> tuple[object, ...]:
-    """Everything that must be the same for two runs to give identical weights."""
+    """Returns everything that must be the same for two runs to give identical weights."""
     identity = trial.identity
     return trial.machine.processor, trial.workers, trial.threads, identity.code, identity.torch

@@ -23,24 +23,24 @@ from disco_pipelines.definition import reads, watch
 from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.imports import Root, reach
 from disco_pipelines.definition.scoring import Scorer, load_model
+from disco_pipelines.definition.selected import planned_rows
 from disco_pipelines.definition.tasks import Task, load_experiment
 from disco_pipelines.definition.trial import TrialSettings
-from disco_pipelines.records.documents import Document
+from disco_pipelines.records.documents import Document, digest
 from disco_pipelines.records.examples import Examples
-from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.resources import Resources, cluster_address
 from disco_pipelines.records.results import Results, files_in
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.storage import Place, copy
 from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import ID_LENGTH, REFIT, Dataset, Machine, Reads, Sweep
+from disco_pipelines.records.trials import ID_LENGTH, Dataset, Machine, Reads, Sweep
 from disco_pipelines.search.jobs import Kind
 from disco_pipelines.search.machine import describe_machine
 from disco_pipelines.search.node_data import fetch_once, node_cache
 
 
 class Receipt(Document):
-    """Written last, and so vouches for the `files` beside it, which are named by their number."""
+    """The record of a finished scoring. Its `files` lie beside it, each named by its index."""
 
     files: list[str]
     host: str
@@ -50,7 +50,7 @@ class Receipt(Document):
 
 @dataclass(frozen=True)
 class ScoringCode:
-    """The code that scores an experiment, as it was when the run began."""
+    """The hash and libraries of the code that scores an experiment, as at the start of the run."""
 
     roots: Sequence[Root]
     modules: str
@@ -65,7 +65,7 @@ class ScoringCode:
 
 
 def _by_name(root: Root) -> str:
-    """Pickle cannot find a class such as `Grid[…]`."""
+    """Returns its import path, since pickle cannot find a class such as `Grid[…]`."""
     return root if isinstance(root, str) else f"{root.__module__}:{root.__qualname__}"
 
 
@@ -74,7 +74,7 @@ class Scoring:
     """A job that turns weights and prepared data into files.
 
     Attributes:
-        compute: Given the folder of the data, one to write into, a device and the resources.
+        compute: `compute(data, out, device, resources)` writes the files into the results `out`.
         files: The hash of each file of the data that it needs.
         data: Their folder. With None, each node fetches them from the store.
     """
@@ -145,14 +145,12 @@ class _Model:
 def plan_scorings(
     task: Task, sweep: Sweep, files: Mapping[str, str], code: ScoringCode, store: Store
 ) -> list[Scoring]:
-    """One job for the further samples and saved models, and one for each seed of each row.
+    """Returns one job for the extra results and saved models, and one for each seed of each row.
 
     Args:
         files: The hash of each file of the prepared data.
     """
-    planned = {row.name: row for row in task.experiment.planned_rows(task.settings)}
-    if sweep.refit_of:
-        planned[REFIT] = planned[sweep.refit_of]
+    planned = planned_rows(task.experiment, task.settings, sweep)
     data, scorer = None if cluster_address() else task.data, task.experiment.scorer
 
     def model(row: str, trial_id: str) -> _Model:
@@ -167,7 +165,7 @@ def plan_scorings(
 
     selected = {row.name: model(row.name, row.selected) for row in sweep.rows if row.selected}
     settings = task.settings.model_dump_json()
-    weights = {row: (each.settings, each.sha256) for row, each in selected.items()}
+    weights = {row: (chosen.settings, chosen.sha256) for row, chosen in selected.items()}
     extras = partial(_extras, task.definition, settings, selected)
     jobs = [job("further samples and saved models", extras, files, settings, weights)]
     for row in sweep.rows:
@@ -196,7 +194,7 @@ def _test(
     ids = read_split(data / "test.h5", only=())[0]
     test = load_splits([data / "test.h5"], resources.data_memory_bytes())
     values = scorer.values(model.load(device), test, scoring, "test")
-    columns = {name: each.numpy() for name, each in values.items()}
+    columns = {name: tensor.numpy() for name, tensor in values.items()}
     Examples(ids, columns, dataset.kind, dataset.video).write(out.examples_path(row, trial_id))
     return describe_machine(device, _test, scorer.score)
 
@@ -210,7 +208,7 @@ def _extras(
     device: torch.device,
     _: Resources,
 ) -> Machine:
-    """Draws the experiment's further samples, and saves its models.
+    """Writes the experiment's extra results, and saves its models.
 
     The experiment comes by its import path, since pickle cannot find a class such as `Grid[…]`.
     """

@@ -21,11 +21,11 @@ from disco_pipelines.definition.identity import hash_computation
 from disco_pipelines.definition.imports import reach
 from disco_pipelines.definition.reporting import load_reporting, search_figures
 from disco_pipelines.definition.tasks import Task
-from disco_pipelines.evidence.findings import find, findings_code, with_plans
+from disco_pipelines.evidence.findings import findings_code, make_findings
 from disco_pipelines.evidence.render import renderer_code, table_files
 from disco_pipelines.evidence.report import report_code
 from disco_pipelines.evidence.splits import SPLITS, list_split
-from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.documents import digest
 from disco_pipelines.records.results import (
     REPORT,
     SHARED_FOLDERS,
@@ -46,7 +46,7 @@ _DPI = 130
 
 @dataclass(frozen=True, eq=False)
 class Publication:
-    """The last job of an experiment. `code` has the modules and libraries behind it."""
+    """An experiment's last job, which writes its folder of results. `code` is its `tables_code`."""
 
     kind: ClassVar[Kind] = "tables"
     name: ClassVar[str] = "tables and figures"
@@ -63,7 +63,7 @@ class Publication:
         """A hash of all that the results are made from. Another commit alone changes nothing."""
         sweep = self.sweep.model_dump(mode="json", exclude={"revision"})
         scorings = [scoring.id for scoring in self.scorings]
-        broken = filter(None, map(self.store.broken_off.get, self.sweep.names))
+        broken = filter(None, map(self.store.crashed.get, self.sweep.names))
         return digest(sweep, scorings, self.code, report_code(), [trial.error for trial in broken])
 
     def is_done(self) -> bool:
@@ -72,11 +72,10 @@ class Publication:
             return True
         results = Results(self.task.results)
         with suppress(InputError):
-            summary = results.summary
-            sealed = results.evaluation.files | summary.evidence | summary.files
-            if summary.inputs == self.id and not reads.changes(results.reads):
-                found = {*sealed, *results.own_files()}
-                return results.hash_files(results.root / name for name in found) == sealed
+            recorded = results.recorded_hashes
+            if results.summary.inputs == self.id and not reads.changes(results.reads):
+                names = {*recorded, *results.own_files()}
+                return results.hash_files(results.root / name for name in names) == recorded
         return False
 
     def run(self, device: torch.device, preempted: Event | None = None) -> None:
@@ -87,27 +86,30 @@ class Publication:
             new = Results(Path(scratch, self.task.profile, self.task.name))
             _copy_trials(self.sweep, self.store, new)
             receipts = [scoring.collect(new) for scoring in self.scorings]
-            seal(self.task, new, receipts[-1].machine, sorted({each.host for each in receipts}))
-            scored = {key: state for each in receipts for key, state in each.reads.states.items()}
+            hosts = sorted({receipt.host for receipt in receipts})
+            write_evaluation(self.task, new, receipts[-1].machine, hosts)
+            scored = {k: state for receipt in receipts for k, state in receipt.reads.states.items()}
             with watch.ignoring(scratch):
                 write_tables(self.task, new, self.id, self.sweep.all_reads | scored | self.code)
             _remove_tables(results)
             shutil.rmtree(results.folder, ignore_errors=True)
             for path in files_in(new.root):
-                (target := results.root / new.name_of(path)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
+                target = results.root / new.name_of(path)
+                target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(path, target)
         self._has_run.set()
 
 
 def tables_code(task: Task) -> States:
+    """Returns the hash of each module, and the version of each library, behind the tables."""
     code = reach(__name__, task.experiment.reporting, *task.code_roots())
     modules = {f"module {name}": sha256 for name, sha256 in code.modules.items()}
     return modules | {f"library {name}": version for name, version in code.versions().items()}
 
 
-def seal(task: Task, results: Results, machine: Machine, hosts: Sequence[str] = ()) -> None:
+def write_evaluation(
+    task: Task, results: Results, machine: Machine, hosts: Sequence[str] = ()
+) -> None:
     """Lists the splits' examples, and records the hash of everything so far, for the audit."""
     paths = {name: task.data / f"{name}.h5" for name in SPLITS}
     for name, path in paths.items():
@@ -129,11 +131,11 @@ def write_tables(
     """Makes the tables, figures and verdicts from the per-example results.
 
     Args:
-        read: All that was read to make those.
+        inputs: The hash of all that they are made from, for `Summary.inputs`.
+        read: The modules, libraries and files behind the per-example results.
     """
-    results = with_plans(results, task.experiment)
     reporting = load_reporting(task.experiment.reporting)
-    findings = find(results, reporting)
+    findings = make_findings(results, reporting)
     _remove_tables(results)
     figures = results.figures_folder
     figures.mkdir(parents=True)
@@ -161,7 +163,7 @@ def write_tables(
 
 
 def _copy_trials(sweep: Sweep, store: Store, results: Results) -> None:
-    """Every trial's record, and the weights that are tested or that another trial starts from."""
+    """Copies the sweep, its trials' records, and the weights that are tested or started from."""
     trials = list(filter(None, map(store.trial, sweep.names)))
     with_weights = {trial_id for row in sweep.rows for trial_id in row.seeds}
     with_weights |= {trial.identity.start.trial for trial in trials if trial.identity.start}
@@ -173,7 +175,7 @@ def _copy_trials(sweep: Sweep, store: Store, results: Results) -> None:
 
 
 def _remove_tables(results: Results) -> None:
-    """The experiment's files in the shared folders, and the report that shows them."""
+    """Deletes the experiment's tables, figures and summary, and the report that shows them."""
     (results.root / REPORT).unlink(missing_ok=True)
     with suppress(InputError):
         summary = Summary.read(results.summary_path)

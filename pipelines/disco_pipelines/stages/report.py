@@ -2,12 +2,12 @@
 
 from disco_pipelines.evidence.audit import audit
 from disco_pipelines.evidence.report import write_report
-from disco_pipelines.records.folders import results_folder
+from disco_pipelines.records.project import results_folder
 from disco_pipelines.records.results import REPORT
 
 
 def write(profile: str) -> str:
-    """Returns the digest of the evidence."""
+    """Writes the report, and returns the digest of the evidence."""
     found = audit(results_folder(profile), trust=True)
     write_report(found)
     if not found.intact:
@@ -17,6 +17,7 @@ def write(profile: str) -> str:
 
 
 def log(profile: str, digest: str) -> None:
-    from disco_pipelines.tracking.logs import log_report
+    """Copies the report to MLflow."""
+    from disco_pipelines.tracking.tracker import log_report
 
     log_report(results_folder(profile) / REPORT, profile, digest)

@@ -1,19 +1,26 @@
-"""Connects to MLflow: to the server that is set, or else to the project's own database."""
+"""The connection to MLflow, and runs and experiments to which only what they lack is written."""
 
 import os
 import sqlite3
-from contextlib import closing
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from disco.errors import InputError
 from disco.files import atomic
-from disco_pipelines.records.folders import home, state_folder
 from disco_pipelines.records.messages import mask
+from disco_pipelines.records.project import home, state_folder
+from disco_pipelines.records.settings import flatten
+from disco_pipelines.records.tables import mlflow_key
 
 _SQLITE = "sqlite:///"
 _LOCATIONS = {
@@ -29,11 +36,12 @@ def tracking_uri() -> str:
 
 
 def shown_uri() -> str:
-    """The address without any secret in it."""
+    """Returns the address without any secret in it."""
     return mask(tracking_uri()).partition("?")[0]
 
 
 def connect() -> MlflowClient:
+    """Connects to the server that is set, or else to the project's own database."""
     # Processes that open a new database together corrupt its migration.
     state_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(state_folder() / "mlflow.lock"):
@@ -55,12 +63,12 @@ def connect() -> MlflowClient:
 
 
 def _sqlite_uri(path: Path) -> str:
-    """An address cannot hold every character of a folder's name, but a relative path avoids it."""
+    """Returns a database's address: relative, if its path has characters that a URI cannot."""
     return f"{_SQLITE}{os.path.relpath(path) if set('?#%') & set(str(path)) else path}"
 
 
 def _create(database: Path) -> None:
-    """Whole or not at all: MLflow cannot go on from a migration that was killed."""
+    """Creates the database atomically, since MLflow cannot resume a migration that was killed."""
     for leftover in database.parent.glob(f".{database.name}.*.partial*"):
         leftover.unlink()
     with atomic(database) as scratch:
@@ -68,7 +76,7 @@ def _create(database: Path) -> None:
 
 
 def _follow_move(database: Path) -> None:
-    """MLflow stores where artifacts lie as absolute paths, and has no call that changes them."""
+    """Updates the artifacts' absolute paths if the project has moved. MLflow has no call for it."""
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
         for name, then in connection.execute(
             "SELECT name, artifact_location FROM experiments"
@@ -83,21 +91,18 @@ def _follow_move(database: Path) -> None:
 
 
 def _after_move(name: str, location: str) -> str:
-    """An experiment's folder keeps its name when the experiment is renamed."""
+    """Returns where an experiment's artifacts now lie. Their folder keeps any earlier name."""
     is_uri = location.startswith("file:")
     then = Path(url2pathname(urlsplit(location).path) if is_uri else location)
     now = home() / "mlruns" / then.name
-    elsewhere = then.name != name and then.exists() and not now.exists()  # As its maker chose.
+    elsewhere = then.name != name and then.exists() and not now.exists()  # Put there on purpose.
     if not then.is_absolute() or then.parent.name != "mlruns" or elsewhere:
         return location
     return now.as_uri() if is_uri else str(now)
 
 
-def _artifacts(experiment: str) -> str:
-    return (home() / "mlruns" / experiment).as_uri()
-
-
 def out_of_reach(error: Exception) -> InputError:
+    """Returns the error to raise when a call to MLflow has failed."""
     return _damage("PRAGMA quick_check(1)") or InputError(
         "MLflow does not answer; check MLFLOW_TRACKING_URI. Nothing is lost: `disco show` prints "
         f"any tables, and `disco track` logs the runs later. {getattr(error, 'message', error)}"
@@ -105,7 +110,7 @@ def out_of_reach(error: Exception) -> InputError:
 
 
 def _damage(query: str) -> InputError | None:
-    """What to say if the database is an SQLite file, and this query finds it damaged."""
+    """Returns an error if the database is an SQLite file, and this query finds it damaged."""
     uri = tracking_uri()
     if not uri.startswith(_SQLITE) or not (path := Path(uri.removeprefix(_SQLITE))).is_file():
         return None
@@ -124,10 +129,96 @@ def _damage(query: str) -> InputError | None:
 
 
 def open_experiment(client: MlflowClient, name: str) -> str:
+    """Returns an experiment's id, after creating or restoring it if need be."""
     if experiment := client.get_experiment_by_name(name):
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
-    local = tracking_uri().startswith("sqlite:")
+    artifacts = (
+        (home() / "mlruns" / name).as_uri() if tracking_uri().startswith("sqlite:") else None
+    )
     kind = {"mlflow.experimentKind": "custom_model_development"}
-    return client.create_experiment(name, _artifacts(name) if local else None, kind)
+    return client.create_experiment(name, artifacts, kind)
+
+
+class Run:
+    """An MLflow run. It knows what it already holds, so that logging twice is harmless."""
+
+    def __init__(self, client: MlflowClient, run: Any) -> None:
+        self.id, self._client, self.status = run.info.run_id, client, run.info.status
+        self.metrics, self.tags = dict(run.data.metrics), dict(run.data.tags)
+        self._params, self._began = set(run.data.params), run.info.start_time
+
+    def log_settings(self, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
+        params = {mlflow_key(key): value for key, value in flatten(params).items()}
+        tags = {mlflow_key(key): value for key, value in tags.items()}
+        new = [Param(key, str(value)) for key, value in params.items() if key not in self._params]
+        changed = [RunTag(key, value) for key, value in tags.items() if self.tags.get(key) != value]
+        if new or changed:
+            self._client.log_batch(self.id, params=new, tags=changed)
+            self._params |= {param.key for param in new}
+            self.tags |= tags
+
+    def remove_tag(self, key: str) -> None:
+        if self.tags.pop(key, None) is not None:
+            self._client.delete_tag(self.id, key)
+
+    def log_epochs(self, epochs: list[dict[str, Any]]) -> None:
+        """Logs the new epochs. Their times come from the trial, so that MLflow merges repeats."""
+        points = []
+        for epoch in epochs[int(self.metrics.get("epoch", 0)) :]:
+            values = {f"val/{mlflow_key(k)}": v for k, v in epoch.get("validation", {}).items()}
+            values |= {"train/loss": epoch["loss"], "train/seconds": epoch["seconds"]}
+            values["epoch"] = epoch["epoch"]  # Last, since it marks the epoch as logged.
+            points += _points(values, self._began + int(1000 * epoch["seconds"]), epoch["epoch"])
+        self._log(points)
+
+    def log_metrics(self, values: Mapping[str, float | None], step: int) -> None:
+        changed = {key: value for key, value in values.items() if self.metrics.get(key) != value}
+        self._log(_points(changed, int(1000 * time.time()), step))
+
+    def set_status(self, status: str, ended: float | None = None) -> None:
+        if status == self.status:
+            return
+        self.status = status
+        if status == "RUNNING":
+            self._client.update_run(self.id, status)
+        else:
+            self._client.set_terminated(self.id, status, int(1000 * (ended or time.time())))
+
+    def _log(self, metrics: list[Metric]) -> None:
+        if metrics:
+            self._client.log_batch(self.id, metrics=metrics)
+            self.metrics |= {metric.key: metric.value for metric in metrics}
+
+
+class Experiment:
+    """An MLflow experiment's runs, each keyed by its value for one of the tags in `kinds`."""
+
+    def __init__(self, client: MlflowClient, name: str, kinds: Sequence[str]) -> None:
+        self.id, self.name, self._client = open_experiment(client, name), name, client
+        self._runs: dict[str, Run] = {}
+        runs = list(page := client.search_runs([self.id]))
+        while page.token:
+            page = client.search_runs([self.id], page_token=page.token)
+            runs += page
+        for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id)):
+            if key := next(filter(None, map(run.data.tags.get, kinds)), None):
+                kept = self._runs.setdefault(key, Run(client, run))
+                if kept.id != run.info.run_id:  # Two drivers made one each, or a reply was lost.
+                    with suppress(MlflowException):
+                        client.delete_run(run.info.run_id)
+
+    def __getitem__(self, key: str) -> Run:
+        return self._runs[key]
+
+    def open(self, key: str, kind: str, name: str, started: float) -> Run:
+        """Returns the run whose tag `kind` is `key`, after creating it if need be."""
+        if key not in self._runs:
+            run = self._client.create_run(self.id, int(1000 * started), {kind: key}, name)
+            self._runs[key] = Run(self._client, run)
+        return self._runs[key]
+
+
+def _points(values: Mapping[str, float | None], when: int, step: int) -> list[Metric]:
+    return [Metric(key, value, when, step) for key, value in values.items() if value is not None]

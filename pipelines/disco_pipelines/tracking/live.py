@@ -8,15 +8,7 @@ from disco_pipelines.records.messages import explain
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Sweep
-from disco_pipelines.search.events import (
-    Ended,
-    Event,
-    Listener,
-    Note,
-    Planned,
-    Published,
-    Started,
-)
+from disco_pipelines.search.events import Ended, Event, Listener, Note, Planned, Published, Started
 
 if TYPE_CHECKING:
     from disco_pipelines.tracking.tracker import Tracker
@@ -25,7 +17,7 @@ _POLL_SECONDS = 5.0
 
 
 @dataclass
-class _Followed:
+class _Backlog:
     """What MLflow still lacks of an experiment."""
 
     sweep: Sweep
@@ -37,7 +29,7 @@ class _Followed:
 
 
 class Mirror:
-    """A listener. Within its context a thread logs, and after an outage catches up.
+    """Listens to a run's events. Within its context a thread logs them, and retries after errors.
 
     Attributes:
         error: Why MLflow lacks something, if the last attempt failed.
@@ -46,22 +38,22 @@ class Mirror:
     def __init__(self, store: Store, emit: Listener) -> None:
         self.error: Exception | None = None
         self._store, self._emit = store, emit
-        self._followed: dict[str, _Followed] = {}
+        self._backlogs: dict[str, _Backlog] = {}
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __call__(self, event: Event) -> None:
         match event:
             case Planned(task, sweep):
-                self._followed.setdefault(task.name, _Followed(sweep)).sweep = sweep
+                self._backlogs.setdefault(task.name, _Backlog(sweep)).sweep = sweep
             case Started(job):
-                self._followed[job.task.name].trained = True
-                self._followed[job.task.name].running.add(job.work.id)
-            case Ended(job) if own := self._followed.get(job.task.name):
-                own.ended.add(job.work.id)
-                own.running.discard(job.work.id)
+                self._backlogs[job.task.name].trained = True
+                self._backlogs[job.task.name].running.add(job.work.id)
+            case Ended(job) if backlog := self._backlogs.get(job.task.name):
+                backlog.ended.add(job.work.id)
+                backlog.running.discard(job.work.id)
             case Published(task):
-                self._followed[task.name].results = Results(task.results)
+                self._backlogs[task.name].results = Results(task.results)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -78,30 +70,29 @@ class Mirror:
 
     def _log_all(self, *, live: bool) -> None:
         error = None
-        for name, own in list(self._followed.items()):
+        for name, backlog in list(self._backlogs.items()):
             try:
-                self._log(name, own, live=live)
+                self._log(name, backlog, live=live)
             except Exception as raised:
-                own.tracker, error = None, raised
+                backlog.tracker, error = None, raised
         if live and error and not self.error:
             self._emit(Note(f"Warning: training goes on without MLflow: {explain(error)}"))
         elif self.error and not error:
             self._emit(Note("MLflow answers again, and has caught up."))
         self.error = error
 
-    def _log(self, name: str, own: _Followed, *, live: bool) -> None:
+    def _log(self, name: str, backlog: _Backlog, *, live: bool) -> None:
         # Here, so that MLflow loads while the trials train.
         from disco_pipelines.tracking.client import connect
-        from disco_pipelines.tracking.logs import log_results
-        from disco_pipelines.tracking.tracker import Tracker
+        from disco_pipelines.tracking.tracker import Tracker, log_results
 
-        if own.results:
-            log_results(own.results)
-            del self._followed[name]
-        elif own.trained:
-            sweep, ended = own.sweep, own.ended.copy()
-            changed = (ended | own.running) & sweep.names.keys()
-            ids = changed if own.tracker and live else sweep.names
-            own.tracker = own.tracker or Tracker(connect(), sweep)
-            own.tracker.log_sweep(sweep, filter(None, map(self._store.trial, ids)), live=live)
-            own.ended -= ended
+        if backlog.results:
+            log_results(backlog.results)
+            del self._backlogs[name]
+        elif backlog.trained:
+            sweep, ended = backlog.sweep, backlog.ended.copy()
+            changed = (ended | backlog.running) & sweep.names.keys()
+            ids = changed if backlog.tracker and live else sweep.names
+            backlog.tracker = backlog.tracker or Tracker(connect(), sweep)
+            backlog.tracker.log_sweep(sweep, filter(None, map(self._store.trial, ids)), live=live)
+            backlog.ended -= ended

@@ -14,20 +14,20 @@ from mlflow.types.schema import AnyType
 import disco
 from disco.model_file import read_about
 from disco.serving import PLACES, signature
-from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.documents import hash_file
 
 _NEEDS = ("torch", "numpy", "h5py", "pandas", "pillow", "pyarrow", "scikit-learn", "tqdm")
 
 
 def log_model(client: MlflowClient, path: Path, experiment: str, run: str) -> str:
-    """Returns its URI. A file that the experiment holds already is not logged again."""
+    """Logs a saved model, unless the experiment already has that file. Returns its URI."""
     sha256 = hash_file(path)
-    twins = client.search_logged_models([experiment], f"tags.sha256 = '{sha256}'")
-    for twin in (each for each in twins if str(each.status) == "READY"):
-        return twin.model_uri
+    logged = client.search_logged_models([experiment], f"tags.sha256 = '{sha256}'")
+    if ready := [model for model in logged if str(model.status) == "READY"]:
+        return ready[0].model_uri
     tags = {"sha256": sha256, "row": path.stem, "trained_on": read_about(path)["trained_on"]}
     name = path.stem.replace(".", "_")  # MLflow allows no full stop here.
-    model = twins[0] if twins else client.create_logged_model(experiment, name, run, tags)
+    model = logged[0] if logged else client.create_logged_model(experiment, name, run, tags)
     with tempfile.TemporaryDirectory() as scratch:
         package(path, Path(scratch))
         client.log_model_artifacts(model.model_id, scratch)
@@ -54,9 +54,9 @@ def _signature(path: Path) -> ModelSignature:
         params.append(ParamSpec(PLACES[about["kind"]][0], "double", [], (-1,)))
     # A column may be of any type, since the model reads it as it read its training rows.
     inputs, samples = (
-        Schema([ColSpec(AnyType(), name) for name in each])
-        if isinstance(each, list)
-        else Schema([TensorSpec(np.dtype(each[0]), each[1])])
-        for each in signature(about)
+        Schema([ColSpec(AnyType(), name) for name in spec])
+        if isinstance(spec, list)
+        else Schema([TensorSpec(np.dtype(spec[0]), spec[1])])
+        for spec in signature(about)
     )
     return ModelSignature(inputs, samples, ParamSchema(params))

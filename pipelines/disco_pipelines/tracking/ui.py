@@ -8,29 +8,28 @@ import sys
 import sysconfig
 import time
 import webbrowser
-from functools import partial
 
 from mlflow.entities import Experiment
 
 from disco.errors import InputError
-from disco_pipelines.records.folders import PARAMS
 from disco_pipelines.records.params import selected_profile
-from disco_pipelines.tracking import table
+from disco_pipelines.records.project import PARAMS
 from disco_pipelines.tracking.client import connect, tracking_uri
+from disco_pipelines.tracking.tracker import SORTED_BY, SUFFIX, VIEW, VIEW_TAG
 
 _HOST = "127.0.0.1"
 
 
 def serve(port: int, *, open_browser: bool) -> None:
+    """Runs MLflow's server on this machine's loopback, and prints each table's address."""
     if tracking_uri().startswith(("http:", "https:")):
         raise InputError("MLFLOW_TRACKING_URI names a server: open that address instead")
     if _listening(port):
         raise InputError(f"Port {port} is taken. Choose another, as in `disco ui --port 5001`.")
     experiments = [e for e in connect().search_experiments() if e.name != "Default"]
-    experiments.sort(
-        key=partial(_rank, profile=selected_profile(PARAMS) if PARAMS.exists() else "")
-    )
-    pages = dict(_page(each, port) for each in experiments)
+    profile = selected_profile(PARAMS) if PARAMS.exists() else ""
+    experiments.sort(key=lambda experiment: _rank(experiment, profile))
+    pages = dict(_page(experiment, port) for experiment in experiments)
     if not pages:
         raise InputError("MLflow holds no runs yet: run `dvc repro`, or `disco track`")
     # With its default workers and job runners the server takes gigabytes.
@@ -56,18 +55,18 @@ def serve(port: int, *, open_browser: bool) -> None:
 
 
 def _rank(experiment: Experiment, profile: str) -> tuple[object, ...]:
-    """First come the selected profile's tables that have a ProbLoss, in the order of their run."""
-    view = experiment.tags.get(table.VIEW_TAG, "")
-    selected = experiment.name.removesuffix(table.SUFFIX).endswith(f"-{profile}")
-    return not view, not selected, table.SORTED_BY not in view, experiment.creation_time
+    """Sorts the selected profile's tables with a ProbLoss first, in the order of their runs."""
+    view = experiment.tags.get(VIEW_TAG, "")
+    selected = experiment.name.removesuffix(SUFFIX).endswith(f"-{profile}")
+    return not view, not selected, SORTED_BY not in view, experiment.creation_time
 
 
 def _page(experiment: Experiment, port: int) -> tuple[str, str]:
-    """Its label and address. Without the query, MLflow opens on language-model traces."""
+    """Returns its label and address. Without the query, MLflow opens on language-model traces."""
     page = f"http://{_HOST}:{port}/#/experiments/{experiment.experiment_id}/runs"
     page += "?workflowType=machine_learning"
-    if table.VIEW_TAG in experiment.tags:
-        return experiment.name.removesuffix(table.SUFFIX), f"{page}&viewStateShareKey={table.VIEW}"
+    if VIEW_TAG in experiment.tags:
+        return experiment.name.removesuffix(SUFFIX), f"{page}&viewStateShareKey={VIEW}"
     return f"{experiment.name}, all runs", page
 
 

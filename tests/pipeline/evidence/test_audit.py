@@ -15,10 +15,10 @@ import pytest
 
 from disco.errors import InputError
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.documents import hash_file
 from disco_pipelines.records.results import Results
 from disco_pipelines.stages.data import run as prepare
-from disco_pipelines.stages.publish import seal
+from disco_pipelines.stages.publish import write_evaluation
 from support.forgery import AWKWARD, ROOT, ROW, reseal
 from support.jobs import run_here
 from support.project import set_params
@@ -147,7 +147,7 @@ def test_a_test_example_in_the_training_split_is_named_with_or_without_the_data(
     leak(task := load_task("hand"))
     named = "1 test example(s) are in the train split, such as kinematic/test/5"
     assert named in problems()
-    seal(task, hand, hand.evaluation.machine)
+    write_evaluation(task, hand, hand.evaluation.machine)
     shutil.rmtree(task.data)
     assert named in problems()
 

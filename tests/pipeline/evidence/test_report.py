@@ -4,10 +4,10 @@ import math
 import shutil
 
 import pytest
+from disco_pipelines.evidence.effects import lay_out
 
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence import report_check
-from disco_pipelines.evidence.effects import lay_out
 from disco_pipelines.evidence.report import STAMP, hash_page
 from disco_pipelines.records.results import Effect, Results
 from disco_pipelines.stages.publish import write_tables

@@ -8,7 +8,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence.render import table_files
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
-from disco_pipelines.stages.publish import seal, write_tables
+from disco_pipelines.stages.publish import write_evaluation, write_tables
 from support.forgery import ROOT, ROW, reseal
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -19,7 +19,7 @@ def forge(results, name, metric, factor):
     examples.columns[metric] *= factor
     examples.write(examples.source)
     task = load_task(results.folder.name)
-    seal(task, results, results.trial(results.sweep.rows[0].selected).machine)
+    write_evaluation(task, results, results.trial(results.sweep.rows[0].selected).machine)
     write_tables(task, results)
     return results.name_of(examples.source)
 

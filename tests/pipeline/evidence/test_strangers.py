@@ -16,8 +16,8 @@ import torch
 
 from disco.errors import InputError
 from disco.training.checkpoints import load_state
-from disco_pipelines.evidence.audit import open_case
-from disco_pipelines.evidence.case import is_ours
+from disco_pipelines.evidence.audit import open_evidence
+from disco_pipelines.evidence.checks import is_ours
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.params import read_outline
 from disco_pipelines.records.results import Results
@@ -204,7 +204,7 @@ def test_an_archive_of_an_own_experiment_holds_only_records(no_figures, lab, dis
     for name in (".dvc/config", "README.md", "pyproject.toml", ring.runs_path):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("# a private note")
-    assert open_case(ring).shows_own_data("ring/examples/summary/0.parquet")  # A row's name
+    assert open_evidence(ring).shows_own_data("ring/examples/summary/0.parquet")  # A row's name
     disco_command("pack")
     with zipfile.ZipFile("evidence.zip") as archive:
         contents = {name: archive.read(name) for name in archive.namelist()}
