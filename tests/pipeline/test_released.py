@@ -78,7 +78,9 @@ def test_a_hand_model_samples_as_it_did(release, lab, disco_data, row):
     depth = disco.hands.read_depth(disco_data / "nyu-sample/dataset/test/depth_1_0000001.png")
     model = disco.load_model(lab / f"results/smoke/hand/models/{row}.disco")
     samples = model.sample(depth, 10, centre_uvd=(205.5, 288.03, 784.21), random_state=0)
-    (expected,) = [each for name, each in np.load(release / "expected.npz").items() if row in name]
+    (expected,) = [
+        array for name, array in np.load(release / "expected.npz").items() if row in name
+    ]
     np.testing.assert_allclose(samples, expected, atol=0.01)
     with pytest.raises(ValueError, match="cannot find the hand"):
         model.sample(depth, 10)
@@ -105,7 +107,7 @@ def test_an_edited_cell_of_a_released_report_is_damage(lab, disco_command, tmp_p
 
 def test_every_stored_file_opens(lab):
     store = Store(lab / ".disco")
-    trials = [store.trial(each) for sweep in store.sweeps() for each in sweep.names]
+    trials = [store.trial(name) for sweep in store.sweeps() for name in sweep.names]
     assert {trial.identity.id for trial in trials} == {p.name for p in lab.glob(".disco/trials/*")}
     assert all(store.ended(trial.id) for trial in trials if trial.status == "finished")
     readers = {"h5": read_split, "pt": load_state, "parquet": Examples.read}

@@ -1,4 +1,4 @@
-"""What the tests of the audit share."""
+"""What the tests of the audit share: names, and a way to hide an edit from the hashes."""
 
 from pathlib import Path
 
@@ -8,17 +8,12 @@ ROOT, ROW = Path("results/smoke"), "disco_gamma0.5"
 AWKWARD = "=1+1 <script>alert(1)</script> \\input{x} & 50%"
 
 
-def reseal(results):
-    """As a forger would, so that no hash betrays an edit."""
+def rehash(results):
+    """Records every file's hash anew, as a forger would, so that no hash betrays an edit."""
     results = Results(results.folder)
-    for document, path in (
-        (results.evaluation, results.evaluation_path),
-        (results.summary, results.summary_path),
-    ):
-        for field in {"files", "evidence"} & set(type(document).model_fields):
-            setattr(
-                document,
-                field,
-                results.hash_files(ROOT / name for name in getattr(document, field)),
-            )
-        document.write(path)
+    evaluation, summary = results.evaluation, results.summary
+    evaluation.files = results.hash_files(ROOT / name for name in evaluation.files)
+    evaluation.write(results.evaluation_path)
+    summary.files = results.hash_files(ROOT / name for name in summary.files)
+    summary.evidence = results.hash_files(ROOT / name for name in summary.evidence)
+    summary.write(results.summary_path)

@@ -26,6 +26,7 @@ OUTCOMES: dict[str, bool | None] = {
     INCONCLUSIVE: None,
 }
 """Whether the claim holds, for each verdict on one that was run."""
+_WORST_FIRST = (False, None, True)
 
 
 class NotRunError(Exception):
@@ -135,9 +136,8 @@ class Gap:
 
     def apply(self, results: Results, _: Sequence[Table]) -> Finding:
         findings = [self._compare(results, *pair) for pair in self.pairs]
-        outcomes = {finding.holds for finding in findings}
         return Finding(
-            None if None in outcomes and False not in outcomes else False not in outcomes,
+            min((finding.holds for finding in findings), key=_WORST_FIRST.index, default=True),
             f"{'; '.join(finding.text for finding in findings)}.",
             unequal=[text for finding in findings for text in finding.unequal],
             effects=[effect for finding in findings for effect in finding.effects],
@@ -203,7 +203,7 @@ def _has_enough_seeds(row: SweepRow) -> bool:
 
 
 def _lead(behind: SweepRow, ahead: SweepRow) -> float:
-    """Returns the share by which one row must lower its validation criterion to catch up with another."""
+    """Returns the share by which one row must lower its validation criterion to catch up."""
     if not (behind.loss and ahead.loss) or behind.criterion != ahead.criterion:
         return 0
     return (behind.loss - ahead.loss) / abs(behind.loss)

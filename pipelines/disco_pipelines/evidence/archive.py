@@ -42,7 +42,7 @@ def pack(audit: Audit, archive: Path, *, with_data: bool = False) -> dict[str, l
     files[".dvc/config"] = _DVC_CONFIG
     for evidence in audit.evidence:
         results = evidence.results
-        for name in (*evidence.recorded, results.name_of(results.summary_path)):
+        for name in (*results.recorded_hashes, results.name_of(results.summary_path)):
             if evidence.shows_own_data(name) and not with_data:
                 withheld[OWN_DATA].append(name)
             elif evidence.is_restricted(name):

@@ -19,7 +19,11 @@ from disco.training.split_files import hash_split
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.reporting import Reporting, load_reporting
 from disco_pipelines.definition.rows import record_row
-from disco_pipelines.evidence.findings import findings_code, make_findings, recorded_settings
+from disco_pipelines.evidence.findings import (
+    findings_code,
+    make_findings,
+    recorded_settings,
+)
 from disco_pipelines.evidence.render import renderer_code, to_csv, to_latex, to_markdown
 from disco_pipelines.evidence.splits import SPLITS, list_split, shared_ids
 from disco_pipelines.records.documents import hash_file
@@ -91,15 +95,10 @@ class Evidence:
         return {name: self.results.examples(f"split_{name}") for name in SPLITS}
 
     @cached_property
-    def recorded(self) -> dict[str, str]:
-        """The hash that the run recorded for each file."""
-        return self.results.recorded_hashes
-
-    @cached_property
     def hashes(self) -> dict[str, str]:
-        """Their hashes now. A file that an archive may withhold keeps its recorded one."""
+        """The hash of each recorded file now. One that an archive may withhold keeps its own."""
         hashes = {}
-        for name, recorded in self.recorded.items():
+        for name, recorded in self.results.recorded_hashes.items():
             if (path := self.results.root / name).is_file():
                 hashes[name] = hash_file(path)
             elif self.packed and (
@@ -162,13 +161,14 @@ def _example_files(results: Results) -> list[Path]:
 
 
 def _files(evidence: Evidence) -> Iterator[str]:
-    for name, recorded in evidence.recorded.items():
+    recorded = evidence.results.recorded_hashes
+    for name in recorded:
         if name not in evidence.hashes:
             yield f"{name} is missing"
-        elif evidence.hashes[name] != recorded:
+        elif evidence.hashes[name] != recorded[name]:
             yield f"{name} has changed since it was made"
     for name in evidence.results.own_files():
-        if name not in evidence.recorded:
+        if name not in recorded:
             yield f"{name} was not made by this run"
 
 
@@ -373,14 +373,15 @@ def _metrics(evidence: Evidence) -> Iterator[str]:
 
 def _cells(evidence: Evidence) -> Iterator[str]:
     """Checks each number in a CSV that is a plain mean against its per-example files."""
-    read = cache(lambda paths: [Examples.read(evidence.results.root / path) for path in paths])
+    root, recorded = evidence.results.root, evidence.results.recorded_hashes
+    read = cache(lambda paths: [Examples.read(root / path) for path in paths])
     means = cache(lambda paths: mean_cells(read(paths)))
     for table in evidence.findings.tables:
         stored = _stored_csv(evidence, table) or {}
         for _, line in table.lines():
             for metric, cell in line.cells.items():
                 entry = stored.get((str(no_formula(line.name)), str(no_formula(metric))))
-                has_files = all(path.as_posix() in evidence.recorded for path in cell.sources)
+                has_files = all(path.as_posix() in recorded for path in cell.sources)
                 if entry and cell.sources and has_files:
                     mean = means(cell.sources)[metric]
                     numbers = evidence.csv_numbers(metric, mean, read(cell.sources)[0])
@@ -441,10 +442,8 @@ def _compare_tables(
 
 
 def _stored_csv(evidence: Evidence, table: Table) -> _Csv | None:
-    name = f"tables/{table.name}.csv"
-    return (
-        _parse_csv(read_text(evidence.results.root / name)) if name in evidence.recorded else None
-    )
+    results, name = evidence.results, f"tables/{table.name}.csv"
+    return _parse_csv(read_text(results.root / name)) if name in results.recorded_hashes else None
 
 
 def _parse_csv(text: str) -> _Csv:

@@ -234,7 +234,8 @@ def _is_unedited(audit: Audit, page: str, stamp: Stamp | None) -> bool:
 def _missing_cells(audit: Audit, page: str) -> Iterator[str]:
     """Looks in the page for each `mean ± error` of the Markdown tables, which any release has."""
     left = Counter(_CELL.findall(page))
-    for name in (n for evidence in audit.evidence for n in evidence.recorded if n.endswith(".md")):
+    files = (name for evidence in audit.evidence for name in evidence.results.summary.files)
+    for name in (name for name in files if name.endswith(".md")):
         lines = [line for line in read_text(audit.root / name).splitlines() if line.startswith("|")]
         cells = Counter(_CELL.findall("\n".join(lines)))
         if missing := list(cells - left):

@@ -13,7 +13,8 @@ from torch import nn
 from disco.devices import set_up_torch
 from disco.scoring.uncertainty import CONFUSION
 from disco.training.batches import Data, batches_of, load_splits
-from disco.training.noise import Noise
+from disco.training.generators import seeded
+from disco.training.noise import Noise, derive_seed
 from disco_pipelines.definition import watch
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.selected import load_trial, planned_rows
@@ -100,7 +101,9 @@ class _Rescoring:
     def check_extras(self) -> Iterator[str]:
         rows = self.results.sweep.rows
         models = {row.name: self._model(row.name, row.selected) for row in rows if row.selected}
-        for name, examples in self.experiment.extras(self.settings, self.data, models).items():
+        with seeded(0, self.device):  # As the evaluation does.
+            extras = self.experiment.extras(self.settings, self.data, models)
+        for name, examples in extras.items():
             stored = self.results.shown(name)
             # A gallery's few examples are picked by their scores, where rounding may decide.
             if stored and stored.ids == examples.ids:
@@ -126,9 +129,12 @@ class _Rescoring:
     @torch.no_grad()
     def _score(self, model: nn.Module, test: Data, scoring: Settings) -> dict[str, NDArray]:
         parts = []
-        for indices, batch in batches_of(test, self.batches, self.device):
-            values = self.experiment.score(model, batch, Noise(indices, "test"), scoring)
-            parts.append({k: v.cpu().numpy() for k, v in values.items() if _is_metric(k, v.ndim)})
+        with seeded(derive_seed("test"), self.device):  # As `Scorer.values` does.
+            for indices, batch in batches_of(test, self.batches, self.device):
+                values = self.experiment.score(model, batch, Noise(indices, "test"), scoring)
+                parts.append(
+                    {k: v.cpu().numpy() for k, v in values.items() if _is_metric(k, v.ndim)}
+                )
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _compare(

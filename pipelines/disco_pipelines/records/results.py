@@ -258,7 +258,7 @@ class Results:
         document = AllReads.find(self.reads_path)
         return document.reads if document else {}
 
-    @property
+    @cached_property
     def recorded_hashes(self) -> dict[str, str]:
         """The SHA-256 that the run recorded for each file, by its path in the profile's folder."""
         return self.evaluation.files | self.summary.evidence | self.summary.files

@@ -52,56 +52,6 @@ _SETTINGS = ("gamma", "beta", "C")
 _STATUS = {"finished": "FINISHED", "stopped": "KILLED"}
 
 
-def log_report(path: Path, profile: str, digest: str) -> None:
-    """Logs the report, in one run for each digest of the evidence."""
-    client = connect()
-    try:
-        experiment = open_experiment(client, f"report-{profile}")
-        runs = client.search_runs([experiment], f"tags.digest = '{digest}'")
-        run = (
-            runs[0] if runs else client.create_run(experiment, None, {"digest": digest}, digest[:8])
-        )
-        client.log_artifact(run.info.run_id, str(path))
-        client.set_terminated(run.info.run_id)
-    except MlflowException as error:
-        raise out_of_reach(error) from error
-
-
-def log_results(results: Results) -> None:
-    """Logs an experiment's results, unless its record of runs says that this MLflow has them."""
-    with suppress(InputError):
-        runs = Runs.read(results.runs_path)
-        if (runs.summary, runs.tracking_uri) == (hash_file(results.summary_path), shown_uri()):
-            return
-    _retrying(results.sweep, partial(Tracker.log_results, results=results))
-
-
-def refill() -> tuple[int, int]:
-    """Logs all stored sweeps, then all finished results. Returns how many there are of each."""
-    store = Store(store_root())
-    sweeps = store.sweeps()
-    finished = [r for r in map(Results, results_folder("").glob("*/*")) if r.summary_path.exists()]
-    if not sweeps and not finished:
-        raise InputError(f"{home()} has neither trials nor results: run `dvc repro`")
-    for sweep in sweeps:
-        trials = list(filter(None, map(store.trial, sweep.names)))
-        _retrying(sweep, partial(Tracker.log_sweep, sweep=sweep, trials=trials))
-    for results in finished:
-        _retrying(results.sweep, partial(Tracker.log_results, results=results))
-    return len({sweep.id for sweep in sweeps} | {r.sweep.id for r in finished}), len(finished)
-
-
-def _retrying(sweep: Sweep, log: Callable[["Tracker"], None]) -> None:
-    """Calls `log` with up to three new connections, as another run may create the same runs."""
-    for tries_left in (2, 1, 0):
-        client = connect()
-        try:
-            return log(Tracker(client, sweep))
-        except MlflowException as error:
-            if not tries_left:
-                raise out_of_reach(error) from error
-
-
 class Tracker:
     """Logs to the MLflow experiment that has one experiment's sweeps and trials under a profile."""
 
@@ -181,6 +131,56 @@ class Tracker:
             trials={trial_id: self._runs[trial_id].id for trial_id in sweep.names},
             models=models,
         ).write(results.runs_path)
+
+
+def log_report(path: Path, profile: str, digest: str) -> None:
+    """Logs the report, in one run for each digest of the evidence."""
+    client = connect()
+    try:
+        experiment = open_experiment(client, f"report-{profile}")
+        runs = client.search_runs([experiment], f"tags.digest = '{digest}'")
+        run = (
+            runs[0] if runs else client.create_run(experiment, None, {"digest": digest}, digest[:8])
+        )
+        client.log_artifact(run.info.run_id, str(path))
+        client.set_terminated(run.info.run_id)
+    except MlflowException as error:
+        raise out_of_reach(error) from error
+
+
+def log_results(results: Results) -> None:
+    """Logs an experiment's results, unless its record of runs says that this MLflow has them."""
+    with suppress(InputError):
+        runs = Runs.read(results.runs_path)
+        if (runs.summary, runs.tracking_uri) == (hash_file(results.summary_path), shown_uri()):
+            return
+    _retrying(results.sweep, partial(Tracker.log_results, results=results))
+
+
+def refill() -> tuple[int, int]:
+    """Logs all stored sweeps, then all finished results. Returns how many there are of each."""
+    store = Store(store_root())
+    sweeps = store.sweeps()
+    finished = [r for r in map(Results, results_folder("").glob("*/*")) if r.summary_path.exists()]
+    if not sweeps and not finished:
+        raise InputError(f"{home()} has neither trials nor results: run `dvc repro`")
+    for sweep in sweeps:
+        trials = list(filter(None, map(store.trial, sweep.names)))
+        _retrying(sweep, partial(Tracker.log_sweep, sweep=sweep, trials=trials))
+    for results in finished:
+        _retrying(results.sweep, partial(Tracker.log_results, results=results))
+    return len({sweep.id for sweep in sweeps} | {r.sweep.id for r in finished}), len(finished)
+
+
+def _retrying(sweep: Sweep, log: Callable[[Tracker], None]) -> None:
+    """Calls `log` with up to three new connections, as another run may create the same runs."""
+    for tries_left in (2, 1, 0):
+        client = connect()
+        try:
+            return log(Tracker(client, sweep))
+        except MlflowException as error:
+            if not tries_left:
+                raise out_of_reach(error) from error
 
 
 def _by_row(split: str, rows: Mapping[str, Mapping[str, float | None]]) -> dict[str, float | None]:

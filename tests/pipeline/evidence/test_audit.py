@@ -19,7 +19,7 @@ from disco_pipelines.records.documents import hash_file
 from disco_pipelines.records.results import Results
 from disco_pipelines.stages.data import run as prepare
 from disco_pipelines.stages.publish import write_evaluation
-from support.forgery import AWKWARD, ROOT, ROW, reseal
+from support.forgery import AWKWARD, ROOT, ROW, rehash
 from support.jobs import run_here
 from support.project import set_params
 
@@ -89,7 +89,7 @@ def test_an_edited_cell_is_named_even_with_new_hashes(hand, audit, problems, suf
         path.read_text().replace(str(mean) if suffix == "csv" else f"{mean:.1f}", "1.5")
     )
     assert f"tables/hand.{suffix} has changed" in problems()
-    reseal(hand)
+    rehash(hand)
     named = (
         f"the mean of {ROW}, mejee is 1.5, but"
         if suffix == "csv"
@@ -104,7 +104,7 @@ def test_an_edited_per_example_value_is_named_even_with_new_hashes(hand, problem
     examples.columns["mejee"][3] -= 1
     examples.write(examples.source)
     assert f"{hand.name_of(examples.source)} has changed" in problems()
-    reseal(hand)
+    rehash(hand)
     assert f"mejee of {examples.ids[3]} is" in problems()
     assert f"the mean of {ROW}, mejee is" in problems()
 
@@ -112,7 +112,7 @@ def test_an_edited_per_example_value_is_named_even_with_new_hashes(hand, problem
 def test_a_swapped_checkpoint_is_named_even_with_new_hashes(hand, problems):
     first, second = hand.sweep.row(ROW).seeds
     shutil.copy(hand.weights_path(second), hand.weights_path(first))
-    reseal(hand)
+    rehash(hand)
     label = f"the trial {first} ({hand.sweep.names[first]})"
     assert problems() == f"the checkpoint {first}.pt is not the one that {label} ended with"
 
@@ -126,7 +126,7 @@ def test_a_deleted_seed_is_named_even_if_the_sweep_forgets_it(hand, problems):
     row.trials.remove(gone)
     del row.validation[gone], sweep.names[gone]
     sweep.write(hand.sweep_path)
-    reseal(hand)
+    rehash(hand)
     assert problems().startswith(f"{ROW} lacks its planned trial with {', '.join(words[1:])}\n")
 
 

@@ -4,11 +4,10 @@ import math
 import shutil
 
 import pytest
-from disco_pipelines.evidence.effects import lay_out
 
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.evidence import report_check
-from disco_pipelines.evidence.report import STAMP, hash_page
+from disco_pipelines.evidence import report
+from disco_pipelines.evidence.report import STAMP, hash_page, lay_out
 from disco_pipelines.records.results import Effect, Results
 from disco_pipelines.stages.publish import write_tables
 from support.forgery import ROOT, ROW
@@ -56,7 +55,7 @@ def test_an_unedited_report_passes_wherever_it_lies_and_whatever_its_line_ends(
     assert audit(shutil.move(ROOT, tmp_path / "moved"))["intact"]
 
 
-def test_any_edit_fails_even_with_a_new_hash_and_writing_it_again_mends_that(page, cell, audit):
+def test_any_edit_fails_even_with_a_new_hash_and_writing_it_again_fixes_that(page, cell, audit):
     for edit in (
         lambda: rewrite(page, cell, "1.0 ± 0.100"),
         lambda: rewrite(page, "stand-in data", "real data"),
@@ -70,7 +69,7 @@ def test_any_edit_fails_even_with_a_new_hash_and_writing_it_again_mends_that(pag
 
 
 def test_a_later_release_checks_its_hash_and_its_cells(page, cell, audit, monkeypatch):
-    monkeypatch.setattr(report_check, "report_code", lambda: "later")
+    monkeypatch.setattr(report, "report_code", lambda: "later")
     assert audit()["remarks"] == ["other code wrote report.html, so only its tables were compared"]
     REPORT.write_text(page.replace("stand-in data", "real data"))
     assert "has changed" in audit(status=1)["problems"][0]
@@ -87,7 +86,7 @@ def test_new_tables_take_the_old_report_away_and_another_runs_report_is_named(pa
 
 
 def test_effects_share_an_axis_that_takes_in_zero_and_the_bounds():
-    plot = lay_out([Effect("a", -5, (-10, -1), below=0), Effect("b", math.inf, above=2, below=10)])
-    first, second = plot.bars
-    assert (plot.zero, first.at, first.interval, first.holds) == (50, 27, (4, 45.4), (0, 50))
+    effects = [Effect("a", -5, (-10, -1), below=0), Effect("b", math.inf, above=2, below=10)]
+    first, second = lay_out(effects)
+    assert (first.zero, first.at, first.interval, first.holds) == (50, 27, (4, 45.4), (0, 50))
     assert (second.at, second.text, second.holds) == (98, "+∞", (59.2, 96))

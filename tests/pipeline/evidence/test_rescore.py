@@ -9,7 +9,9 @@ from disco_pipelines.evidence.render import table_files
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
 from disco_pipelines.stages.publish import write_evaluation, write_tables
-from support.forgery import ROOT, ROW, reseal
+from support import ring
+from support.forgery import ROOT, ROW, rehash
+from support.jobs import run_here
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -75,7 +77,13 @@ def test_a_forged_cell_that_pleads_other_code_and_names_no_file_fails(hand, audi
     for path, text in table_files(tags, [table]).items():
         path.write_text(text)
     tags.summary.model_copy(update={"code": "other"}).write(tags.summary_path)
-    reseal(tags)
+    rehash(tags)
     assert audit()["intact"]
     (problem,) = audit("--sample", 1, status=1)["experiments"]["tags"]["problems"]
     assert "the mean of unary, prob_loss is 0.1" in problem
+
+
+def test_a_score_that_draws_from_the_global_generator_is_repeated(lab, disco_command):
+    ring.write(ring.CODE.replace("50, noise=noise", "50"))
+    run_here(*ring.prepared())
+    assert "the largest difference is 0.000%" in disco_command("audit", "--rescore", "--trust")
