@@ -163,7 +163,7 @@ class Gap:
         size, (low, high) = abs(baseline.mean) or 1, gap.interval
         holds = self.above < low / size and high / size < self.below
         fails = high / size <= self.above or self.below <= low / size
-        doubt, unequal = "", []
+        doubt, unequal = "", list[str]()
         if trained_apart:
             doubt, unequal = self._fairness(results, *trained_apart, gap.mean, holds=holds)
         if not (holds or fails):

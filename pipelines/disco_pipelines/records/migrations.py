@@ -39,7 +39,13 @@ def _sweep_to_2(sweep: Json) -> Json:
 
 def _summary_to_1(summary: Json) -> Json:
     """The first release recorded no tables or verdicts, nor the code that wrote them as text."""
-    findings = {"tables": [], "published": {}, "verdicts": [], "departures": [], "restricted": []}
+    findings: Json = {
+        "tables": [],
+        "published": {},
+        "verdicts": [],
+        "departures": [],
+        "restricted": [],
+    }
     return summary | {"findings": findings, "renderer": "", "reporter": "", "original_format": 0}
 
 

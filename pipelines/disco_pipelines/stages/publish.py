@@ -63,8 +63,8 @@ class Publication:
         """A hash of all that the results are made from. Another commit alone changes nothing."""
         sweep = self.sweep.model_dump(mode="json", exclude={"revision"})
         scorings = [scoring.id for scoring in self.scorings]
-        broken = filter(None, map(self.store.crashed.get, self.sweep.names))
-        return digest(sweep, scorings, self.code, report_code(), [trial.error for trial in broken])
+        crashed = filter(None, map(self.store.crashed.get, self.sweep.names))
+        return digest(sweep, scorings, self.code, report_code(), [trial.error for trial in crashed])
 
     def is_done(self) -> bool:
         """Whether the results at hand were made from the same, and are untouched."""
