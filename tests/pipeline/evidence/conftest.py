@@ -52,7 +52,9 @@ def problems(audit):
     def run():
         found = audit(status=1)
         assert found["experiments"]["tags"]["status"] == "intact"
-        assert {each["verdict"] for each in found["experiments"]["hand"]["verdicts"]} == {"not run"}
+        assert {verdict["verdict"] for verdict in found["experiments"]["hand"]["verdicts"]} == {
+            "not run"
+        }
         return "\n".join(found["experiments"]["hand"]["problems"])
 
     return run

@@ -26,14 +26,14 @@ from support.project import set_params
 
 def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, audit, tmp_path):
     found = audit()
-    statuses = {name: each["status"] for name, each in found["experiments"].items()}
+    statuses = {name: own["status"] for name, own in found["experiments"].items()}
     assert statuses == dict.fromkeys(
         ("toy", "words", "ocr", "segmentation", "tabular", "labels", "pose"), "not run"
     ) | {
         "hand": "intact",
         "tags": "intact",
     }
-    verdicts = {v["verdict"] for each in found["experiments"].values() for v in each["verdicts"]}
+    verdicts = {v["verdict"] for own in found["experiments"].values() for v in own["verdicts"]}
     assert verdicts == {
         "holds on stand-in data",
         "fails on stand-in data",
@@ -41,7 +41,7 @@ def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, a
         "not run",
     }
     unequal = "unequal budgets: cgan_init_fixed has 2 trials, 40 steps, and cgan 2 trials, 20 steps"
-    assert any(unequal in each for each in found["experiments"]["hand"]["remarks"])
+    assert any(unequal in remark for remark in found["experiments"]["hand"]["remarks"])
     shutil.move("results", tmp_path / "moved")
     for place in (tmp_path / "moved/smoke", tmp_path / "moved"):
         assert audit(place, "--expect", found["digest"])["intact"]
@@ -119,7 +119,7 @@ def test_a_swapped_checkpoint_is_named_even_with_new_hashes(hand, problems):
 
 def test_a_deleted_seed_is_named_even_if_the_sweep_forgets_it(hand, problems):
     sweep, row = hand.sweep, hand.sweep.row(ROW)
-    gone = next(each for each in row.trials if each not in row.seeds)
+    gone = next(trial_id for trial_id in row.trials if trial_id not in row.seeds)
     words = sweep.names[gone].split()
     hand.trial_path(gone).unlink()
     assert f"the trial {gone} ({sweep.names[gone]}) is missing" in problems()
@@ -132,7 +132,10 @@ def test_a_deleted_seed_is_named_even_if_the_sweep_forgets_it(hand, problems):
 
 def test_a_selection_that_is_not_the_best_on_validation_is_named(hand, problems):
     row = hand.sweep.row("base_sigma5")
-    best, row.selected = row.selected, next(each for each in row.seeds if each != row.selected)
+    best, row.selected = (
+        row.selected,
+        next(trial_id for trial_id in row.seeds if trial_id != row.selected),
+    )
     hand.sweep.write(hand.sweep_path)
     assert f"base_sigma5: {row.selected} is selected, but {best} is the best" in problems()
 
@@ -205,8 +208,8 @@ def test_a_row_is_traced_to_its_trials_files_and_provenance(hand, disco_command)
     chain, row = disco_command("audit", "--explain", "hand", ROW), hand.sweep.row(ROW)
     trial = hand.trial(row.selected)
     assert re.search(rf"{trial.id} .*, selected", chain)
-    assert all(each in chain for each in (*row.trials, trial.weights, trial.identity.code))
-    assert all(hash_file(hand.examples_path(ROW, each)) in chain for each in row.seeds)
+    assert all(text in chain for text in (*row.trials, trial.weights, trial.identity.code))
+    assert all(hash_file(hand.examples_path(ROW, trial_id)) in chain for trial_id in row.seeds)
     assert hand.evaluation.data["test"] in chain
     assert f"numpy {np.__version__}" in chain
     assert 10**8 < trial.peak_bytes["host"] < 10**11

@@ -40,11 +40,11 @@ def test_the_summary_has_the_best_rows_on_validation_and_a_mark_for_each_claim(h
     for kind in ("gamma", "base"):
         best = min(hand.sweep.of_kind(kind), key=lambda row: row.loss)
         assert f"<b>{hand.shown(best.name).cells()['prob_loss'].mean:.1f} ± " in summary
-    verdicts = [v for each in audit()["experiments"].values() for v in each["verdicts"]]
-    judged = [each for each in verdicts if each["verdict"] != "not run"]
+    verdicts = [v for own in audit()["experiments"].values() for v in own["verdicts"]]
+    judged = [verdict for verdict in verdicts if verdict["verdict"] != "not run"]
     assert summary.count('href="#claim-') == page.count('id="claim-') == len(judged)
-    assert all(each["effects"] for each in judged)
-    assert page.count("<svg") == sum(len(each["effects"]) for each in judged)
+    assert all(verdict["effects"] for verdict in judged)
+    assert page.count("<svg") == sum(len(verdict["effects"]) for verdict in judged)
 
 
 def test_an_unedited_report_passes_wherever_it_lies_and_whatever_its_line_ends(

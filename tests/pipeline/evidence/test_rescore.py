@@ -43,7 +43,7 @@ def test_a_prob_loss_forged_with_every_hash_and_table_fails_only_there(hand, aud
     found = audit(*how, status=1)["experiments"]["tags"]
     (problem,) = found["problems"]
     assert problem.startswith(f"{file}: its prob_loss differs by 0.50% from what the weights give")
-    assert {each["verdict"] for each in found["verdicts"]} == {"not run"}
+    assert {verdict["verdict"] for verdict in found["verdicts"]} == {"not run"}
 
 
 def test_a_forged_baseline_fails_too_and_a_sample_says_that_it_left_it_out(hand, audit):
