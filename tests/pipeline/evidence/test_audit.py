@@ -15,25 +15,25 @@ import pytest
 
 from disco.errors import InputError
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.documents import hash_file
 from disco_pipelines.records.results import Results
 from disco_pipelines.stages.data import run as prepare
-from disco_pipelines.stages.publish import seal
-from support.forgery import AWKWARD, ROOT, ROW, reseal
+from disco_pipelines.stages.publish import write_evaluation
+from support.forgery import AWKWARD, ROOT, ROW, rehash
 from support.jobs import run_here
 from support.project import set_params
 
 
 def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, audit, tmp_path):
     found = audit()
-    statuses = {name: each["status"] for name, each in found["experiments"].items()}
+    statuses = {name: own["status"] for name, own in found["experiments"].items()}
     assert statuses == dict.fromkeys(
         ("toy", "words", "ocr", "segmentation", "tabular", "labels", "pose"), "not run"
     ) | {
         "hand": "intact",
         "tags": "intact",
     }
-    verdicts = {v["verdict"] for each in found["experiments"].values() for v in each["verdicts"]}
+    verdicts = {v["verdict"] for own in found["experiments"].values() for v in own["verdicts"]}
     assert verdicts == {
         "holds on stand-in data",
         "fails on stand-in data",
@@ -41,7 +41,7 @@ def test_intact_results_pass_whatever_the_verdicts_and_wherever_they_lie(hand, a
         "not run",
     }
     unequal = "unequal budgets: cgan_init_fixed has 2 trials, 40 steps, and cgan 2 trials, 20 steps"
-    assert any(unequal in each for each in found["experiments"]["hand"]["remarks"])
+    assert any(unequal in remark for remark in found["experiments"]["hand"]["remarks"])
     shutil.move("results", tmp_path / "moved")
     for place in (tmp_path / "moved/smoke", tmp_path / "moved"):
         assert audit(place, "--expect", found["digest"])["intact"]
@@ -89,7 +89,7 @@ def test_an_edited_cell_is_named_even_with_new_hashes(hand, audit, problems, suf
         path.read_text().replace(str(mean) if suffix == "csv" else f"{mean:.1f}", "1.5")
     )
     assert f"tables/hand.{suffix} has changed" in problems()
-    reseal(hand)
+    rehash(hand)
     named = (
         f"the mean of {ROW}, mejee is 1.5, but"
         if suffix == "csv"
@@ -104,7 +104,7 @@ def test_an_edited_per_example_value_is_named_even_with_new_hashes(hand, problem
     examples.columns["mejee"][3] -= 1
     examples.write(examples.source)
     assert f"{hand.name_of(examples.source)} has changed" in problems()
-    reseal(hand)
+    rehash(hand)
     assert f"mejee of {examples.ids[3]} is" in problems()
     assert f"the mean of {ROW}, mejee is" in problems()
 
@@ -112,27 +112,30 @@ def test_an_edited_per_example_value_is_named_even_with_new_hashes(hand, problem
 def test_a_swapped_checkpoint_is_named_even_with_new_hashes(hand, problems):
     first, second = hand.sweep.row(ROW).seeds
     shutil.copy(hand.weights_path(second), hand.weights_path(first))
-    reseal(hand)
+    rehash(hand)
     label = f"the trial {first} ({hand.sweep.names[first]})"
     assert problems() == f"the checkpoint {first}.pt is not the one that {label} ended with"
 
 
 def test_a_deleted_seed_is_named_even_if_the_sweep_forgets_it(hand, problems):
     sweep, row = hand.sweep, hand.sweep.row(ROW)
-    gone = next(each for each in row.trials if each not in row.seeds)
+    gone = next(trial_id for trial_id in row.trials if trial_id not in row.seeds)
     words = sweep.names[gone].split()
     hand.trial_path(gone).unlink()
     assert f"the trial {gone} ({sweep.names[gone]}) is missing" in problems()
     row.trials.remove(gone)
     del row.validation[gone], sweep.names[gone]
     sweep.write(hand.sweep_path)
-    reseal(hand)
+    rehash(hand)
     assert problems().startswith(f"{ROW} lacks its planned trial with {', '.join(words[1:])}\n")
 
 
 def test_a_selection_that_is_not_the_best_on_validation_is_named(hand, problems):
     row = hand.sweep.row("base_sigma5")
-    best, row.selected = row.selected, next(each for each in row.seeds if each != row.selected)
+    best, row.selected = (
+        row.selected,
+        next(trial_id for trial_id in row.seeds if trial_id != row.selected),
+    )
     hand.sweep.write(hand.sweep_path)
     assert f"base_sigma5: {row.selected} is selected, but {best} is the best" in problems()
 
@@ -147,7 +150,7 @@ def test_a_test_example_in_the_training_split_is_named_with_or_without_the_data(
     leak(task := load_task("hand"))
     named = "1 test example(s) are in the train split, such as kinematic/test/5"
     assert named in problems()
-    seal(task, hand, hand.evaluation.machine)
+    write_evaluation(task, hand, hand.evaluation.machine)
     shutil.rmtree(task.data)
     assert named in problems()
 
@@ -205,8 +208,8 @@ def test_a_row_is_traced_to_its_trials_files_and_provenance(hand, disco_command)
     chain, row = disco_command("audit", "--explain", "hand", ROW), hand.sweep.row(ROW)
     trial = hand.trial(row.selected)
     assert re.search(rf"{trial.id} .*, selected", chain)
-    assert all(each in chain for each in (*row.trials, trial.weights, trial.identity.code))
-    assert all(hash_file(hand.examples_path(ROW, each)) in chain for each in row.seeds)
+    assert all(text in chain for text in (*row.trials, trial.weights, trial.identity.code))
+    assert all(hash_file(hand.examples_path(ROW, trial_id)) in chain for trial_id in row.seeds)
     assert hand.evaluation.data["test"] in chain
     assert f"numpy {np.__version__}" in chain
     assert 10**8 < trial.peak_bytes["host"] < 10**11

@@ -6,9 +6,8 @@ import shutil
 import pytest
 
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.evidence import report_check
-from disco_pipelines.evidence.effects import lay_out
-from disco_pipelines.evidence.report import STAMP, hash_page
+from disco_pipelines.evidence import report
+from disco_pipelines.evidence.report import STAMP, hash_page, lay_out
 from disco_pipelines.records.results import Effect, Results
 from disco_pipelines.stages.publish import write_tables
 from support.forgery import ROOT, ROW
@@ -41,11 +40,11 @@ def test_the_summary_has_the_best_rows_on_validation_and_a_mark_for_each_claim(h
     for kind in ("gamma", "base"):
         best = min(hand.sweep.of_kind(kind), key=lambda row: row.loss)
         assert f"<b>{hand.shown(best.name).cells()['prob_loss'].mean:.1f} ± " in summary
-    verdicts = [v for each in audit()["experiments"].values() for v in each["verdicts"]]
-    judged = [each for each in verdicts if each["verdict"] != "not run"]
+    verdicts = [v for own in audit()["experiments"].values() for v in own["verdicts"]]
+    judged = [verdict for verdict in verdicts if verdict["verdict"] != "not run"]
     assert summary.count('href="#claim-') == page.count('id="claim-') == len(judged)
-    assert all(each["effects"] for each in judged)
-    assert page.count("<svg") == sum(len(each["effects"]) for each in judged)
+    assert all(verdict["effects"] for verdict in judged)
+    assert page.count("<svg") == sum(len(verdict["effects"]) for verdict in judged)
 
 
 def test_an_unedited_report_passes_wherever_it_lies_and_whatever_its_line_ends(
@@ -56,7 +55,7 @@ def test_an_unedited_report_passes_wherever_it_lies_and_whatever_its_line_ends(
     assert audit(shutil.move(ROOT, tmp_path / "moved"))["intact"]
 
 
-def test_any_edit_fails_even_with_a_new_hash_and_writing_it_again_mends_that(page, cell, audit):
+def test_any_edit_fails_even_with_a_new_hash_and_writing_it_again_fixes_that(page, cell, audit):
     for edit in (
         lambda: rewrite(page, cell, "1.0 ± 0.100"),
         lambda: rewrite(page, "stand-in data", "real data"),
@@ -70,7 +69,7 @@ def test_any_edit_fails_even_with_a_new_hash_and_writing_it_again_mends_that(pag
 
 
 def test_a_later_release_checks_its_hash_and_its_cells(page, cell, audit, monkeypatch):
-    monkeypatch.setattr(report_check, "report_code", lambda: "later")
+    monkeypatch.setattr(report, "report_code", lambda: "later")
     assert audit()["remarks"] == ["other code wrote report.html, so only its tables were compared"]
     REPORT.write_text(page.replace("stand-in data", "real data"))
     assert "has changed" in audit(status=1)["problems"][0]
@@ -87,7 +86,7 @@ def test_new_tables_take_the_old_report_away_and_another_runs_report_is_named(pa
 
 
 def test_effects_share_an_axis_that_takes_in_zero_and_the_bounds():
-    plot = lay_out([Effect("a", -5, (-10, -1), below=0), Effect("b", math.inf, above=2, below=10)])
-    first, second = plot.bars
-    assert (plot.zero, first.at, first.interval, first.holds) == (50, 27, (4, 45.4), (0, 50))
+    effects = [Effect("a", -5, (-10, -1), below=0), Effect("b", math.inf, above=2, below=10)]
+    first, second = lay_out(effects)
+    assert (first.zero, first.at, first.interval, first.holds) == (50, 27, (4, 45.4), (0, 50))
     assert (second.at, second.text, second.holds) == (98, "+∞", (59.2, 96))

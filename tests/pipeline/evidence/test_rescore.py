@@ -8,8 +8,10 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence.render import table_files
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
-from disco_pipelines.stages.publish import seal, write_tables
-from support.forgery import ROOT, ROW, reseal
+from disco_pipelines.stages.publish import write_evaluation, write_tables
+from support import ring
+from support.forgery import ROOT, ROW, rehash
+from support.jobs import run_here
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -19,7 +21,7 @@ def forge(results, name, metric, factor):
     examples.columns[metric] *= factor
     examples.write(examples.source)
     task = load_task(results.folder.name)
-    seal(task, results, results.trial(results.sweep.rows[0].selected).machine)
+    write_evaluation(task, results, results.trial(results.sweep.rows[0].selected).machine)
     write_tables(task, results)
     return results.name_of(examples.source)
 
@@ -41,7 +43,7 @@ def test_a_prob_loss_forged_with_every_hash_and_table_fails_only_there(hand, aud
     found = audit(*how, status=1)["experiments"]["tags"]
     (problem,) = found["problems"]
     assert problem.startswith(f"{file}: its prob_loss differs by 0.50% from what the weights give")
-    assert {each["verdict"] for each in found["verdicts"]} == {"not run"}
+    assert {verdict["verdict"] for verdict in found["verdicts"]} == {"not run"}
 
 
 def test_a_forged_baseline_fails_too_and_a_sample_says_that_it_left_it_out(hand, audit):
@@ -75,7 +77,13 @@ def test_a_forged_cell_that_pleads_other_code_and_names_no_file_fails(hand, audi
     for path, text in table_files(tags, [table]).items():
         path.write_text(text)
     tags.summary.model_copy(update={"code": "other"}).write(tags.summary_path)
-    reseal(tags)
+    rehash(tags)
     assert audit()["intact"]
     (problem,) = audit("--sample", 1, status=1)["experiments"]["tags"]["problems"]
     assert "the mean of unary, prob_loss is 0.1" in problem
+
+
+def test_a_score_that_draws_from_the_global_generator_is_repeated(lab, disco_command):
+    ring.write(ring.CODE.replace("50, noise=noise", "50"))
+    run_here(*ring.prepared())
+    assert "the largest difference is 0.000%" in disco_command("audit", "--rescore", "--trust")
