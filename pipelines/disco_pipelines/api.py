@@ -7,7 +7,6 @@ from disco.training.model import Model
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco.training.split_files import read_split, write_split
-from disco_pipelines.definition.baseline import Baseline
 from disco_pipelines.definition.budgets import CONVERGED, Budget, budget_of
 from disco_pipelines.definition.calibrated import keeps_spread
 from disco_pipelines.definition.claims import (
@@ -19,8 +18,7 @@ from disco_pipelines.definition.claims import (
     Published,
     Within,
 )
-from disco_pipelines.definition.experiment import Experiment
-from disco_pipelines.definition.grid import Grid, grid_rows
+from disco_pipelines.definition.experiment import Experiment, Grid, grid_rows
 from disco_pipelines.definition.lines import describe_gap, paired_difference, selected_line
 from disco_pipelines.definition.reporting import (
     Columns,
@@ -29,13 +27,10 @@ from disco_pipelines.definition.reporting import (
     plain_figures,
     plain_tables,
 )
-from disco_pipelines.definition.rows import Row
-from disco_pipelines.definition.scoring import Scoring
+from disco_pipelines.definition.rows import Adaptive, Axes, Row, Search, Searchable
 from disco_pipelines.definition.search_report import plot_search, search_table
 from disco_pipelines.definition.selected import load_selected
-from disco_pipelines.definition.sources import Download, Source, hub_file, own_file, own_folder
-from disco_pipelines.definition.space import Adaptive, Axes, Search, Searchable
-from disco_pipelines.definition.trial import Descent, TrialSettings
+from disco_pipelines.definition.trial import Baseline, Descent, Scoring, TrialSettings
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Cell, Examples, mean_cells
 from disco_pipelines.records.results import Effect, Results
@@ -50,6 +45,7 @@ from disco_pipelines.records.trials import (
     SweepRow,
     Trial,
 )
+from disco_pipelines.sources import Download, Source, hub_file, own_file, own_folder
 
 __all__ = [
     "CONVERGED",

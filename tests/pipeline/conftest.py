@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from disco_pipelines.cli import main
-from disco_pipelines.definition import hooks, watch
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
+from disco_pipelines.reuse import watch
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.stages.data import run as prepare
 from support import ring
@@ -82,7 +82,7 @@ def reading_lab(lab, no_figures, monkeypatch):
     Path("site-packages").mkdir()
     monkeypatch.syspath_prepend(lab.folder / "site-packages")
     ring.change({"ring.rows": {"gamma": [0.5]}, "ring.candidates": {"seed": [0]}})
-    hooks.start()
+    watch.start()
     yield lab
     restart(lab.folder)
 

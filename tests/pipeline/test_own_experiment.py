@@ -72,7 +72,7 @@ def test_a_later_row_table_and_check_only_remark_on_older_results(no_figures, la
     digest, _ = audit(disco_command)
     later = """
 from dataclasses import replace
-from disco_pipelines.definition.grid import grid_rows
+from disco_pipelines.definition.experiment import grid_rows
 def rows(settings):
     return [*grid_rows(settings), replace(grid_rows(settings)[0], name="newer")]
 def tabulate(results):
@@ -123,7 +123,7 @@ def test_a_trial_is_never_kept_for_another_model_with_the_same_settings(no_figur
     trials = lab.trials()
     other = """
 from dataclasses import replace
-from disco_pipelines.definition.grid import grid_rows
+from disco_pipelines.definition.experiment import grid_rows
 class Other(Trial):
     def build(self):
         return Model(0)

@@ -4,7 +4,7 @@ import importlib
 import sys
 from pathlib import Path
 
-from disco_pipelines.definition import libraries, watch
+from disco_pipelines.reuse import imports, watch
 from support.ring import CODE
 
 IMPORTS = """
@@ -24,8 +24,8 @@ def restart(folder):
         if str(folder) in str(getattr(module, "__dict__", {}).get("__spec__")):
             del sys.modules[name]
     importlib.invalidate_caches()
-    watch.own_settings.clear()
-    for remembered in (libraries.version, libraries._requirements):
+    watch.own_variables.clear()
+    for remembered in (imports.library_version, imports._requirements):
         remembered.cache_clear()
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from disco.errors import InputError
+from disco_pipelines import collect_garbage_rarely
 from disco_pipelines.cli import (
     audit,
     cluster,
@@ -15,10 +16,8 @@ from disco_pipelines.cli import (
     fit,
     predict,
     project,
-    reproduce,
+    run,
     score,
-    stages,
-    status,
     train,
     trust,
 )
@@ -39,9 +38,9 @@ for command in (
     project.upgrade,
     project.profile,
     project.plan,
-    reproduce.reproduce,
+    run.reproduce,
     train.train,
-    status.status,
+    project.status,
     project.show,
     project.track,
     project.ui,
@@ -55,7 +54,7 @@ for command in (
     cluster.preempt,
 ):
     app.command()(command)
-app.add_typer(stages.app, name="stage")
+app.add_typer(run.stages, name="stage")
 
 
 def _print_version(wanted: bool) -> None:
@@ -80,6 +79,7 @@ def _options(
 
 
 def main() -> None:
+    collect_garbage_rarely()
     try:
         app()
     except (InputError, OSError) as error:

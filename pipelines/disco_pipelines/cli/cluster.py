@@ -15,7 +15,7 @@ def job(
     store: StoreOption = None,
 ) -> None:
     """For `ray job submit`: run the pipeline on a copy of this folder, and store the results."""
-    from disco_pipelines.cluster.submitted_job import run_job
+    from disco_pipelines.cluster.submitted import run_job
 
     raise typer.Exit(run_job(revision, profile, only, settings or [], store or ""))
 
@@ -32,22 +32,19 @@ def pull(
     store: StoreOption = None,
 ) -> None:
     """Bring a job's results from the store into results/."""
-    from disco_pipelines.cluster import delivery
+    from disco_pipelines.cluster import submitted
     from disco_pipelines.records.folders import PARAMS, results_folder, store_root
     from disco_pipelines.records.params import selected_profile
 
     selected = selected_profile(PARAMS)
-    found, aside = delivery.pull(store_root(store), job)
-    print(
-        f"{results_folder(found.profile)} now holds {', '.join(found.experiments)} "
-        f"from the job {found.id}, of commit {found.revision}."
-    )
-    folder = results_folder(found.profile)
+    found, aside = submitted.pull(store_root(store), job)
+    folder, names = results_folder(found.profile), ", ".join(found.experiments)
+    print(f"{folder} now holds {names} from the job {found.id}, of commit {found.revision}.")
     if {path.parts[-3] for path in folder.glob("*/summary/files.json")} - set(found.experiments):
         from disco_pipelines.evidence.audit import audit
         from disco_pipelines.evidence.report import write_report
 
-        write_report(audit(folder, trust=True))  # The job's own lacks those that were here.
+        write_report(audit(folder, trust=True))  # The job's report lacks the other experiments.
     if aside:
         print(f"The results that they replace are in {aside}.")
     first = "" if selected == found.profile else f"`disco profile {found.profile}`, then "

@@ -1,13 +1,22 @@
 """The commands that act on the project in the current folder."""
 
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from pydantic_core import to_json
 
 from disco.errors import InputError
-from disco_pipelines.cli.options import Only, OtherProfile, Set
+from disco_pipelines.cli.options import Only, OtherProfile, Set, StoreOption
 from disco_pipelines.cli.trust import distrust
+
+if TYPE_CHECKING:
+    from disco_pipelines.records.status import Status
+
+_MOST_RUNS = 20
+_COUNTS = ("done", "running", "waiting", "failed")
 
 
 def init(
@@ -64,20 +73,80 @@ def plan(
     ] = 1,
 ) -> None:
     """List a run's trials, downloads, disk space and time. It changes and downloads nothing."""
-    from disco_pipelines.cluster.requests import check_fit, find_nodes
     from disco_pipelines.definition.tasks import load_tasks
+    from disco_pipelines.execution.placement import check_fit, local_nodes
     from disco_pipelines.records.params import parse_overrides
+    from disco_pipelines.records.resources import cluster_address
     from disco_pipelines.search.estimate import print_plan
     from disco_pipelines.stages.data import is_fresh
 
     tasks = list(load_tasks(profile, only, overrides=parse_overrides(settings or ())).values())
-    nodes = find_nodes()
+    if cluster_address():
+        from disco_pipelines.cluster.capacity import live_nodes
+        from disco_pipelines.cluster.connection import connected
+
+        with connected():
+            nodes = live_nodes()
+    else:
+        nodes = local_nodes()
     if not any(node.get("CPU") for node in nodes):
         print("The cluster has no workers now, so this is the plan for one core.\n")
         nodes = [{"CPU": 1}]
     elif not gpus:
         check_fit(tasks, nodes)
     print_plan(tasks, [task.name for task in tasks if is_fresh(task)], nodes, gpus or (), speed_up)
+
+
+def status(
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with each row's best.")
+    ] = False,
+    store: StoreOption = None,
+) -> None:
+    """Say how far each live run has got, or else the last one. It reads only the store."""
+    from disco_pipelines.records.folders import store_root
+    from disco_pipelines.records.store import Store
+
+    root = store_root(store)
+    recent = Store(root).statuses(_MOST_RUNS)
+    if not recent:
+        raise InputError(f"{root} knows of no run. One shows here once its data are prepared.")
+    runs = [run for run in recent if run.state == "running"] or recent[:1]
+    if runs[0].state != "running":
+        for standing in runs[0].experiments.values():
+            standing.running, standing.waiting = 0, standing.running + standing.waiting
+    if as_json:
+        listed = [{"state": run.state, **run.model_dump(exclude={"format"})} for run in runs]
+        print(to_json({"format": 1, "runs": listed}, indent=1).decode())
+    else:
+        print(*("\n".join(_describe_run(run)) for run in runs), sep="\n\n")
+
+
+def _describe_run(run: "Status") -> Iterator[str]:
+    from disco_pipelines.records.messages import list_failures
+    from disco_pipelines.records.params import describe_overrides
+    from disco_pipelines.records.status import duration
+
+    ago, took = duration(time.time() - run.started, 0), duration(run.updated - run.started, 0)
+    state = "running" if run.state == "running" else f"{run.state} after {took}"
+    yield f"{run.profile}, begun {ago} ago on {run.host}: {state}, with {run.describe()}"
+    if run.overrides:
+        yield describe_overrides(run.overrides)
+    width = max(map(len, run.experiments), default=0) + 2
+    yield " " * width + "".join(f"{name:>9}" for name in _COUNTS)
+    for name, standing in run.experiments.items():
+        counts = "".join(f"{getattr(standing, count):>9}" for count in _COUNTS)
+        yield f"{name:<{width}}{counts}" + ("  tables written" if standing.published else "")
+    for name, standing in run.experiments.items():
+        unnamed = {k: why for k, why in standing.failures.items() if k not in standing.error}
+        if unnamed:
+            yield f"\nFailed trials of {name}:\n{list_failures(unnamed)}"
+        if standing.error:
+            yield f"\n{name} has failed: {standing.error}"
+        elif standing.best and (standing.state == "running" or len(run.experiments) == 1):
+            yield f"\nThe best of each row of {name} so far, on validation:"
+            for best in standing.best.values():
+                yield f"  {best.criterion} {best.value:<10.4g}{best.trial}"
 
 
 def show(
@@ -92,7 +161,8 @@ def show(
 
     folder = results_folder(selected_profile(PARAMS))
     refuse_odd_files(folder)
-    if not (tables := {path.stem: path for path in sorted(folder.glob("tables/*.md"))}):
+    tables = {path.stem: path for path in sorted(folder.glob("tables/*.md"))}
+    if not tables:
         raise InputError(f"{folder} has no tables yet: run `dvc repro`")
     wanted = [
         path for stem, path in tables.items() if not name or f"{stem}_".startswith(f"{name}_")
@@ -101,7 +171,8 @@ def show(
         raise InputError(f"{folder} has no table {name!r}, only {', '.join(tables)}")
     stale = _stale_tables(folder, wanted)
     for path in wanted:
-        if "\n|" in (text := read_text(path)) or name:  # Some have no rows under this profile.
+        text = read_text(path)
+        if "\n|" in text or name:  # Some have no rows under this profile.
             print(f"STALE: {stale[path]}.\n{text}" if path in stale else text)
     if stale:
         print(f"{len(stale)} table(s) above are STALE: `disco reproduce` brings them up to date.")
@@ -111,6 +182,7 @@ def show(
 
 
 def _stale_tables(folder: Path, tables: list[Path]) -> dict[Path, str]:
+    """Returns why each of these tables is stale, for those that are."""
     from disco_pipelines.evidence.audit import open_case
     from disco_pipelines.evidence.staleness import stale_inputs, stale_settings
     from disco_pipelines.records.folders import PARAMS
@@ -118,7 +190,8 @@ def _stale_tables(folder: Path, tables: list[Path]) -> dict[Path, str]:
 
     stale: dict[Path, str] = {}
     for results in (Results(path.parents[1]) for path in folder.glob("*/summary/files.json")):
-        if not (own := [path for path in tables if results.name_of(path) in results.summary.files]):
+        own = [path for path in tables if results.name_of(path) in results.summary.files]
+        if not own:
             continue
         try:
             causes = stale_settings(open_case(results), PARAMS)[0] or stale_inputs(results, Path())

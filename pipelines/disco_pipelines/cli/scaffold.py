@@ -1,4 +1,4 @@
-"""`disco init`: starts a project from the package's copies of `dvc.yaml` and `params.yaml`."""
+"""`disco init` and `disco upgrade`: write a project's files from the package's templates."""
 
 import io
 import re
@@ -25,6 +25,7 @@ _IGNORED = {
 def create_project(folder: Path, only: str | None = None, own: str | None = None) -> list[Path]:
     """Writes the project's files, or nothing at all if one of them exists already."""
     texts = _own_files(own) if own is not None else _our_files(only)
+    texts["dvc.yaml"] = _template("dvc-stages")
     texts[".dvc/config"] = _template("dvc-config")
     content = {folder / name: text for name, text in texts.items()}
     if taken := [str(path) for path in content if path.exists() or path.is_symlink()]:
@@ -49,9 +50,8 @@ def upgrade_stages(path: Path) -> Path | None:
         return None
     for name, stage in stages.items():
         command = str(stage.get("do", stage).get("cmd"))
-        if command.startswith("disco stage ") or (
-            name.startswith("tables_") and command == "exit 0"
-        ):
+        is_placeholder = name.startswith("tables_") and command == "exit 0"
+        if command.startswith("disco stage ") or is_placeholder:
             continue
         if name in new["stages"]:
             raise InputError(f"{path} has a stage {name} of your own. Rename it, and try again.")
@@ -61,7 +61,8 @@ def upgrade_stages(path: Path) -> Path | None:
             new[key] += [entry for entry in old[key] if "/summary/" not in str(entry)]
         else:
             new[key] = old[key]
-    write_whole(before := path.with_name(f"{path.name}.old"), text.encode())
+    before = path.with_name(f"{path.name}.old")
+    write_whole(before, text.encode())
     with atomic(path) as scratch:
         yaml.indent(mapping=2, sequence=4, offset=2)
         yaml.dump(new, scratch)
@@ -69,13 +70,13 @@ def upgrade_stages(path: Path) -> Path | None:
 
 
 def _template(name: str) -> str:
-    """Their names are odd, since DVC would take a dvc.yaml in a checkout for a second pipeline."""
+    """Reads a template. None is called dvc.yaml, which DVC would take for a second pipeline."""
     return (files("disco_pipelines") / "template" / name).read_text(encoding="utf-8")
 
 
 def _our_files(only: str | None) -> dict[str, str]:
     if only is None:
-        return {"dvc.yaml": _template("dvc-stages"), "params.yaml": _template("params.yaml")}
+        return {"params.yaml": _template("params.yaml")}
     params = YAML(typ="safe", pure=True).load(_template("params.yaml"))
     if only not in params["experiments"]:
         known = ", ".join(params["experiments"])
@@ -83,7 +84,7 @@ def _our_files(only: str | None) -> dict[str, str]:
     for name in [name for name in params["experiments"] if name != only]:
         for block in (params, params["experiments"], *params["profiles"].values()):
             block.pop(name, None)
-    return {"dvc.yaml": _template("dvc-stages"), "params.yaml": _dump(params)}
+    return {"params.yaml": _dump(params)}
 
 
 def _own_files(name: str) -> dict[str, str]:
@@ -93,11 +94,11 @@ def _own_files(name: str) -> dict[str, str]:
         raise InputError(f"--own: {name} is reserved, or is a module that Python already has")
     params = re.sub(r"\bring\b", name, _template("own-params"))
     module = _template("own-module").replace("ring.data", f"{name}.data")
-    return {"dvc.yaml": _template("dvc-stages"), "params.yaml": params, f"{name}.py": module}
+    return {"params.yaml": params, f"{name}.py": module}
 
 
 def _dump(params: Any) -> str:
-    """Without the comments, most of which speak of what was left out."""
+    """Writes the settings without their comments, most of which are about other experiments."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.width, yaml.representer.sort_base_mapping_type_on_output = 100, False
     yaml.dump(params, text)
@@ -105,14 +106,14 @@ def _dump(params: Any) -> str:
 
 
 def _lacking(path: Path, patterns: str) -> str:
-    """What to append to an ignore file, which the user may already have."""
+    """Returns the lines to append to an ignore file, which the user may already have."""
     text = read_text(path) if path.exists() else ""
-    new = "".join(f"{each}\n" for each in patterns.split() if each not in text.splitlines())
+    new = "".join(f"{line}\n" for line in patterns.split() if line not in text.splitlines())
     return f"\n{new}" if new and text and not text.endswith("\n") else new
 
 
 def _put_under_git(folder: Path) -> bool:
-    """It gets a repository of its own, unless one around it would track its files."""
+    """Runs `git init`, unless a repository around it tracks it. Returns whether Git has it."""
     if not shutil.which("git"):
         return False
 

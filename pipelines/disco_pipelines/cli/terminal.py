@@ -13,17 +13,24 @@ from rich.table import Table
 from rich.text import Text
 
 from disco_pipelines.evidence.overview import describe_table
+from disco_pipelines.execution.events import (
+    Ended,
+    Event,
+    Failed,
+    Note,
+    Progress,
+    Published,
+    Started,
+)
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.status import duration
-from disco_pipelines.search.events import Ended, Event, Failed, Note, Published, Started
-from disco_pipelines.search.progress import Progress
 
 _MOST_NOTES = 20
 _QUIET_SECONDS = 120
 
 
 class Terminal:
-    """A listener. A terminal gets a bar, and a file a line of progress now and then."""
+    """Listens to the events. On a terminal it draws a bar, and to a file it prints progress."""
 
     def __init__(self, progress: Progress, log: Path) -> None:
         self._progress, self._path = progress, log
@@ -114,7 +121,7 @@ class Terminal:
     def _draw(self) -> Table:
         status = self._progress.status()
         ended, left = status.count("done", "failed"), status.count("running", "waiting")
-        active = [name for name, each in status.experiments.items() if each.state == "running"]
+        active = [name for name, own in status.experiments.items() if own.state == "running"]
         row = Table.grid(padding=(0, 1))
         text = Text(f"{status.describe()}  {', '.join(active)}", no_wrap=True, overflow="ellipsis")
         row.add_row(ProgressBar(ended + left or 1, ended, width=20), text)

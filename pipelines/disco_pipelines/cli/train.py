@@ -54,9 +54,9 @@ def _train(task: "Task", row: "Row", folder: Path) -> None:
     from disco.training.batches import load_splits
     from disco.training.loop import History
     from disco_pipelines.definition.trial import fit
+    from disco_pipelines.execution.placement import device_here
+    from disco_pipelines.execution.runner import check_criterion
     from disco_pipelines.records.settings import describe
-    from disco_pipelines.search.placement import device_here
-    from disco_pipelines.search.runner import check_criterion
 
     trial, scorer = row.candidates[0], task.experiment.scorer
     chosen = describe(trial.model_dump(mode="json"), [*row.varied(), "seed"])
@@ -88,14 +88,16 @@ def _train(task: "Task", row: "Row", folder: Path) -> None:
 
 
 def _first_weights(task: "Task", row: "Row", folder: Path) -> Path | None:
+    from disco_pipelines.execution.node_data import pretrained_in
     from disco_pipelines.records.results import Results
-    from disco_pipelines.records.trials import PRETRAINED, Sweep
+    from disco_pipelines.records.trials import Sweep
 
     if not row.starts_from:
-        return folder / PRETRAINED if (folder / PRETRAINED).exists() else None
+        return pretrained_in(folder)
     results = Results(task.results)
     sweep = Sweep.find(results.sweep_path)
-    if not (best := sweep and sweep.best_of(row.starts_from)):
+    best = sweep.best_of(row.starts_from) if sweep else None
+    if not best:
         raise InputError(
             f"{row.name} starts from the weights of {' or '.join(row.starts_from)}. "
             f"Run `disco reproduce --only {task.name}` first."

@@ -2,6 +2,7 @@
 
 import os
 
+from disco_pipelines import collect_garbage_rarely
 from disco_pipelines.records.resources import cluster_address
 
 # Ray reads these as it loads, so they are set before any module here imports it.
@@ -21,3 +22,6 @@ for _name, _value in {
 
 if not cluster_address():  # Keeps Ray on loopback, on Linux too.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+
+if "RAY_RAYLET_PID" in os.environ:  # Ray has started this process, and our code enters it here.
+    collect_garbage_rarely()

@@ -3,13 +3,16 @@
 import math
 import sys
 import time
+from collections.abc import Collection
 
 import ray
 import torch
 
 from disco.errors import InputError
+from disco_pipelines.cluster.connection import connected
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.execution.placement import Nodes, Workers, requests_of, shortage
 from disco_pipelines.records.resources import Resources, cluster_address
-from disco_pipelines.search.placement import Nodes, Workers
 
 _LOOK_SECONDS, _PROBE_SECONDS = 1, 60
 
@@ -27,15 +30,17 @@ class Capacity:
         self._looked, self._short_since, self._trials = -math.inf, math.inf, 0
 
     def count_trials(self) -> int:
-        """How many fit at once. It raises once none has for `wait_seconds`."""
-        if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
+        """Counts the trials that fit at once, and raises once none has for `wait_seconds`."""
+        now = time.monotonic()
+        if now < self._looked + _LOOK_SECONDS:
             return self._trials
         nodes = live_nodes()
         self._looked, self._trials = now, self._workers.count_trials(nodes)
         self._short_since = math.inf if self._trials else min(self._short_since, now)
         if now - self._short_since >= self._patience:
-            more = f", add nodes, or raise resources.wait_seconds from {self._patience:g}"
-            advice = self._workers.advice(nodes) + more * bool(cluster_address())
+            advice = self._workers.advice(nodes)
+            if cluster_address():
+                advice += f", add nodes, or raise resources.wait_seconds from {self._patience:g}"
             raise InputError(f"{self._workers.shortage(nodes)} {advice}.")
         if now == self._short_since:
             waiting = f"Waiting up to {self._patience:g} s for nodes."
@@ -67,8 +72,22 @@ class Capacities:
         return self._known.setdefault((workers, workers.keys), Capacity(workers, resources))
 
 
+def wait_for_any(tasks: Collection[Task]) -> None:
+    """Joins the cluster, and returns once one of these experiments fits it."""
+    with connected():
+        capacities, nodes, errors = Capacities(), live_nodes(), []
+        for task in sorted(tasks, key=lambda task: bool(shortage(task, nodes))):
+            try:
+                for workers in requests_of(task, live_nodes()):
+                    capacities.of(workers, task.resources).require()
+                return
+            except InputError as error:
+                errors.append(f"{task.name}: {error}")
+    raise InputError(errors[0])
+
+
 def torch_finds_the_gpu(share: float) -> bool:
-    """Asks one worker. A cluster that is too busy to answer gets the benefit of the doubt."""
+    """Asks one worker whether torch can use its GPU. No answer in time counts as a yes."""
     probe = ray.remote(lambda: torch.cuda.is_available())
     asked = probe.options(num_cpus=0, num_gpus=share).remote()
     answered, _ = ray.wait([asked], timeout=_PROBE_SECONDS)

@@ -14,12 +14,12 @@ from disco_pipelines.cluster.capacity import Capacities, live_nodes, torch_finds
 from disco_pipelines.cluster.connection import connected
 from disco_pipelines.cluster.ray_train import run_in_group
 from disco_pipelines.cluster.ray_tune import run_tuner
+from disco_pipelines.execution.events import Note
+from disco_pipelines.execution.executor import Dispatcher
+from disco_pipelines.execution.jobs import Job
+from disco_pipelines.execution.placement import place, total
+from disco_pipelines.execution.queue import Scheduler
 from disco_pipelines.records.resources import cluster_address
-from disco_pipelines.search.dispatch import Dispatcher
-from disco_pipelines.search.events import Note
-from disco_pipelines.search.jobs import Job
-from disco_pipelines.search.placement import place, total
-from disco_pipelines.search.scheduler import Scheduler
 
 _POLL_SECONDS, _LOOK_SECONDS = 0.1, 1.0
 
@@ -29,7 +29,8 @@ def run_on_ray(dispatcher: Dispatcher) -> None:
     queue = dispatcher.queue
     with connected(queue.tasks) as scratch:
         capacities = Capacities()
-        for task in queue.tasks:  # A cluster that scales from nothing shows its GPUs once asked.
+        # An empty autoscaling cluster is asked for a CPU, to see whether its nodes have GPUs.
+        for task in queue.tasks:
             if task.resources.gpus_per_worker is None:
                 with queue.containing(task):
                     capacities.of(place(task, []).alone(), task.resources).require()
@@ -75,7 +76,7 @@ class _Feed:
                 return job
         return None
 
-    def is_spent(self) -> bool:
+    def should_stop(self) -> bool:
         """Whether Tune should end. It keeps an idle worker, whose place a group may need."""
         running = self._queue.running.values()
         tuning = any(job.workers and job.workers.count == 1 for job in running)

@@ -1,7 +1,12 @@
-"""`disco preempt`. When a node's Ray gets SIGTERM, it kills its workers with no time to save."""
+"""Lets the workers of a node that is about to go save a checkpoint first.
+
+When a node's Ray gets SIGTERM, it kills its workers with no time to save. So `disco preempt` sends
+that signal to the workers themselves.
+"""
 
 import os
 import signal
+import threading
 import time
 from contextlib import suppress
 
@@ -12,17 +17,28 @@ from disco_pipelines.cluster.connection import join
 from disco_pipelines.records.resources import cluster_address
 
 _TRAINING = ("TrialWorker", "RayTrainWorker")
+_preempted = threading.Event()
+
+
+def catch_sigterm() -> None:
+    """Makes SIGTERM checkpoint and end this worker's trial. Call it from the main thread."""
+    signal.signal(signal.SIGTERM, lambda *_: _preempted.set())
+
+
+def preempted() -> threading.Event:
+    """Returns the worker's flag. A closure that is sent to it could not hold the flag itself."""
+    return _preempted
 
 
 def preempt(seconds: float) -> tuple[int, int]:
-    """Returns how many of this node's workers were told to checkpoint, and how many still run."""
+    """Signals this node's workers. Returns how many there were, and how many still run."""
     join(cluster_address() or "auto")
     node = ray.get_runtime_context().get_node_id()
 
     def workers() -> set[int]:
         alive = actors(actor_state_name="ALIVE").values()
-        here = (each for each in alive if each["Address"]["NodeID"] == node)
-        return {each["Pid"] for each in here if each["ActorClassName"] in _TRAINING}
+        here = (actor for actor in alive if actor["Address"]["NodeID"] == node)
+        return {actor["Pid"] for actor in here if actor["ActorClassName"] in _TRAINING}
 
     told, deadline = workers(), time.monotonic() + seconds
     for pid in told:

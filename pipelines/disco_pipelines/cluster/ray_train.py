@@ -17,16 +17,17 @@ from torch import distributed
 
 from disco.errors import InputError, PreemptedError
 from disco_pipelines.cluster.capacity import Capacity
-from disco_pipelines.cluster.faults import catch_sigterm, preempted
+from disco_pipelines.cluster.preempt import catch_sigterm, preempted
+from disco_pipelines.execution.jobs import Assignment, JobError
 from disco_pipelines.records.resources import cluster_address
-from disco_pipelines.search.failures import RaisedError
-from disco_pipelines.search.jobs import Assignment
 
 
-class _OverTheNetwork(TorchConfig):
+class _ClusterBackend(TorchConfig):
+    """For a cluster: Ray's process group, with Gloo if torch cannot use the GPUs."""
+
     class backend_cls(TorchConfig().backend_cls):  # type: ignore[misc]
         def on_start(self, worker_group: Any, backend_config: Any) -> None:
-            worker_group.execute(_talk_on_rays_interface)
+            worker_group.execute(_use_rays_interface)
             usable = all(worker_group.execute(lambda: torch.cuda.is_available()))
             super().on_start(worker_group, backend_config if usable else TorchConfig("gloo"))
 
@@ -34,8 +35,8 @@ class _OverTheNetwork(TorchConfig):
             worker_group.execute(catch_sigterm)
 
 
-class _InAFile(TorchConfig):
-    """Leaves the process group to the workers.
+class _LocalBackend(TorchConfig):
+    """For one machine: leaves the process group to the workers, which meet in a file.
 
     Ray's would meet in torch's TCP store, which listens on all interfaces and asks a name server.
     """
@@ -48,7 +49,7 @@ class _InAFile(TorchConfig):
 
 
 def run_in_group(assignment: Assignment, scratch: Path) -> None:
-    """Makes one attempt. Ray Train's own retries would wait for ever for a lost node."""
+    """Runs a job once on its workers. Ray Train's retries would wait for ever for a lost node."""
     capacity = Capacity(assignment.workers, assignment.work.resources)
     while True:
         capacity.wait()
@@ -65,12 +66,12 @@ def run_in_group(assignment: Assignment, scratch: Path) -> None:
 
 def _trainer(assignment: Assignment, scratch: Path) -> TorchTrainer:
     workers = assignment.workers
-    name, private = f"{assignment.work.id}-{uuid.uuid4().hex[:8]}", not cluster_address()
+    name, local = f"{assignment.work.id}-{uuid.uuid4().hex[:8]}", not cluster_address()
     backend = "cpu:gloo,cuda:nccl" if workers.gpus == 1 else "gloo"  # NCCL cannot share a GPU.
 
     def work() -> None:
         on_gpu = workers.device().type == "cuda"
-        if private:
+        if local:
             distributed.init_process_group(
                 backend if on_gpu else "gloo",
                 (scratch / f"{name}.meeting").as_uri(),
@@ -78,12 +79,12 @@ def _trainer(assignment: Assignment, scratch: Path) -> TorchTrainer:
                 world_size=workers.count,
             )
         assignment.run(get_device() if on_gpu else torch.device("cpu"), preempted())
-        if private:
+        if local:
             distributed.destroy_process_group()
 
     return TorchTrainer(
         work,
-        torch_config=_InAFile() if private else _OverTheNetwork(backend),
+        torch_config=_LocalBackend() if local else _ClusterBackend(backend),
         scaling_config=train.ScalingConfig(
             num_workers=workers.count, use_gpu=workers.gpus > 0, resources_per_worker=workers.demand
         ),
@@ -95,15 +96,15 @@ def _trainer(assignment: Assignment, scratch: Path) -> TorchTrainer:
     )
 
 
-def _talk_on_rays_interface() -> None:
-    """Gloo would go by the host's name, which Debian and Ubuntu resolve to loopback."""
+def _use_rays_interface() -> None:
+    """Points Gloo at Ray's address, since the host's name may resolve to loopback."""
     for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == ray.util.get_node_ip_address() for each in addresses):
+        if any(entry.address == ray.util.get_node_ip_address() for entry in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
 def _first_cause(error: train.WorkerGroupError) -> Exception:
     """Picks the original error, since one worker's failure breaks the others' connections."""
     causes = list(error.worker_failures.values())
-    plain = (InputError, PreemptedError, RaisedError)
+    plain = (InputError, PreemptedError, JobError)
     return next((cause for cause in causes if isinstance(cause, plain)), causes[0])

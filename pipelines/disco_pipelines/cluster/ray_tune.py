@@ -14,19 +14,21 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from disco.errors import InputError
-from disco_pipelines.cluster.faults import catch_sigterm, preempted
-from disco_pipelines.search.dispatch import Dispatcher
-from disco_pipelines.search.jobs import Job
+from disco_pipelines.cluster.preempt import catch_sigterm, preempted
+from disco_pipelines.execution.executor import Dispatcher
+from disco_pipelines.execution.jobs import Job
 
 _MOST_WAITING = 10_000
 
 
 class Feed(Protocol):
+    """Where Tune's jobs come from; see `executor._Feed`."""
+
     dispatcher: Dispatcher
 
     def take(self) -> Job | None: ...
 
-    def is_spent(self) -> bool: ...
+    def should_stop(self) -> bool: ...
 
 
 class TrialWorker(tune.Trainable):
@@ -58,15 +60,15 @@ class _Searcher(Searcher):
     def __init__(self, feed: Feed, first: Job) -> None:
         super().__init__()
         self.jobs: dict[str, Job] = {}
-        self.spent = False
+        self.stopped = False
         self._feed, self._first = feed, [first]
 
     def suggest(self, trial_id: str) -> Any:
         if job := self._first.pop() if self._first else self._feed.take():
             self.jobs[trial_id] = job
             return {"assignment": self._feed.dispatcher.assignment(job)}
-        self.spent = self._feed.is_spent()
-        return Searcher.FINISHED if self.spent else None
+        self.stopped = self._feed.should_stop()
+        return Searcher.FINISHED if self.stopped else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -78,7 +80,7 @@ class _Searcher(Searcher):
         return {}
 
 
-class _Withdrawals(FIFOScheduler):
+class _StopAbandoned(FIFOScheduler):
     """Stops the trials whose jobs were given up, for which Tune would wait for ever."""
 
     def __init__(self, dispatcher: Dispatcher, jobs: dict[str, Job]) -> None:
@@ -97,7 +99,7 @@ class _Withdrawals(FIFOScheduler):
         return {}
 
 
-class _Ends(TrialProgressCallback):
+class _ReportEnds(TrialProgressCallback):
     """Tells the dispatcher when a job ends. It replaces Tune's callback, which always prints."""
 
     def __init__(self, dispatcher: Dispatcher, jobs: dict[str, Job]) -> None:
@@ -113,7 +115,7 @@ class _Ends(TrialProgressCallback):
     on_trial_error = on_trial_complete = on_trial_result
 
     def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
-        """Tune would bury an error from those above in one of its own."""
+        """Reports the ends only here, since Tune wraps an error that the methods above raise."""
         while self._ended:
             trial = self._ended.pop(0)
             if job := self._jobs.pop(trial.trial_id, None):
@@ -124,14 +126,14 @@ class _Ends(TrialProgressCallback):
 
 
 def _error_of(trial: Trial) -> Exception:
-    """Tune hands it to no callback, but has just written it down."""
+    """Reads a trial's error from its file, since Tune hands it to no callback."""
     if file := trial.pickled_error_file:
         return pickle.loads(Path(file).read_bytes())
     return RuntimeError(Path(str(trial.error_file)).read_text(encoding="utf-8"))
 
 
 def run_tuner(feed: Feed, first: Job, scratch: Path) -> None:
-    """Runs `first` and the feed's further jobs, until it is spent.
+    """Runs `first` and the feed's further jobs, until the feed says to stop.
 
     It always starts a fresh Tuner, since a restored one repeats finished trials and ignores edits.
     """
@@ -143,7 +145,7 @@ def run_tuner(feed: Feed, first: Job, scratch: Path) -> None:
         TrialWorker,
         tune_config=tune.TuneConfig(
             search_alg=searcher,
-            scheduler=_Withdrawals(feed.dispatcher, searcher.jobs),
+            scheduler=_StopAbandoned(feed.dispatcher, searcher.jobs),
             num_samples=-1,
             reuse_actors=True,
         ),
@@ -151,9 +153,11 @@ def run_tuner(feed: Feed, first: Job, scratch: Path) -> None:
             name=f"jobs-{uuid.uuid4().hex[:8]}",
             storage_path=str(scratch),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            callbacks=[_Ends(feed.dispatcher, searcher.jobs)],
+            callbacks=[_ReportEnds(feed.dispatcher, searcher.jobs)],
             verbose=0,
         ),
     ).fit()
-    if not searcher.spent:  # On SIGUSR1, as a scheduler may send, Tune returns as if it were done.
+    if (
+        not searcher.stopped
+    ):  # On SIGUSR1, as a scheduler may send, Tune returns as if it were done.
         raise InputError("The run was interrupted. Run it again, and it will go on.")

@@ -1,1 +1,1 @@
-"""What an experiment supplies: data, trials, rows, tables and claims. `api` exports it."""
+"""What an experiment supplies: trials, rows, tables and claims. `api` exports it."""

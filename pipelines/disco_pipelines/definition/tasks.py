@@ -10,10 +10,7 @@ from typing import Any
 from pydantic import create_model
 
 from disco.errors import InputError
-from disco_pipelines.definition import hooks, watch
-from disco_pipelines.definition.experiment import Experiment
-from disco_pipelines.definition.grid import Grid
-from disco_pipelines.definition.imports import Root, is_users, stems
+from disco_pipelines.definition.experiment import Experiment, Grid
 from disco_pipelines.definition.trial import classes_in
 from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
@@ -26,6 +23,8 @@ from disco_pipelines.records.params import (
 )
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings, flatten
+from disco_pipelines.reuse import watch
+from disco_pipelines.reuse.imports import Root, is_users, stems
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,17 @@ class Task(Folders):
     written: dict[str, Any] | None = field(default=None, compare=False)
 
     def code_roots(self) -> list[Root]:
-        """Where its code starts, apart from that of its tables."""
+        """Returns where its code starts, apart from that of its tables."""
         rows = self.experiment.planned_rows(self.settings)
         settings = [(row.candidates, row.validation, row.test) for row in rows]
         parts = filter(callable, vars(self.experiment).values())
         return [self.definition, *self.roots(*parts), *dict.fromkeys(classes_in(settings))]
 
     def roots(self, *parts: Callable[..., object]) -> list[Root]:
-        """A closure or a `partial` has no name, and got its values where the experiment is made."""
+        """Returns these functions, with the whole experiment in place of a closure or `partial`.
+
+        Those have no name to look up, and got their values where the experiment is made.
+        """
         return [
             self.definition if "<" in getattr(part, "__qualname__", "<partial>") else part
             for part in parts
@@ -74,33 +76,39 @@ def load_tasks(
     profile = choose_profile(outline, path, profile, only)
     others = {name for name in outline.experiments if only not in (None, name)}
 
-    def own(tree: Mapping[str, Any] | None) -> dict[str, Any]:
+    def without_others(tree: Mapping[str, Any] | None) -> dict[str, Any]:
         return {key: value for key, value in (tree or {}).items() if key not in others}
 
-    paths = own(outline.experiments)
-    experiments = {name: _load(name, where, path) for name, where in paths.items()}
-    blocks: dict[str, Any] = {name: (each.settings, ...) for name, each in experiments.items()}
+    paths = without_others(outline.experiments)
+    experiments = {}
+    for name, where in paths.items():
+        if name in RESERVED:
+            raise InputError(f"{path}: experiments.{name}: that name is reserved")
+        experiments[name] = load_experiment(where, f"{path}: experiments.{name}")
+    blocks: dict[str, Any] = {name: (experiments[name].settings, ...) for name in experiments}
     schema = create_model(
         "Profile", __base__=Settings, resources=(Resources, Resources()), **blocks
     )
-    resolved = {
-        name: dict(validate_profile(schema, own(outline.model_extra), path, name, own(changes)))
+    defaults = without_others(outline.model_extra)
+    profiles = {
+        name: validate_profile(schema, defaults, path, name, without_others(changes))
         for name, changes in outline.profiles.items()
-    }[profile]
+    }
+    resolved = dict(profiles[profile])
     overrides = overrides or {}
     if overrides:
         for key in overrides:
             if key.partition(".")[0] in others:
                 raise InputError(f"--set {key} would have no effect, since only {only} runs")
-        tree = overridden(own(outline.model_extra), own(outline.profiles[profile]), overrides)
+        tree = overridden(defaults, without_others(outline.profiles[profile]), overrides)
         before, resolved = resolved, dict(validate_profile(schema, tree, "--set"))
         for key, value in flatten(overrides).items():
             if (name := key.partition(".")[0]) in experiments:
                 _check_effect(key, value, before[name], resolved[name])
     resources = resolved["resources"]
-    for name in resources.experiments.keys() - outline.experiments.keys():
-        known = ", ".join(outline.experiments)
-        raise InputError(f"{path}: resources.experiments.{name}: the experiments are {known}")
+    if unknown := resources.experiments.keys() - outline.experiments.keys():
+        where, known = f"resources.experiments.{min(unknown)}", ", ".join(outline.experiments)
+        raise InputError(f"{path}: {where}: the experiments are {known}")
     return {
         name: Task(
             name,
@@ -126,7 +134,8 @@ def load_task(
 
 
 def load_experiment(import_path: str, where: str) -> Experiment:
-    hooks.start()
+    """Imports an experiment, and watches what its code reads. A message starts with `where`."""
+    watch.start()
     if is_users(package := re.split("[.:]", import_path)[0]):
         watch.count_as_project(f"{stem}{end}" for stem in stems(package) for end in ("", ".py"))
     try:
@@ -154,10 +163,3 @@ def _check_effect(key: str, value: Any, before: Any, after: Any) -> None:
         for axes in ("rows", "candidates"):
             if (inner := ".".join(rest)) in getattr(after, axes).tried:
                 raise InputError(f"--set {key} would have no effect: set {name}.{axes}.{inner}")
-
-
-def _load(name: str, import_path: str, path: Path) -> Experiment:
-    where = f"{path}: experiments.{name}"
-    if name in RESERVED:
-        raise InputError(f"{where}: that name is reserved")
-    return load_experiment(import_path, where)

@@ -1,8 +1,11 @@
-"""A trial: one model with one choice of settings, and how it is trained."""
+"""A trial: one model with one choice of settings, and how it is trained, loaded and scored."""
 
+import math
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import BaseModel, Field
@@ -10,15 +13,17 @@ from torch import nn
 
 from disco.errors import InputError
 from disco.files import AnyPath
+from disco.scoring.uncertainty import statistics
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import Checkpoints, load_state
-from disco.training.generators import seed_generators
+from disco.training.generators import seed_generators, seeded
 from disco.training.loop import History, train
-from disco.training.model import is_trainable
-from disco.training.noise import derive_seed
+from disco.training.model import device_of, is_trainable
+from disco.training.noise import Noise, derive_seed
+from disco.training.predict import predict
 from disco.training.recipe import Recipe
-from disco_pipelines.definition.identity import Computation, hash_computation
 from disco_pipelines.records.settings import Settings
+from disco_pipelines.reuse.identity import Computation, hash_computation
 
 
 class TrialSettings(Settings):
@@ -34,7 +39,11 @@ class TrialSettings(Settings):
 
     @abstractmethod
     def build(self) -> nn.Module:
-        """Returns the untrained model."""
+        """Returns the untrained model, from the settings alone.
+
+        It is also called to load stored weights where there are no data. So a model whose sizes
+        depend on the data makes those layers in `train`, and again in its `load_state_dict`.
+        """
 
     def start(self, model: Any, weights: dict[str, torch.Tensor]) -> None:
         """Initialises the model from pre-trained weights, or from the trial it starts from."""
@@ -51,7 +60,7 @@ class TrialSettings(Settings):
         return weights
 
     def scaled(self, factor: float) -> dict[str, Any]:
-        """The changes, by dotted key, that make it train `factor` times as long, if any do."""
+        """Returns the changes, by dotted key, that make it train `factor` times as long, if any."""
         return {}
 
     def first_epoch(self, examples: int) -> tuple[Self, int]:
@@ -113,6 +122,42 @@ class Descent(TrialSettings):
         )
 
 
+class Baseline(TrialSettings):
+    """A model that takes no steps, such as a constant. Define `build`, and `fit` if it needs data.
+
+    Its row is never searched, screened, tested for convergence or refitted, and a claim does not
+    count its budget.
+
+    Attributes:
+        deterministic: Whether `fit` draws no random numbers, so that one seed is enough. The
+            `noise` that `score` is given does not count: it is the same for every seed.
+        untuned: Marks it as a baseline in the stored results.
+    """
+
+    seed: int = 0
+    deterministic: bool = True
+    untuned: Literal[True] = True
+
+    def fit(self, model: Any, data: Batch) -> None:
+        """Keeps what the model needs of the training data, in buffers that it may add or resize."""
+
+    def start(self, model: Any, weights: dict[str, torch.Tensor]) -> None:
+        """Ignores the pre-trained weights, which are those of the experiment's networks."""
+
+    def train(
+        self,
+        model: Any,
+        data: Batch,
+        checkpoints: Checkpoints | None,
+        after_epoch: Callable[[History], None],
+    ) -> History:
+        began = time.monotonic()
+        self.fit(model, data)
+        history = History([], [{"epoch": 1, "loss": None}], time.monotonic() - began)
+        after_epoch(history)
+        return history
+
+
 def fit(
     settings: TrialSettings,
     data: Any,
@@ -127,21 +172,70 @@ def fit(
     model = settings.build().to(device)
     if start:
         settings.start(model, settings.upgrade(load_state(start)["model"]))
-    return model, settings.train(
-        model, data, checkpoints, lambda so_far: after_epoch(model, so_far)
-    )
+    history = settings.train(model, data, checkpoints, lambda so_far: after_epoch(model, so_far))
+    return model, history
+
+
+def load_model(settings: TrialSettings, weights: AnyPath, device: torch.device) -> nn.Module:
+    """Builds a trial's model, and gives it the stored weights."""
+    with seeded(derive_seed(settings.seed, "weights"), device):  # For draws that are not stored.
+        model = settings.build()
+    state = settings.upgrade(load_state(weights)["model"])
+    if isinstance(settings, Baseline):  # Its `fit` may have added or resized buffers.
+        parameters = dict(model.named_parameters(remove_duplicate=False))
+        for name, values in state.items():
+            if name not in parameters:
+                owner, _, buffer = name.rpartition(".")
+                model.get_submodule(owner).register_buffer(buffer, values)
+    model.load_state_dict(state)
+    return model.to(device).eval()
 
 
 def training_code(settings: TrialSettings) -> Computation:
-    """The hash of all code that can affect this trial's weights."""
+    """Hashes all code that can affect this trial's weights."""
     return hash_computation(fit, *dict.fromkeys(classes_in(settings)))
 
 
 def classes_in(value: object) -> Iterator[type]:
-    """The classes of some settings at any depth. A field may hold a subclass of its type."""
+    """Yields the classes of some settings at any depth, since a field may hold a subclass."""
     if isinstance(value, BaseModel):
         yield type(value)
         value = dict(value)
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from classes_in(item)
+
+
+class Scoring(Settings):
+    """What `score` is told by default. On validation it may leave out all but the criterion."""
+
+    split: Literal["validation", "test"]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Applies an experiment's `score` to a whole split, in batches."""
+
+    score: Callable[[Any, Batch, Noise, Any], Batch]
+    batch_size: int
+
+    def values(
+        self, model: nn.Module, data: Data, scoring: Settings, split: str
+    ) -> dict[str, torch.Tensor]:
+        """Returns each example's scores. The draws are seeded, and do not affect the training."""
+        with seeded(derive_seed(split), device_of(model)):
+            return predict(
+                model,
+                data,
+                lambda batch, noise: self.score(model, batch, noise, scoring),
+                key=split,
+                batch_size=self.batch_size,
+            )
+
+    def means(
+        self, model: nn.Module, data: Data, scoring: Settings, split: str = "validation"
+    ) -> dict[str, float | None]:
+        """Returns the mean of each metric, or None where it is not finite."""
+        values = self.values(model, data, scoring, split)
+        means = statistics({name: column.numpy() for name, column in values.items()})
+        return {name: x.value if math.isfinite(x.value) else None for name, x in means.items()}

@@ -1,1 +1,1 @@
-"""Decides which trial comes next, and trains one. It uses Optuna, but not Ray."""
+"""Decides which trials to train, and selects each row's best. No other package imports Optuna."""

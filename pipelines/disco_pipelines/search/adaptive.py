@@ -7,19 +7,21 @@ from typing import Any
 
 import optuna
 
-from disco_pipelines.definition.rows import Row
-from disco_pipelines.definition.space import Adaptive, Range
+from disco_pipelines.definition.rows import Adaptive, Range, Row
 from disco_pipelines.definition.trial import TrialSettings
+from disco_pipelines.execution.runner import Runner
 from disco_pipelines.records.trials import Configuration, SweepRow
-from disco_pipelines.search.runner import Runner
 
-_FEWEST_TO_EXPLAIN = 4
+_FEWEST_FOR_IMPORTANCE = 4
 
 
 def explore(
     row: Row, adaptive: Adaptive, entry: SweepRow, add: Callable[..., Runner]
 ) -> Iterator[Sequence[Runner]]:
-    """Yield waves of trials, and record in `entry` how each configuration did."""
+    """Yields the trials of one batch of configurations at a time, and records them in `entry`.
+
+    With early stopping, each configuration's first seed goes ahead of the others.
+    """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(
         seed=adaptive.sampler_seed, n_startup_trials=adaptive.random_first
@@ -30,19 +32,19 @@ def explore(
     curves: list[list[float]] = []
     while left := adaptive.configurations - len(entry.configurations):
         asked = [study.ask(distributions) for _ in range(min(left, adaptive.batch))]
-        proposals = [_rounded(each.params, adaptive) for each in asked]
+        proposals = [_rounded(trial.params, adaptive) for trial in asked]
         batch = [
             [template.changed({**values, "seed": seed}) for seed in adaptive.seed]
             for values in proposals
         ]
         limits = _limits(curves, adaptive.stop_from_epoch)
-        leaders = [add(seeds[0], limits) for seeds in batch]
+        firsts = [add(seeds[0], limits) for seeds in batch]
         if limits:
-            yield leaders
-        stops = [leader.stop() if limits else None for leader in leaders]
+            yield firsts
+        stops = [first.stop() for first in firsts]
         groups = [
-            [leader, *(() if stop else map(add, seeds[1:]))]
-            for leader, stop, seeds in zip(leaders, stops, batch, strict=True)
+            [first] if stop else [first, *map(add, seeds[1:])]
+            for first, stop, seeds in zip(firsts, stops, batch, strict=True)
         ]
         yield [runner for runners in groups for runner in runners]
 
@@ -51,7 +53,8 @@ def explore(
                 values=values, trials=[runner.id for runner in runners], stopped_at=stop
             )
             if stop:
-                outcome.loss = _finite(runners[0].curve()[stop - 1])
+                last = runners[0].curve()[stop - 1]
+                outcome.loss = last if math.isfinite(last) else None
             else:
                 losses = [
                     (runner.means(row.validation) or {}).get(row.criterion) for runner in runners
@@ -66,11 +69,12 @@ def explore(
 
 
 def _importance(study: optuna.Study) -> dict[str, float]:
-    """By functional ANOVA (Hutter, Hoos and Leyton-Brown, 2014) of the complete configurations."""
+    """Returns each setting's importance, by functional ANOVA (Hutter, Hoos and Leyton-Brown)."""
     whole = [trial for trial in study.trials if math.isfinite(trial.value or 0)]
-    if len({trial.value for trial in whole}) < _FEWEST_TO_EXPLAIN:
+    if len({trial.value for trial in whole}) < _FEWEST_FOR_IMPORTANCE:
         return {}
-    (complete := optuna.create_study()).add_trials(whole)
+    complete = optuna.create_study()
+    complete.add_trials(whole)
     evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
     shares = optuna.importance.get_param_importances(complete, evaluator=evaluator)
     return {key: round(float(share), 3) for key, share in shares.items()}
@@ -96,11 +100,8 @@ def _rounded(values: dict[str, Any], adaptive: Adaptive) -> dict[str, Any]:
 
 
 def _limits(curves: Sequence[Sequence[float]], from_epoch: int | None) -> dict[int, float]:
+    """Returns, by epoch, the median of the complete curves, above which a trial is stopped."""
     if from_epoch is None or not curves:
         return {}
     epochs = range(from_epoch, min(map(len, curves)))  # Stopping at the last would save nothing.
     return {epoch: median(curve[epoch - 1] for curve in curves) for epoch in epochs}
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -11,12 +11,12 @@ from typing import Any, Self
 import torch
 
 from disco.training.generators import seeded
-from disco_pipelines.definition import reads
-from disco_pipelines.definition.identity import Computation, hash_computation
 from disco_pipelines.definition.rows import Row, record_row
-from disco_pipelines.definition.scoring import Scorer
 from disco_pipelines.definition.tasks import Task
-from disco_pipelines.definition.trial import TrialSettings, classes_in, training_code
+from disco_pipelines.definition.trial import Scorer, TrialSettings, classes_in, training_code
+from disco_pipelines.execution.jobs import Stream
+from disco_pipelines.execution.node_data import hash_prepared, prepared, pretrained_in
+from disco_pipelines.execution.runner import Runner, check_criterion, count_epochs
 from disco_pipelines.records.hashes import digest
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.revision import current_revision
@@ -33,25 +33,24 @@ from disco_pipelines.records.trials import (
     Sweep,
     SweepRow,
 )
+from disco_pipelines.reuse import reads
+from disco_pipelines.reuse.identity import Computation, hash_computation
 from disco_pipelines.search.adaptive import explore
 from disco_pipelines.search.earlier import EarlierTrials
-from disco_pipelines.search.jobs import Stream
-from disco_pipelines.search.node_data import hash_prepared, prepared
-from disco_pipelines.search.runner import Runner, check_criterion, count_epochs
 
 _SEEN_SPLITS = ("train", "validation")
 
 
 class Planner:
-    """Holds a sweep's record, and a runner for each distinct trial.
+    """Holds a sweep's record, and a `Runner` for each distinct trial.
 
-    Trials that depend on others' results are added later, as the queue reads its `streams`.
+    The queue asks its `streams` for the trials, so that a trial may depend on others' results.
     """
 
     @classmethod
     def of(cls, task: Task, store: Store) -> Self:
-        """The plan for the experiment's prepared data."""
-        seen = [*_SEEN_SPLITS, PRETRAINED] if (task.data / PRETRAINED).exists() else _SEEN_SPLITS
+        """Returns the planner for the experiment's prepared data."""
+        seen = [*_SEEN_SPLITS, PRETRAINED] if pretrained_in(task.data) else _SEEN_SPLITS
         hashes = {name: hash_prepared(prepared(task.data, name), name) for name in seen}
         return cls(task, store, Dataset.read(task.data / "dataset.json"), hashes)
 
@@ -59,18 +58,20 @@ class Planner:
         self.task, self._store = task, store
         self.rows = task.experiment.planned_rows(task.settings)
         self.run_id = secrets.token_hex(8)
-        kinds = {tuple(classes_in(each)): each for row in self.rows for each in row.candidates}
-        self._training_code = {kind: training_code(each) for kind, each in kinds.items()}
+        self.runners: dict[str, Runner] = {}
+        # A row has up to three parts: its screening, its main trials, and a test of convergence.
+        self._parts = [(row.name, part) for row in self.rows for part in row.parts()]
+        self._row_of = {part.name: name for name, part in self._parts}
+        entries = [record_row(row) for row in self.rows]
+        self._entries = {part.name: part for entry in entries for part in entry.parts}
+        self._selected: set[str] = set()  # The rows that have selected a trial, or cannot.
+        self._ended: set[str] = set()  # Those whose test of convergence is over too.
+
+        kinds = {tuple(classes_in(trial)): trial for row in self.rows for trial in row.candidates}
+        self._training_code = {kind: training_code(trial) for kind, trial in kinds.items()}
         scorings = dict.fromkeys(classes_in([row.validation for row in self.rows]))
         self._scoring_roots = [Scorer, *task.roots(task.experiment.score), *scorings]
         self._scoring_code = hash_computation(*self._scoring_roots).sha256
-        entries = [record_row(row) for row in self.rows]
-        self._entries = {part.name: part for entry in entries for part in entry.parts}
-        self._decided: set[str] = set()
-        self._ended: set[str] = set()
-        self.runners: dict[str, Runner] = {}
-        self._parts = [(row.name, part) for row in self.rows for part in row.parts()]
-        self._row_of = {part.name: name for name, part in self._parts}
         self.sweep = sweep = Sweep(
             id="",
             experiment=task.name,
@@ -92,19 +93,20 @@ class Planner:
         while (old := store.sweep(sweep.id)) and (new := reads.changes(old.all_reads)):
             sweep.id = digest(sweep.id, new)[:ID_LENGTH]
         # Before any trial runs, so that a trial which rows share knows all of their scorings.
-        firsts = (row.screened() or row for row in self.rows)
-        for row in (row for row in firsts if not row.starts_from and not row.adaptive):
-            for settings in row.candidates:
-                self._add(row, None, settings)
+        for row in self.rows:
+            if not row.starts_from and not row.adaptive:
+                first_part = row.screened() or row
+                for settings in first_part.candidates:
+                    self._add(first_part, None, settings)
 
     def streams(self) -> list[Stream]:
-        """An adaptive search has many waves to wait for, so it goes first if it can."""
+        """Returns each row's stream. Adaptive ones go first, since they take many rounds."""
         rows = sorted(self.rows, key=lambda row: not row.adaptive or bool(row.starts_from))
         return [self._stream(row) for row in rows]
 
     def conclusion(self) -> Stream:
-        """The stream that goes after those: it has any refit, and ends once the sweep has."""
-        while len(self._decided) < len(self.rows):
+        """Waits for the rows' streams, yields any refit, and completes the sweep's record."""
+        while len(self._selected) < len(self.rows):
             yield ()
         if refit := self.add_refit():
             yield [refit]
@@ -113,7 +115,7 @@ class Planner:
         self.finish()
 
     def later(self) -> list[tuple[str, int]]:
-        """The row and the epochs of each trial that the streams may still add."""
+        """Returns the row and the epochs of each trial that the streams may still add."""
         added = {name: len(entry.trials) for name, entry in self._entries.items()}
         return [
             (row, count_epochs(part.candidates[0]))
@@ -123,7 +125,7 @@ class Planner:
         ]
 
     def add_refit(self) -> Runner | None:
-        """The best selected trial of the rows that allow it, now on both splits."""
+        """Adds a trial that repeats the best of the rows with `refit`, on both splits."""
         best = self.sweep.best_of(row.name for row in self.rows if row.refit)
         if not best or not best.selected:
             return None
@@ -131,7 +133,7 @@ class Planner:
         changes = {"trained_on": list(_SEEN_SPLITS), **self._current(runner.settings)}
         identity, name = runner.identity.model_copy(update=changes), f"{REFIT} of {runner.name}"
         runner = replace(runner, name=name, identity=identity, scorings=[], limits={})
-        runner = self._or_kept(REFIT, self._variant(replace(runner, is_kept=False)))
+        runner = self._or_earlier(REFIT, self._renamed_if_stale(replace(runner, is_kept=False)))
         self.sweep.names[runner.id] = name
         self.sweep.rows.append(
             SweepRow(
@@ -146,6 +148,7 @@ class Planner:
         return replace(runner, needs_weights=True)
 
     def finish(self) -> None:
+        """Records the refit's outcome, and all that the trials and their scorings have read."""
         if entry := self.sweep.row(REFIT):
             trial = self._store.trial(entry.trials[0])
             if trial and trial.status == "finished":
@@ -159,34 +162,43 @@ class Planner:
         self.sweep.finished = True
 
     def _stream(self, row: Row) -> Stream:
-        while not self._decided.issuperset(row.starts_from):
+        """Yields all of a row's trials, once the rows that it starts from have selected theirs."""
+        while not self._selected.issuperset(row.starts_from):
             yield ()
-        start = self._start_from(source := self.sweep.best_of(row.starts_from))
-        entry, ready = self._entries[row.name], bool(start) or not row.starts_from
-        if ready and (brief := row.screened()):
-            yield from self._contest(brief, start)
-            if ready := bool(chosen := self._entries[brief.name].selected):
-                row = row.in_full(self.runners[str(chosen)].settings.model_dump(mode="json"))
-        if ready:
-            yield from self._contest(row, start)
-            yield from self._with_weights(row)
-        self._decided.add(row.name)
+        source = self.sweep.best_of(row.starts_from)
+        start = self._start_from(source)
+        if start or not row.starts_from:
+            yield from self._search(row, start)
+        self._selected.add(row.name)
+
+        entry = self._entries[row.name]
         if entry.selected and (control := row.control_of(self.runners[entry.selected].settings)):
             while source and source.name not in self._ended:
                 yield ()
-            # From the source's own control, so that the pre-training changes its length too.
+            # From the source's own test of convergence, so that the pre-training is scaled too.
             start = self._start_from(source and source.control) or start
             entry.control = self._entries[control.name] = record_row(control)
-            yield from self._contest(control, start)
+            yield from self._train_and_select(control, start)
             if any(row.name in later.starts_from and later.control for later in self.rows):
-                yield from self._with_weights(control)
+                yield from self._ensure_weights(control)
         self._ended.add(row.name)
+
+    def _search(self, row: Row, start: Start | None) -> Stream:
+        """Yields a row's screening, if it has one, and then its main trials."""
+        if screening := row.screened():
+            yield from self._train_and_select(screening, start)
+            chosen = self._entries[screening.name].selected
+            if not chosen:
+                return
+            row = row.in_full(self.runners[chosen].settings.model_dump(mode="json"))
+        yield from self._train_and_select(row, start)
+        yield from self._ensure_weights(row)
 
     def _start_from(self, source: SweepRow | None) -> Start | None:
         trial = self._store.trial(source.selected) if source and source.selected else None
         return Start(trial=trial.id, weights=str(trial.weights)) if trial else None
 
-    def _contest(self, row: Row, start: Start | None) -> Stream:
+    def _train_and_select(self, row: Row, start: Start | None) -> Stream:
         add = partial(self._add, row, start)
         if row.adaptive:
             yield from explore(row, row.adaptive, self._entries[row.name], add)
@@ -194,41 +206,45 @@ class Planner:
             yield [add(settings) for settings in row.candidates]
         self._select(row)
 
-    def _with_weights(self, row: Row) -> Stream:
-        """Trains again what was selected by its imported scores alone, and then selects anew."""
+    def _ensure_weights(self, row: Row) -> Stream:
+        """Trains the selected trials of which only the scores were imported, and selects anew."""
         entry = self._entries[row.name]
-        while lacking := [each for each in entry.seeds if not self._store.ended(each)]:
-            yield [replace(self.runners[each], needs_weights=True) for each in lacking]
+        while lacking := [key for key in entry.seeds if not self._store.ended(key)]:
+            yield [replace(self.runners[key], needs_weights=True) for key in lacking]
             entry.validation, entry.selected, entry.seeds = {}, None, []
             self._select(row)
 
     def _select(self, row: Row) -> None:
-        """Takes the best seed of the setting that has the best mean, of those that failed least.
+        """Selects the setting with the best mean, of those that failed least, and its best seed.
 
-        A paper's row takes the single best trial, over settings and seeds alike.
+        A row with `best_seed` takes the single best trial, over settings and seeds alike.
         """
-        entry = self._entries[row.name]
+        entry, losses = self._entries[row.name], {}
         for trial_id in entry.trials:
             if means := self.runners[trial_id].means(row.validation):
                 check_criterion(row.criterion, means)
                 entry.validation[trial_id] = means
-        losses = _losses(entry)
+                if (loss := means[row.criterion]) is not None:
+                    losses[trial_id] = loss
+        by_setting: dict[str, list[str]] = {}
+        for trial_id in losses:
+            setting = self.runners[trial_id].settings.model_dump_json(exclude={"seed"})
+            by_setting.setdefault(setting, []).append(trial_id)
         if row.adaptive:
             whole = [c for c in entry.configurations if c.loss is not None and not c.stopped_at]
-            best = min(whole, key=lambda configuration: configuration.loss or 0, default=None)
-            losses = {trial_id: losses[trial_id] for trial_id in best.trials} if best else {}
-        elif entry.averaged and losses:
-            settings: dict[str, list[float]] = {}
-            for trial_id, loss in losses.items():
-                settings.setdefault(self._without_seed(trial_id), []).append(loss)
-            winner = min(settings, key=lambda key: (-len(settings[key]), fmean(settings[key])))
-            losses = {
-                key: loss for key, loss in losses.items() if self._without_seed(key) == winner
-            }
-        if losses:
-            entry.selected = min(losses, key=losses.__getitem__)
-            chosen = self._without_seed(entry.selected)
-            entry.seeds = [each for each in losses if self._without_seed(each) == chosen]
+            if not whole:
+                return
+            entry.seeds = list(min(whole, key=lambda configuration: configuration.loss or 0).trials)
+        elif not losses:
+            return
+        elif entry.averaged:
+            entry.seeds = min(
+                by_setting.values(), key=lambda ids: (-len(ids), fmean(losses[key] for key in ids))
+            )
+        else:
+            best = min(losses, key=losses.__getitem__)
+            entry.seeds = next(ids for ids in by_setting.values() if best in ids)
+        entry.selected = min(entry.seeds, key=losses.__getitem__)
 
     def _add(
         self,
@@ -237,10 +253,11 @@ class Planner:
         settings: TrialSettings,
         limits: Mapping[int, float] | None = None,
     ) -> Runner:
+        """Adds a trial to a row, and returns its runner, which other rows may share."""
         search = row.adaptive
-        leads = search and search.stop_from_epoch and settings.seed == search.seed[0]
+        may_stop = search and search.stop_from_epoch and settings.seed == search.seed[0]
         identity = Identity(
-            curve=digest(row.validation, self._scoring_code) if leads else None,
+            curve=digest(row.validation, self._scoring_code) if may_stop else None,
             start=start,
             trained_on=["train"],
             data=self.sweep.data,
@@ -264,9 +281,9 @@ class Planner:
             revision=self.sweep.revision,
             run_id=self.run_id,
         )
-        runner = self._variant(runner)
+        runner = self._renamed_if_stale(runner)
         if runner.id not in self.runners:
-            runner = self._or_kept(row.name, replace(runner, limits=limits or {}))
+            runner = self._or_earlier(row.name, replace(runner, limits=limits or {}))
             runner = replace(runner, limits={})
         runner = self.runners.setdefault(runner.id, runner)
         if row.validation not in runner.scorings:
@@ -277,7 +294,7 @@ class Planner:
         return replace(runner, limits=limits) if limits else runner
 
     def _current(self, settings: TrialSettings) -> dict[str, Any]:
-        """The parts of an identity that a kept trial has in an earlier form."""
+        """Returns today's values of those parts of an identity in which a kept trial may differ."""
         return {
             "settings": settings.model_dump(mode="json"),
             "code": self._code(settings).sha256,
@@ -286,11 +303,11 @@ class Planner:
         }
 
     def _code(self, settings: TrialSettings) -> Computation:
-        """As it was when the run began."""
+        """Returns the trial's code as it was when the run began."""
         return self._training_code.get(tuple(classes_in(settings))) or training_code(settings)
 
-    def _variant(self, runner: Runner) -> Runner:
-        """What a trial reads is known only once it has run. If that changes, it gets another id."""
+    def _renamed_if_stale(self, runner: Runner) -> Runner:
+        """Gives the trial another id if the stored one has read something that has changed."""
         while (old := self._store.trial(runner.id)) and not reads.holds(old.reads, self.run_id):
             variant = digest(runner.id, reads.changes(old.reads.states))[:ID_LENGTH]
             runner = replace(
@@ -298,10 +315,13 @@ class Planner:
             )
         return runner
 
-    def _or_kept(self, row: str, runner: Runner) -> Runner:
-        """With `resources.keep_trials`, and from then on, an earlier trial stands in for this."""
-        for kept_id, stands_for in self.sweep.kept.items():
-            if stands_for == runner.id and kept_id in self.runners:  # Rows may share a trial.
+    def _or_earlier(self, row: str, runner: Runner) -> Runner:
+        """Returns a stored trial that can take this one's place, or else this one.
+
+        That is the same trial under another id, or one that `resources.keep_trials` keeps or kept.
+        """
+        for kept_id, replaced_id in self.sweep.kept.items():
+            if replaced_id == runner.id and kept_id in self.runners:  # Rows may share a trial.
                 return self.runners[kept_id]
         if runner.is_trained():
             return runner
@@ -321,17 +341,9 @@ class Planner:
         return runner
 
     def _reads_today(self, kept: Runner) -> States:
-        """The present state of what it had read, and of what its model reads as it is built."""
+        """Returns the present state of what it had read, and of what building its model reads."""
         trial = self._store.trial(kept.id)
         with seeded(0, torch.device("cpu")):
             kept.settings.build()
         had_read = {key: reads.state(key) for key in trial.reads.states} if trial else {}
         return had_read | reads.states_of(self._code(kept.settings))
-
-    def _without_seed(self, trial_id: str) -> str:
-        return self.runners[trial_id].settings.model_dump_json(exclude={"seed"})
-
-
-def _losses(entry: SweepRow) -> dict[str, float]:
-    losses = {trial_id: means[entry.criterion] for trial_id, means in entry.validation.items()}
-    return {trial_id: loss for trial_id, loss in losses.items() if loss is not None}

@@ -9,10 +9,15 @@ import torch
 from disco.errors import InputError
 from disco.files import read_text, write_whole
 from disco.training.generators import seeded
-from disco_pipelines.definition import reads, watch
-from disco_pipelines.definition.identity import hash_computation
-from disco_pipelines.definition.imports import Code, reach
-from disco_pipelines.definition.sources import (
+from disco_pipelines.definition.tasks import Task
+from disco_pipelines.evidence.splits import SPLITS, check_splits, list_split
+from disco_pipelines.records.folders import DATA_READS
+from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.messages import explain_fully
+from disco_pipelines.reuse import reads, watch
+from disco_pipelines.reuse.identity import hash_computation
+from disco_pipelines.reuse.imports import Code, reach
+from disco_pipelines.sources import (
     Source,
     fetch,
     hash_content,
@@ -20,16 +25,11 @@ from disco_pipelines.definition.sources import (
     hashed_paths,
     mark_copies,
 )
-from disco_pipelines.definition.tasks import Task
-from disco_pipelines.evidence.splits import SPLITS, check_splits, list_split
-from disco_pipelines.records.folders import DATA_READS
-from disco_pipelines.records.hashes import digest
-from disco_pipelines.records.messages import explain_fully
 
 MADE_FROM = ".made-from"
-"""Among the prepared data, hashes of what they were made from: the recipe, then the raw data."""
+"""The file among the prepared data that holds their `hash_inputs`."""
 FAILURE = ".failure"
-"""In their place, why they could not be made."""
+"""The file in their place that says why they could not be made."""
 
 
 def run(task: Task, folder: Path | None = None) -> None:
@@ -50,7 +50,7 @@ def _prepare(task: Task, folder: Path) -> None:
     raw = {source.name: fetch(source) for source in sources}
     hashes = {source.name: hash_content(source, raw[source.name]) for source in sources}
     hashed = [path for source in sources for path in hashed_paths(source, raw[source.name])]
-    # This file is written last, so that it vouches for the splits beside it.
+    # This file is written last, so it shows that the splits beside it are whole.
     description = folder / "dataset.json"
     description.unlink(missing_ok=True)
     for pattern in ("*.h5", "*.pt", ".*.partial", DATA_READS):
@@ -69,12 +69,13 @@ def _prepare(task: Task, folder: Path) -> None:
 
 
 def check_prepared(task: Task) -> None:
+    """Raises if the data are missing or outdated. If only a file has changed, prepares them."""
     if (failure := task.data / FAILURE).exists():
         raise InputError(read_text(failure))
     if not (task.data / "dataset.json").exists():
         raise InputError(f"Its data are not prepared: run `dvc repro data@{task.name}`")
     stamp = task.data / MADE_FROM
-    if stamp.exists() and not read_text(stamp).startswith(_hash_recipe(task)):
+    if stamp.exists() and not read_text(stamp).startswith(_hash_settings_and_code(task)):
         raise InputError(
             f"Its data are of other settings or code: run `dvc repro data@{task.name}`"
         )
@@ -94,25 +95,25 @@ def is_fresh(task: Task) -> bool:
     return not changed and stamp.read_text(encoding="utf-8") == hash_inputs(task)
 
 
-def code_of(task: Task) -> Code:
-    """The code that the prepared data depend on."""
+def _code_of(task: Task) -> Code:
+    """Returns the code that the prepared data depend on."""
     return reach(__name__, *task.roots(task.experiment.sources, task.experiment.prepare))
 
 
 def hash_inputs(task: Task) -> str:
-    """A hash of that code and its libraries, the settings under `data`, and the raw data."""
+    """Hashes the settings under `data` and the code, and then the raw data and the libraries."""
     sources = task.experiment.sources(task.settings.data)
     raw = {source.name: _hash_or_fault(source) for source in sources}
-    return f"{_hash_recipe(task)} {digest(raw, code_of(task).versions())}"
+    return f"{_hash_settings_and_code(task)} {digest(raw, _code_of(task).versions())}"
 
 
-def _hash_recipe(task: Task) -> str:
+def _hash_settings_and_code(task: Task) -> str:
     settings = task.settings.model_dump(mode="json")["data"]
-    return digest(task.definition, settings, code_of(task).modules)
+    return digest(task.definition, settings, _code_of(task).modules)
 
 
 def _hash_or_fault(source: Source) -> str:
-    """A fault is left for `run` to report, so that other experiments can still go on."""
+    """Returns a fault as text, and leaves it for `run` to report, so that other stages go on."""
     try:
         return hash_source(source)
     except InputError as error:

@@ -5,20 +5,22 @@ It always runs, so it imports torch and the experiments only if something has ch
 
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from disco.errors import InputError
 from disco.files import read_text, write_whole
-from disco_pipelines.definition import libraries, reads
-from disco_pipelines.definition.identity import hash_computation
-from disco_pipelines.definition.imports import find_source, reach
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.folders import DATA_READS, PARAMS
 from disco_pipelines.records.hashes import digest, hash_file
 from disco_pipelines.records.trials import States
+from disco_pipelines.reuse import imports, reads
+from disco_pipelines.reuse.identity import hash_computation
+
+if TYPE_CHECKING:
+    from disco_pipelines.definition.tasks import Task
 
 FOLDER = Path(".disco", "fingerprints")
 _LAST = FOLDER.with_suffix(".json")
@@ -47,7 +49,7 @@ class _Fingerprints(Document):
         return (
             (self.request, self.has_raw_data) == (request, False)
             and all(hash_file(Path(name)) == sha256 for name, sha256 in self.files.items())
-            and all(libraries.version(name) == version for name, version in self.libraries.items())
+            and all(imports.library_version(name) == then for name, then in self.libraries.items())
             and not reads.changes(self.reads)
         )
 
@@ -69,8 +71,8 @@ def run(only: str | None = None, overrides: Mapping[str, Any] | None = None) -> 
 
 
 def _other_reads(found: _Fingerprints, stage: str) -> dict[str, str | None]:
-    """The present state of what the stage has read, beyond its code and that code's libraries."""
-    known = {f"library {name}" for name in ([] if stage != "run" else found.libraries)}
+    """Returns the present state of what the stage has read, beyond its code and libraries."""
+    known = {f"library {name}" for name in found.libraries} if stage == "run" else set()
     keys = {key for path in found.records[stage] for key in reads.recorded(path)} - known
     return {
         key: secrets.token_hex() if key.startswith("unknown ") else reads.state(key)
@@ -80,23 +82,22 @@ def _other_reads(found: _Fingerprints, stage: str) -> dict[str, str | None]:
 
 
 def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str) -> _Fingerprints:
-    from disco_pipelines.cluster.requests import check_requests
     from disco_pipelines.definition.tasks import load_tasks
     from disco_pipelines.records.results import Results
     from disco_pipelines.stages import data
 
     files = {str(PARAMS): hash_file(PARAMS)} if PARAMS.is_file() else {}
     tasks = load_tasks(only=only, overrides=overrides).values()
-    check_requests(tasks)  # Now, and not after hours of downloads.
+    _check_resources(tasks)  # Now, and not after hours of downloads.
     stages = {f"data-{task.name}": digest(data.hash_inputs(task)) for task in tasks}
     records = {f"data-{t.name}": [Path("data", t.profile, t.name, DATA_READS)] for t in tasks}
     records["run"] = [Results(task.results).reads_path for task in tasks]
     roots = [root for task in tasks for root in (*task.code_roots(), task.experiment.reporting)]
-    code = reach(f"{__package__}.run", f"{__package__}.data", __name__, *roots)
+    code = imports.reach(f"{__package__}.run", f"{__package__}.data", __name__, *roots)
     templates = {path: hash_file(path) for path in Path(__file__).parents[1].glob("*/*.jinja")}
     runs = [(t.name, t.settings, t.written, t.overrides, t.resources.keep_trials) for t in tasks]
     stages["run"] = digest(runs, code.modules, code.versions(), sorted(templates.values()))
-    modules = filter(None, map(find_source, code.modules))
+    modules = filter(None, map(imports.find_source, code.modules))
     return _Fingerprints(
         stages=stages,
         request=request,
@@ -106,3 +107,21 @@ def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str
         records=records,
         has_raw_data=any(task.experiment.sources(task.settings.data) for task in tasks),
     )
+
+
+def _check_resources(tasks: Collection["Task"]) -> None:
+    """Raises if no experiment can run. On a cluster, an autoscaler first gets `wait_seconds`."""
+    from disco_pipelines.execution.placement import check_fit, local_nodes, shortage
+    from disco_pipelines.records.resources import cluster_address
+
+    if not cluster_address():
+        nodes = local_nodes()
+        short = [task for task in tasks if shortage(task, nodes)]
+        if len(short) == len(tasks):
+            check_fit(short, nodes)
+        for task in short:
+            print(f"Warning: {task.name} cannot train here: {shortage(task, nodes)}")
+    elif tasks and all(shortage(task, [{"CPU": 1}]) for task in tasks):  # Any cluster has a core.
+        from disco_pipelines.cluster.capacity import wait_for_any
+
+        wait_for_any(tasks)

@@ -1,25 +1,26 @@
-"""The stage `run`: all experiments' trials, test scores and tables, from one queue."""
+"""The stage `run`: all experiments' trials, test scores and tables, from one queue.
+
+Each experiment's `Planner` feeds the queue with trials, and the executor has a `Runner` train each.
+"""
 
 from collections.abc import Collection
 
 from disco.errors import InputError
-from disco_pipelines.cluster.requests import shortage
-from disco_pipelines.definition import reads
 from disco_pipelines.definition.tasks import Task
+from disco_pipelines.execution.events import Event, Events, Note, Planned, Published, Started
+from disco_pipelines.execution.executor import WORTH_RAY_SECONDS, Dispatcher, run_in_process
+from disco_pipelines.execution.jobs import Stream
+from disco_pipelines.execution.node_data import file_name, hash_prepared, share
+from disco_pipelines.execution.placement import local_nodes, shortage
+from disco_pipelines.execution.queue import Queue
 from disco_pipelines.records.folders import DATA_READS
 from disco_pipelines.records.messages import list_failures, some
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.results import Results, files_in
 from disco_pipelines.records.store import Store
-from disco_pipelines.search.dispatch import Dispatcher
-from disco_pipelines.search.events import Event, Events, Note, Planned, Published, Started
+from disco_pipelines.reuse import reads
 from disco_pipelines.search.imported import import_trials
-from disco_pipelines.search.in_process import WORTH_RAY_SECONDS, run_in_process
-from disco_pipelines.search.jobs import Stream
-from disco_pipelines.search.node_data import file_name, hash_prepared, share
-from disco_pipelines.search.placement import local_nodes
 from disco_pipelines.search.planner import Planner
-from disco_pipelines.search.queue import Queue
 from disco_pipelines.stages.data import check_prepared
 from disco_pipelines.stages.evaluate import ScoringCode, plan_scorings
 from disco_pipelines.stages.publish import Publication, tables_code
@@ -33,7 +34,8 @@ def run(
     worth_ray: float = WORTH_RAY_SECONDS,
 ) -> dict[str, str]:
     """Does what the store and the results lack. Returns why each failed experiment failed."""
-    dispatcher = Dispatcher(queue := Queue(events), store, run_id)
+    queue = Queue(events)
+    dispatcher = Dispatcher(queue, store, run_id)
     for task in tasks:
         with queue.containing(task):
             _Experiment(task, store, events).join(queue)
@@ -63,6 +65,7 @@ class _Experiment:
         self._recorded: tuple[int, int, bool] | None = None
 
     def join(self, queue: Queue) -> None:
+        """Adds its jobs to the queue, and raises if this machine cannot run them."""
         for row in self._planner.rows:
             if row.warning:
                 self._events(Note(f"Warning: {row.warning}"))
@@ -72,44 +75,46 @@ class _Experiment:
         if waiting and not cluster_address() and (reason := shortage(self._task, local_nodes())):
             raise InputError(reason)
         if cluster_address() and not self._sweep.finished:
-            share(self._task.data, self._seen_files(), self._store)
+            share(self._task.data, self._training_files(), self._store)
         self._record()
         self._events.listeners.append(self._follow)
 
     def _conclusion(self) -> Stream:
+        """Waits for the trials, and then yields the test scorings and the tables."""
         yield from self._planner.conclusion()
         self._record()
         if not any(row.selected for row in self._sweep.rows):
             self._check_trials("Its earlier results are kept")
-        task, files = self._task, self._seen_files()
+        task, files = self._task, self._training_files()
         for path in files_in(task.data):
             if (name := path.relative_to(task.data).as_posix()) not in files:
                 files[name] = hash_prepared(path, name)
         scorings = plan_scorings(task, self._sweep, files, self._code, self._store)
         publication = Publication(task, self._sweep, scorings, self._tables_code, self._store)
-        if changed := not publication.is_done():
+        changed = not publication.is_done()
+        if changed:
             if cluster_address() and not all(scoring.is_done() for scoring in scorings):
                 share(task.data, files, self._store)
             yield scorings
             yield [publication]
-            self._name_odd_examples()
+            self._note_not_finite()
         self._events(Published(task, changed))
         self._check_trials("Its tables count them as failed")
 
     def _check_trials(self, outcome: str) -> None:
-        """A trial that broke off fails the run, so that DVC starts the next one."""
+        """Raises if a trial broke off, so that DVC does not take the stage for done."""
         names, broken = self._sweep.names, self._store.broken_off
         if errors := {name: str(broken[key].error) for key, name in names.items() if key in broken}:
             count = f"{len(errors)} of {len(names)} trials broke off"
             raise InputError(f"{count}. {outcome}.\n{list_failures(errors)}")
 
-    def _name_odd_examples(self) -> None:
+    def _note_not_finite(self) -> None:
         results = Results(self._task.results)
         tested = (results.examples(row.name, t) for row in self._sweep.rows for t in row.seeds)
-        if odd := list(dict.fromkeys(name for each in tested for name in each.not_finite())):
-            self._events(Note(f"{self._task.name}: a test score is not finite on {some(odd)}."))
+        if ids := list(dict.fromkeys(key for examples in tested for key in examples.not_finite())):
+            self._events(Note(f"{self._task.name}: a test score is not finite on {some(ids)}."))
 
-    def _seen_files(self) -> dict[str, str]:
+    def _training_files(self) -> dict[str, str]:
         return {file_name(name): sha256 for name, sha256 in self._sweep.data.items()}
 
     def _follow(self, event: Event) -> None:
@@ -119,7 +124,8 @@ class _Experiment:
     def _record(self) -> None:
         """Saves and announces the sweep, if it has changed."""
         later = self._planner.later()
-        if (state := (len(self._sweep.names), len(later), self._sweep.finished)) != self._recorded:
+        state = len(self._sweep.names), len(later), self._sweep.finished
+        if state != self._recorded:
             self._recorded = state
             self._store.save_sweep(self._sweep)
             self._events(Planned(self._task, self._sweep.model_copy(deep=True), later))

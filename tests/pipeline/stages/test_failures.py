@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from disco_pipelines.execution.events import Ended
+from disco_pipelines.execution.executor import Dispatcher
+from disco_pipelines.execution.placement import local_nodes
+from disco_pipelines.execution.queue import Queue, Scheduler
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
-from disco_pipelines.search.dispatch import Dispatcher
-from disco_pipelines.search.events import Ended
-from disco_pipelines.search.placement import local_nodes
 from disco_pipelines.search.planner import Planner
-from disco_pipelines.search.queue import Queue
-from disco_pipelines.search.scheduler import Scheduler
 from disco_pipelines.tracking.client import connect
 from support.jobs import follow, run_here, started
 from support.ring import ADAPTIVE, change, prepared, with_faults, write

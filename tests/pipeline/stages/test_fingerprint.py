@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from disco_pipelines.definition import libraries
+from disco_pipelines.reuse import imports
 from disco_pipelines.stages import fingerprint
 from support.ring import CODE, change, write
 
@@ -57,8 +57,8 @@ def test_raw_data_are_looked_at_every_time(changed):
 
 
 def test_another_version_of_a_library_is_seen(changed, monkeypatch):
-    later, version = {"numpy": "99"}, libraries.version
-    monkeypatch.setattr(libraries, "version", lambda name: later.get(name) or version(name))
+    later, version = {"numpy": "99"}, imports.library_version
+    monkeypatch.setattr(imports, "library_version", lambda name: later.get(name) or version(name))
     assert changed() == ["data-ring", "run"]
 
 

@@ -12,15 +12,13 @@ import torch
 
 from disco.errors import InputError
 from disco_pipelines.definition.tasks import load_tasks
+from disco_pipelines.execution.events import Ended, Note, Progress, Published, Started
+from disco_pipelines.execution.executor import Dispatcher, run_in_process
+from disco_pipelines.execution.queue import Queue
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.status import SILENT_SECONDS
 from disco_pipelines.records.store import Store
-from disco_pipelines.search.dispatch import Dispatcher
-from disco_pipelines.search.events import Ended, Note, Published, Started
-from disco_pipelines.search.in_process import run_in_process
 from disco_pipelines.search.planner import Planner
-from disco_pipelines.search.progress import Progress
-from disco_pipelines.search.queue import Queue
 from disco_pipelines.stages import data
 from support.jobs import follow, run_here, started
 from support.ring import CODE, SETTINGS, change, prepared, write
@@ -219,7 +217,7 @@ def test_a_long_trial_is_handed_to_ray_if_others_could_run_beside_it(
     lab, store, monkeypatch, cores, finished
 ):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps({"CPU": cores}))
-    monkeypatch.setattr("disco_pipelines.search.in_process._LEAST_SECONDS", 0)
+    monkeypatch.setattr("disco_pipelines.execution.executor._LEAST_SECONDS", 0)
     write(in_forward("__import__('time').sleep(0.02)"))
     (task,) = prepared()
     planner, queue = Planner.of(task, store), Queue(lambda _: None)
