@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
@@ -20,7 +19,7 @@ from torch import Tensor, nn
 from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
-from disco_pipelines.api import Descent, Experiment, Row, Settings
+from disco_pipelines.api import Axes, Descent, Experiment, Row, Settings
 from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, sources, stand_in
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.store import Store
@@ -47,18 +46,14 @@ class CentreTrial(Descent):
 
 def rows(settings: Trivial) -> list[Row]:
     trial = CentreTrial(seed=0, C=0, training=Recipe(epochs=1))
-    return [Row("centre", trial.varied({"C": range(settings.trials)}), Settings(), Settings())]
+    return [Row.of("centre", trial, Axes(C=list(range(settings.trials))))]
 
 
 def score(model: Centre, batch: Batch, noise: Noise, _: Settings) -> Batch:
     return {"prob_loss": model(batch, noise)}
 
 
-def extras(*_: Any) -> dict[str, Any]:
-    return {}
-
-
-EXPERIMENT = Experiment(Trivial, sources, prepare, stand_in, rows, score, extras)
+EXPERIMENT = Experiment(Trivial, sources, prepare, stand_in, rows, score)
 
 
 def measure(trials: int, folder: Path) -> None:
@@ -87,8 +82,8 @@ def measure(trials: int, folder: Path) -> None:
             if count and (not marks or count - marks[-1][1] >= trials / 10):
                 marks.append((statuses[0].updated, count))
                 if len(marks) > 1:
-                    each = (marks[-1][0] - marks[-2][0]) / (count - marks[-2][1])
-                    print(f"{count:>6} trials{1000 * each:7.0f} ms each{megabytes:7.0f} MB")
+                    pace = (marks[-1][0] - marks[-2][0]) / (count - marks[-2][1])
+                    print(f"{count:>6} trials{1000 * pace:7.0f} ms each{megabytes:7.0f} MB")
     print(
         f"{time.time() - began:.0f} s in all. The first trial ended by {marks[0][0] - began:.0f} s"
     )

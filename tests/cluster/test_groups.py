@@ -84,7 +84,7 @@ def test_experiments_share_the_cluster_and_work_without_a_gpu_runs_beside_the_re
     env = cluster.variables | {"RAY_ADDRESS": RAY_ADDRESS}
     assert "Ray offers a GPU that torch cannot use" in project.run("disco", "stage", "run", env=env)
     tags, words = (Results(project.results / name) for name in names)
-    on_gpus, others = (list(map(each.trial, each.sweep.names)) for each in (tags, words))
+    on_gpus, others = (list(map(run.trial, run.sweep.names)) for run in (tags, words))
     assert any(
         max(a.started, b.started) < min(a.started + a.seconds, b.started + b.seconds)
         for a in on_gpus

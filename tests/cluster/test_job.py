@@ -52,7 +52,7 @@ def laptop(cluster):
 def trials(laptop):
     """The records of each experiment's trials."""
     everything = (Results(laptop.results / name) for name in EXPERIMENTS)
-    return {each.folder.name: list(map(each.trial, each.sweep.names)) for each in everything}
+    return {run.folder.name: list(map(run.trial, run.sweep.names)) for run in everything}
 
 
 def test_the_tables_match_those_of_one_process(laptop, tmp_path):
@@ -66,12 +66,12 @@ def test_the_tables_match_those_of_one_process(laptop, tmp_path):
     assert sorted(laptop.tables()) == sorted(local.tables())
     compared = 0
     for name in (name for name in local.tables() if name.endswith(".csv")):
-        there, here = (each.tables()[name].decode().splitlines() for each in (laptop, local))
+        there, here = (side.tables()[name].decode().splitlines() for side in (laptop, local))
         for found, wanted in zip(csv.DictReader(there), csv.DictReader(here), strict=True):
             for column in ("row", "metric", "n", "trial"):
                 assert found[column] == wanted[column]
             for column in ("mean", "sem") if wanted["mean"] else ():
-                values = [float(each[column] or 0) for each in (found, wanted)]
+                values = [float(cell[column] or 0) for cell in (found, wanted)]
                 assert values[0] == pytest.approx(values[1], rel=TOLERANCE, nan_ok=True), wanted
                 compared += 1
     assert compared > 400
@@ -83,12 +83,12 @@ def test_a_broken_source_costs_only_its_own_tables_and_the_job_says_how_to_go_on
     assert re.search(r"Error: tabular: .*missing.csv is not a file\nFix that", laptop.broken)
     status = ["sh", "-ec", ". ~/disco.env; disco status --json"]
     (last,) = json.loads(laptop.run(*status, env=cluster.bare))["runs"]
-    trained = [name for name, each in last["experiments"].items() if each["reused"] < each["done"]]
+    trained = [name for name, own in last["experiments"].items() if own["reused"] < own["done"]]
     assert (last["state"], trained) == ("done", ["tabular"])
 
 
 def test_a_head_with_no_cpus_trains_and_scores_nothing(cluster, laptop, trials):
-    hosts = {tuple(trial.hosts) for each in trials.values() for trial in each}
+    hosts = {tuple(trial.hosts) for records in trials.values() for trial in records}
     assert hosts == {(cluster.node,)}
     for name in EXPERIMENTS:
         assert Results(laptop.results / name).evaluation.hosts == [cluster.node]
@@ -97,15 +97,15 @@ def test_a_head_with_no_cpus_trains_and_scores_nothing(cluster, laptop, trials):
 
 def test_the_submitted_commit_is_recorded(laptop, trials):
     commit = laptop.run("git", "rev-parse", "HEAD").strip()
-    for name, each in trials.items():
-        recorded = {(trial.revision.commit, trial.revision.dirty) for trial in each}
+    for name, records in trials.items():
+        recorded = {(trial.revision.commit, trial.revision.dirty) for trial in records}
         assert recorded <= {(commit, name != "tabular")}
     assert f"of commit {commit}." in laptop.output
 
 
 def test_a_node_holds_prepared_data_and_nothing_raw(cluster, laptop):
     sweeps = [Results(laptop.results / name).sweep for name in EXPERIMENTS]
-    prepared = {each for sweep in sweeps if sweep.names for each in sweep.data.values()}
+    prepared = {sha256 for sweep in sweeps if sweep.names for sha256 in sweep.data.values()}
     assert {path.name for path in S3Path("disco/store/data").glob("*")} > prepared
     cache = cluster.root / cluster.node / ".cache/disco-nets"
     assert [path.name for path in cache.iterdir()] == ["data"]

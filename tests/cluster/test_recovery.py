@@ -87,7 +87,7 @@ def test_a_group_outlives_a_preempted_node_and_a_killed_one(cluster, lab, unbrok
 def test_a_killed_driver_restarts_elsewhere_past_a_truncated_checkpoint(cluster, lab, unbroken):
     def checkpoints():
         folders = map(lab.stored.checkpoints, lab.trial_ids())
-        return max((sorted(each.glob("*"), key=str) for each in folders), key=len)
+        return max((sorted(folder.glob("*"), key=str) for folder in folders), key=len)
 
     lab.start().wait_for(lambda: len(lab.steps(seed="0")) > 0.8 * STEPS)
     lab.driver.kill()
@@ -134,13 +134,13 @@ def test_a_full_disk_is_named_and_loses_nothing(cluster, lab, unbroken):
 
 def test_two_sweeps_at_once_share_a_store_and_train_no_trial_twice(cluster, lab, unbroken):
     labs = [lab, Lab(cluster, lab.store, lab.profile)]
-    for each in labs:
-        each.set(cpus_per_worker=0.5, checkpoint_seconds=0)
-        each.start()
-    outputs = [each.wait() for each in labs]
+    for sharer in labs:
+        sharer.set(cpus_per_worker=0.5, checkpoint_seconds=0)
+        sharer.start()
+    outputs = [sharer.wait() for sharer in labs]
     assert len(lab.steps()) == SEEDS * STEPS
     assert any("Another run has" in output for output in outputs)
-    assert [each.finish() for each in labs] == [unbroken] * 2
+    assert [sharer.finish() for sharer in labs] == [unbroken] * 2
     for trial_id in lab.trial_ids():
         assert lab.stored.ended(trial_id)
         assert list(lab.stored.checkpoints(trial_id).glob("*")) == []

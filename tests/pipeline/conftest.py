@@ -116,7 +116,9 @@ def run(params, tmp_path, monkeypatch):
     threads = torch.get_num_threads()
 
     def run(name, changes):
-        set_params(params, {f"profiles.smoke.{name}.{key}": each for key, each in changes.items()})
+        set_params(
+            params, {f"profiles.smoke.{name}.{key}": value for key, value in changes.items()}
+        )
         prepare(task := load_task(name))
         return Results(task.results), run_here(task)
 

@@ -93,7 +93,9 @@ def test_the_ui_hides_the_databases_address_and_imports_nothing_from_its_folder(
     with lab.start("disco", "ui", "--no-browser", f"--port={port}", env=variables) as ui:
         try:
             assert any(line.startswith("MLflow is up") for line in ui.stdout)
-            commands = [each.cmdline() for each in psutil.Process(ui.pid).children(recursive=True)]
+            commands = [
+                child.cmdline() for child in psutil.Process(ui.pid).children(recursive=True)
+            ]
             server = HTTPConnection("127.0.0.1", port, timeout=100)
             server.request("GET", "/api/2.0/mlflow/experiments/get-by-name?experiment_name=mine")
             assert server.getresponse().status == 200

@@ -86,7 +86,7 @@ EXPERIMENT = replace(EXPERIMENT, rows=rows, reporting="ring:REPORTING")
     found_digest, found = audit(disco_command)
     assert (found_digest, found["status"]) == (digest, "intact")
     assert "by the installed code, the row newer is missing" in found["remarks"]
-    assert any("its stored prediction gives 0" in each for each in found["remarks"])
+    assert any("its stored prediction gives 0" in remark for remark in found["remarks"])
 
 
 def test_a_changed_loss_is_announced_and_its_trials_can_be_kept(no_figures, lab, disco_command):
@@ -129,7 +129,7 @@ class Other(Trial):
         return Model(0)
 def rows(settings):
     last = grid_rows(settings)[-1]
-    candidates = [Other(**dict(each)) for each in last.candidates]
+    candidates = [Other(**dict(trial)) for trial in last.candidates]
     return [*grid_rows(settings), replace(last, name="other", candidates=candidates)]
 EXPERIMENT = replace(EXPERIMENT, rows=rows)
 """

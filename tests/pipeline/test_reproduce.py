@@ -19,7 +19,8 @@ def project(tmp_path_factory):
     project = Lab(tmp_path_factory.mktemp("my project"))
     create_project(project.folder, own="ring")
     (project.folder / "data").symlink_to(tmp_path_factory.mktemp("larger disk"))
-    project.edit("ring.py", "return Model(", "print('Built'); return Model(")
+    says = "import gc; print('Built', gc.get_threshold()[2])"
+    project.edit("ring.py", "return Model(", f"{says}; return Model(")
     on_ray = project.environment() | {"RAY_ADDRESS": "local"}
     options = "--profile=smoke", "--set=ring.data.points=64"
     project.output = project.run("disco", "reproduce", *options, env=on_ray)
@@ -42,8 +43,16 @@ def test_it_prints_the_table_and_little_else(project):
 
 def test_what_rays_workers_print_is_in_a_log(project):
     (log,) = project.folder.glob(".disco/logs/*/ring_gamma0_seed=0-*.log")
-    assert log.read_text().startswith("Built\n")
+    assert log.read_text().startswith("Built ")
     assert f"with any traceback, is in {log.parent}" in project.output
+
+
+def test_a_worker_collects_garbage_rarely_and_an_import_changes_nothing(project):
+    (log,) = project.folder.glob(".disco/logs/*/ring_gamma0_seed=0-*.log")
+    assert log.read_text().startswith("Built 1000\n")
+    imports = "", "import disco_pipelines.cli, disco_pipelines.cluster; "
+    script = "import gc; print(gc.get_threshold())"
+    assert len({project.run("python", "-c", first + script) for first in imports}) == 1
 
 
 def test_mlflow_has_a_finished_run_for_each_trial(project, client):
@@ -92,7 +101,7 @@ def test_ctrl_c_also_stops_a_stage_that_has_yet_to_start(tmp_path):
     with Repo(str(tmp_path)) as repo, repo.lock:
         process = Lab(tmp_path).start("disco", "reproduce")
         libraries = psutil.Process(process.pid).memory_maps
-        while not any("sqlite" in each.path for each in libraries()):  # Only DVC loads that.
+        while not any("sqlite" in library.path for library in libraries()):  # Only DVC loads that.
             assert process.poll() is None
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)

@@ -52,7 +52,7 @@ def misspelt_keys(node):
     """Yields each key's path, and a copy of the whole in which that key alone is misspelt."""
     if isinstance(node, dict):
         for key, value in node.items():
-            yield key, {misspell(each) if each == key else each: node[each] for each in node}
+            yield key, {misspell(name) if name == key else name: node[name] for name in node}
             for path, changed in misspelt_keys(value):
                 yield f"{key}.{path}", node | {key: changed}
     elif isinstance(node, list):
@@ -84,7 +84,7 @@ def accepted(check, variants):
 def check_dockerfile(text):
     _run("hadolint", "--failure-threshold=style", "-", stdin=text)
     for settings in instructions(text, "ENV"):
-        _check_names((each.split("=")[0] for each in settings), VARIABLES)
+        _check_names((setting.split("=")[0] for setting in settings), VARIABLES)
 
 
 def instructions(dockerfile, name):
@@ -109,7 +109,7 @@ def check_command(words):
     """Has the program's own parser read the arguments, without running the command."""
     program, command, *arguments = words
     if program == "weed":
-        _check_names((each.split("=")[0] for each in arguments), _weed_flags(command))
+        _check_names((argument.split("=")[0] for argument in arguments), _weed_flags(command))
         return
     module = {"disco": "disco_pipelines.cli", "mlflow": "mlflow.cli", "ray": "ray.scripts.scripts"}
     with warnings.catch_warnings(action="ignore"):  # Of their own deprecated code.
@@ -128,7 +128,7 @@ def check_rayjob(document):
         parameters = group["rayStartParams"].items()
         check_command(["ray", "start", *(f"--{key}={value}" for key, value in parameters)])
         for container in group["template"]["spec"]["containers"]:
-            _check_names((each["name"] for each in container.get("env", [])), VARIABLES)
+            _check_names((entry["name"] for entry in container.get("env", [])), VARIABLES)
             for amounts in container["resources"].values():
                 _check_names(amounts, {"cpu", "memory", "ephemeral-storage", "nvidia.com/gpu"})
 

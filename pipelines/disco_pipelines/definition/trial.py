@@ -39,11 +39,7 @@ class TrialSettings(Settings):
 
     @abstractmethod
     def build(self) -> nn.Module:
-        """Returns the untrained model, from the settings alone.
-
-        It is also called to load stored weights where there are no data. So a model whose sizes
-        depend on the data makes those layers in `train`, and again in its `load_state_dict`.
-        """
+        """Returns the untrained model. It must need nothing but the settings."""
 
     def start(self, model: Any, weights: dict[str, torch.Tensor]) -> None:
         """Initialises the model from pre-trained weights, or from the trial it starts from."""

@@ -35,7 +35,7 @@ class Planned:
 
 @dataclass(frozen=True)
 class Queued:
-    """A job waits for its turn, be it for the first time or after it broke off."""
+    """A job waits for its turn, be it for the first time or after it was interrupted."""
 
     job: Job
 
@@ -87,7 +87,7 @@ class Published:
 
 @dataclass(frozen=True)
 class Failed:
-    """An experiment has been given up, or some of its trials broke off. The others go on."""
+    """An experiment has been given up, or some of its trials crashed. The others go on."""
 
     task: Task
     reason: str

@@ -16,11 +16,10 @@ from disco_pipelines.execution.events import Note
 from disco_pipelines.execution.jobs import Assignment, Job, JobError
 from disco_pipelines.execution.placement import local_nodes
 from disco_pipelines.execution.queue import Queue, Scheduler
-from disco_pipelines.execution.runner import Runner, describe_machine
+from disco_pipelines.execution.runner import Runner
 from disco_pipelines.records.messages import explain
 from disco_pipelines.records.resources import wants_ray
 from disco_pipelines.records.store import Store
-from disco_pipelines.records.trials import Trial
 
 WORTH_RAY_SECONDS = 30.0
 """Ray takes some ten seconds to start its workers. With this much work waiting, that pays."""
@@ -106,16 +105,8 @@ class Dispatcher:
         if not isinstance(work, Runner):
             raise InputError(f"{work.name}: {reason}")
         assert job.workers
-        begun = self._store.trial(work.id) or Trial(
-            id=work.id,
-            identity=work.identity,
-            revision=work.revision,
-            machine=describe_machine(torch.device("cpu")),
-            hosts=[],
-            workers=job.workers.count,
-            threads=max(1, int(job.workers.cpus)),
-            started=time.time(),
-        )
+        count, threads = job.workers.count, max(1, int(job.workers.cpus))
+        begun = self._store.trial(work.id) or work.new_record(count, threads)
         failed = {"status": "failed", "error": reason, "broke_off": True, "weights": None}
         self._store.broken_off[work.id] = begun.model_copy(update=failed)
 

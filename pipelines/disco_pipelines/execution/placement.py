@@ -71,7 +71,7 @@ class Workers:
 
 
 def local_nodes() -> Nodes:
-    """Returns this machine, with the cores that this process may use and the GPUs that torch can."""
+    """Returns this machine, with the cores and the GPUs that this process can use."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     try:
         told = _AMOUNTS.validate_json(os.environ.get("RAY_OVERRIDE_RESOURCES", "{}"), strict=True)

@@ -150,16 +150,8 @@ class Runner:
             raise SweepError("The model's code changed during the search. Start it again.")
         _reset_peak_bytes(device)
         hosts = from_each(socket.gethostname())
-        trial = Trial(
-            id=self.id,
-            identity=self.identity,
-            revision=self.revision,
-            machine=describe_machine(device, fit, type(self.settings)),
-            hosts=hosts,
-            workers=len(hosts),
-            threads=torch.get_num_threads(),
-            started=time.time(),
-        )
+        trial = self.new_record(len(hosts), torch.get_num_threads())
+        trial.machine, trial.hosts = describe_machine(device, fit, type(self.settings)), hosts
         begun = from_first(partial(self.store.trial, self.id))
         if begun and begun.status == "running":
             trial.reads, trial.epochs = begun.reads, begun.epochs
@@ -212,6 +204,19 @@ class Runner:
         note_reads(self._reads(code).states)
         trial.peak_bytes = max(from_each(_peak_bytes(device)), key=lambda peaks: peaks["host"])
         return from_first(partial(self.store.save_end, trial, weights))
+
+    def new_record(self, workers: int = 1, threads: int = 1) -> Trial:
+        """Returns its record as it starts now, on this machine's CPU."""
+        return Trial(
+            id=self.id,
+            identity=self.identity,
+            revision=self.revision,
+            machine=describe_machine(torch.device("cpu")),
+            hosts=[],
+            workers=workers,
+            threads=threads,
+            started=time.time(),
+        )
 
     def is_trained(self) -> bool:
         return bool(self._usable()) or self.stop() is not None

@@ -349,11 +349,6 @@ def _assigned(node: ast.AST) -> Iterator[str]:
             yield from _assigned(child)
 
 
-def _used(function: ast.FunctionDef) -> set[str]:
-    names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Load)}
-
-
 def _is_text(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp):
         return _is_text(node.left)
@@ -408,15 +403,8 @@ class _DropText(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        """Also removes the text in a local variable that only messages have used."""
         node.returns = None
-        before = _used(node)
-        self.generic_visit(node)
-        unused = before - _used(node)
-        for assign in (inner for inner in ast.walk(node) if isinstance(inner, ast.Assign)):
-            if _is_text(assign.value) and unused.intersection(_assigned(assign)):
-                assign.value = ast.Tuple(_calls_in(assign.value))
-        return node
+        return self.generic_visit(node)
 
 
 @dataclass

@@ -35,7 +35,7 @@ from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.status import duration
 from disco_pipelines.records.store import Store, scores_key
-from disco_pipelines.records.trials import REFIT, Dataset, Machine, Scores, Trial
+from disco_pipelines.records.trials import REFIT, Dataset, Scores
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.sources import to_download
 
@@ -352,18 +352,9 @@ def _pretend_to_run(job: Job) -> None:
         runner.run(torch.device("cpu"))
         return
     scores: dict[str, float | None] = {runner.criterion: 1.0}
-    trial = Trial(
-        id=runner.id,
-        identity=runner.identity,
-        status="finished",
-        epochs=[{"validation": scores}] * (runner.epochs if runner.identity.curve else 1),
-        revision=runner.revision,
-        machine=Machine(device="", processor="", system="", libraries={}),
-        hosts=[],
-        workers=1,
-        threads=1,
-        started=0,
-    )
+    trial = runner.new_record()
+    trial.status = "finished"
+    trial.epochs = [{"validation": scores}] * (runner.epochs if runner.identity.curve else 1)
     trial = runner.store.save_end(trial, b"")
     for scoring in runner.scorings:
         key = scores_key(scoring, runner.scoring_code)

@@ -157,8 +157,9 @@ class Planner:
             if trial.id not in self.sweep.kept:
                 self.sweep.reads |= trial.reads.states
             if runner := self.runners.get(trial.id):
-                for scores in filter(None, map(partial(runner.scores, trial), runner.scorings)):
-                    self.sweep.scoring_reads |= scores.reads.states
+                for scoring in runner.scorings:
+                    if scores := runner.scores(trial, scoring):
+                        self.sweep.scoring_reads |= scores.reads.states
         self.sweep.finished = True
 
     def _stream(self, row: Row) -> Stream:

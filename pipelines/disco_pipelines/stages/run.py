@@ -102,10 +102,10 @@ class _Experiment:
         self._check_trials("Its tables count them as failed")
 
     def _check_trials(self, outcome: str) -> None:
-        """Raises if a trial broke off, so that DVC does not take the stage for done."""
+        """Raises if a trial crashed, so that DVC does not take the stage for done."""
         names, broken = self._sweep.names, self._store.broken_off
         if errors := {name: str(broken[key].error) for key, name in names.items() if key in broken}:
-            count = f"{len(errors)} of {len(names)} trials broke off"
+            count = f"{len(errors)} of {len(names)} trials crashed"
             raise InputError(f"{count}. {outcome}.\n{list_failures(errors)}")
 
     def _note_not_finite(self) -> None:

@@ -27,7 +27,7 @@ def test_set_beats_the_profile_is_recorded_and_leaves_the_file_alone(lab, disco_
     before = Path("params.yaml").read_bytes()
     run_here(*prepared(overrides=parse_overrides(["ring.trial.training.epochs=1"])))
     results = Results(lab.results / "ring")
-    assert {len(results.trial(each).epochs) for each in results.sweep.names} == {1}
+    assert {len(results.trial(key).epochs) for key in results.sweep.names} == {1}
     assert Path("params.yaml").read_bytes() == before
     shown = disco_command("show")
     assert ("Made with --set ring.trial.training.epochs=1." in shown, "STALE" in shown) == (1, 0)

@@ -74,7 +74,7 @@ def hashed(tmp_path, monkeypatch):
     ("old", "new"),
     [
         ("too large", "over the limit"),
-        ("at {x}", "for the value {x}"),
+        ("{where}", "at {where}"),
         ("not zero", "zero"),
         ("one step", "a step"),
         ('"one step"', '"step %s" % x'),
@@ -108,6 +108,7 @@ def test_a_module_may_move(hashed):
         ("return 5", "return 6", "lab.parts on import"),
         ("seed(0)", "seed(1)", "lab.setup on import"),
         ("x > limit", "x >= limit", "lab.model.Trial"),
+        ("at {x}", "for the value {x}", "lab.model.Trial"),
     ],
 )
 def test_whatever_is_computed_counts_and_is_named(hashed, old, new, named):

@@ -43,7 +43,7 @@ def test_the_best_mean_prob_loss_over_the_seeds_is_selected(search):
     made, row, _ = search({f"{SEARCH}.stop_from_epoch": None})
     for tried in row.configurations:
         settings = [made.runners[trial].settings for trial in tried.trials]
-        assert [each.seed for each in settings] == [0, 1]
+        assert [trial.seed for trial in settings] == [0, 1]
         assert {(s.C, s.beta, s.gamma) for s in settings} == {tuple(tried.values.values())}
         assert 0 <= tried.values["gamma"] <= 0.5
         assert tried.loss == fmean(row.validation[trial]["prob_loss"] for trial in tried.trials)
@@ -58,7 +58,7 @@ def test_a_configuration_worse_than_the_earlier_median_stops_and_skips_its_other
     assert 0 < sum(bool(tried.stopped_at) for tried in row.configurations) < 6
     for number, tried in enumerate(row.configurations):
         earlier = [c for c in row.configurations[: number - number % 2] if not c.stopped_at]
-        curves = [made.runners[each.trials[0]].curve() for each in earlier]
+        curves = [made.runners[config.trials[0]].curve() for config in earlier]
         runner = made.runners[tried.trials[0]]
         limits = [median(values) for values in zip(*curves, strict=True)][:2]
         worse = [value > limit for value, limit in zip(runner.curve(), limits, strict=False)]

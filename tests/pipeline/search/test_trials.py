@@ -102,7 +102,7 @@ def test_selection_takes_the_single_best_trial_not_the_best_mean(plan):
     assert drain(made) == []
     row = made.sweep.rows[-1]
     assert made.sweep.names[row.selected] == "disco_gamma0.5 C=0.01 seed=1"
-    assert [made.runners[each].settings.C for each in row.seeds] == [0.01, 0.01]
+    assert [made.runners[key].settings.C for key in row.seeds] == [0.01, 0.01]
     refit = made.add_refit()
     assert refit.settings == made.runners[row.selected].settings
     assert refit.identity.trained_on == ["train", "validation"]
@@ -138,7 +138,7 @@ def test_the_fixed_cgan_keeps_the_best_disco_trials_convolutions_in_both_players
     best = min(disco, key=disco.get)
     assert (free.identity.start, fixed.identity.start.trial) == (None, best)
     source, kept, learnt = (
-        load_state(stored_weights(free.store, each))["model"] for each in (best, fixed.id, free.id)
+        load_state(stored_weights(free.store, key))["model"] for key in (best, fixed.id, free.id)
     )
     for name in ("encoder.0.weight", "encoder.3.bias", "encoder.6.weight"):
         for player in (name, f"network.{name}"):

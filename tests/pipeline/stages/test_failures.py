@@ -43,7 +43,7 @@ def test_one_trial_of_twelve_raises_and_the_next_run_retries_it(lab, disco_comma
     said = disco_command("stage", "run", status=2)
     line = Path("ring.py").read_text().partition("paper jam")[0].count("\n") + 1
     error = f"AssertionError in ring.py, line {line}: paper jam"
-    assert said.startswith("Error: ring: 1 of 12 trials broke off.")
+    assert said.startswith("Error: ring: 1 of 12 trials crashed.")
     assert f"gamma0.5 seed=1: {error}" in said
     assert "Traceback" not in said
     (log,) = lab.folder.glob(".disco/logs/*/*.log")
@@ -95,7 +95,7 @@ def test_whatever_a_trial_raises_it_starts_once_and_fails_alone(lab, where, faul
     write(with_faults(**{where: f"if {condition}: {fault}"}))
     events, failures = follow(*prepared())
     assert len(started(events, "trial")) == 4
-    assert "1 of 4 trials broke off" in failures["ring"]
+    assert "1 of 4 trials crashed" in failures["ring"]
     assert error in failures["ring"]
     assert "secret" not in failures["ring"]
     assert all(cell["mean"] for cell in lab.table("ring").values())
@@ -105,7 +105,7 @@ def test_if_every_trial_raises_the_earlier_results_stay(lab):
     run_here(*prepared())
     tables = lab.tables()
     write(with_faults(forward="1 / 0"))
-    assert "4 of 4 trials broke off" in follow(*prepared())[1]["ring"]
+    assert "4 of 4 trials crashed" in follow(*prepared())[1]["ring"]
     assert lab.tables() == tables
 
 
@@ -127,7 +127,7 @@ def test_an_adaptive_search_goes_on_past_its_failures(lab, disco_command, fault)
     events, _ = follow(*prepared())
     results = Results(lab.results / "ring")
     row = results.sweep.row("adaptive")
-    bad = {each.trials[0] for each in row.configurations if not each.values["gamma"]}
+    bad = {config.trials[0] for config in row.configurations if not config.values["gamma"]}
     assert 1 < len(bad) < len(row.configurations) == 6
     assert {e.job.work.id for e in events if isinstance(e, Ended) and e.error} == bad
     assert row.selected not in bad
