@@ -18,7 +18,6 @@ from disco_pipelines.cli import (
     project,
     run,
     score,
-    train,
     trust,
 )
 from disco_pipelines.records.messages import explain
@@ -39,7 +38,7 @@ for command in (
     project.profile,
     project.plan,
     run.reproduce,
-    train.train,
+    run.train,
     project.status,
     project.show,
     project.track,

@@ -1,4 +1,4 @@
-"""`disco reproduce`, which has DVC run the stages, and `disco stage`, which DVC calls for each."""
+"""The commands that train: `reproduce` has DVC run the stages, and DVC calls `stage` for each."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ import typer
 
 from disco.errors import InputError
 from disco_pipelines.cli import project
-from disco_pipelines.cli.options import Only, Set
+from disco_pipelines.cli.options import Only, OtherProfile, Set
 
 ONLY, OVERRIDES = "DISCO_ONLY", "DISCO_OVERRIDES"
 """The variables that carry `--only`, and `--set` as JSON, through DVC to its stages."""
@@ -24,6 +24,20 @@ _MOST_PREPARED_AT_ONCE = 4
 
 class _StageError(Exception):
     """A stage's command has failed, and has said why."""
+
+
+def train(
+    target: Annotated[
+        str, typer.Argument(metavar="EXPERIMENT[/ROW]", help="Such as hand/disco_gamma0.5.")
+    ],
+    profile: OtherProfile = None,
+    settings: Set = None,
+) -> None:
+    """Train a row's first trial here. Prints show, breakpoint() works, and nothing is stored."""
+    from disco_pipelines.cli.train import train_first_trial
+    from disco_pipelines.records.params import parse_overrides
+
+    train_first_trial(target, profile, parse_overrides(settings or ()))
 
 
 def reproduce(

@@ -1,33 +1,33 @@
 """`disco train`: one trial in this process, for trying out a model and for debugging it."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Any
 
+import torch
 import typer
 
+from disco.devices import set_up_torch
 from disco.errors import DivergedError, InputError
-from disco_pipelines.cli.options import OtherProfile, Set
+from disco.training.batches import load_splits
+from disco.training.loop import History
+from disco_pipelines.definition.rows import Row
+from disco_pipelines.definition.tasks import Task, load_task
+from disco_pipelines.definition.trial import fit
+from disco_pipelines.execution.node_data import pretrained_in
+from disco_pipelines.execution.placement import device_here
+from disco_pipelines.execution.runner import check_criterion
+from disco_pipelines.records.results import Results
+from disco_pipelines.records.settings import describe
+from disco_pipelines.records.trials import Sweep
+from disco_pipelines.stages import data
 
-if TYPE_CHECKING:
-    from disco_pipelines.definition.rows import Row
-    from disco_pipelines.definition.tasks import Task
 
-
-def train(
-    target: Annotated[
-        str, typer.Argument(metavar="EXPERIMENT[/ROW]", help="Such as hand/disco_gamma0.5.")
-    ],
-    profile: OtherProfile = None,
-    settings: Set = None,
-) -> None:
-    """Train a row's first trial here. Prints show, breakpoint() works, and nothing is stored."""
-    from disco_pipelines.definition.tasks import load_task
-    from disco_pipelines.records.params import parse_overrides
-    from disco_pipelines.stages import data
-
+def train_first_trial(target: str, profile: str | None, overrides: Mapping[str, Any]) -> None:
+    """Trains the first trial of `EXPERIMENT/ROW`, and prints its scores after each epoch."""
     name, _, row_name = target.partition("/")
-    task = load_task(name, profile, overrides=parse_overrides(settings or ()))
+    task = load_task(name, profile, overrides=overrides)
     row = _find_row(task, row_name)
     if data.is_fresh(task):
         _train(task, row, task.data)
@@ -38,7 +38,7 @@ def train(
         _train(task, row, Path(scratch))
 
 
-def _find_row(task: "Task", name: str) -> "Row":
+def _find_row(task: Task, name: str) -> Row:
     rows = {row.name: row for row in task.experiment.planned_rows(task.settings)}
     if not rows:
         raise InputError(f"{task.name} has no rows under the profile {task.profile}")
@@ -47,17 +47,7 @@ def _find_row(task: "Task", name: str) -> "Row":
     return rows[name or next(iter(rows))]
 
 
-def _train(task: "Task", row: "Row", folder: Path) -> None:
-    import torch
-
-    from disco.devices import set_up_torch
-    from disco.training.batches import load_splits
-    from disco.training.loop import History
-    from disco_pipelines.definition.trial import fit
-    from disco_pipelines.execution.placement import device_here
-    from disco_pipelines.execution.runner import check_criterion
-    from disco_pipelines.records.settings import describe
-
+def _train(task: Task, row: Row, folder: Path) -> None:
     trial, scorer = row.candidates[0], task.experiment.scorer
     chosen = describe(trial.model_dump(mode="json"), [*row.varied(), "seed"])
     print(f"Training {task.name}/{row.name} with {', '.join(chosen)}", flush=True)
@@ -87,11 +77,7 @@ def _train(task: "Task", row: "Row", folder: Path) -> None:
     print(f"Finished, with validation {scores(model)}")
 
 
-def _first_weights(task: "Task", row: "Row", folder: Path) -> Path | None:
-    from disco_pipelines.execution.node_data import pretrained_in
-    from disco_pipelines.records.results import Results
-    from disco_pipelines.records.trials import Sweep
-
+def _first_weights(task: Task, row: Row, folder: Path) -> Path | None:
     if not row.starts_from:
         return pretrained_in(folder)
     results = Results(task.results)

@@ -84,9 +84,8 @@ def print_plan(
     """Prints the plan. Those in `prepared` are timed on their data, and others on `stand_in`."""
     plans = {task.name: _plan_task(task, task.name in prepared) for task in tasks}
     disk, free = sum(plan.disk for plan in plans.values()), shutil.disk_usage(home()).free
-    print(
-        f"Disk: about {_size(disk)}, {'BUT ONLY' if disk > free else 'and'} {_size(free)} is free."
-    )
+    link = "BUT ONLY" if disk > free else "and"
+    print(f"Disk: about {_size(disk)}, {link} {_size(free)} is free.")
     costs = {name: plan.costs for name, plan in plans.items() if plan.costs is not None}
     timed = [task for task in tasks if task.name in costs]
     if not timed:

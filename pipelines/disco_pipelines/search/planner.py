@@ -90,6 +90,7 @@ class Planner:
         self.earlier = EarlierTrials(sweep, store)
         code = [*sweep.code, self._scoring_code, str(torch.__version__), task.resources.keep_trials]
         sweep.id = digest(task.name, task.profile, sweep.settings, sweep.data, code)[:ID_LENGTH]
+        # If the stored sweep has read something that has changed, this is another sweep.
         while (old := store.sweep(sweep.id)) and (new := reads.changes(old.all_reads)):
             sweep.id = digest(sweep.id, new)[:ID_LENGTH]
         # Before any trial runs, so that a trial which rows share knows all of their scorings.
@@ -129,11 +130,11 @@ class Planner:
         best = self.sweep.best_of(row.name for row in self.rows if row.refit)
         if not best or not best.selected:
             return None
-        self.sweep.refit_of, runner = best.name, self.runners[best.selected]
-        changes = {"trained_on": list(_SEEN_SPLITS), **self._current(runner.settings)}
-        identity, name = runner.identity.model_copy(update=changes), f"{REFIT} of {runner.name}"
-        runner = replace(runner, name=name, identity=identity, scorings=[], limits={})
-        runner = self._or_earlier(REFIT, self._renamed_if_stale(replace(runner, is_kept=False)))
+        self.sweep.refit_of, winner = best.name, self.runners[best.selected]
+        changes = {"trained_on": list(_SEEN_SPLITS), **self._current(winner.settings)}
+        identity, name = winner.identity.model_copy(update=changes), f"{REFIT} of {winner.name}"
+        runner = replace(winner, name=name, identity=identity, scorings=[], is_kept=False)
+        runner = self._or_earlier(REFIT, self._renamed_if_stale(runner))
         self.sweep.names[runner.id] = name
         self.sweep.rows.append(
             SweepRow(
@@ -284,6 +285,7 @@ class Planner:
         )
         runner = self._renamed_if_stale(runner)
         if runner.id not in self.runners:
+            # A stopped trial counts as trained under this row's limits, which other rows lack.
             runner = self._or_earlier(row.name, replace(runner, limits=limits or {}))
             runner = replace(runner, limits={})
         runner = self.runners.setdefault(runner.id, runner)
@@ -311,9 +313,8 @@ class Planner:
         """Gives the trial another id if the stored one has read something that has changed."""
         while (old := self._store.trial(runner.id)) and not reads.holds(old.reads, self.run_id):
             variant = digest(runner.id, reads.changes(old.reads.states))[:ID_LENGTH]
-            runner = replace(
-                runner, identity=runner.identity.model_copy(update={"variant": variant})
-            )
+            identity = runner.identity.model_copy(update={"variant": variant})
+            runner = replace(runner, identity=identity)
         return runner
 
     def _or_earlier(self, row: str, runner: Runner) -> Runner:
