@@ -1,4 +1,5 @@
 import hashlib
+import os
 import random
 import subprocess
 import sys
@@ -256,6 +257,7 @@ except InputError as error: print(error)
 """
         own = {"HF_HOME": str(tmp_path / "hf"), "no_proxy": "127.0.0.1"}
         own["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
+        own["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         return subprocess.check_output([sys.executable, "-c", code], env=own | variables, text=True)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
