@@ -72,7 +72,7 @@ def test_a_later_row_table_and_check_only_remark_on_older_results(no_figures, la
     digest, _ = audit(disco_command)
     later = """
 from dataclasses import replace
-from disco_pipelines.definition.grid import grid_rows
+from disco_pipelines.definition.experiment import grid_rows
 def rows(settings):
     return [*grid_rows(settings), replace(grid_rows(settings)[0], name="newer")]
 def tabulate(results):
@@ -86,7 +86,7 @@ EXPERIMENT = replace(EXPERIMENT, rows=rows, reporting="ring:REPORTING")
     found_digest, found = audit(disco_command)
     assert (found_digest, found["status"]) == (digest, "intact")
     assert "by the installed code, the row newer is missing" in found["remarks"]
-    assert any("its stored prediction gives 0" in each for each in found["remarks"])
+    assert any("its stored prediction gives 0" in remark for remark in found["remarks"])
 
 
 def test_a_changed_loss_is_announced_and_its_trials_can_be_kept(no_figures, lab, disco_command):
@@ -123,13 +123,13 @@ def test_a_trial_is_never_kept_for_another_model_with_the_same_settings(no_figur
     trials = lab.trials()
     other = """
 from dataclasses import replace
-from disco_pipelines.definition.grid import grid_rows
+from disco_pipelines.definition.experiment import grid_rows
 class Other(Trial):
     def build(self):
         return Model(0)
 def rows(settings):
     last = grid_rows(settings)[-1]
-    candidates = [Other(**dict(each)) for each in last.candidates]
+    candidates = [Other(**dict(trial)) for trial in last.candidates]
     return [*grid_rows(settings), replace(last, name="other", candidates=candidates)]
 EXPERIMENT = replace(EXPERIMENT, rows=rows)
 """
