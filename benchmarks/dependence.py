@@ -21,7 +21,7 @@ import pandas as pd
 from numpy.random import Generator
 
 import disco
-from disco_pipelines.cli.fit import fit
+from disco_pipelines.cli.tables import fit
 
 ROWS, KNOWN = 1000, 800
 DAYS = pd.date_range("2020-01-01", periods=ROWS)
@@ -41,7 +41,7 @@ def patients(rng: Generator, size: int, effect: float, name: str = "{}") -> pd.D
 
 
 def map_names(name: str, group: np.ndarray) -> list[str]:
-    return [name.format(each) for each in group]
+    return [name.format(code) for code in group]
 
 
 def walk(rng: Generator) -> pd.DataFrame:

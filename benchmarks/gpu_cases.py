@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
+from disco.generative.tablenet import TableNet
 from torch import Tensor, nn
 
 import disco
 from disco import structured
 from disco.generative.cgan import Critic, adversarial_loss
-from disco.generative.tablenet import TableNet
 from disco.hands.augmentation import NUM_DRAWS, Augmentation
 from disco.hands.metrics import sample_metrics
 from disco.hands.network import Architecture, hand_network

@@ -37,7 +37,7 @@ def logistic(x: NDArray, y: NDArray, new: NDArray, seed: int, C: float, *, chain
     """A logistic regression for each label. In a chain, each also sees the labels before it."""
     rng, scaler = np.random.default_rng(seed), StandardScaler().fit(x)
     # The inputs are shrunk, so that one penalty suits them and the few labels alike.
-    x, new = (np.sqrt(C) * scaler.transform(each) for each in (x, new))
+    x, new = (np.sqrt(C) * scaler.transform(rows) for rows in (x, new))
     samples = np.zeros((len(new), SAMPLES, y.shape[1]), int)
     order = rng.permutation(y.shape[1]) if chain else np.arange(y.shape[1])
     for turn, at in enumerate(order):
@@ -63,7 +63,7 @@ def forest(x: NDArray, y: NDArray, new: NDArray, seed: int, leaf: int) -> Answer
 
 
 def commonest(samples: NDArray) -> NDArray:
-    counted = (np.unique(each, axis=0, return_counts=True) for each in samples)
+    counted = (np.unique(drawn, axis=0, return_counts=True) for drawn in samples)
     return np.array([sets[counts.argmax()] for sets, counts in counted])
 
 

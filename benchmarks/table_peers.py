@@ -65,7 +65,7 @@ def quantile_forest(x: NDArray, y: NDArray, seed: int) -> Sampler:
         ).fit(x, y.squeeze())
 
         def sample(new: NDArray, count: int) -> NDArray:
-            near = (np.transpose(each) for each in forest.proximity_counts(new))
+            near = (np.transpose(part) for part in forest.proximity_counts(new))
             return y[[np.random.choice(rows, count, p=times / times.sum()) for rows, times in near]]
 
         return sample
@@ -137,7 +137,7 @@ def engression(x: NDArray, y: NDArray, seed: int) -> Sampler:
 
 def _hold_out(x: NDArray, y: NDArray, seed: int) -> list[torch.Tensor]:
     parts = train_test_split(x, y, test_size=0.1, random_state=seed)
-    return [torch.tensor(each).float() for each in parts]
+    return [torch.tensor(part).float() for part in parts]
 
 
 PEERS: dict[str, Method] = {

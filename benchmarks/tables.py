@@ -19,8 +19,8 @@ from table_peers import PEERS, Sampler
 from threadpoolctl import threadpool_limits
 
 import disco
-from disco.tables.cells import Hints
-from disco.tables.labelled import read_labelled
+from disco.tabular.data.cells import ReadOptions
+from disco.tabular.data.table import read_table
 
 TABLES = {
     "tables/enb": ["Y1", "Y2"],
@@ -49,7 +49,7 @@ METHODS = {OURS: ours, **PEERS}
 
 def measure(name: str, method: str, seed: int) -> list[float]:
     """Rows 4, 9, 14, … are held out. The times are those of the CPU, on one thread."""
-    table = read_labelled(Path(os.environ["DISCO_DATA"], f"{name}.csv"), TABLES[name], Hints())
+    table = read_table(Path(os.environ["DISCO_DATA"], f"{name}.csv"), TABLES[name], ReadOptions())
     x, y = table.inputs, table.targets.to_numpy()
     held = np.arange(len(y)) % 5 == 4
     rows = np.flatnonzero(held)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from disco.generative.regressor import Point, decision, samples_for
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from disco.errors import InputError
 from disco.files import atomic, blame, no_formula
-from disco.generative.regressor import Point, decision, samples_for
 from disco.images import SUFFIXES, read_header, read_upright
 from disco.keypoints.plots import plot_prediction
 from disco.keypoints.trained import KeypointModel, view_of

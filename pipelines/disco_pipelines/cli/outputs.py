@@ -28,7 +28,7 @@ def check_output(out: Path, what: str, *inputs: Path, test: Test | None = None) 
         raise InputError(f"{out} is a folder, and the output must be a file")
     if is_stream(out) or not out.exists():
         out.parent.mkdir(parents=True, exist_ok=True)
-    elif any(each.exists() and out.samefile(each) for each in inputs):
+    elif any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{out} is an input, and would be overwritten. Name another file.")
     elif out.stat().st_size and not test(out, kind := file_kinds.kind_of(out)):
         raise InputError(
@@ -37,7 +37,7 @@ def check_output(out: Path, what: str, *inputs: Path, test: Test | None = None) 
 
 
 def beside(out: Path, ending: str) -> Path:
-    """The path of a further output. For a stream, it is in the current folder."""
+    """Returns the path of a further output. For a stream, it is in the current folder."""
     return Path(out.stem + ending) if is_stream(out) else out.with_name(out.stem + ending)
 
 
@@ -47,7 +47,7 @@ def say(text: str, out: Path) -> None:
 
 
 def picture_notes(path: Path) -> dict[str, str]:
-    """The texts in a PNG's header. Any other file has none."""
+    """Returns the texts in a PNG's header. Any other file has none."""
     from PIL import Image
 
     try:

@@ -1,15 +1,15 @@
 """`disco predict`."""
 
-import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from disco.errors import InputError
 from disco.files import is_stream
-from disco_pipelines.cli.fit import Dates, Decimal, Encoding, Missing, RandomSeed, Sheet, numbers
-from disco_pipelines.cli.outputs import check_output, say
+from disco_pipelines.cli import tables
+from disco_pipelines.cli.outputs import check_output
+from disco_pipelines.cli.tables import Dates, Decimal, Encoding, Missing, RandomSeed, Sheet, numbers
 from disco_pipelines.cli.trust import distrust
 
 _NEVER_WRITTEN = (
@@ -82,8 +82,7 @@ def predict(
         raise InputError("This model needs --out, the file to write its predictions to")
     if not isinstance(loaded, PoseModel):
         check_output(out, "a file of predictions", model, source)
-    reading: dict[str, Any] = {"missing": missing or (), "decimal": decimal, "dates": dates}
-    reading |= {"encoding": encoding, "sheet": sheet}
+    reading = tables.reading_options(missing, decimal, dates, encoding, sheet)
     if samples:
         _refuse("--samples", point=point, quantiles=quantiles, interval=interval)
     if joint and interval is None:
@@ -109,25 +108,14 @@ def predict(
         _refuse("a hand model", point=point, quantiles=quantiles, interval=interval, **reading)
         predict_hand(loaded, source, out, samples, centre, camera, seed)
         return
-
-    from disco.tables.cells import Hints
-    from disco.tables.labelled import read_inputs
-    from disco.tables.survey import listed
-    from disco.tables.writing import write_table
-    from disco_pipelines.cli import predicted_rows
-
     _refuse("a table's model", centre=centre, camera=camera)
-    inputs = read_inputs(source, loaded.columns_, Hints(prefix="--", **reading))
-    for remark in listed(inputs.attrs["notes"]):
-        print(f"Note: {remark}", file=sys.stderr)
-    if samples:
-        write_table(out, *predicted_rows.samples(loaded, inputs, samples, seed))
-    else:
-        ends = None if interval is None else predicted_rows.ends(loaded, inputs, interval, joint)
-        write_table(out, *predicted_rows.points(loaded, inputs, point or "mean", levels, ends))
-    say(f"Wrote {'samples' if samples else 'predictions'} for {len(inputs):,} row(s) to {out}", out)
+    tables.predict_table(
+        loaded, source, out, reading, samples, point or "mean", levels, interval, joint, seed
+    )
 
 
 def _refuse(case: str, **options: object) -> None:
-    for name in (name for name, value in options.items() if value):
-        raise InputError(f"--{name} does not go with {case}")
+    """Refuses the first of these options that was given."""
+    for name, value in options.items():
+        if value:
+            raise InputError(f"--{name} does not go with {case}")

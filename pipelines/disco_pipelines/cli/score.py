@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from disco.errors import InputError
-from disco_pipelines.cli.fit import numbers
+from disco_pipelines.cli.tables import numbers
 
 _DISTANCES = {"prob_loss": "ProbLoss", "mejee": "MeJEE", "majee": "MaJEE"}
 

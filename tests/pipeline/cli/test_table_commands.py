@@ -13,6 +13,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import disco
+from disco.tabular.evaluation import evaluate_holdout
 from support.figures import skip_figures
 from support.project import REPOSITORY
 
@@ -80,6 +81,20 @@ def test_predict_writes_what_the_library_gives_in_the_rows_order(printed, comman
     np.testing.assert_array_equal(found, model.sample(inputs, 3, random_state=4).reshape(-1, 2))
 
 
+@pytest.mark.usefixtures("tiny_fits")
+def test_the_library_gives_the_scores_and_the_table_that_the_commands_do(command):
+    table = orders(100).assign(share=[f"{tenths / 10}%" for tenths in range(100)])
+    table = table.round(2).replace("=Large", "large")
+    table.to_csv("orders.csv", index=False)
+    x, y = table.drop(columns=["size", "price"]), table[["size", "price"]]
+    fit = ["fit", "orders.csv", "--target", "size,price", "--out", "m.disco", "--max-steps", 5]
+    held_out = evaluate_holdout(disco.DiscoMixed(max_steps=5, random_state=0), x, y)
+    assert f"\n{held_out}\n" in command(*fit)
+    command("predict", "m.disco", "orders.csv", "--out", "p.csv")
+    summary = disco.load_model("m.disco").predict_summary(x)
+    pd.testing.assert_frame_equal(pd.read_csv("p.csv"), summary)
+
+
 def test_a_mistake_is_named_and_loses_no_file(printed, command, tmp_path):
     TABLE.drop(columns="shop").to_csv("fewer.csv")
     TABLE.assign(x="many", sales_q1=1).to_csv("text.csv")
@@ -132,7 +147,7 @@ def test_fit_holds_out_the_latest_rows_or_whole_groups_and_says_what_it_found(co
     for part in ("80 held-out rows, the latest", "'n' is count (", "no guarantee", "Linear, with"):
         assert part in printed
     model = disco.load_model("m.disco")
-    assert model.network_.amounts.guides.ridge.mean[0] == pytest.approx(
+    assert model.network_.numeric.base.ridge.mean[0] == pytest.approx(
         series().day[:320].mean().timestamp(), abs=1
     )
     both = ["--time", "day", "--group", "shop", "--weight", "size", "--conformal"]

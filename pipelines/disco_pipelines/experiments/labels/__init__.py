@@ -2,7 +2,7 @@
 
 from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.labels.data import prepare, sources, stand_in
-from disco_pipelines.experiments.labels.grid import LabelSettings, rows, score
+from disco_pipelines.experiments.labels.experiment import LabelSettings, rows, score
 
 __all__ = ["EXPERIMENT"]
 
@@ -13,7 +13,7 @@ EXPERIMENT = Experiment(
     stand_in=stand_in,
     rows=rows,
     score=score,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     scored_at_once=128,
     gpu_share=0,  # Its steps are too small to keep a GPU busy.
 )

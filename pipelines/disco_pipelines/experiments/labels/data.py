@@ -22,7 +22,7 @@ _INPUTS, _LABELS, *_ = map(max, zip(*SETS.values(), strict=True))
 
 
 class LabelData(Settings):
-    """The block `labels.data`. With no sets there are no rows, as nothing stands in for them."""
+    """The block `labels.data`. With no sets the table is empty, as there are no generated data."""
 
     sets: list[SetName]
     validation: float = Field(gt=0, le=0.25)
@@ -30,7 +30,7 @@ class LabelData(Settings):
 
     @field_validator("sets")
     @classmethod
-    def _each_once(cls, sets: list[SetName]) -> list[SetName]:
+    def _without_repeats(cls, sets: list[SetName]) -> list[SetName]:
         return list(dict.fromkeys(sets))
 
     def held_out(self, rows: int) -> int:
@@ -81,7 +81,7 @@ def stand_in(data: LabelData) -> tuple[Batch, dict[str, int]]:
 
 
 def rows_of(name: str, batch: Batch) -> tuple[Tensor, Batch]:
-    """Which rows are of that set; and they alone, as a table's model takes them."""
+    """Returns a mask of one set's examples, and those examples as a table's model takes them."""
     own, sizes = batch["set"][:, 0] == list(SETS).index(name), SETS[name]
     numbers, target = batch["numbers"][own, : sizes.inputs], batch["labels"][own, : sizes.labels]
     return own, {

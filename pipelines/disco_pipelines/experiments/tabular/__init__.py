@@ -2,8 +2,13 @@
 
 from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.tabular.data import prepare, sources, stand_in
-from disco_pipelines.experiments.tabular.extras import export, extras
-from disco_pipelines.experiments.tabular.grid import TabularSettings, rows, score
+from disco_pipelines.experiments.tabular.experiment import (
+    TabularSettings,
+    export,
+    extras,
+    rows,
+    score,
+)
 
 __all__ = ["EXPERIMENT"]
 
@@ -15,7 +20,7 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     extras=extras,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     scored_at_once=256,
     export=export,
     gpu_share=0,  # Its steps are too small to keep a GPU busy.

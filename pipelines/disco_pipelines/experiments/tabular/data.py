@@ -1,5 +1,6 @@
 """The user's table, or a generated one, and its splits."""
 
+import math
 import operator
 import textwrap
 from collections.abc import Mapping
@@ -12,11 +13,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
-from disco.generative.tabular.dependence import with_dependence
-from disco.tables.cells import Hints, Order
-from disco.tables.columns import Columns
-from disco.tables.labelled import Labelled, read_labelled
-from disco.tables.numbers import Mark
+from disco.parsing import Mark
+from disco.tabular.data.cells import Order, ReadOptions
+from disco.tabular.data.columns import Columns
+from disco.tabular.data.table import Table, read_table
+from disco.tabular.dependence import with_dependence
 from disco.training.batches import Batch, as_batch
 from disco.training.split_files import write_split
 from disco_pipelines.api import Dataset, Document, Settings, Source, own_file
@@ -25,7 +26,7 @@ COLUMNS = "columns.json"
 
 
 def _as_text(value: object) -> object:
-    """YAML reads a column called 2024, or the marker -999, as a number."""
+    """Turns a number back into text, as YAML reads a column called 2024 as a number."""
     return str(value) if type(value) in (int, float) else value
 
 
@@ -85,7 +86,7 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
     for name, rows in splits.items():
         ids = [f"{table.inputs.index.name}/{place}" for place in table.inputs.index[rows]]
         write_split(out / f"{name}.h5", ids, [_arrays(replace(table, columns=columns), rows)])
-    Header(columns=columns, targets=table.target_names, classes=table.classes).write(out / COLUMNS)
+    Header(columns=columns, targets=list(table.targets), classes=table.classes).write(out / COLUMNS)
     origin = Path(data.path).name if data.path else "A generated table"
     counts = " / ".join(f"{len(rows):,}" for rows in splits.values())
     return Dataset(
@@ -98,36 +99,36 @@ def prepare(data: TableData, _: Mapping[str, Path], out: Path) -> Dataset:
 def stand_in(data: TableData) -> tuple[Batch, dict[str, int]]:
     table = _read(data)
     splits = _split(data, table)
-    some = splits["train"][:: -(-len(splits["train"]) // 1000)]
+    some = splits["train"][:: math.ceil(len(splits["train"]) / 1000)]
     return as_batch(_arrays(table, some)), {name: len(rows) for name, rows in splits.items()}
 
 
-def _read(data: TableData) -> Labelled:
+def _read(data: TableData) -> Table:
     if not (path := next((source.file for source in sources(data)), None)):
         return _generate(data.generated_rows, data.seed)
-    options = {each.name for each in fields(Hints)}
-    hints = Hints(prefix="params.yaml's data.", **{k: v for k, v in data if k in options})
+    names = {field.name for field in fields(ReadOptions)}
+    options = ReadOptions(prefix="params.yaml's data.", **{k: v for k, v in data if k in names})
     roles = {"weight": data.weight, "group": data.group, "time": data.time}
-    return with_dependence(read_labelled(path, data.targets, hints, roles), hints)
+    return with_dependence(read_table(path, data.targets, options, roles), options)
 
 
-def _split(data: TableData, table: Labelled) -> dict[str, NDArray]:
-    sizes = [max(2, round(share * len(table.targets))) for share in (data.test, data.validation)]
+def _split(data: TableData, table: Table) -> dict[str, NDArray]:
+    sizes = [max(2, round(share * len(table))) for share in (data.test, data.validation)]
     test, validation, train = map(np.sort, table.split(data.seed, sizes))
     return {"train": train, "validation": validation, "test": test}
 
 
-def _arrays(table: Labelled, rows: NDArray) -> dict[str, NDArray]:
-    """A trial sees only these. So if a target is a label, each row says how many classes it has."""
-    counts = [len(table.classes.get(name, ())) for name in table.target_names]
-    classes = (
-        {"classes": np.tile(np.array(counts, np.int16), (len(rows), 1))} if any(counts) else {}
-    )
-    return table.arrays(rows) | classes
+def _arrays(table: Table, rows: NDArray) -> dict[str, NDArray]:
+    """Encodes rows. A trial sees only arrays, so each row repeats any labels' counts of classes."""
+    counts = [len(table.classes.get(name, ())) for name in table.targets]
+    arrays = table.arrays(rows)
+    if any(counts):
+        arrays["classes"] = np.tile(np.array(counts, np.int16), (len(rows), 1))
+    return arrays
 
 
-def _generate(count: int, seed: int) -> Labelled:
-    """Two targets that share a hidden sign, so that p(y | x) has two modes, with uneven noise."""
+def _generate(count: int, seed: int) -> Table:
+    """Makes two targets that share a hidden sign, so that p(y | x) has two modes."""
     rng = np.random.default_rng((seed, 1))
     a, b, idle = rng.uniform(-1, 1, (3, count))
     group, sign = rng.integers(3, size=count), rng.choice([-1, 1], count)
@@ -144,4 +145,4 @@ def _generate(count: int, seed: int) -> Labelled:
     index = pd.RangeIndex(1, count + 1, name="row")
     frame = pd.DataFrame(inputs, index)
     columns = Columns(list(inputs), {"group": []}, []).fitted_to(frame)
-    return Labelled(frame, pd.DataFrame(targets, index), columns)
+    return Table(frame, pd.DataFrame(targets, index), columns)

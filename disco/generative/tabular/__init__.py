@@ -1,1 +1,0 @@
-"""The parts of `DiscoRegressor` and `DiscoClassifier`: `assembly` trains what `sampler` runs."""

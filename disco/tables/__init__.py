@@ -1,1 +1,0 @@
-"""Users' own tables: reading and writing them, and turning their columns into a network's input."""

@@ -1,0 +1,1 @@
+"""Reads a user's table, and turns its columns into arrays. `table.py` is the entry point."""

@@ -1,0 +1,1 @@
+"""The model behind the estimators, on tensors. `builder.py` trains what `sampler.py` runs."""
