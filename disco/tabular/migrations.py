@@ -29,7 +29,6 @@ _OLD_CLASSES = {
     "DiscoClassifier": "disco.tabular.estimators:DiscoClassifier",
     "DiscoRegressor": "disco.tabular.estimators:DiscoRegressor",
     "TableModel": "disco.tabular.estimators:DiscoMixed",
-    "Columns": "types:SimpleNamespace",
 }
 
 
@@ -84,4 +83,6 @@ class OldModules:
 def _old_class(name: str) -> Any:
     if not name.lstrip("_")[:1].isupper():
         raise AttributeError(f"{name} has moved to disco.tabular")
+    if name == "Columns":  # Its fields are all that is needed.
+        return type(name, (), {})
     return resolve_name(_OLD_CLASSES.get(name, "torch.nn:Module"))

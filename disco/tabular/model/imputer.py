@@ -28,15 +28,10 @@ class Imputer(nn.Module):
         unfamiliar: For each number and then each category, whether its gaps are filled.
     """
 
-    numbers: Tensor
-    categories: Tensor
-    unfamiliar: Tensor
-
     def __init__(self, numbers: Tensor, categories: Tensor, unfamiliar: Tensor) -> None:
         super().__init__()
-        self.register_buffer("numbers", numbers)
-        self.register_buffer("categories", categories)
-        self.register_buffer("unfamiliar", unfamiliar)
+        self.numbers, self.categories = nn.Buffer(numbers), nn.Buffer(categories)
+        self.unfamiliar = nn.Buffer(unfamiliar)
 
     @classmethod
     def from_rows(cls, data: Batch, seed: int) -> Self:

@@ -77,13 +77,9 @@ class LabelSets(nn.Module):
     its boost. The methods take each draw's probabilities (..., T, C) of T independent labels.
     """
 
-    codes: Tensor
-    boosts: Tensor
-
     def __init__(self, codes: Tensor, boosts: Tensor) -> None:
         super().__init__()
-        self.register_buffer("codes", codes)
-        self.register_buffer("boosts", boosts)
+        self.codes, self.boosts = nn.Buffer(codes), nn.Buffer(boosts)
 
     @classmethod
     def commonest(cls, codes: Tensor) -> Self | None:

@@ -26,17 +26,11 @@ class SeenRows(nn.Module):
         checksum: Of the whole table, with its targets.
     """
 
-    bits: Tensor
-    repeats: Tensor
-    checksum: Tensor
-
     def __init__(self, bits: Tensor, repeats: Tensor, checksum: Tensor) -> None:
         super().__init__()
         if bits.dtype != torch.bool or bits.ndim != 1 or not bits.any():
             raise ValueError("the filter of seen rows is damaged")
-        self.register_buffer("bits", bits)
-        self.register_buffer("repeats", repeats)
-        self.register_buffer("checksum", checksum)
+        self.bits, self.repeats, self.checksum = map(nn.Buffer, (bits, repeats, checksum))
 
     @classmethod
     def from_rows(cls, data: Batch) -> Self:

@@ -202,8 +202,6 @@ class _Learner(nn.Module):
     `net` holds the best average so far.
     """
 
-    uses_inputs: Tensor
-
     def __init__(self, net: TableNet, loss: TableLoss) -> None:
         super().__init__()
         self.live = deepcopy(net.ensemble)
@@ -220,7 +218,7 @@ class _Learner(nn.Module):
             multipliers |= dict.fromkeys(self.live.encoder_weights(), multiplier)
         self.speeds = multipliers
         self._folds = torch.arange(FOLDS, device=net.spread.device)
-        self.register_buffer("uses_inputs", torch.ones_like(net.spread[0]))
+        self.uses_inputs = nn.Buffer(torch.ones_like(net.spread[0]))
 
     @torch.no_grad()
     def ignore_inputs(self) -> None:

@@ -61,11 +61,11 @@ def test_samples_and_quantiles_keep_to_their_kind_even_far_from_the_data(model):
 def test_a_kind_is_read_as_it_is_written_and_its_scale_can_be_undone(kind):
     assert str(TargetKind.parse(kind)) == kind
     if kind in TARGETS:
-        found_kind, values = (
+        fitted, values = (
             TargetKind.parse(kind).fitted_to(Y[kind].to_numpy()),
             torch.tensor(Y[kind]),
         )
-        back = found_kind.inverse_transform(found_kind.transform(values)).nan_to_num(0)
+        back = fitted.inverse_transform(fitted.transform(values)).nan_to_num(0)
         torch.testing.assert_close(back, values)
 
 

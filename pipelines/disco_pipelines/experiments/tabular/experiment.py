@@ -52,12 +52,11 @@ class TabularModel(nn.Module):
     """Holds a `TableSampler`. A new one gets it from training, since the data decide its parts."""
 
     network: TableSampler
-    place: Tensor
 
     def __init__(self, settings: Hyperparameters) -> None:
         super().__init__()
         self.settings = settings
-        self.register_buffer("place", torch.empty(0), persistent=False)  # It knows the device.
+        self.place = nn.Buffer(torch.empty(0), persistent=False)  # It shows the model's device.
 
 
 class TabularTrial(TrialSettings):
