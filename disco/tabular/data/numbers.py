@@ -127,8 +127,9 @@ def choose_mark(
 
     It follows the mark that the other columns have `shown`, or else the one that was `learnt`.
     """
-    values, *others = readings.values()
-    ambiguous = np.flatnonzero((values != others[0]) & ~np.isnan(values)) if others else []
+    candidates = list(readings.values())
+    values = candidates[0]
+    ambiguous = np.flatnonzero((values != candidates[-1]) & ~np.isnan(values))
     if len(ambiguous):
         has_comma = "," in str(column.iloc[ambiguous[0]])
         # Where commas part the cells, a point is a decimal point, unless the file says otherwise.
