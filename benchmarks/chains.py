@@ -19,8 +19,8 @@ def chain(scale: int, peer: str, viterbi: bool) -> Pair:
     """Ten times the size is ten times the length."""
     torch.manual_seed(0)
     crf = ChainCRF(LABELS)
-    for each in crf.parameters():
-        each.data.normal_()
+    for weight in crf.parameters():
+        weight.data.normal_()
     scores = torch.randn(BATCH, LENGTH * scale, LABELS, requires_grad=True)
     labels = torch.randint(LABELS, scores.shape[:2])
 

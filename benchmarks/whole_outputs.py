@@ -13,22 +13,22 @@ from disco.training.noise import Noise
 from disco.training.split_files import read_split
 from disco_pipelines.api import load_selected
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.experiments.structured.whole.models import WholeModel
+from disco_pipelines.experiments.structured.model import StructuredModel
 
 EXAMPLES, SAMPLES = 64, 64
 
 
 @torch.no_grad()
-def milliseconds(model: WholeModel, batch: dict[str, torch.Tensor]) -> list[float]:
-    """For one example: the network, which all rows share; the samples; the likeliest output."""
+def milliseconds(model: StructuredModel, batch: dict[str, torch.Tensor]) -> list[float]:
+    """Times the network, which all rows share, the samples and the mode, for one example."""
     noise = Noise(torch.arange(count := len(batch["labels"])))
-    scores, mask = model.scores(batch, noise)
+    scores, mask = model.unary(batch, noise), batch.get("mask")
     parts = (
-        partial(model.scores, batch, noise),
-        partial(model.output.sample, scores, mask, SAMPLES, noise),
-        partial(model.output.mode, scores, mask, noise),
+        partial(model.unary, batch, noise),
+        partial(model.head.sample, scores, SAMPLES, mask, noise),
+        partial(model.head.mode, scores, mask, noise),
     )
-    return [1000 * min(timeit.repeat(each, number=1)) / count for each in parts]
+    return [1000 * min(timeit.repeat(part, number=1)) / count for part in parts]
 
 
 if __name__ == "__main__":
@@ -38,6 +38,6 @@ if __name__ == "__main__":
         rows = [row.name for row in task.experiment.rows(task.settings) if "whole" in row.kind]
         for row in rows if task.results.exists() else ():
             arrays = read_split(task.data / "validation.h5")[1]
-            batch = as_batch({name: each[:EXAMPLES] for name, each in arrays.items()})
+            batch = as_batch({name: values[:EXAMPLES] for name, values in arrays.items()})
             times = milliseconds(load_selected(task.name, row), batch)
             print("{:<7}{:<18}{:9.3f}{:12.3f}{:11.3f}".format(task.name, row, *times))

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from disco.structured.links import Key
+from disco.structured.graph import Key
 from disco.structured.problem import Problem
 
 MAX_BACKTRACKS = 1000

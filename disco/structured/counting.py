@@ -12,7 +12,7 @@ from torch import Tensor
 
 from disco.devices import to_device
 from disco.errors import InputError
-from disco.structured.links import Links
+from disco.structured.graph import Links
 from disco.structured.problem import Problem
 
 Counting = Literal["auto", "convex", "bethe"] | Mapping[str, float | Tensor]

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from disco.errors import InputError, NotFiniteError
 from disco.structured import compiled
-from disco.structured.initial import Initialised
 from disco.structured.lattice import Lattice
-from disco.structured.opaque import as_tensor, is_recording, operator
+from disco.structured.meta_device import Initialised
+from disco.structured.operators import as_tensor, is_recording, operator
 
 _NEAR_BLACK = 3
 """In levels of 0 to 255. A normalised image has a deviation of about 1."""

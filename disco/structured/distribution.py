@@ -2,21 +2,28 @@
 
 from collections.abc import Callable, Mapping
 from functools import wraps
+from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn import functional
 
 from disco.errors import InputError
+from disco.structured import compiled
 from disco.structured.elimination import marginals_of, solve_each
 from disco.structured.graph import RegionGraph
-from disco.structured.problem import Problem, check_possible
+from disco.structured.operators import is_recording
+from disco.structured.problem import Problem, check_possible, has_gaps
+from disco.structured.recurrence import forward_algorithm
+from disco.training.noise import Noise
 
 T = TypeVar("T")
 
 
-def once_a_mode(method: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Caches a method's result, but never hands one without gradients to code that wants them."""
+def cached_by_grad_mode(method: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Caches a method's result for each of autograd's modes, so that no gradient goes missing."""
 
     @wraps(method)
     def cached(self: Any) -> T:
@@ -34,7 +41,8 @@ class Distribution:
 
     Everything is exact, by variable elimination, and is computed only when asked for. The cost is
     exponential in the graph's treewidth: n Kᵒ⁺¹ for a chain of order o with K labels. A graph that
-    needs over 2²⁷ table entries an example is refused; `infer` approximates those.
+    needs over 2²⁷ table entries an example is refused; `infer` approximates those. Chains
+    whose examples and positions share their pair scores have faster paths for the same results.
 
     Args:
         graph: The n variables, and their regions.
@@ -42,6 +50,8 @@ class Distribution:
             likelier, and −inf forbids.
         mask: Booleans (B, n), false for padding. Regions that touch padding are left out, and
             labels there are −1.
+        validate: False skips the checks of `log_partition` and `log_prob` that make the host wait
+            for a GPU, as for `infer`. No label may then be unknown.
 
     Examples:
         >>> unary = torch.tensor([[[0.0, 3.0], [0.5, 0.0], [0.0, 0.0]]])
@@ -51,10 +61,18 @@ class Distribution:
         (tensor([[1, 1, 1]]), tensor([0.6700]))
     """
 
+    _validated = True
+
     def __init__(
-        self, graph: RegionGraph, potentials: Mapping[str, Tensor], *, mask: Tensor | None = None
+        self,
+        graph: RegionGraph,
+        potentials: Mapping[str, Tensor],
+        *,
+        mask: Tensor | None = None,
+        validate: bool = True,
     ) -> None:
-        self._problem = problem = Problem.check(graph, potentials, mask)
+        self._problem = problem = Problem.check(graph, potentials, mask, validate)
+        self._validated = problem.validated
         self._dtype, self._device = problem.dtype, problem.links.device
         self._shape: tuple[int, ...] = problem.batch_size, len(graph.cardinalities)
 
@@ -64,13 +82,13 @@ class Distribution:
         return self._log_partition.to(self._dtype)
 
     @property
-    @once_a_mode
+    @cached_by_grad_mode
     def marginals(self) -> dict[str, Tensor]:
         """For each group (B, R, …), its regions' probabilities. Masked regions have zeros."""
         return self._marginals()
 
     @property
-    @once_a_mode
+    @cached_by_grad_mode
     def mode(self) -> Tensor:
         """(B, n), the likeliest labelling."""
         return self._mode()
@@ -86,10 +104,16 @@ class Distribution:
         value = self._entropy()
         return (value - value.detach().clamp(max=0)).to(self._dtype)
 
-    def sample(self, k: int, *, generator: torch.Generator | None = None) -> Tensor:
-        """(B, k, n), independent labellings."""
+    def sample(
+        self, k: int, *, generator: torch.Generator | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        """(B, k, n), independent labellings. In the pipeline, pass its `noise`."""
         shape = self._shape[0], _positive(k), self._shape[1]
-        if generator is None:  # `torch.compile` cannot pass one on, even as None.
+        if noise is not None and generator is not None:
+            raise InputError("give either a generator or a noise, not both")
+        if noise is not None:
+            uniform = (noise.uniform(*shape[1:]) + 1) / 2
+        elif generator is None:  # `torch.compile` cannot pass one on, even as None.
             uniform = torch.rand(shape, dtype=torch.float64, device=self._device)
         else:
             device = generator.device
@@ -106,9 +130,10 @@ class Distribution:
         return labels, scores.to(self._dtype)
 
     @property
-    @once_a_mode
+    @cached_by_grad_mode
     def _log_partition(self) -> Tensor:
-        return check_possible(self._log_sum())
+        value = self._log_sum()
+        return check_possible(value) if self._validated else value
 
     def _log_sum(self) -> Tensor:
         return _log_sum(self._problem)
@@ -116,19 +141,28 @@ class Distribution:
     def _log_prob(self, labels: Tensor) -> Tensor:
         """In float64, since it is a small difference of large sums."""
         problem, labels = self._problem.with_labels(labels, partial=True)
-        if (labels >= 0).all():
+        if not problem.validated or (labels >= 0).all():
             tables = {key: table.double() for key, table in problem.tables.items()}
             return problem.score(labels, tables) - self._log_partition
         return _log_sum(problem.with_margin(labels, -torch.inf)) - self._log_partition
 
     def _marginals(self) -> dict[str, Tensor]:
-        value, found = marginals_of(self._problem, 1)
+        chain = _kernel_inputs(self._problem)
+        if chain and not any(tensor.requires_grad and torch.is_grad_enabled() for tensor in chain):
+            value, *groups = chain_kernels().marginals(*chain)
+            found = dict(zip(self._problem.tables, groups, strict=True))
+        else:
+            value, found = marginals_of(self._problem, 1)
         check_possible(value)
-        named = {key: each.to(self._dtype) for key, each in found.items() if isinstance(key, str)}
+        named = {key: table.to(self._dtype) for key, table in found.items() if isinstance(key, str)}
         return named | self._problem.empty
 
     @torch.no_grad()
     def _mode(self) -> Tensor:
+        if chain := _kernel_inputs(self._problem):
+            value, labels = chain_kernels().mode(*chain)
+            check_possible(value)
+            return labels
         return self.top_k(1)[0][:, 0]
 
     def _entropy(self) -> Tensor:
@@ -152,8 +186,49 @@ class Distribution:
         return labels, scores
 
 
+def chain_kernels() -> ModuleType:
+    """Imports the kernels for chains, and with them Numba, only when they are needed."""
+    from disco.structured.compiled import chain
+
+    return chain
+
+
 def _log_sum(problem: Problem) -> Tensor:
+    """Returns the log-partition in float64, by the fastest method that applies."""
+    if inputs := _kernel_inputs(problem):
+        return chain_kernels().log_partition(*inputs)[1]
+    if chain := _as_chain(problem):
+        return forward_algorithm(*chain, problem.mask if problem.padded else None)
     return solve_each(problem, 1, lambda found, _: [found.value])[0]
+
+
+def _as_chain(problem: Problem) -> tuple[Tensor, list[Tensor]] | None:
+    """For a chain with shared pair scores, returns its scores (B, n, L) and its tables (L, L)."""
+    unary, *pairs = problem.tables.values()
+    if not problem.links.is_chain or any(table.shape[:2] != (1, 1) for table in pairs):
+        return None
+    scores = unary.expand(problem.batch_size, len(problem.links.cardinalities), -1)
+    return scores, [table[0, 0] for table in pairs]
+
+
+def _kernel_inputs(problem: Problem) -> tuple[Tensor, Tensor, Tensor] | None:
+    """Returns the scores, table and mask for the first-order chain's kernels, if those apply."""
+    if len(problem.tables) != 2 or not compiled.serves(problem.links.device) or is_recording():
+        return None
+    chain = _as_chain(problem)
+    if not chain or has_gaps(problem.mask):
+        return None
+    scores, (pairs,) = chain
+    scores, table = scores.double(), functional.pad(pairs.double(), (0, 1, 0, 1))
+    if _is_transformed(scores) or _is_transformed(table):
+        return None
+    return scores, table, problem.mask
+
+
+def _is_transformed(tensor: Tensor) -> bool:
+    """Whether `torch.func` or forward-mode autograd follows it. Neither can enter a kernel."""
+    is_wrapped = torch.func.debug_unwrap(tensor) is not tensor
+    return is_wrapped or forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _positive(k: int) -> int:

@@ -1,4 +1,4 @@
-"""Beliefs, the log-partition and labels, by message passing."""
+"""`infer` and `infer_exact`, which compute beliefs, the log-partition and labels."""
 
 import math
 import sys
@@ -14,10 +14,11 @@ from disco.errors import InputError, NotFiniteError
 from disco.structured import compiled
 from disco.structured.allowed import Rules
 from disco.structured.counting import Counting, Counts, count
-from disco.structured.graph import RegionGraph
-from disco.structured.opaque import never_recorded
+from disco.structured.elimination import marginals_of, solve_each
+from disco.structured.graph import Key, RegionGraph
+from disco.structured.operators import never_recorded
 from disco.structured.passing import Passed, Schedule, Stopping, pass_messages
-from disco.structured.problem import Problem, check_possible
+from disco.structured.problem import Problem, check_possible, keep
 
 MAX_SWEEPS = 1000
 
@@ -196,10 +197,10 @@ def _pass(
     schedule: Schedule,
 ) -> Passed:
     if schedule == "sequential" and compiled.serves(problem.links.device):
-        from disco.structured.compiled import passing, wiring
+        from disco.structured.compiled import passing
 
-        if pairwise := wiring.wiring_of(problem.links):
-            return passing.pass_messages(pairwise, problem, counts, epsilon, start, stopping)
+        if wiring := passing.wiring_of(problem.links):
+            return passing.pass_messages(wiring, problem, counts, epsilon, start, stopping)
     return pass_messages(problem, counts, epsilon, start, stopping, schedule)
 
 
@@ -230,3 +231,40 @@ def _checked(given: Tensor, problem: Problem) -> Tensor:
     if not fits or (problem.validated and not given.isfinite().all()):
         raise InputError(f"messages must be finite with shape {shape}, as an earlier result's are")
     return given.detach().to(problem.links.device, problem.dtype)
+
+
+def infer_exact(
+    graph: RegionGraph,
+    potentials: Mapping[str, Tensor],
+    *,
+    epsilon: float = 1.0,
+    mask: Tensor | None = None,
+) -> Inference:
+    """Computes the true marginals, log-partition and MAP labels, by variable elimination.
+
+    The arguments and the result are those of `infer`, so that one can check the other. The cost
+    and its limit are those of `Distribution`.
+    """
+    check_not_negative(epsilon=epsilon)
+    problem, labels = Problem.check(graph, potentials, mask), torch.empty(0)
+    with torch.no_grad():
+        if epsilon:
+            value, beliefs = marginals_of(problem, epsilon)
+        else:
+            value, labels = solve_each(problem, 0, lambda e, _: (e.value, e.best(1)[0][:, 0]))
+            beliefs = {key: _certain(problem, key, labels) for key in problem.tables}
+    value = ((epsilon or 1) * value).to(problem.dtype)
+    beliefs, zeros = {key: each.to(value) for key, each in beliefs.items()}, torch.zeros_like(value)
+    passed = Passed(
+        value, beliefs, zeros[:, None][:, :0], zeros, zeros == 0, zeros.long(), labels.clone
+    )
+    return read_off(problem, passed, epsilon)
+
+
+def _certain(problem: Problem, key: Key, labels: Tensor) -> Tensor:
+    """A group's beliefs, if these labels are sure."""
+    regions = problem.links.groups[key]
+    beliefs = labels.new_zeros(len(labels), len(regions), *problem.links.shapes[key])
+    examples, places = (torch.arange(n, device=labels.device) for n in beliefs.shape[:2])
+    beliefs[examples[:, None], places, *labels[:, regions].unbind(-1)] = 1
+    return keep(beliefs, problem.present(key))

@@ -1,4 +1,4 @@
-"""Losses for potentials, from whatever modules they come."""
+"""Learnable potentials, and the losses that train them."""
 
 from collections.abc import Mapping
 
@@ -10,9 +10,66 @@ from disco.errors import InputError
 from disco.structured.counting import Counting
 from disco.structured.graph import RegionGraph
 from disco.structured.inference import MAX_SWEEPS, Inference, check_not_negative, solve
-from disco.structured.opaque import never_recorded
+from disco.structured.meta_device import Initialised, zeros
+from disco.structured.operators import never_recorded
 from disco.structured.passing import Schedule
 from disco.structured.problem import Problem
+
+
+class Table(Initialised):
+    """A learnable score for each combination of labels, zero at first.
+
+    Calling it returns potentials of shape (1, R, *shape).
+
+    Args:
+        shape: The cardinalities of a region's variables.
+        num_regions: R. With 1, all regions of the group share the table.
+    """
+
+    weight: Tensor
+
+    def __init__(self, shape: tuple[int, ...], *, num_regions: int = 1) -> None:
+        super().__init__()
+        self._new_parameter("weight", zeros(1, num_regions, *shape))
+
+    def forward(self) -> Tensor:
+        return self.weight.clone()
+
+
+class PairMlp(Initialised):
+    """Scores each pair of labels by an MLP with one hidden layer. The scores start at zero.
+
+    Its other arguments and its result are those of `Table`. With `centred`, each row and column
+    of the scores sums to zero. That learns faster beside a network that scores single labels.
+    """
+
+    first: Tensor
+    second: Tensor
+    output: Tensor
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        hidden_size: int,
+        *,
+        num_regions: int = 1,
+        centred: bool = False,
+    ) -> None:
+        super().__init__()
+        if len(shape) != 2:
+            raise InputError(f"a PairMlp is for regions of two variables, not of shape {shape}")
+        # Dividing the output by √hidden_size makes its rate of change depend less on the width.
+        self.scale = hidden_size**-0.25
+        for name, size in zip(("first", "second"), shape, strict=True):
+            self._new_parameter(name, torch.randn(size, hidden_size, device="cpu") / self.scale)
+        self.centred = centred
+        self._new_parameter("output", zeros(num_regions, hidden_size))
+
+    def forward(self) -> Tensor:
+        hidden = self.scale * (self.first[:, None] + self.second).relu()
+        for axis in (0, 1) if self.centred else ():
+            hidden = hidden - hidden.mean(axis, keepdim=True)
+        return torch.einsum("klh,rh->rkl", hidden, self.scale * self.output)[None]
 
 
 def score(

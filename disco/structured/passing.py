@@ -14,7 +14,7 @@ from torch import Tensor
 
 from disco.devices import Flag
 from disco.structured.counting import Counts
-from disco.structured.links import Bundle, Key, Slot, Step
+from disco.structured.graph import Bundle, Key, Slot, Step
 from disco.structured.problem import Problem
 
 Schedule = Literal["sequential", "parallel"]

@@ -13,8 +13,7 @@ from torch.nn import functional
 
 from disco.devices import to_device
 from disco.errors import InputError, NotFiniteError
-from disco.structured.graph import RegionGraph, links_of
-from disco.structured.links import Key, Links
+from disco.structured.graph import Key, Links, RegionGraph, links_of
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,9 @@ class Problem:
     def with_labels(self, labels: Tensor, *, partial: bool = False) -> tuple["Problem", Tensor]:
         """Itself for as many examples as there are labels (B, n), and these once checked."""
         sizes = self.links.cardinalities
-        labels = check_labels(labels, self.batch_size, sizes, self.mask, partial, self.validated)
+        labels = check_labels(
+            labels, self.batch_size, sizes, self.mask, partial=partial, validate=self.validated
+        )
         return replace(self, batch_size=len(labels)), labels
 
     def score(self, labels: Tensor, tables: Mapping[Key, Tensor] | None = None) -> Tensor:
@@ -152,7 +153,8 @@ def check_labels(
     batch_size: int,
     cardinalities: Sequence[int],
     mask: Tensor,
-    partial: bool,
+    *,
+    partial: bool = False,
     validate: bool = True,
 ) -> Tensor:
     """Labels (B, n) with 0 as padding. If they may be `partial`, −1 stands for an unknown one."""
@@ -185,6 +187,11 @@ def differs(labels: Tensor, num_labels: int) -> Tensor:
     """(…, K): the labels other than each given one. None differs from −1."""
     others = torch.arange(num_labels, device=labels.device) != labels[..., None]
     return others & (labels >= 0)[..., None]
+
+
+def has_gaps(mask: Tensor) -> bool:
+    """Whether a position that is present follows a masked one, in any example."""
+    return bool((mask[:, 1:] > mask[:, :-1]).any())
 
 
 def check_possible(log_partition: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Numba kernels for the CPU. Each has a twin in plain torch, which serves every other device.
+"""Numba kernels for the CPU. Each has an equivalent in plain torch, which other devices use.
 
 Only this file is imported with `disco.structured`, so Numba is not loaded until a kernel runs.
 """
@@ -12,4 +12,5 @@ ENABLED = find_spec("numba") is not None
 
 
 def serves(device: torch.device) -> bool:
+    """Whether the kernels can run on this device."""
     return ENABLED and device.type == "cpu"

@@ -12,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from disco.structured.compiled.exponential import exp
+from disco.jit import inline
 from disco.structured.compiled.lanes import (
     any_lane,
+    exp,
     full,
     gather,
     load,
@@ -22,7 +23,7 @@ from disco.structured.compiled.lanes import (
     store,
     where,
 )
-from disco.structured.compiled.launch import as_array, in_threads, inline, kernel, split_rows
+from disco.structured.compiled.launch import as_array, in_threads, kernel, split_rows
 from disco.structured.compiled.scores import (
     Tables,
     decide,
@@ -31,7 +32,7 @@ from disco.structured.compiled.scores import (
     receive,
     soften,
 )
-from disco.structured.problem import refuse_second_derivatives
+from disco.structured.recurrence import Recurrence
 
 
 def log_partition(
@@ -70,22 +71,36 @@ class _LogPartition(torch.autograd.Function):
         labels: Tensor | None,
         wanted: bool,
     ) -> tuple[Tensor, Tensor]:
-        found = _solve(scores, table, mask, 1.0, singles=scores.shape[2] * wanted, links=0)
-        value, context.singles, _, context.counts = found
+        width = scores.shape[2] if wanted else 0
+        value, singles, _, counts = _solve(scores, table, mask, 1.0, singles=width, links=0)
         whole, left = torch.from_numpy(value), value.copy()
         if labels is not None:
             given = map(as_array, (scores, table, labels.where(mask, len(table) - 1)))
-            _subtract_labels(*given, left, context.singles, context.counts)
+            _subtract_labels(*given, left, singles, counts)
+        context.inputs = scores, table, mask, labels
+        context.singles, context.counts = torch.from_numpy(singles), torch.from_numpy(counts)
         context.mark_non_differentiable(whole)
         return whole, torch.from_numpy(left)
 
     @staticmethod
     def backward(context: Any, _: Tensor, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_derivatives("a ChainCRF on a CPU")
-        weights, side = gradient.numpy().astype(context.singles.dtype), context.singles.shape[2] + 1
-        of_table = (weights[:, None] * context.counts).sum(0).reshape(side, side)
-        of_scores = weights[:, None, None] * context.singles
-        return torch.from_numpy(of_scores), torch.from_numpy(of_table), None, None, None
+        if torch.is_grad_enabled():  # The caller wants second derivatives.
+            return *_differentiable_gradients(gradient, *context.inputs), None, None, None
+        weights, side = gradient.to(context.singles.dtype), context.singles.shape[2] + 1
+        of_table = (weights[:, None] * context.counts).sum(0).view(side, side)
+        return weights[:, None, None] * context.singles, of_table, None, None, None
+
+
+def _differentiable_gradients(
+    gradient: Tensor, scores: Tensor, table: Tensor, mask: Tensor, labels: Tensor | None
+) -> list[Tensor | None]:
+    """Computes `_LogPartition`'s gradients in plain torch, so that autograd can go through them."""
+    inputs = scores.clone(), table.clone()  # In case one was computed from the other.
+    chain = Recurrence(*inputs, mask)
+    value = chain.log_partition if labels is None else chain.log_partition - chain.score(labels)
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    found = iter(torch.autograd.grad(value, leaves, gradient, create_graph=True))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]
 
 
 class _Chains(NamedTuple):

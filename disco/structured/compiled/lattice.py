@@ -7,8 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from disco.jit import inline
 from disco.structured.compiled.lanes import load, store
-from disco.structured.compiled.launch import as_array, inline, kernel, new_rows
+from disco.structured.compiled.launch import as_array, kernel, new_rows
 from disco.structured.lattice import basis, key_strides
 
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)

@@ -9,16 +9,14 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
+from disco import jit
 from disco.structured.compiled.lanes import LANES
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-"""Without Numba's runtime a kernel cannot allocate, but nor does it count references."""
 _FOLDER_HASH = zlib.crc32(
     b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
 )
@@ -27,23 +25,10 @@ _WORK_FOR_A_THREAD = 1_000_000
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compiled at its first call, and cached beside the source or else in the user's cache."""
-    # Numba notices edits to a kernel's own file alone, but keeps a cache for each name.
+    """As `jit.kernel`, but an edit to any file of this folder compiles it again."""
+    # Numba notices only edits to a kernel's own file, but it keeps a cache for each name.
     function.__qualname__ += f"_{_FOLDER_HASH:08x}"
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # Neither can be written, as in some containers.
-        return numba.njit(function, **_OPTIONS)
-
-
-def inline(function: Callable[..., Any]) -> Any:
-    """A part of kernels."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-
-
-def summing(function: Callable[..., Any]) -> Any:
-    """A part of kernels that may add in any order, and so with vector instructions."""
-    return numba.njit(function, fastmath=True, no_cpython_wrapper=True, **_OPTIONS)
+    return jit.kernel(function)
 
 
 def new_rows(count: int, dtype: DTypeLike, fill: Callable[..., NDArray] = np.zeros) -> NDArray:

@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from disco.structured.compiled.exponential import exp
-from disco.structured.compiled.lanes import LANES, full, lane_max, lane_sum, load, store
+from disco.jit import inline
+from disco.structured.compiled.lanes import LANES, exp, full, lane_max, lane_sum, load, store
 from disco.structured.compiled.lattice import Lattice, Simplices
-from disco.structured.compiled.launch import inline, kernel, new_rows
+from disco.structured.compiled.launch import kernel, new_rows
 from disco.structured.problem import refuse_second_derivatives
 
 _AT_ONCE = 32

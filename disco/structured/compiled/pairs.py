@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.structured.compiled.exponential import exp, log
+from disco.jit import inline
 from disco.structured.compiled.lanes import (
     LANES,
     any_lane,
+    exp,
     full,
     gather,
     load,
+    log,
     scatter,
     store,
     where,
 )
-from disco.structured.compiled.launch import inline, kernel
+from disco.structured.compiled.launch import kernel
 from disco.structured.compiled.scores import Tables, decide, gather_rows, normalise, receive, soften
 from disco.structured.passing import Stopping
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from disco.structured.compiled.exponential import exp, log
-from disco.structured.compiled.lanes import any_lane, full, gather, load, store, where
-from disco.structured.compiled.launch import inline
+from disco.jit import inline
+from disco.structured.compiled.lanes import any_lane, exp, full, gather, load, log, store, where
 
 _LOWEST, _TINY = -3e38, 2e-38
 _LEAST_SAFE_SUM = 1e-25

@@ -14,9 +14,8 @@ import torch
 
 from disco.structured import ChainCRF, DenseCRF, RegionGraph, compiled, infer
 from disco.structured.compiled import launch
-from disco.structured.compiled.exponential import exp, log
-from disco.structured.compiled.lanes import load, store
-from disco.structured.compiled.wiring import wiring_of
+from disco.structured.compiled.lanes import exp, load, log, store
+from disco.structured.compiled.passing import wiring_of
 from disco.structured.graph import links_of
 from support.project import REPOSITORY
 

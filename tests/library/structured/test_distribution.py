@@ -11,11 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import entr, logsumexp, softmax
 from scipy.stats import binomtest
-from torch.autograd.functional import hessian
 
 from disco.errors import InputError
-from disco.structured import ChainCRF, Distribution, RegionGraph, elimination
-from disco.structured.chain import recurrence
+from disco.structured import ChainCRF, Distribution, RegionGraph, elimination, recurrence
 from support import graphs
 
 few = settings(max_examples=20)
@@ -280,7 +278,6 @@ def test_a_first_look_without_gradients_does_not_lose_them(mode, on_chain):
         (lambda crf, x: crf(x.log()).sample(1), "forbid every labelling"),
         (lambda crf, x: crf(x).log_prob(torch.full((2, 4), -100)), "label -100.*not -1"),
         (lambda crf, x: crf(x - 1e9), "Mark padding with `mask`"),
-        (lambda crf, x: hessian(lambda x: crf(x).log_partition.sum(), x), "no second derivatives"),
         (lambda crf, x: crf(x).top_k(0), "k must be a positive integer"),
         (lambda crf, x: ChainCRF(3, allowed=[(0, 1), (1, 2)]), "allowed must be boolean"),
     ],

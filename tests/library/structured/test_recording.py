@@ -50,7 +50,7 @@ class Segmenter(nn.Module):
 class Pairs(nn.Module):
     def __init__(self):
         super().__init__()
-        self.table, self.mlp = Table((2, 2), gain=3), PairMlp((2, 2), 4, centred=True)
+        self.table, self.mlp = Table((2, 2)), PairMlp((2, 2), 4, centred=True)
 
     def forward(self, scores):
         return (scores + self.table() + self.mlp(),)

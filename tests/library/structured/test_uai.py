@@ -6,8 +6,8 @@ import torch
 
 from disco.errors import InputError
 from disco.structured import Distribution, RegionGraph, read_uai
+from disco.structured.elimination import elimination_order
 from disco.structured.graph import links_of
-from disco.structured.ordering import elimination_order
 
 MODEL = """BAYES
 3

@@ -13,7 +13,7 @@ from disco.training.recipe import Recipe
 from disco.training.split_files import read_split
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.segmentation.data import stand_in
-from disco_pipelines.experiments.segmentation.grid import rows
+from disco_pipelines.experiments.segmentation.experiment import rows
 from disco_pipelines.stages.data import run as prepare
 from support.figures import skip_figures
 from support.project import Project, set_params

@@ -1,3 +1,4 @@
+import json
 import math
 from unittest import mock
 
@@ -12,9 +13,8 @@ from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
-from disco_pipelines.experiments.tags.model import TagTrial
-from disco_pipelines.experiments.tags.scoring import couplings
-from disco_pipelines.experiments.words.model import WordTrial
+from disco_pipelines.experiments.tags.experiment import TagTrial, couplings
+from disco_pipelines.experiments.words.experiment import WordTrial
 from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner
@@ -32,6 +32,7 @@ WORDS = {
     "labels": torch.randint(4, (33, 5), generator=RANDOM),
     "mask": MASK,
 }
+NOISE = Noise(torch.arange(33))
 RECIPE = Recipe(epochs=10, batch_size=8, learning_rate=0.003)
 PAIRS = Pairs(counting="convex", gain=3, hidden_size=None)
 TRIAL = WordTrial(
@@ -44,16 +45,17 @@ def model(changes=None):
     return TRIAL.changed(changes or {}).build()
 
 
+def solve(model, **options):
+    return model.head.solve(model.unary(WORDS, NOISE), WORDS["labels"], MASK, **options)
+
+
 def test_blending_takes_one_sweep_from_each_examples_last_messages():
     """With weights that stand still, the epochs are the sweeps of one inference."""
     still = model()
-    for parameter in still.pairs.parameters():
+    for parameter in still.head.parameters():
         torch.nn.init.normal_(parameter)
     history = train(still, WORDS, Recipe(epochs=3, batch_size=8, learning_rate=1e-30), seed=0)
-    noise = Noise(torch.arange(33))
-    expected = [
-        still.solve(WORDS, noise, max_sweeps=n, tolerance=0)[0].mean().item() for n in (1, 2, 3)
-    ]
+    expected = [solve(still, max_sweeps=n, tolerance=0)[0].mean().item() for n in (1, 2, 3)]
     assert [epoch["loss"] for epoch in history.epochs] == pytest.approx(expected, abs=1e-4)
     assert expected[0] > expected[1] + 0.01
 
@@ -91,9 +93,9 @@ def test_messages_follow_their_example_from_worker_to_worker(tmp_path):
 
 @pytest.mark.parametrize("counting", ["convex", "bethe", 0.2])
 def test_pair_scores_of_zero_leave_the_unary_model_as_it_is(counting):
-    joint, noise = model({"pairs.counting": counting}), Noise(torch.arange(33))
-    beliefs = joint.solve(WORDS, noise)[1].beliefs["unary"]
-    torch.testing.assert_close(beliefs[MASK], joint.unary(WORDS, noise).softmax(-1)[MASK])
+    joint = model({"pairs.counting": counting})
+    beliefs = solve(joint)[1].beliefs["unary"]
+    torch.testing.assert_close(beliefs[MASK], joint.unary(WORDS, NOISE).softmax(-1)[MASK])
 
 
 def test_algorithm_1_converges_in_each_step_and_keeps_no_messages():
@@ -101,16 +103,15 @@ def test_algorithm_1_converges_in_each_step_and_keeps_no_messages():
     history = train(converging, WORDS, Recipe(3, 8, "adam"), seed=0)
     assert converging.memory_size == 0
     assert history.epochs[-1]["loss"] < history.epochs[0]["loss"]
-    noise = Noise(torch.arange(33))
-    once, whole = (converging.solve(WORDS, noise, max_sweeps=n)[0].mean().item() for n in (1, 999))
-    assert converging(WORDS, noise).mean().item() == pytest.approx(whole, abs=(once - whole) / 20)
+    once, whole = (solve(converging, max_sweeps=n)[0].mean().item() for n in (1, 999))
+    assert converging(WORDS, NOISE).mean().item() == pytest.approx(whole, abs=(once - whole) / 20)
 
 
 def test_a_pairs_coupling_is_its_log_odds_ratio():
     trial = TagTrial(
         training=RECIPE, C=0, seed=0, pairs=PAIRS, backbone="small", frozen_stages=0, head_gain=1
     )
-    tags = trial.build()
+    tags = trial.build().head
     tags.pairs["pair"].weight.data[0, 37] = torch.tensor([[4, 1], [2, 3]]).log()
     matrix = couplings(tags)
     assert matrix.nonzero().tolist() == [[1, 2], [2, 1]]
@@ -160,6 +161,23 @@ def test_tags_start_from_the_fetched_weights_and_only_piecewise_keeps_them(
     prepare(task := load_task("tags"))
     planned = set(Planner.of(task, Store(store_root())).runners)
     assert planned - set(trained) == planned != set()
+
+
+def test_the_tags_rows_share_their_start_and_steps_and_pass_the_audit(run, disco_command):
+    small = {"head": {"hidden_size": 8, "noise_size": 4}, "gains": {"pairs": 10, "head": 1}}
+    results, _ = run("tags", {"whole": small})
+    rows = [row for row in results.sweep.rows if row.name.startswith("whole_")]
+    trials = [results.trial(row.selected) for row in rows]
+    assert len({row.selected for row in rows}) == 4
+    assert (
+        len(
+            {(str(each.identity.start), str(each.identity.settings["training"])) for each in trials}
+        )
+        == 1
+    )
+    assert all(0 < results.shown(row.name).cells()["kernel_score"].mean < 1 for row in rows)
+    audited = json.loads(disco_command("audit", "--json", "--rescore"))
+    assert audited["experiments"]["tags"]["status"] == "intact"
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,12 @@
 
 from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.segmentation.data import prepare, preparing, sources, stand_in
-from disco_pipelines.experiments.segmentation.grid import SegmentationSettings, rows
-from disco_pipelines.experiments.segmentation.scoring import extras, score
+from disco_pipelines.experiments.segmentation.experiment import (
+    SegmentationSettings,
+    extras,
+    rows,
+    score,
+)
 
 __all__ = ["EXPERIMENT"]
 
@@ -16,6 +20,6 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     extras=extras,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     scored_at_once=4,
 )

@@ -1,1 +1,1 @@
-"""What the experiments with deep structured models share."""
+"""What `words`, `ocr`, `tags` and `segmentation` share."""

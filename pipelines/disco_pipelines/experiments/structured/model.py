@@ -1,38 +1,71 @@
-"""A network's scores for each variable, learnt pair scores, and their loss."""
+"""The trial, the model and the scores of a network under one of `disco.structured`'s heads."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, SerializerFunctionWrapHandler, model_serializer
 from torch import Tensor, nn
 
+from disco.scoring.coefficients import dissimilarity
+from disco.scoring.kernels import kernel_score
 from disco.structured.graph import RegionGraph
-from disco.structured.inference import Inference
-from disco.structured.learning import structured_loss
+from disco.structured.heads import DiscoHead, Head, IndependentHead, PairwiseHead
+from disco.structured.learning import hamming_prob_loss
 from disco.structured.passing import Schedule
-from disco.structured.potentials import PairMlp, Table
 from disco.structured.problem import check_labels
 from disco.training.batches import Batch, Data, take_batch
-from disco.training.loop import MEMORY
+from disco.training.model import MEMORY
 from disco.training.noise import Noise
-from disco_pipelines.api import Checkpoints, History, Settings
-from disco_pipelines.experiments.structured.speeds import GroupedTrial
+from disco_pipelines.api import Checkpoints, Descent, History, Settings
+
+M = TypeVar("M", bound=nn.Module)
+
+_UNSCALED = "unscaled_weights"
+"""A key of the state dict. The first release lacks it, and divided weights by their multiplier."""
+
+
+class MultiRateTrial(Descent):
+    """A trial in which some parameters have a higher learning rate than the network.
+
+    Scores that start at zero have much further to go than a network's weights. In `params.yaml`,
+    a learning-rate multiplier is called a gain.
+    """
+
+    @abstractmethod
+    def rate_multiplier(self, name: str) -> float:
+        """Returns a parameter's learning-rate multiplier, given its dotted name."""
+
+    def with_rate_multipliers(self, model: M) -> M:
+        """Declares the multipliers to the training loop, and returns the model."""
+        marked: Any = model
+        marked.speeds = {
+            parameter: self.rate_multiplier(name) for name, parameter in model.named_parameters()
+        }
+        marked.register_buffer(_UNSCALED, torch.tensor(True))
+        return model
+
+    def start(self, model: nn.Module, weights: dict[str, Tensor]) -> None:
+        """Loads the weights of the network, or of a part of it, and leaves the others alone."""
+        model.load_state_dict(model.state_dict() | weights)
+
+    def upgrade(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        if _UNSCALED in weights:
+            return weights
+        scaled = {name: self.rate_multiplier(name) * weight for name, weight in weights.items()}
+        return scaled | {_UNSCALED: torch.tensor(True)}
 
 
 class Stopping(Settings):
+    """When message passing stops. A row that is scored with this is scored by its beliefs."""
+
     max_sweeps: int = Field(ge=1, le=100_000)
     tolerance: float = Field(ge=0)
 
 
 class Pairs(Settings):
-    """The pairwise terms.
-
-    Attributes:
-        counting: A number is that of every pair, with 1 for the variables.
-        hidden_size: Of the MLP, or None for a table.
-        schedule: Of the messages' updates; see `infer`.
-    """
+    """The arguments of a `PairwiseHead`, and `gain`, its learning-rate multiplier."""
 
     counting: Literal["convex", "bethe"] | PositiveFloat
     gain: PositiveFloat
@@ -41,19 +74,66 @@ class Pairs(Settings):
     schedule: Schedule = Field(default="sequential", exclude_if=lambda given: given == "sequential")
 
 
-class StructuredTrial(GroupedTrial):
-    """A trial of a graphical model. Without `pairs`, its variables are independent.
+class DiscoSizes(Settings):
+    """The arguments of a `DiscoHead`."""
+
+    hidden_size: int = Field(ge=1, le=2**14)
+    noise_size: int = Field(ge=0, le=2**14)
+    components: int = Field(ge=2, le=256)
+
+
+class StructuredTrial(MultiRateTrial):
+    """A network under a head. A subclass supplies the network and the graphical models.
+
+    By default the head passes messages, as the first four attributes describe. A row that compares
+    whole outputs sets the last two instead.
 
     Attributes:
-        piecewise: Whether the unary network is frozen.
-        algorithm1: Its inference before each step. With None, learning is blended: one sweep a
-            step, from the example's last messages.
+        pairs: With None there are no pairs, so the network is trained alone.
+        piecewise: Whether the network is frozen.
+        algorithm1: When to stop the inference before each step. With None, learning is blended:
+            each step takes one sweep from the example's last messages.
+        output: Another head: independent labels, `whole_graph_head`, or a DISCO head.
+        gain: That head's learning-rate multiplier.
     """
+
+    shares_pair_scores: ClassVar[bool]
 
     pairs: Pairs | None = None
     piecewise: bool = False
     loss: Literal["log", "hinge"] = "log"
     algorithm1: Stopping | None = None
+    output: Literal["independent", "graph"] | DiscoSizes | None = None
+    gain: float = 1
+
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """Returns a module whose `forward(batch, noise)` gives the scores (B, n, L)."""
+
+    @abstractmethod
+    def graph(self) -> RegionGraph:
+        """Returns the variables, with the pairs that pass messages."""
+
+    @abstractmethod
+    def whole_graph_head(self) -> Head:
+        """Returns the graphical model that is compared with DISCO, whose samples must be right."""
+
+    def build(self) -> "StructuredModel":
+        # The order of these calls decides which random numbers a seed gives to which weights.
+        if self.output is None:
+            network, head = self.network(), self._pairwise_head()
+        else:
+            head, network = self._whole_head(), self.network()
+        network.requires_grad_(not self.piecewise)
+        return self.with_rate_multipliers(StructuredModel(network, head, self.algorithm1))
+
+    def rate_multiplier(self, name: str) -> float:
+        if not name.startswith("head."):
+            return 1
+        if not self.pairs:
+            return self.gain
+        # An MLP's score is a product of two layers, so each gets the root of the multiplier.
+        return self.pairs.gain**0.5 if self.pairs.hidden_size else self.pairs.gain
 
     def train(
         self,
@@ -62,77 +142,105 @@ class StructuredTrial(GroupedTrial):
         checkpoints: Checkpoints | None,
         after_epoch: Callable[[History], None],
     ) -> History:
+        """Checks all labels first, since a head on a GPU does not."""
         labelled = {name: data[name] for name in data.keys() & {"labels", "mask"}}
         whole = take_batch(labelled, torch.arange(len(data["labels"])), torch.device("cpu"))
         mask = whole.get("mask", torch.ones_like(whole["labels"], dtype=torch.bool))
-        check_labels(whole["labels"], 1, model.graph.cardinalities, mask, partial=False)
+        check_labels(whole["labels"], 1, self.graph().cardinalities, mask)
         return super().train(model, data, checkpoints, after_epoch)
 
-    def speed(self, name: str) -> float:
-        if not self.pairs or not name.startswith("pairs."):
-            return 1
-        # An MLP's score is the product of two layers, which share the gain.
-        return self.pairs.gain**0.5 if self.pairs.hidden_size else self.pairs.gain
+    def upgrade(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Renames the head's weights, which the first two releases kept under other names."""
+        renamed = {}
+        for name, weight in weights.items():
+            is_old = name.startswith(("pairs.", "output."))
+            renamed[f"head.{name.removeprefix('output.')}" if is_old else name] = weight
+        return super().upgrade(renamed)
+
+    def _pairwise_head(self) -> Head:
+        options = self.pairs.model_dump(exclude={"gain"}) if self.pairs else {}
+        hinge = self.loss == "hinge"
+        return PairwiseHead(self.graph(), shared=self.shares_pair_scores, hinge=hinge, **options)
+
+    def _whole_head(self) -> Head:
+        if isinstance(self.output, DiscoSizes):
+            sizes = self.graph().cardinalities
+            return DiscoHead(len(sizes), sizes[0], **self.output.model_dump())
+        return self.whole_graph_head() if self.output == "graph" else IndependentHead()
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leaves out the other heads' settings, so that they are neither recorded nor searched."""
+        of_passing = ("pairs", "piecewise", "loss", "algorithm1")
+        unused = of_passing if self.output else ("output", "gain")
+        return {name: value for name, value in dump(self).items() if name not in unused}
 
 
 class StructuredModel(nn.Module):
-    """`unary(batch, noise)` gives the scores (B, n, K) of the graph's first group."""
+    """A network `unary` under a `head`. For blending, the training loop keeps its messages."""
 
-    neighbours: Tensor
-
-    def __init__(
-        self, trial: StructuredTrial, graph: RegionGraph, unary: nn.Module, *, shared_tables: bool
-    ) -> None:
+    def __init__(self, unary: nn.Module, head: Head, algorithm1: Stopping | None) -> None:
         super().__init__()
-        self.trial, self.graph = trial, graph
-        self.unary, self.pairs = unary.requires_grad_(not trial.piecewise), nn.ModuleDict()
-        self.memory_size = 0 if trial.algorithm1 else graph.message_size
-        neighbours = torch.zeros(2 * [len(graph.cardinalities)])
-        for name, regions in list(graph.groups.items())[1:]:
-            assert trial.pairs
-            shape, hidden = graph.shapes[name], trial.pairs.hidden_size
-            count = 1 if shared_tables else len(regions)
-            self.pairs[name] = (
-                PairMlp(shape, hidden, num_regions=count, centred=True)
-                if hidden
-                else Table(shape, num_regions=count)
-            )
-            neighbours[regions[:, 0], regions[:, 1]] = 1
-        self.register_buffer("neighbours", neighbours + neighbours.T, persistent=False)
+        self.unary, self.head, self.algorithm1 = unary, head, algorithm1
+        self.blends, self.memory_size = False, 0
+        if isinstance(head, PairwiseHead) and not algorithm1:
+            self.blends, self.memory_size = True, head.graph.message_size
 
     def forward(self, batch: Batch, noise: Noise) -> Tensor:
-        # The labels have been checked. Potentials that are not finite show in the loss.
-        options = {"margin": float(self.trial.loss == "hinge"), "validate": False}
-        if stopping := self.trial.algorithm1:
-            return self.solve(batch, noise, **options, **stopping.model_dump())[0]
-        losses, found = self.solve(batch, noise, **options, max_sweeps=1, messages=batch[MEMORY])
-        batch[MEMORY].copy_(found.messages)
-        return losses
+        options = self.algorithm1.model_dump() if self.algorithm1 else {}
+        if self.blends:
+            options["messages"] = batch[MEMORY]
+        scores = self.unary(batch, noise)
+        return self.head.loss(scores, batch["labels"], batch.get("mask"), noise, **options)
 
-    def solve(self, batch: Batch, noise: Noise, **options: Any) -> tuple[Tensor, Inference]:
-        pairs, epsilon = self.trial.pairs, float(self.trial.loss == "log")
-        if pairs:
-            counting = {"unary": 1.0} | dict.fromkeys(self.pairs, self._pair_count)
-            options["counting"] = "bethe" if pairs.counting == "bethe" else counting
-            options["schedule"] = pairs.schedule
-        else:
-            options["counting"] = "convex"
-        potentials, mask = self.potentials(batch, noise), batch.get("mask")
-        return structured_loss(
-            self.graph, potentials, batch["labels"], epsilon=epsilon, mask=mask, **options
-        )
 
-    def potentials(self, batch: Batch, noise: Noise) -> dict[str, Tensor]:
-        unary = self.unary(batch, noise)
-        if self.trial.loss == "log" and self._pair_count:
-            # Such numbers count a variable's entropy once more for each pair. Scaled alike, the
-            # unary scores keep their meaning, and tables of zeros leave the unary model as it is.
-            present = batch.get("mask", torch.ones_like(batch["labels"]))
-            unary = unary * (1 + self._pair_count * present.float() @ self.neighbours)[..., None]
-        return {"unary": unary} | {name: table() for name, table in self.pairs.items()}
+class Sampling(Settings):
+    """A row that is scored with this is scored by its samples."""
 
-    @property
-    def _pair_count(self) -> float:
-        """Every pair's counting number, or 0 if there is no such thing."""
-        counting = self.trial.pairs.counting if self.trial.pairs else 0
-        return {"convex": 1.0, "bethe": 0.0}[counting] if isinstance(counting, str) else counting
+    samples: int
+
+
+class StoppingForTest(Stopping):
+    """Adds the metrics of the mode, which would only slow validation down."""
+
+
+class SamplingForTest(Sampling):
+    """Adds the metrics of the mode and ProbLoss, which would only slow validation down."""
+
+
+def score_labels(
+    model: StructuredModel, batch: Batch, noise: Noise, scoring: Stopping | Sampling
+) -> dict[str, Tensor]:
+    """Returns the values for each example that `words`, `ocr` and `tags` have in common.
+
+    `map` is the head's mode. `predicted` has each variable's likeliest label where there are
+    beliefs, and is otherwise the mode too. Padding is −1.
+    """
+    head, scores, mask = model.head, model.unary(batch, noise), batch.get("mask")
+    truth = batch["labels"].long() if mask is None else batch["labels"].long().where(mask, -1)
+    is_test = isinstance(scoring, StoppingForTest | SamplingForTest)
+    if isinstance(scoring, Stopping):
+        assert isinstance(head, PairwiseHead)
+        options = scoring.model_dump()
+        losses, found = head.solve(scores, truth, mask, **options)
+        values = {"prob_loss": hamming_prob_loss(found.beliefs["unary"], truth, mask=mask)}
+        if not head.hinge:
+            values["objective"] = losses
+        values |= {"converged": 100.0 * found.converged, "predicted": found.labels.short()}
+    else:
+        options = {}
+        samples = head.sample(scores, scoring.samples, mask, noise)
+        values = {"kernel_score": kernel_score(samples, truth)}
+        if not is_test:
+            return values
+        values["prob_loss"] = dissimilarity(samples, truth, _count_differences)
+    values["truth"] = truth.short()
+    if is_test:
+        mode = head.mode(scores, mask, noise, **options).short()
+        values |= {"map_accuracy": 100.0 * (mode == truth).all(1), "map": mode}
+        values.setdefault("predicted", mode)
+    return values
+
+
+def _count_differences(first: Tensor, second: Tensor) -> Tensor:
+    return (first != second).sum(-1, dtype=torch.float32)

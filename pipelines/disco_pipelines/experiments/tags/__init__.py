@@ -2,8 +2,7 @@
 
 from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.tags.data import prepare, preparing, sources, stand_in
-from disco_pipelines.experiments.tags.grid import TagSettings, rows
-from disco_pipelines.experiments.tags.scoring import extras, score
+from disco_pipelines.experiments.tags.experiment import TagSettings, extras, rows, score
 
 __all__ = ["EXPERIMENT"]
 
@@ -16,6 +15,6 @@ EXPERIMENT = Experiment(
     rows=rows,
     score=score,
     extras=extras,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     gpu_share=0.5,
 )

@@ -1,4 +1,4 @@
-"""The prepared splits: images, or what the backbone's frozen stages make of them."""
+"""Prepares the tagged images, or the features that the backbone's frozen stages give for them."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
-from disco.datasets.mirflickr import NUM_IMAGES, Mirflickr, open_mirflickr
+from disco.datasets import mirflickr, tagged_scenes
+from disco.datasets.mirflickr import (
+    IMAGES_ARCHIVE,
+    NUM_IMAGES,
+    TAGS_ARCHIVE,
+    Mirflickr,
+    open_mirflickr,
+)
 from disco.datasets.tagged_scenes import MIN_SIZE, TaggedScenes
 from disco.errors import InputError
 from disco.parallel import on_all_cores
@@ -21,18 +28,35 @@ from disco.structured.backbones import NUM_STAGES, Backbone, Stages, backbone
 from disco.training.batches import Batch
 from disco.training.checkpoints import save_state
 from disco.training.split_files import write_split
-from disco_pipelines.api import PRETRAINED, DataKind, Dataset, Settings, Source
+from disco_pipelines.api import PRETRAINED, DataKind, Dataset, Download, Settings, Source
 from disco_pipelines.experiments.structured.weights import WEIGHTS
-from disco_pipelines.experiments.tags.origins import MIRFLICKR
 
 GALLERY = "gallery"
 _SHOWN, _AT_ONCE = 8, 32
+NUM_TAGS = 38
+NAMES = {"mirflickr": mirflickr.TAGS, "scenes": tagged_scenes.TAGS}
+
+_LEIDEN = "press.liacs.nl/mirflickr/mirflickr25k.v3b"
+
+MIRFLICKR = Source(
+    "mirflickr",
+    {
+        name: Download(f"https://{_LEIDEN}/{name}", f"md5:{md5}", (f"http://{_LEIDEN}/{name}",))
+        for name, md5 in {
+            IMAGES_ARCHIVE: "a23d0a8564ee84cda5622a6c2f947785",
+            TAGS_ARCHIVE: "aa0138c79892b1b670184d142380948f",
+        }.items()
+    },
+    size=31 * 10**8,
+    patterns=("mirflickr/im*.jpg", "annotations/*.txt", IMAGES_ARCHIVE, TAGS_ARCHIVE),
+)
+
 
 Span = Annotated[list[Annotated[int, Field(ge=1, le=10**6)]], Field(min_length=2, max_length=2)]
 
 
 class Spans(Settings):
-    """The first and the last image's number."""
+    """The numbers of each split's first and last image."""
 
     train: Span
     validation: Span
@@ -50,6 +74,8 @@ class Spans(Settings):
 
 
 class TagData(Settings):
+    """The block `tags.data`."""
+
     source: Literal["mirflickr", "scenes"]
     images: Spans
     size: int = Field(ge=MIN_SIZE, le=1024)
@@ -73,6 +99,7 @@ def sources(data: TagData) -> list[Source]:
 
 
 def prepare(data: TagData, folders: Mapping[str, Path], out: Path) -> Dataset:
+    """Writes the splits, the unfrozen stages' weights, and a few test images for a figure."""
     frozen = Stages()
     if source := WEIGHTS.get(data.backbone):
         weights = folders[source.name].joinpath(*source.downloads)
@@ -116,7 +143,7 @@ def stand_in(data: TagData) -> tuple[Batch, dict[str, int]]:
 
 
 def preparing(data: TagData) -> Callable[[], object]:
-    """Drawing a scene stands in for decoding a photograph."""
+    """It draws a scene, which takes the place of decoding a photograph."""
     frozen = backbone(data.backbone, part=slice(data.frozen_stages))
     return partial(_chunk, TaggedScenes(0), [0], data.size, frozen)
 
@@ -125,6 +152,8 @@ def preparing(data: TagData) -> Callable[[], object]:
 def _chunk(
     reader: Mirflickr | TaggedScenes, numbers: Sequence[int], size: int, frozen: Stages
 ) -> dict[str, NDArray]:
-    images, labels = map(np.stack, zip(*(reader.example(n, size) for n in numbers), strict=True))
+    """Reads some images with their tags, and runs the frozen stages on them."""
+    examples = [reader.example(number, size) for number in numbers]
+    images, labels = map(np.stack, zip(*examples, strict=True))
     inputs = frozen(torch.from_numpy(images)).half().numpy() if len(frozen) else images
     return {"input": inputs, "labels": labels}

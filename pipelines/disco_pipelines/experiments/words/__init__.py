@@ -3,29 +3,34 @@
 from dataclasses import replace
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.words import composed, handwritten
-from disco_pipelines.experiments.words.grid import OcrSettings, WordSettings, rows
-from disco_pipelines.experiments.words.scoring import extras, score
+from disco_pipelines.experiments.words import data
+from disco_pipelines.experiments.words.experiment import (
+    OcrSettings,
+    WordSettings,
+    extras,
+    rows,
+    score,
+)
 
 __all__ = ["EXPERIMENT", "OCR"]
 
 EXPERIMENT = Experiment(
     settings=WordSettings,
-    sources=composed.sources,
-    prepare=composed.prepare,
-    stand_in=composed.stand_in,
-    preparing=composed.preparing,
+    sources=data.word_sources,
+    prepare=data.prepare_words,
+    stand_in=data.word_stand_in,
+    preparing=data.preparing_words,
     rows=rows,
     score=score,
     extras=extras,
-    reporting=f"{__name__}.reporting:REPORTING",
+    reporting=f"{__name__}.report:REPORTING",
     gpu_share=0,  # Its steps are too small to keep a GPU busy.
 )
 OCR = replace(
     EXPERIMENT,
     settings=OcrSettings,
-    sources=handwritten.sources,
-    prepare=handwritten.prepare,
-    stand_in=handwritten.stand_in,
+    sources=data.ocr_sources,
+    prepare=data.prepare_ocr,
+    stand_in=data.ocr_stand_in,
     preparing=None,
 )

@@ -1,4 +1,4 @@
-"""The parts that the tables of all structured experiments have."""
+"""The labels, metrics and blocks that the structured experiments' tables share."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,10 +14,19 @@ from disco_pipelines.api import (
     paired_difference,
     selected_line,
 )
-from disco_pipelines.experiments.structured.settings import JOINT, LONGER, PIECEWISE, UNARY
-from disco_pipelines.experiments.structured.whole.rows import CONTROL, DISCO, GRAPH, INDEPENDENT
+from disco_pipelines.experiments.structured.settings import (
+    DISCO,
+    GRAPH,
+    INDEPENDENT,
+    JOINT,
+    LONGER,
+    NO_NOISE,
+    PIECEWISE,
+    UNARY,
+)
 
-SLIDES = "Deep Structured Models, slides"
+SOURCE = "Deep Structured Models, slides"
+"""Ashuha's slides (2016) on Chen et al. and on Schwing and Urtasun: the source of all claims."""
 PROB_LOSS = Metric("prob_loss", "ProbLoss", decimals=3)
 CONVERGED = Metric("converged", "Converged (%)", sem_decimals=None, best=None)
 LABELS = {
@@ -37,12 +46,13 @@ _SCORE = Metric("kernel_score", "Kernel score", decimals=3)
 _WHOLE = {
     INDEPENDENT: "Independent labels",
     GRAPH: "Graphical model",
-    CONTROL: "DISCO's head, without noise",
+    NO_NOISE: "DISCO's head, without noise",
     DISCO: "DISCO",
 }
 
 
 def recompute_map(columns: Columns) -> Columns:
+    """Computes the accuracy of the mode again from the stored labels, for the audit."""
     if "map" not in columns:
         return {}
     wrong = (columns["map"] != columns["truth"]) & (columns["truth"] >= 0)
@@ -50,7 +60,7 @@ def recompute_map(columns: Columns) -> Columns:
 
 
 def blocks(results: Results, labels: Mapping[str, str]) -> list[Block]:
-    """The labelled rows, and apart from them the refit, which has seen more data."""
+    """Returns a block of the labelled rows, and one for any refit, which has seen more data."""
     sweep, dataset = results.sweep, results.sweep.dataset
     rows = filter(None, map(sweep.row, labels))
     lines = [selected_line(results, row, labels[row.name]) for row in rows]
@@ -65,6 +75,7 @@ def blocks(results: Results, labels: Mapping[str, str]) -> list[Block]:
 def comparisons(
     results: Results, labels: Mapping[str, str], pairs: Iterable[Sequence[str]], metric: Metric
 ) -> list[str]:
+    """Returns a note on the paired difference of each two rows that have results."""
     return [
         f"{metric.title}, paired: ({labels[first]}) minus ({labels[second]}) is "
         f"{describe_gap(gap, max(2, metric.decimals))}."
@@ -74,12 +85,13 @@ def comparisons(
 
 
 def with_whole_outputs(table: Table, results: Results) -> Table:
+    """Adds the block of the rows that compare whole outputs, if there are any."""
     if not (rows := results.sweep.of_kind(*_WHOLE)):
         return table
     dataset = results.sweep.dataset
     title = "Whole outputs, from the same network and steps. Each row seeks its likeliest one."
     lines = [selected_line(results, row, _WHOLE[row.name]) for row in rows]
-    notes = comparisons(results, _WHOLE, [(DISCO, CONTROL), (DISCO, GRAPH)], _SCORE)
+    notes = comparisons(results, _WHOLE, [(DISCO, NO_NOISE), (DISCO, GRAPH)], _SCORE)
     return replace(
         table,
         metrics=[*table.metrics, _SCORE],

@@ -1,9 +1,10 @@
-"""Exact inference on chains that share one table, in plain torch and in float64.
+"""Exact inference on chains whose positions share their pair scores, in plain torch and float64.
 
-Sums over a link are matrix products, so only the links' own marginals take B N L² numbers.
+Summing over a link's labels is a matrix product, so no table of all pairs of labels at all
+positions is stored, unless the links' marginals are asked for.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -13,11 +14,11 @@ from torch.nn import functional
 from disco.structured.problem import keep
 
 _FORBIDDEN = -1e100
-"""Finite, so that gradients are."""
+"""Stands for −inf, which would make gradients NaN."""
 _LEAST_SAFE_SUM = 1e-200
-"""Above it, the terms that underflowed do not matter."""
+"""A sum above this is accurate even if some of its terms underflowed."""
 _ENTRIES_AT_ONCE = 2**18
-"""Of a CPU's temporary tables, which then stay in its cache."""
+"""The size of temporary tables on a CPU, small enough for its cache."""
 _ENTRIES_ON_A_GPU = 2**24
 
 _Link = Callable[[Tensor], Tensor]
@@ -25,7 +26,7 @@ _Link = Callable[[Tensor], Tensor]
 
 
 class Recurrence:
-    """The sums, and the maxima, over all labellings of B chains.
+    """The forward-backward and Viterbi algorithms, for B first-order chains.
 
     Args:
         scores: (B, N, L).
@@ -54,7 +55,7 @@ class Recurrence:
         return _as_infinite(own.sum(1) + links.sum(1))
 
     def marginals(self) -> tuple[Tensor, Tensor]:
-        """(B, N, L) and (B, N − 1, L, L)."""
+        """Returns those of the positions (B, N, L) and of the links (B, N − 1, L, L)."""
         behind = self._behind[:, :-1] - self.log_partition[:, None, None]
         links = behind[..., None] + self._pairs + self._ahead[:, 1:, None]
         return self._singles(), links.where(self._mask[:, 1:, None, None], -torch.inf).exp()
@@ -72,7 +73,7 @@ class Recurrence:
         return self.log_partition - of_links - (self._singles() * self._unary).sum((1, 2))
 
     def sample(self, uniform: Tensor) -> Tensor:
-        """Labels (B, k, N), from as many uniform numbers."""
+        """Turns uniform numbers (B, k, N) into labels, from the first position to the last."""
         labels: list[Tensor] = []
         for ahead, coins in zip(self._ahead.unbind(1), uniform.unbind(2), strict=True):
             options = ahead[:, None] + self._pairs[labels[-1]] if labels else ahead[:, None]
@@ -83,7 +84,7 @@ class Recurrence:
     def best(self, count: int) -> tuple[Tensor, Tensor]:
         """The best labels (B, k, N) and their scores; −1 and −inf once none are left.
 
-        It is a beam search, which is exact since it knows the best way on from each label.
+        It is a beam search, which is exact since it knows each label's best continuation.
         """
         with torch.no_grad():
             aheads = self._backwards(_maximising(self._pairs.T))
@@ -106,25 +107,54 @@ class Recurrence:
         return labels, scores.where(found, -torch.inf)
 
     def _singles(self) -> Tensor:
-        # What lies behind and what lies ahead both hold a position's own score.
+        # Both the forward and the backward variables include a position's own score.
         return keep((self._behind - self._unary + self._ahead).softmax(2), self._mask)
 
     @cached_property
     def _behind(self) -> Tensor:
-        """(B, N, L), for all ways from the start up to each label, with its own score."""
+        """The forward variables (B, N, L): the log-sum over all paths up to and with each label."""
         return _sweep(self._unary, self._mask, _summing(self._pairs))
 
     @cached_property
     def _ahead(self) -> Tensor:
-        """The same, from each label on to the end."""
+        """The backward variables: the same over all paths from each label, with it, to the end."""
         return self._backwards(_summing(self._pairs.T))
 
     def _backwards(self, link: _Link) -> Tensor:
         return _sweep(self._unary.flip(1), self._linked.flip(1), link).flip(1)
 
 
+def forward_algorithm(scores: Tensor, pairs: Sequence[Tensor], mask: Tensor | None) -> Tensor:
+    """Returns the log-partition (B,) of chains of any order, and −inf where all is forbidden.
+
+    Args:
+        scores: (B, N, L).
+        pairs: A table (L, L) for each distance, from 1 to the order.
+        mask: (B or 1, N). Pairs that touch a masked position are left out.
+    """
+    if mask is not None:  # Masked positions must take an extra label, whose pairs score zero.
+        extra = (~mask).expand(scores.shape[:2]).to(scores).log()
+        scores = torch.cat([scores.where(mask[..., None], -torch.inf), extra[..., None]], dim=2)
+        pairs = [functional.pad(table, (0, 1, 0, 1)) for table in pairs]
+    pairs = [table.double().clamp(min=_FORBIDDEN) for table in pairs]
+    link, size = _summing(pairs[-1]), scores.shape[2]
+    # `totals` has an axis for each of the last labels, up to the order, with the oldest first.
+    totals, *later = scores.double().clamp(min=_FORBIDDEN).unbind(1)
+    for own in later:
+        if totals.ndim > len(pairs):
+            oldest_last = totals.movedim(1, -1)
+            totals = link(oldest_last.reshape(-1, size)).view(oldest_last.shape)
+        else:
+            totals = totals[..., None]
+        between = range(totals.ndim - 2)
+        for gap in between:
+            totals = totals + pairs[gap].view(size, *[1] * gap, size)
+        totals = totals + own.view(len(own), *[1] * len(between), size)
+    return _as_infinite(totals.flatten(1).logsumexp(1))
+
+
 def _sweep(unary: Tensor, linked: Tensor, link: _Link) -> Tensor:
-    """Adds what each position hears from the one before, where `linked` joins the two."""
+    """Adds to each position's scores the message from the one before, where `linked` is true."""
     first, *others = unary.unbind(1)
     totals = [first]
     for own, joined in zip(others, linked.unbind(1)[1:], strict=True):
@@ -133,15 +163,17 @@ def _sweep(unary: Tensor, linked: Tensor, link: _Link) -> Tensor:
 
 
 def _summing(pairs: Tensor) -> _Link:
-    """ln Σ_i exp(scores[i] + pairs[i, j])."""
+    """Returns the function ln Σ_i exp(scores[i] + pairs[i, j]). Sums that underflow are redone."""
     tops = pairs.detach().amax(0)
     factors, allowed = (pairs - tops).exp(), _is_allowed(pairs).float()
 
     def link(scores: Tensor) -> Tensor:
-        if len(scores) * pairs.numel() <= _ENTRIES_AT_ONCE:  # It spares a GPU the wait below.
+        if len(scores) <= _rows_at_once(pairs, pairs.numel()):  # It spares a GPU the wait below.
             return (scores[..., None] + pairs).logsumexp(1)
         top = scores.detach().amax(1, keepdim=True)
         sums = (scores - top).exp() @ factors
+        if sums.min() >= _LEAST_SAFE_SUM:
+            return sums.log() + top + tops
         logs = sums.clamp(min=_LEAST_SAFE_SUM).log() + top + tops
         reached = _is_allowed(scores).float() @ allowed > 0
         unsafe = (reached & (sums < _LEAST_SAFE_SUM)).nonzero()
@@ -153,7 +185,7 @@ def _summing(pairs: Tensor) -> _Link:
 
 
 def _maximising(pairs: Tensor) -> _Link:
-    """max_i scores[i] + pairs[i, j]."""
+    """Returns the function max_i scores[i] + pairs[i, j]."""
     columns = pairs.T.contiguous()
 
     def link(scores: Tensor) -> Tensor:

@@ -1,0 +1,511 @@
+"""Heads, which turn a network's scores for each variable into a model of the whole labelling."""
+
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from disco.errors import InputError
+from disco.generative.discrete import DiscreteDiscoNet
+from disco.scoring.kernels import mixture_kernel_score
+from disco.scoring.label_decisions import best_labels, draw_labels
+from disco.structured.distribution import Distribution
+from disco.structured.graph import RegionGraph, links_of
+from disco.structured.inference import Inference, infer
+from disco.structured.learning import PairMlp, Table, structured_loss
+from disco.structured.meta_device import Initialised, zeros
+from disco.structured.passing import Schedule
+from disco.structured.problem import check_labels, check_mask, differs, keep
+from disco.training.noise import Noise, check_sample_count
+
+_GIBBS_SWEEPS = 30
+_COMPONENTS_FOR_THE_MODE = 64
+_UNLIKELY = 5.0
+"""A `DiscoHead`'s MLP sees log-probabilities from 0 down to minus this, scaled to 1 down to 0."""
+
+
+class Head(Initialised, ABC):
+    """A model of labellings (B, n), given a network's scores (B, n, L) for each variable's labels.
+
+    Every method takes an optional boolean `mask` (B, n) that is false for padding. The scores and
+    labels there are ignored, and the results are −1. Random numbers come from torch's global
+    generator, or in the pipeline from `noise`. On a GPU the values of scores and labels are not
+    checked, since that would make the host wait.
+
+    Examples:
+        >>> head, scores = ChainHead(3, order=2), torch.eye(3)[None]
+        >>> head.loss(scores, torch.tensor([[0, 1, 2]])).mean().backward()
+        >>> head.mode(scores), head.sample(scores, 10).shape
+        (tensor([[0, 1, 2]]), torch.Size([1, 10, 3]))
+    """
+
+    @abstractmethod
+    def loss(
+        self,
+        scores: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
+    ) -> Tensor:
+        """Returns each example's training loss (B,) for its true labels (B, n)."""
+
+    @abstractmethod
+    def sample(
+        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        """Draws k independent labellings for each example, as (B, k, n)."""
+
+    @abstractmethod
+    def mode(
+        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        """Returns each example's likeliest labelling (B, n)."""
+
+
+class IndependentHead(Head):
+    """A softmax for each variable, trained by the log loss. It has no parameters."""
+
+    def loss(
+        self,
+        scores: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
+    ) -> Tensor:
+        logs, mask = _log_softmax(scores, mask)
+        labels = _checked_labels(labels, logs, mask)
+        return -keep(logs.gather(2, labels[..., None])[..., 0], mask).sum(1)
+
+    def sample(
+        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        logs, mask = _log_softmax(scores, mask)
+        coins = _noise_for(logs, k, noise).uniform(k, logs.shape[1])
+        return draw_labels(logs.exp()[:, None], coins).where(mask[:, None], -1)
+
+    def mode(
+        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        logs, mask = _log_softmax(scores, mask)
+        return logs.argmax(-1).where(mask, -1)
+
+
+class ChainHead(Head):
+    """A chain of any length, with a learnt score for each two labels that are up to `order` apart.
+
+    Its loss is the negative log-likelihood. That, the samples and the mode are exact, and cost
+    n Lᵒʳᵈᵉʳ⁺¹ an example. Distances count masked positions too, unlike in a `ChainCRF`.
+
+    Attributes:
+        pairs: (order, L, L). `pairs[d - 1, a, b]` scores the label b at d positions after an a.
+    """
+
+    pairs: Tensor
+
+    def __init__(self, num_labels: int, *, order: int = 1) -> None:
+        super().__init__()
+        if min(num_labels, order) < 1:
+            raise InputError(f"num_labels and order must be positive, not {num_labels} and {order}")
+        self._new_parameter("pairs", zeros(order, num_labels, num_labels))
+
+    def distribution(
+        self, scores: Tensor, mask: Tensor | None = None, *, validate: bool = True
+    ) -> Distribution:
+        """Returns the `Distribution`, which also has marginals, the entropy and the k best."""
+        order, size, _ = self.pairs.shape
+        logs, _ = _log_softmax(scores, mask, num_labels=size)
+        graph = _chain(logs.shape[1], size, order)
+        potentials = dict(zip(graph.groups, [logs, *self.pairs[:, None, None]], strict=True))
+        return Distribution(graph, potentials, mask=mask, validate=validate)
+
+    def loss(
+        self,
+        scores: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
+    ) -> Tensor:
+        labels = _checked_labels(labels, scores, _checked_mask(scores, mask))
+        return -self.distribution(scores, mask, validate=False).log_prob(labels)
+
+    def sample(
+        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        return self.distribution(scores, mask).sample(k, noise=noise)
+
+    def mode(
+        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        return self.distribution(scores, mask).mode
+
+
+class PairwiseHead(Head):
+    """Learnt scores for the pairs of any graph, with message passing for training and prediction.
+
+    This is the model of Chen, Schwing, Yuille and Urtasun (2015). On a graph with loops, all its
+    results are approximate. Its methods pass further keywords on to `infer`.
+
+    Args:
+        graph: Its first group is `unary`, with each variable in turn, and its other groups are
+            pairs, as from `RegionGraph.chain`, `.grid` and `.complete`.
+        shared: Whether all pairs of a group have the same scores.
+        hidden_size: With this, a `PairMlp` of that width gives the scores, in place of a `Table`.
+        counting: As for `infer`, or the counting number of every pair, with 1 for the variables.
+        hinge: Whether to train by the hinge loss, in place of the log loss.
+        schedule: As for `infer`.
+
+    Attributes:
+        pairs: The `Table` or `PairMlp` of each group, by its name.
+    """
+
+    def __init__(
+        self,
+        graph: RegionGraph,
+        *,
+        shared: bool = True,
+        hidden_size: int | None = None,
+        counting: Literal["convex", "bethe"] | float = "convex",
+        hinge: bool = False,
+        schedule: Schedule = "sequential",
+    ) -> None:
+        super().__init__()
+        _check_pairwise(graph)
+        if counting not in ("convex", "bethe") and (isinstance(counting, str) or not counting > 0):
+            raise InputError(f"counting must be 'convex', 'bethe' or positive, not {counting!r}")
+        self.graph, self.counting, self.hinge, self.schedule = graph, counting, hinge, schedule
+        self.pairs = nn.ModuleDict()
+        shape = (graph.cardinalities[0],) * 2
+        for name, regions in list(graph.groups.items())[1:]:
+            count = 1 if shared else len(regions)
+            if hidden_size:
+                self.pairs[name] = PairMlp(shape, hidden_size, num_regions=count, centred=True)
+            else:
+                self.pairs[name] = Table(shape, num_regions=count)
+
+    def loss(
+        self,
+        scores: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
+        *,
+        messages: Tensor | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """Returns each example's loss, after passing messages until they converge.
+
+        With `messages` (B, `graph.message_size`) it learns by blending instead: it takes one sweep
+        from them, and updates them in place. Keep a row for each training example, zero at first.
+        """
+        options = {"margin": float(self.hinge), "validate": False} | options
+        if messages is None:
+            return self.solve(scores, labels, mask, **options)[0]
+        options = {"max_sweeps": 1, "messages": messages} | options
+        losses, found = self.solve(scores, labels, mask, **options)
+        messages.copy_(found.messages)
+        return losses
+
+    @torch.no_grad()
+    def sample(
+        self,
+        scores: Tensor,
+        k: int,
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """Draws one variable after another from its beliefs, given the labels drawn so far.
+
+        That takes n runs of message passing for each sample. Under the log loss, it is exact on a
+        tree with Bethe's counting numbers.
+        """
+        present = _checked_mask(scores, mask, *self._shape)
+        count, length, size = scores.shape
+        coins = _noise_for(scores, k, noise).uniform(k, length).flatten(0, 1)
+        potentials = self.potentials(scores, mask)
+        unary = potentials["unary"] = keep(potentials["unary"], present).repeat_interleave(k, 0)
+        if mask is not None:
+            mask = present.expand(count, length).repeat_interleave(k, 0)
+        labels = torch.empty_like(coins, dtype=torch.long)
+        for variable in range(length):
+            found = infer(self.graph, potentials, mask=mask, **self._options | options)
+            labels[:, variable] = draw_labels(
+                found.beliefs["unary"][:, variable], coins[:, variable]
+            )
+            unary[:, variable].masked_fill_(differs(labels[:, variable], size), -torch.inf)
+        return labels.view(count, k, length).where(present[:, None], -1)
+
+    def mode(
+        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None, **options: Any
+    ) -> Tensor:
+        """Returns the labelling with the highest score that convex message passing finds."""
+        options = {"epsilon": 0, "counting": "convex"} | options
+        return infer(self.graph, self.potentials(scores, mask), mask=mask, **options).labels
+
+    def solve(
+        self, scores: Tensor, labels: Tensor, mask: Tensor | None = None, **options: Any
+    ) -> tuple[Tensor, Inference]:
+        """Calls `structured_loss` with the head's settings. The `Inference` has the beliefs."""
+        potentials = self.potentials(scores, mask)
+        return structured_loss(self.graph, potentials, labels, mask=mask, **self._options | options)
+
+    def potentials(self, scores: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
+        """Returns the potentials of all groups, as `infer` takes them.
+
+        Counting numbers other than Bethe's count a variable's entropy once more for each of its
+        pairs. Its scores are scaled by as much, so that pair scores of zero give their softmax.
+        """
+        present = _checked_mask(scores, mask, *self._shape)
+        if self.pairs and self.counting != "bethe" and not self.hinge:
+            of_a_pair = 1.0 if self.counting == "convex" else self.counting
+            scores = scores * (1 + of_a_pair * self._count_neighbours(present))[..., None]
+        return {"unary": scores} | {name: table() for name, table in self.pairs.items()}
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return len(self.graph.cardinalities), self.graph.cardinalities[0]
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        counting: Any = self.counting
+        if not isinstance(counting, str):
+            counting = {"unary": 1.0} | dict.fromkeys(self.pairs, counting)
+        return {"epsilon": float(not self.hinge), "counting": counting, "schedule": self.schedule}
+
+    def _count_neighbours(self, present: Tensor) -> Tensor:
+        """Returns how many unmasked variables each variable is paired with, as (B or 1, n)."""
+        ones = present.float()
+        counts = torch.zeros_like(ones)
+        for regions in list(links_of(self.graph, present.device).groups.values())[1:]:
+            counts.index_add_(1, regions.flatten(), ones[:, regions.flip(1).flatten()])
+        return counts
+
+
+class IsingHead(Head):
+    """Labels that are 0 or 1, with a learnt score for each two that are both 1: a set of tags.
+
+    It learns by pseudo-likelihood, which is the likelihood of each label given all others. Unlike
+    the losses of message passing, that is least for the true distribution, so the samples are
+    neither too sharp nor too flat. Each sample comes from 30 sweeps of Gibbs sampling, and the
+    mode from message passing. Both are approximate.
+
+    Attributes:
+        pairs: (n, n), of which only the entries above the diagonal are used.
+    """
+
+    pairs: Tensor
+
+    def __init__(self, num_variables: int) -> None:
+        super().__init__()
+        self.graph = RegionGraph.complete(num_variables, 2)
+        self._new_parameter("pairs", zeros(num_variables, num_variables))
+
+    @property
+    def couplings(self) -> Tensor:
+        """`pairs` as a symmetric matrix with a diagonal of zeros."""
+        upper = self.pairs.triu(1)
+        return upper + upper.T
+
+    def loss(
+        self,
+        scores: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
+    ) -> Tensor:
+        logs, mask = _log_softmax(scores, mask, len(self.pairs), 2)
+        labels = _checked_labels(labels, logs, mask).to(logs)
+        odds = logs.diff()[..., 0] + labels @ self.couplings
+        losses = functional.binary_cross_entropy_with_logits(odds, labels, reduction="none")
+        return keep(losses, mask).sum(1)
+
+    @torch.no_grad()
+    def sample(
+        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        logs, mask = _log_softmax(scores, mask, len(self.pairs), 2)
+        noise, couplings = _noise_for(logs, k, noise), self.couplings
+        odds = logs.diff().where(mask[..., None], -torch.inf).permute(1, 0, 2)
+        labels = odds.new_zeros(*odds.shape[:2], k)  # (n, B, k)
+        for _ in range(_GIBBS_SWEEPS):
+            uniform = (noise.uniform(len(odds), k).transpose(0, 1) + 1) / 2
+            for variable, threshold in enumerate(uniform.logit() - odds):
+                labels[variable] = torch.tensordot(couplings[variable], labels, dims=1) > threshold
+        return labels.permute(1, 2, 0).long().where(mask[:, None], -1)
+
+    def mode(
+        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        logs, _ = _log_softmax(scores, mask, len(self.pairs), 2)
+        both = self.pairs[*self.graph.groups["pair"].T]
+        potentials = {
+            "unary": logs,
+            "pair": functional.pad(both[None, :, None, None], (1, 0, 1, 0)),
+        }
+        options: dict[str, Any] = {"counting": "convex", "max_sweeps": 100, "tolerance": 0.01}
+        return infer(self.graph, potentials, epsilon=0, mask=mask, **options).labels
+
+
+class DiscoHead(Head):
+    """A `DiscreteDiscoNet`, whose MLP sees all variables' scores and noise, and adds to the scores.
+
+    Its loss is the kernel score, and it samples in one pass. Its mode comes from a local search.
+    The MLP can learn which whole labellings occur, such as a vocabulary of words.
+
+    Args:
+        num_variables: n. Pad shorter examples to it.
+        num_labels: L.
+        hidden_size: The width of the MLP's two hidden layers.
+        noise_size: With zero, the labels stay independent.
+        components: The draws of the noise for each training example, at least 2.
+    """
+
+    def __init__(
+        self,
+        num_variables: int,
+        num_labels: int,
+        *,
+        hidden_size: int = 256,
+        noise_size: int = 64,
+        components: int = 8,
+    ) -> None:
+        super().__init__()
+        if min(num_variables, num_labels, hidden_size) < 1 or noise_size < 0 or components < 2:
+            raise InputError(
+                "a DiscoHead's sizes must be positive, though noise_size may be 0, and it needs at "
+                "least 2 components"
+            )
+        self._shape = num_variables, num_labels
+        self.noise_size, self.components = noise_size, components
+        mlp = _Correction(num_variables * num_labels, hidden_size, noise_size)
+        self.net = DiscreteDiscoNet(
+            nn.Identity(), mlp, noise_size=noise_size, num_labels=num_variables
+        )
+
+    def loss(
+        self,
+        scores: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
+    ) -> Tensor:
+        logs, mask = self._inputs(scores, mask)
+        probabilities = self._probabilities(logs, mask, self.components, noise)
+        return mixture_kernel_score(probabilities, _checked_labels(labels, logs, mask))
+
+    def sample(
+        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        logs, mask = self._inputs(scores, mask)
+        return self.net.sample(logs, k, noise=noise).where(mask[:, None], -1)
+
+    @torch.no_grad()
+    def mode(
+        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        logs, mask = self._inputs(scores, mask)
+        # By default all examples get the same draws, so that a prediction repeats.
+        noise = noise or Noise(logs.new_zeros(len(logs), dtype=torch.long))
+        count = _COMPONENTS_FOR_THE_MODE if self.noise_size else 1
+        return best_labels(self._probabilities(logs, mask, count, noise), "subset").where(mask, -1)
+
+    def _inputs(self, scores: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        logs, mask = _log_softmax(scores, mask, *self._shape)
+        return logs.where(mask[..., None], -_UNLIKELY), mask
+
+    def _probabilities(self, logs: Tensor, mask: Tensor, count: int, noise: Noise | None) -> Tensor:
+        """Returns (B, count, n, L). Padding is sure to have the label 0, as it has in the truth."""
+        probabilities = self.net.components(logs, count, noise=noise)
+        first = torch.arange(logs.shape[2], device=logs.device) == 0
+        return probabilities.where(mask[:, None, :, None], first.to(probabilities))
+
+
+class _Correction(nn.Module):
+    """Maps flattened log-probabilities and noise to new scores. At first it changes nothing."""
+
+    def __init__(self, size: int, hidden_size: int, noise_size: int) -> None:
+        super().__init__()
+        self.size = size
+        last = nn.Linear(hidden_size, size)
+        nn.init.zeros_(last.weight)
+        first = nn.Linear(size + noise_size, hidden_size)
+        middle = nn.Linear(hidden_size, hidden_size)
+        self.layers = nn.Sequential(first, nn.ReLU(), middle, nn.ReLU(), last)
+
+    def forward(self, joined: Tensor) -> Tensor:
+        logs, noise = joined[:, : self.size], joined[:, self.size :]
+        scaled = (1 + logs / _UNLIKELY).relu()
+        return logs + self.layers(torch.cat([scaled, noise], dim=1))
+
+
+@lru_cache(maxsize=256)
+def _chain(length: int, num_labels: int, order: int) -> RegionGraph:
+    return RegionGraph.chain(length, num_labels, order=order)
+
+
+def _checked_mask(
+    scores: Tensor,
+    mask: Tensor | None,
+    num_variables: int | None = None,
+    num_labels: int | None = None,
+) -> Tensor:
+    """Checks the shapes of the scores and the mask. Returns the mask, as (B or 1, n)."""
+    if (
+        scores.ndim != 3
+        or 0 in scores.shape[1:]
+        or num_variables not in (None, scores.shape[1])
+        or num_labels not in (None, scores.shape[2])
+    ):
+        raise InputError(
+            f"scores must have shape (B, {num_variables or 'n'}, {num_labels or 'L'}), "
+            f"not {tuple(scores.shape)}"
+        )
+    mask = check_mask(mask, scores.shape[1], scores.device)
+    if len(mask) not in (1, len(scores)):
+        raise InputError(f"the scores are for {len(scores)} examples, but the mask for {len(mask)}")
+    return mask
+
+
+def _log_softmax(
+    scores: Tensor,
+    mask: Tensor | None,
+    num_variables: int | None = None,
+    num_labels: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Returns each variable's log-probabilities, which are uniform on padding, and the mask."""
+    present = _checked_mask(scores, mask, num_variables, num_labels)
+    return (scores if mask is None else keep(scores, present)).log_softmax(-1), present
+
+
+def _checked_labels(labels: Tensor, scores: Tensor, mask: Tensor) -> Tensor:
+    count, length, size = scores.shape
+    if len(labels) != count:
+        raise InputError(f"the scores are for {count} examples, but the labels for {len(labels)}")
+    return check_labels(labels, count, [size] * length, mask, validate=mask.is_cpu)
+
+
+def _check_pairwise(graph: RegionGraph) -> None:
+    first, *others = list(graph.groups) or [""]
+    in_turn = [[variable] for variable in range(len(graph.cardinalities))]
+    if (
+        first != "unary"
+        or graph.groups[first].tolist() != in_turn
+        or any(graph.groups[name].shape[1:] != (2,) for name in others)
+        or len(set(graph.cardinalities)) > 1
+    ):
+        raise InputError(
+            "a PairwiseHead's graph needs a first group 'unary' that lists every variable in turn, "
+            f"only pairs in its other groups, and the same labels for all variables: {graph}"
+        )
+
+
+def _noise_for(scores: Tensor, k: int, noise: Noise | None) -> Noise:
+    """Checks k. Returns the given noise, or else one that torch's global generator seeds."""
+    check_sample_count(k)
+    if noise:
+        return noise
+    seed = int(torch.randint(2**62, (), device="cpu"))
+    return Noise(torch.arange(len(scores), device=scores.device), seed)

@@ -1,1 +1,0 @@
-"""Rows that sample whole label vectors, so that DISCO Nets and graphical models can be compared."""
