@@ -11,9 +11,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import entr, logsumexp, softmax
 from scipy.stats import binomtest
+from torch.autograd.functional import hessian, jacobian
 
 from disco.errors import InputError
-from disco.structured import ChainCRF, Distribution, RegionGraph, elimination, recurrence
+from disco.structured import (
+    ChainCRF,
+    Distribution,
+    RegionGraph,
+    distribution,
+    elimination,
+    recurrence,
+    score,
+)
 from support import graphs
 
 few = settings(max_examples=20)
@@ -46,12 +55,23 @@ def labellings(cardinalities, present):
 
 
 @st.composite
-def on_graphs(draw):
-    graph, potentials = draw(graphs.models("loopy") | graphs.models("tree"))
+def shared_chains(draw):
+    """Chains of any order whose pair scores are shared, for which there are faster paths."""
+    graph = RegionGraph.chain(draw(st.integers(2, 5)), 3, order=draw(st.sampled_from([1, 1, 2, 3])))
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    shapes = dict.fromkeys(graph.groups, (1, 1, 3, 3)) | {"unary": (2, len(graph.cardinalities), 3)}
+    return graph, {name: torch.tensor(rng.normal(size=shape)) for name, shape in shapes.items()}
+
+
+@st.composite
+def on_graphs(draw, models):
+    graph, potentials = draw(models)
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     kind = {"ties": draw(st.booleans()), "forbids": draw(st.booleans())}
     potentials = {name: roughen(table, rng, **kind) for name, table in potentials.items()}
     mask = rng.random((2, len(graph.cardinalities))) < draw(st.sampled_from([0.7, 1]))
+    if draw(st.booleans()):  # All padding is at the end.
+        mask = np.sort(mask)[:, ::-1].copy()
     tables = []
     for example in range(2):
         labels = labellings(graph.cardinalities, mask[example])
@@ -103,7 +123,11 @@ def on_chains(draw):
     return Case(make, inputs, groups, tables)
 
 
-cases = on_graphs() | on_chains()
+cases = (
+    on_graphs(graphs.models("loopy") | graphs.models("tree"))
+    | on_graphs(shared_chains())
+    | on_chains()
+)
 
 
 def score_of(table, labels):
@@ -182,6 +206,67 @@ def test_gradients_equal_finite_differences(case):
 
     inputs = [each.clone().requires_grad_() for each in case.inputs]
     assert torch.autograd.gradcheck(values, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(values, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(
+    "second_derivative",
+    [
+        hessian,
+        lambda function, x: hessian(function, x, vectorize=True),
+        lambda function, x: torch.func.hessian(function)(x),
+    ],
+)
+def test_a_chains_hessian_is_the_covariance_of_its_statistics(order, second_derivative):
+    """One vector gives both the scores and the pairs, so the latter depend on the former."""
+    graph, weights = RegionGraph.chain(3, 3, order=order), torch.linspace(-1, 1, 9).double()
+
+    def potentials(weights):
+        unary = weights.view(1, 3, 3)
+        return dict.fromkeys(graph.groups, 2 * unary[None]) | {"unary": unary}
+
+    every = torch.tensor(labellings([3] * 3, [True] * 3))
+    statistics = jacobian(lambda w: score(graph, potentials(w), every), weights)
+    expected = statistics.T.cov(correction=0, aweights=(statistics @ weights).softmax(0))
+    found = second_derivative(
+        lambda w: Distribution(graph, potentials(w)).log_partition[0], weights
+    )
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_chain_that_shares_its_pairs_agrees_with_one_that_repeats_them(order, scale):
+    """The first has fast paths, whose matrix products large scores make underflow."""
+    torch.manual_seed(0)
+    graph, mask = RegionGraph.chain(4, 30, order=order), torch.arange(4) < torch.randint(5, (20, 1))
+    scores, pairs = (
+        scale * torch.randn(*shape).double() for shape in ((20, 4, 30), (order, 30, 30))
+    )
+    inputs = scores.requires_grad_(), pairs.requires_grad_()
+
+    def results(tables):
+        found = Distribution(
+            graph, dict(zip(graph.groups, [scores, *tables], strict=True)), mask=mask
+        )
+        return (
+            found.log_partition,
+            found.mode,
+            torch.autograd.grad(found.log_partition.sum(), inputs),
+        )
+
+    repeated = [table.expand(20, 1, -1, -1) for table in pairs]
+    torch.testing.assert_close(results(pairs[:, None, None]), results(repeated))
+
+
+def test_a_first_order_chain_needs_only_the_kernels(monkeypatch):
+    monkeypatch.delattr(elimination, "Elimination")
+    monkeypatch.delattr(distribution, "forward_algorithm")
+    potentials = {"unary": torch.eye(2)[None], "distance1": torch.zeros(1, 1, 2, 2)}
+    found = Distribution(RegionGraph.chain(2, 2), potentials)
+    probability = found.marginals["distance1"][0, 0, 0, 1].item()
+    assert found.log_prob(found.mode).exp().item() == pytest.approx(probability)
 
 
 @given(cases)
