@@ -1,4 +1,4 @@
-"""Image networks as a row of stages, so that the first ones can be frozen and run only once."""
+"""Image networks in stages, so that the first ones can be frozen and run only once."""
 
 import itertools
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _Layers = list[list[nn.Module]]
 
 
 class Stages(nn.Sequential):
-    """Batch norms keep their statistics, and dropout draws from a `Noise`.
+    """A network's stages, in which batch norms are frozen and dropout draws from a `Noise`.
 
     So an example's output depends neither on its batch nor on its worker.
     """
@@ -62,7 +62,7 @@ def map_backbone(name: MapBackbone, weights: Path | None = None) -> Stages:
 
 def _stages(layers: _Layers) -> list[nn.Module]:
     first, *others = layers
-    return [nn.Sequential(*each) for each in ([_Normalise(), *first], *others)]
+    return [nn.Sequential(*stage) for stage in ([_Normalise(), *first], *others)]
 
 
 class _Normalise(nn.Module):
@@ -100,9 +100,11 @@ def _alexnet(weights: Path | None) -> _Layers:
 
 def _small_maps(_: Path | None) -> _Layers:
     def stage(*convolutions: nn.Conv2d) -> list[nn.Module]:
-        for each in convolutions:
-            nn.init.kaiming_normal_(each.weight)
-        return [layer for each in convolutions for layer in (each, nn.ReLU())]
+        layers: list[nn.Module] = []
+        for convolution in convolutions:
+            nn.init.kaiming_normal_(convolution.weight)
+            layers += [convolution, nn.ReLU()]
+        return layers
 
     return [
         stage(nn.Conv2d(3, 16, 5, 1, 2), nn.Conv2d(16, 32, 4, 2, 1)),

@@ -114,7 +114,7 @@ class ChainCRF(Initialised):
 
 
 def _rule(name: str, given: Any, shape: torch.Size) -> Tensor:
-    """On the CPU, unless it is on the meta device already."""
+    """Returns a checked rule, on the CPU unless it was given on the meta device."""
     if given is None:
         return torch.ones(shape, dtype=torch.bool, device="cpu")
     on_meta = isinstance(given, Tensor) and given.is_meta
@@ -134,9 +134,10 @@ def _bordered(transitions: Tensor, start: Tensor, end: Tensor) -> Tensor:
 
 
 class ChainDistribution(Distribution):
-    """Moves each example's present positions to the front, solves that chain, and moves them back.
+    """The distribution of a `ChainCRF`.
 
-    On a CPU, kernels serve training and prediction. `Recurrence` does the rest.
+    It moves each example's unmasked positions to the front, solves that chain, and moves the
+    results back. On a CPU, kernels compute the loss and the mode. `Recurrence` does the rest.
 
     Args:
         scores: (B, N, L).
@@ -159,7 +160,7 @@ class ChainDistribution(Distribution):
         return self._log_sum_of(self._scores)
 
     def _log_sum_of(self, scores: Tensor) -> Tensor:
-        if compiled.serves(self._device):
+        if compiled.supports(self._device):
             return chain_kernels().log_partition(scores, self._table, self._mask)[1]
         return Recurrence(scores, self._table, self._mask).log_partition
 
@@ -171,7 +172,7 @@ class ChainDistribution(Distribution):
         if (labels < 0).any():
             scores = scores.masked_fill(differs(labels, size), -torch.inf)
             return self._log_sum_of(scores) - self._log_partition
-        if not compiled.serves(self._device):
+        if not compiled.supports(self._device):
             return Recurrence(scores, self._table, self._mask).score(labels) - self._log_partition
         whole, loss = chain_kernels().log_partition(scores, self._table, self._mask, labels)
         check_possible(whole)
@@ -179,7 +180,7 @@ class ChainDistribution(Distribution):
 
     def _marginals(self) -> dict[str, Tensor]:
         learning = self._scores.requires_grad or self._table.requires_grad
-        if compiled.serves(self._device) and not (learning and torch.is_grad_enabled()):
+        if compiled.supports(self._device) and not (learning and torch.is_grad_enabled()):
             value, singles, links = chain_kernels().marginals(self._scores, self._table, self._mask)
             check_possible(value)
         else:
@@ -191,7 +192,7 @@ class ChainDistribution(Distribution):
 
     @torch.no_grad()
     def _mode(self) -> Tensor:
-        if not compiled.serves(self._device):
+        if not compiled.supports(self._device):
             return self.top_k(1)[0][:, 0]
         value, labels = chain_kernels().mode(self._scores, self._table, self._mask)
         check_possible(value)
@@ -241,7 +242,7 @@ def _check_shapes(scores: Tensor, mask: Tensor | None, num_labels: int) -> None:
 def _check_table(table: Tensor) -> None:
     if not table.max().item() < torch.inf:
         raise NotFiniteError("the weights of the ChainCRF hold NaN or +inf")
-    if table[-1, -1].item():  # Only rules that were lost forbid the empty sequence.
+    if table[-1, -1].item():  # This corner is 0, unless rules on the meta device never loaded.
         raise InputError(
             "this ChainCRF's rules were made on the meta device, where tensors have no values, and "
             "its checkpoint lacks them too. Give them as lists, or make them with device='cpu'."
@@ -249,7 +250,7 @@ def _check_table(table: Tensor) -> None:
 
 
 def _check_scores(scores: Tensor, mask: Tensor) -> None:
-    """If even a position's best score is huge, its rounding drowns the rest of the sequence."""
+    """Refuses NaN, and a position whose best score is so huge that it rounds the others away."""
     limit = 0.1 / torch.finfo(scores.dtype).eps
     if not scores.numel() or all(abs(end.item()) < limit for end in scores.aminmax()):
         return
@@ -264,9 +265,10 @@ def _check_scores(scores: Tensor, mask: Tensor) -> None:
 
 
 class RecordedChain(Distribution):
-    """Each result is one call of the operator `disco::chain`, which asks a `ChainDistribution`.
+    """The distribution of a `ChainCRF` that is being compiled, exported or traced.
 
-    It has no caches, since `torch.compile` cannot follow them.
+    Each result is one call of the operator `disco::chain`, which runs a `ChainDistribution`. It has
+    no caches, since `torch.compile` cannot follow them.
     """
 
     def __init__(self, scores: Tensor, table: Tensor, mask: Tensor | None) -> None:
@@ -304,6 +306,7 @@ class RecordedChain(Distribution):
 
 
 def _answer(inputs: list[Tensor], what: str, count: int) -> list[Tensor]:
+    """The body of `disco::chain`. Its inputs are scores, table, mask, and labels or uniforms."""
     chain = ChainDistribution(*inputs[:3])
     match what:
         case "log_partition":
@@ -323,6 +326,7 @@ def _answer(inputs: list[Tensor], what: str, count: int) -> list[Tensor]:
 
 
 def _empty_answer(inputs: list[Tensor], what: str, count: int) -> list[Tensor]:
+    """Returns tensors with the shapes of `_answer`'s results, for the compiler."""
     batch, length, size = inputs[0].shape
     empty = inputs[0].new_empty
     match what:

@@ -1,4 +1,4 @@
-"""The weight c_r of each region's entropy."""
+"""Counting numbers: the weights c_r of the regions' entropies, which choose the approximation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -26,6 +26,8 @@ class Counts:
     as a chain of parents would, and needs no soft maximum at a negative temperature.
 
     Attributes:
+        present: Whether the region is free of padding.
+        outer: Whether it is present, and lies in no other present region.
         own: c_r.
         total: c_r plus that of each outer region around r.
         as_outer: c_r wherever r is outer, as (regions,).
@@ -50,23 +52,23 @@ class Counts:
 _UNMASKED: WeakKeyDictionary[Links, dict[tuple[str, torch.dtype], Counts]] = WeakKeyDictionary()
 
 
-def count(problem: Problem, counting: Counting) -> Counts:
-    """Those of a whole graph under a named rule are worked out once."""
+def counting_numbers(problem: Problem, counting: Counting) -> Counts:
+    """Returns a problem's counting numbers. They are cached for a named rule without a mask."""
     if not isinstance(counting, str) or len(problem.mask) != 1 or problem.padded:
-        return _count(problem, counting)
+        return _compute(problem, counting)
     known, key = _UNMASKED.setdefault(problem.links, {}), (counting, problem.dtype)
     if key not in known:
-        known[key] = _count(problem, counting)
+        known[key] = _compute(problem, counting)
     return known[key]
 
 
-def _count(problem: Problem, counting: Counting) -> Counts:
+def _compute(problem: Problem, counting: Counting) -> Counts:
     if counting == "auto":
-        return _by_shape(problem)
+        return _auto(problem)
     links = problem.links
     present = torch.cat([problem.present(key) for key in links.groups], dim=1).T
     ones = present.to(problem.dtype)
-    outer = present & (_above(links, ones) == 0)
+    outer = present & (_sum_of_parents(links, ones) == 0)
     if counting == "bethe":
         own, as_outer, positive = _bethe(links, ones), ones.new_ones(len(ones)), False
     else:
@@ -75,9 +77,10 @@ def _count(problem: Problem, counting: Counting) -> Counts:
         # A variable's unnamed region adds no entropy, unless nothing else covers the variable.
         own = ones * torch.where(given.isnan()[:, None], outer, given[:, None])
         as_outer = torch.where(given > 0, given, 1)
-    total = own + _above(links, own * outer)
+    total = own + _sum_of_parents(links, own * outer)
     faulty = (present & (total <= 0)).any(1)
-    for region in faulty.nonzero()[:1, 0].tolist() if problem.validated else ():
+    if problem.validated and faulty.any():
+        region = faulty.tolist().index(True)
         raise InputError(
             f"the counting number of the region {links.variables[region]}, added to those of the "
             f"largest regions around it, must be positive"
@@ -85,36 +88,36 @@ def _count(problem: Problem, counting: Counting) -> Counts:
     return Counts(present, outer, own, torch.where(present, total, 1), as_outer, positive)
 
 
-def _by_shape(problem: Problem) -> Counts:
+def _auto(problem: Problem) -> Counts:
     """Bethe's numbers for the examples on which they are exact, and convex ones for the others."""
     links = problem.links
     if problem.padded or len(problem.mask) != 1:
         unmasked = problem.mask.new_ones(1, len(links.cardinalities))
-        whole = count(replace(problem, mask=unmasked, padded=False), "auto")
+        whole = counting_numbers(replace(problem, mask=unmasked, padded=False), "auto")
         if not problem.padded:
             return whole
         # Padding can cut a loop. It can uncover one only if a region lay inside a masked one.
         if whole.tree and links.depth < 2:
-            return replace(count(problem, "bethe"), tree=True)
-    convex = count(problem, "convex")
+            return replace(counting_numbers(problem, "bethe"), tree=True)
+    convex = counting_numbers(problem, "convex")
     bethe = _bethe(links, convex.present.to(problem.dtype))
     forests = _are_forests(links, convex.outer, bethe != 0)
     if not forests.any():
         return convex
     own = torch.where(to_device(forests, links.device), bethe, convex.own)
-    total = torch.where(convex.present, own + _above(links, own * convex.outer), 1)
+    total = torch.where(convex.present, own + _sum_of_parents(links, own * convex.outer), 1)
     return replace(convex, own=own, total=total, positive=False, tree=not problem.padded)
 
 
 def _bethe(links: Links, present: Tensor) -> Tensor:
-    """Counts each region once in all, by Möbius inversion."""
+    """Returns Bethe's numbers: a region's number and those of all its parents add up to 1."""
     own = present
     for _ in range(links.depth):
-        own = present * (1 - _above(links, own))
+        own = present * (1 - _sum_of_parents(links, own))
     return own
 
 
-def _above(links: Links, values: Tensor) -> Tensor:
+def _sum_of_parents(links: Links, values: Tensor) -> Tensor:
     """For each region, the sum of its parents' values."""
     return torch.zeros_like(values).index_add_(0, links.child, values[links.parent])
 
@@ -137,7 +140,7 @@ def _are_forests(links: Links, outer: Tensor, counted: Tensor) -> Tensor:
 
 
 def _given(problem: Problem, counting: Counting) -> Tensor:
-    """On the host, with NaN for the regions that have no name."""
+    """Returns the caller's number for each region, on the CPU. Unnamed groups get NaN."""
     links = problem.links
     names = [key for key in links.groups if isinstance(key, str)] + list(problem.empty)
     numbers = dict.fromkeys(names, 1.0) if counting == "convex" else counting
@@ -147,7 +150,9 @@ def _given(problem: Problem, counting: Counting) -> Tensor:
             f"not {counting!r}"
         )
     given = torch.full((len(links.variables),), torch.nan, dtype=problem.dtype)
-    for name in (name for name in names if name in links.spans):
+    for name in names:
+        if name not in links.spans:  # It has no regions.
+            continue
         values, size = torch.as_tensor(numbers[name], dtype=given.dtype), len(links.groups[name])
         if values.shape not in ((), (1,), (size,)) or not values.isfinite().all():
             raise InputError(f"counting[{name!r}] must be one finite number, or {size} of them")

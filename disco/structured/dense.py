@@ -111,6 +111,7 @@ class DenseCRF(Initialised):
 
 
 def _log_marginals(inputs: list[Tensor], iterations: int) -> Tensor:
+    """The work of `DenseCRF.forward`, and the body of the operator `disco::dense_crf`."""
     logits, image, mask, couplings, widths = inputs
     _check_shapes(logits, image, mask, couplings.shape[1])
     unary = logits.movedim(1, -1)
@@ -191,9 +192,10 @@ def _is_scaled_down(colours: Tensor, lowest: float, highest: float) -> bool:
 def _mean_field(
     unary: Tensor, couplings: Tensor, iterations: int, example: Tensor, *features: Tensor
 ) -> Tensor:
+    """Returns the scores (N, L) of the unmasked pixels, after the iterations."""
     if not unary.amax(1).isfinite().all():  # One such pixel would spread NaN to all.
         raise NotFiniteError("a pixel's logits hold NaN or +inf, or forbid every label")
-    if compiled.serves(unary.device):
+    if compiled.supports(unary.device):
         from disco.structured.compiled.mean_field import MeanField
 
         return MeanField.apply(unary, couplings, iterations, example, *features)

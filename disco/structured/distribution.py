@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from disco.errors import InputError
 from disco.structured import compiled
-from disco.structured.elimination import marginals_of, solve_each
+from disco.structured.elimination import eliminate, marginals_of
 from disco.structured.graph import RegionGraph
 from disco.structured.operators import is_recording
 from disco.structured.problem import Problem, check_possible, has_gaps
@@ -174,14 +174,14 @@ class Distribution:
 
     @torch.no_grad()
     def _sample(self, uniform: Tensor) -> Tensor:
-        value, labels = solve_each(
+        value, labels = eliminate(
             self._problem, 1, lambda found, rows: (found.value, found.sample(uniform[rows]))
         )
         check_possible(value)
         return labels
 
     def _top_k(self, k: int) -> tuple[Tensor, Tensor]:
-        labels, scores = solve_each(self._problem, 0, lambda found, _: found.best(k))
+        labels, scores = eliminate(self._problem, 0, lambda found, _: found.best(k))
         check_possible(scores[:, 0])
         return labels, scores
 
@@ -199,7 +199,7 @@ def _log_sum(problem: Problem) -> Tensor:
         return chain_kernels().log_partition(*inputs)[1]
     if chain := _as_chain(problem):
         return forward_algorithm(*chain, problem.mask if problem.padded else None)
-    return solve_each(problem, 1, lambda found, _: [found.value])[0]
+    return eliminate(problem, 1, lambda found, _: [found.value])[0]
 
 
 def _as_chain(problem: Problem) -> tuple[Tensor, list[Tensor]] | None:
@@ -213,7 +213,7 @@ def _as_chain(problem: Problem) -> tuple[Tensor, list[Tensor]] | None:
 
 def _kernel_inputs(problem: Problem) -> tuple[Tensor, Tensor, Tensor] | None:
     """Returns the scores, table and mask for the first-order chain's kernels, if those apply."""
-    if len(problem.tables) != 2 or not compiled.serves(problem.links.device) or is_recording():
+    if len(problem.tables) != 2 or not compiled.supports(problem.links.device) or is_recording():
         return None
     chain = _as_chain(problem)
     if not chain or has_gaps(problem.mask):

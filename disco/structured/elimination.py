@@ -18,7 +18,7 @@ from disco.structured.graph import Key, Links
 from disco.structured.problem import Problem, keep
 
 MAX_ENTRIES = 2**27
-"""In all tables of one example's elimination."""
+"""The most entries in all tables of one example's elimination."""
 
 _MOST_NEIGHBOURS = 60
 """A tensor has at most 64 axes."""
@@ -47,7 +47,7 @@ class Elimination:
         self._problem, links = problem, problem.links
         order = elimination_order(links).variables
         self._turn = {variable: index for index, variable in enumerate(order)}
-        # Finite, so that gradients are; and small enough that no sum of them overflows.
+        # Stands for −inf, which would make gradients NaN. No sum of these overflows.
         self._forbidden = torch.finfo(torch.float64).min / (4 * len(links.variables))
         tables: list[Tensor] = []
         for key, table in problem.tables.items():
@@ -65,18 +65,18 @@ class Elimination:
         for turn in range(len(order)):
             factors, waiting[turn] = waiting[turn], []
             scope = sorted(
-                {v for each in factors for v in each.variables}, key=self._turn.__getitem__
+                {v for factor in factors for v in factor.variables}, key=self._turn.__getitem__
             )
-            parts = sorted((_aligned(each, scope) for each in factors), key=Tensor.numel)
+            parts = sorted((_aligned(factor, scope) for factor in factors), key=Tensor.numel)
             joined = reduce(torch.add, parts)
             self._buckets.append(_Factor(scope, joined))
             left = joined.logsumexp(1) if epsilon else joined.amax(1)
             waiting[self._first(scope[1:])].append(_Factor(scope[1:], left))
-        self._total = reduce(torch.add, (each.table for each in waiting[-1]))
+        self._total = reduce(torch.add, (factor.table for factor in waiting[-1]))
         self.value = self._finite(self._total)
 
     def marginals(self) -> dict[Key, Tensor]:
-        """Each group's (B, R, …), for ε above zero."""
+        """Returns each group's marginals (B, R, …). It needs an ε above zero."""
         links, found = self._problem.links, dict[int, Tensor]()
         inside: list[list[int]] = [[] for _ in self._buckets]
         for region, variables in enumerate(links.variables):
@@ -87,10 +87,9 @@ class Elimination:
         given = dict.fromkeys(earlier[-1], torch.ones_like(self.value))
         for turn, (scope, joined) in reversed(list(enumerate(self._buckets))):
             joint = _Factor(scope, joined.softmax(1) * given.pop(turn)[:, None])
-            given |= {
-                each: _onto(joint, self._buckets[each].variables[1:]) for each in earlier[turn]
-            }
-            found |= {region: _onto(joint, links.variables[region]) for region in inside[turn]}
+            for child in earlier[turn]:
+                given[child] = _summed_to(joint, self._buckets[child].variables[1:])
+            found |= {region: _summed_to(joint, links.variables[region]) for region in inside[turn]}
         return {
             key: keep(
                 torch.stack([found[region] for region in range(span.start, span.stop)], dim=1),
@@ -100,7 +99,7 @@ class Elimination:
         }
 
     def sample(self, uniform: Tensor) -> Tensor:
-        """Labels (B, k, n), from as many uniform numbers. For ε above zero."""
+        """Turns uniform numbers (B, k, n) into labels. It needs an ε above zero."""
         labels = torch.zeros_like(uniform, dtype=torch.long)
         for bucket in reversed(self._buckets):
             variable, shares = bucket.variables[0], _given(bucket, labels).softmax(2).cumsum(2)
@@ -110,7 +109,7 @@ class Elimination:
     def best(self, count: int) -> tuple[Tensor, Tensor]:
         """At ε = 0, the best labels (B, k, n) and their scores; −1 and −inf once none are left.
 
-        It is a beam search, which is exact since the buckets know the best way to go on.
+        It is a beam search, which is exact since the buckets hold the best continuation.
         """
         scores = self._total.new_full((len(self._total), count), -torch.inf)
         scores[:, 0] = self._total
@@ -118,7 +117,8 @@ class Elimination:
         for bucket in reversed(self._buckets):
             options = _given(bucket, labels)
             totals = (scores[..., None] + (options - options.amax(2, keepdim=True))).flatten(1)
-            scores, chosen = (each[:, :count] for each in totals.sort(stable=True, descending=True))
+            scores, chosen = totals.sort(stable=True, descending=True)
+            scores, chosen = scores[:, :count], chosen[:, :count]
             if count > 1:
                 labels = labels.take_along_dim(chosen[..., None] // options.shape[2], dim=1)
             labels[..., bucket.variables[0]] = chosen % options.shape[2]
@@ -126,6 +126,7 @@ class Elimination:
         return labels.where(self._problem.mask[:, None] & scores.isfinite()[..., None], -1), scores
 
     def _first(self, variables: Sequence[int]) -> int:
+        """Returns the turn at which the first of these variables is eliminated, or −1 for none."""
         return min(map(self._turn.__getitem__, variables), default=-1)
 
     def _finite(self, scores: Tensor) -> Tensor:
@@ -133,47 +134,49 @@ class Elimination:
 
 
 def _in_parts(problem: Problem) -> Iterator[tuple[slice, Problem]]:
-    """As many examples at a time as fit into bounded memory."""
+    """Splits the batch into parts that fit into bounded memory. Yields each with its rows."""
     size = max(1, _ENTRIES_AT_ONCE // int(elimination_order(problem.links).entries))
     for start in range(0, max(1, problem.batch_size), size):
         rows = slice(start, min(start + size, problem.batch_size))
         tables = {
-            key: each if len(each) == 1 else each[rows] for key, each in problem.tables.items()
+            key: table if len(table) == 1 else table[rows] for key, table in problem.tables.items()
         }
         mask = problem.mask if len(problem.mask) == 1 else problem.mask[rows]
         yield rows, replace(problem, tables=tables, mask=mask, batch_size=rows.stop - start)
 
 
-def solve_each(
+def eliminate(
     problem: Problem, epsilon: float, read: Callable[[Elimination, slice], Sequence[Tensor]]
 ) -> list[Tensor]:
-    """Joins what `read` makes of each part of the batch, which it gets with its rows."""
+    """Calls `read(elimination, rows)` for each part of the batch, and joins the results."""
     parts = [read(Elimination(part, epsilon), rows) for rows, part in _in_parts(problem)]
-    return [torch.cat(each) for each in zip(*parts, strict=True)]
+    return [torch.cat(pieces) for pieces in zip(*parts, strict=True)]
 
 
 def marginals_of(problem: Problem, epsilon: float) -> tuple[Tensor, dict[Key, Tensor]]:
     """The log-partition of F / ε, and each group's marginals."""
-    value, *groups = solve_each(problem, epsilon, lambda e, _: (e.value, *e.marginals().values()))
+    value, *groups = eliminate(problem, epsilon, lambda e, _: (e.value, *e.marginals().values()))
     return value, dict(zip(problem.tables, groups, strict=True))
 
 
 def _only_first(table: Tensor) -> Tensor:
+    """Returns scores that forbid all labels but 0."""
     return (torch.arange(table.shape[2], device=table.device) == 0).to(table).log()
 
 
 def _aligned(factor: _Factor, scope: list[int]) -> Tensor:
+    """Returns a factor's table with an axis for each variable of the scope, in its order."""
     table = factor.table[(..., *[None] * (len(scope) - len(factor.variables)))]
     places = tuple(1 + scope.index(variable) for variable in factor.variables)
     return table.movedim(tuple(range(1, 1 + len(places))), places)
 
 
-def _onto(joint: _Factor, variables: Sequence[int]) -> Tensor:
+def _summed_to(joint: _Factor, variables: Sequence[int]) -> Tensor:
     """Sums over the other variables."""
-    others = [1 + axis for axis, each in enumerate(joint.variables) if each not in variables]
-    left = [each for each in joint.variables if each in variables]
+    others = [1 + axis for axis, v in enumerate(joint.variables) if v not in variables]
+    left = [v for v in joint.variables if v in variables]
     table = joint.table.sum(others) if others else joint.table
-    return table.permute(0, *(1 + left.index(each) for each in variables))
+    return table.permute(0, *(1 + left.index(v) for v in variables))
 
 
 def _given(bucket: _Factor, labels: Tensor) -> Tensor:
@@ -192,11 +195,12 @@ _ORDERS: WeakKeyDictionary[Links, Order] = WeakKeyDictionary()
 
 
 def elimination_order(links: Links) -> Order:
-    """The best of some greedy orders: by min-fill, by the smallest table, and with other ties."""
+    """Returns the best of some greedy orders: by min-fill, by size, and with random ties."""
     if links not in _ORDERS:
         count = len(links.cardinalities)
         best, ties, rng = Order(math.inf, []), list(range(count)), random.Random(0)
-        for attempt in range(2 + _SHUFFLES * (count <= _MOST_SHUFFLED)):
+        shuffles = _SHUFFLES if count <= _MOST_SHUFFLED else 0
+        for attempt in range(2 + shuffles):
             if attempt > 1:
                 rng.shuffle(ties)
             best = min(best, _greedy(links, ties, attempt != 1, min(best.entries, MAX_ENTRIES)))
@@ -212,7 +216,10 @@ def elimination_order(links: Links) -> Order:
 
 
 def _greedy(links: Links, ties: Sequence[int], by_fill: bool, limit: float) -> Order:
-    """Summing out a variable links all its neighbours. Its fill is how many links that adds."""
+    """Always takes the cheapest variable next, and gives up beyond `limit` table entries.
+
+    Summing out a variable links all its neighbours. Its fill is how many links that adds.
+    """
     sizes = links.cardinalities
     neighbours: list[set[int]] = [set() for _ in sizes]
     for variables in links.variables:
@@ -225,8 +232,8 @@ def _greedy(links: Links, ties: Sequence[int], by_fill: bool, limit: float) -> O
 
     def cost(variable: int) -> tuple[float, float, int, int]:
         around, fill, size = neighbours[variable], math.inf, math.inf
-        if len(around) <= _MOST_NEIGHBOURS:  # A hub waits for its neighbours, unmeasured.
-            size = sizes[variable] * math.prod(sizes[each] for each in around)
+        if len(around) <= _MOST_NEIGHBOURS:  # Otherwise it comes after its neighbours.
+            size = sizes[variable] * math.prod(sizes[other] for other in around)
         if size <= limit:
             fill = len(missing(variable)) if by_fill else 0
         return fill, size, ties[variable], variable

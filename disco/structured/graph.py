@@ -39,10 +39,11 @@ class RegionGraph:
         self.groups = {name: _group(name, regions, sizes) for name, regions in groups.items()}
         self._regions: dict[Key, Tensor] = {k: v for k, v in self.groups.items() if len(v)}
         self.shapes = {k: tuple(sizes[v[0]].tolist()) for k, v in self.groups.items() if len(v)}
-        # Regions talk through their variables, so each variable gets a region if it has none.
+        # Messages pass through single variables, so each variable gets a region if it has none.
         lacking = torch.ones_like(sizes, dtype=torch.bool)
-        for regions in (each for each in self._regions.values() if each.shape[1] == 1):
-            lacking[regions] = False
+        for regions in self._regions.values():
+            if regions.shape[1] == 1:
+                lacking[regions] = False
         for size in sizes[lacking].unique().tolist():
             self._regions[size] = (lacking & (sizes == size)).nonzero()
         self._links: dict[torch.device, Links] = {}
@@ -158,7 +159,7 @@ class Bundle:
 
 @dataclass(frozen=True)
 class Step:
-    """Some regions of a group, with all their messages."""
+    """Some regions of a group that are updated at once, with the messages that they send."""
 
     group: Key
     regions: Tensor
@@ -166,7 +167,9 @@ class Step:
 
 
 class Links:
-    """A region is the child of each one that contains it. Of two equal ones, the later is.
+    """A graph as index tensors on one device: who sends to whom, and in which order.
+
+    A region is the child of each region that contains it. Of two equal ones, the later is.
 
     Attributes:
         spans: Each group's place in the numbering of all regions.
@@ -185,14 +188,14 @@ class Links:
         self.shapes = {k: tuple(cardinalities[i] for i in v[0].tolist()) for k, v in groups.items()}
         self.spans = _spans({key: len(regions) for key, regions in groups.items()})
         self._places = [(key, at) for key, regions in groups.items() for at in range(len(regions))]
-        self.variables: list[list[int]] = [r for each in groups.values() for r in each.tolist()]
+        self.variables: list[list[int]] = [r for group in groups.values() for r in group.tolist()]
         self._containing: list[set[int]] = [set() for _ in cardinalities]
         for region, variables in enumerate(self.variables):
             for variable in variables:
                 self._containing[variable].add(region)
         self._parents = self._find_parents()
 
-        ends = [(child, parent) for child, each in enumerate(self._parents) for parent in each]
+        ends = [(child, parent) for child in self._all() for parent in self._parents[child]]
         self.child, self.parent = self._tensor(ends).view(-1, 2).T
         self.singles = [
             min(r for r in regions if len(self.variables[r]) == 1) for regions in self._containing
@@ -209,28 +212,28 @@ class Links:
         self.sweep = self._steps(self._colours())
 
     @cached_property
-    def waves(self) -> list[Step]:
-        """The variables, so that in a tree each meets at most one region that is partly decided."""
-        wave: dict[int, int] = {}
+    def levels(self) -> list[Step]:
+        """Steps over the variables, breadth first. In a tree each has one earlier neighbour."""
+        level: dict[int, int] = {}
         latest = [0] * len(self.variables)
         for variable in self._breadth_first():
             regions = self._containing[variable]
-            wave[self.singles[variable]] = turn = 1 + max(latest[region] for region in regions)
+            level[self.singles[variable]] = turn = 1 + max(latest[region] for region in regions)
             for region in regions:
                 latest[region] = turn
-        return self._steps(wave)
+        return self._steps(level)
 
     @cached_property
     def tree_sweep(self) -> list[Step]:
         """A sweep that goes on from the leaves to the roots and back, which solves any tree."""
-        return [*self.sweep, *reversed(self.waves), *self.waves]
+        return [*self.sweep, *reversed(self.levels), *self.levels]
 
     @cached_property
     def depth(self) -> int:
         """The most steps from a region up through parents."""
         depths: dict[int, int] = {}
         for region in sorted(self._all(), key=lambda region: -len(self.variables[region])):
-            depths[region] = max((depths[each] + 1 for each in self._parents[region]), default=0)
+            depths[region] = max((depths[above] + 1 for above in self._parents[region]), default=0)
         return max(depths.values())
 
     @cached_property
@@ -249,12 +252,14 @@ class Links:
 
     @cached_property
     def most_children(self) -> int:
+        """The largest number of children that a region has."""
         return max(Counter(itertools.chain(*self._parents)).values(), default=1)
 
     def _all(self) -> range:
         return range(len(self.variables))
 
     def _find_parents(self) -> list[dict[int, Slot]]:
+        """Returns each region's parents, with the slot of its message to each."""
         found: list[dict[int, Slot]] = []
         taken: Counter[tuple[int, tuple[int, ...]]] = Counter()
         for child, variables in enumerate(self.variables):
@@ -268,9 +273,12 @@ class Links:
         return found
 
     def _colours(self) -> dict[int, int]:
+        """Colours the children greedily, so that no two of one colour share a parent."""
         colours: dict[int, int] = {}
         used: list[set[int]] = [set() for _ in self._all()]
-        for child in (region for region in self._all() if self._parents[region]):
+        for child in self._all():
+            if not self._parents[child]:
+                continue
             near = set().union(*(used[parent] for parent in self._parents[child]))
             colours[child] = next(colour for colour in itertools.count() if colour not in near)
             for parent in self._parents[child]:
@@ -289,6 +297,7 @@ class Links:
                         pending += self.variables[region]
 
     def _steps(self, turns: Mapping[int, int]) -> list[Step]:
+        """Groups regions into steps, given each one's turn."""
         members: dict[tuple[int, Key], list[int]] = defaultdict(list)
         for region in sorted(turns, key=turns.__getitem__):
             members[turns[region], self._places[region][0]].append(region)
@@ -300,9 +309,9 @@ class Links:
             for parent, slot in self._parents[region].items():
                 ends[slot].append((self._places[parent][1], position))
         bundles = []
-        for slot, each in ends.items():
-            outer = sum(not self._parents[self.spans[slot.group].start + at] for at, _ in each)
-            parents, children = self._tensor(each).T.contiguous()
+        for slot, links in ends.items():
+            outer = sum(not self._parents[self.spans[slot.group].start + at] for at, _ in links)
+            parents, children = self._tensor(links).T.contiguous()
             bundles.append(Bundle(slot, parents, children, outer))
         return Step(group, self._tensor([self._places[region][1] for region in regions]), bundles)
 

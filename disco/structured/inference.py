@@ -13,8 +13,8 @@ from torch import Tensor
 from disco.errors import InputError, NotFiniteError
 from disco.structured import compiled
 from disco.structured.allowed import Rules
-from disco.structured.counting import Counting, Counts, count
-from disco.structured.elimination import marginals_of, solve_each
+from disco.structured.counting import Counting, Counts, counting_numbers
+from disco.structured.elimination import eliminate, marginals_of
 from disco.structured.graph import Key, RegionGraph
 from disco.structured.operators import never_recorded
 from disco.structured.passing import Passed, Schedule, Stopping, pass_messages
@@ -69,7 +69,7 @@ class Inference:
         """As `labels`, but with −1 throughout an example for which that would raise an error."""
         with torch.inference_mode(self.residual.is_inference()):
             labels = self._decode()
-            return self._rules.mended(labels) if self._rules else labels
+            return self._rules.fixed(labels) if self._rules else labels
 
     @cached_property
     def allowed(self) -> Tensor:
@@ -145,11 +145,12 @@ def solve(
     messages: Tensor | None,
     schedule: Schedule,
 ) -> Inference:
+    """Does the work of `infer`, for a checked problem."""
     if schedule not in get_args(Schedule):
         raise InputError(f"schedule must be 'sequential' or 'parallel', not {schedule!r}")
     check_not_negative(epsilon=epsilon, max_sweeps=max_sweeps, tolerance=tolerance or 0)
     _check_magnitudes(problem)
-    counts, epsilon = count(problem, counting), float(epsilon)
+    counts, epsilon = counting_numbers(problem, counting), float(epsilon)
     max_sweeps = min(int(max_sweeps), sys.maxsize)
     start = None if messages is None else _checked(messages, problem)
     if problem.forbids:
@@ -158,11 +159,14 @@ def solve(
     stopping = Stopping(max_sweeps, epsilon * math.sqrt(precision), 100 * precision)
     if tolerance is not None:
         stopping = Stopping(max_sweeps, float(tolerance), 0.0)
-    return read_off(problem, _pass(problem, counts, epsilon, start, stopping, schedule), epsilon)
+    return _to_inference(
+        problem, _pass(problem, counts, epsilon, start, stopping, schedule), epsilon
+    )
 
 
-def read_off(problem: Problem, passed: Passed, epsilon: float) -> Inference:
-    beliefs, rules = passed.beliefs, Rules(problem, passed.beliefs) if problem.forbids else None
+def _to_inference(problem: Problem, passed: Passed, epsilon: float) -> Inference:
+    beliefs = passed.beliefs
+    rules = Rules(problem, beliefs) if problem.forbids else None
 
     def decode() -> Tensor:
         labels = problem.by_variable(beliefs).argmax(2) if epsilon else passed.decode()
@@ -170,9 +174,9 @@ def read_off(problem: Problem, passed: Passed, epsilon: float) -> Inference:
 
     value = check_possible(passed.value) if problem.validated else passed.value
     return Inference(
-        {key: each for key, each in beliefs.items() if isinstance(key, str)} | problem.empty,
+        {key: table for key, table in beliefs.items() if isinstance(key, str)} | problem.empty,
         problem.with_gradient(value, beliefs),
-        # Decoding at ε = 0 still needs its own.
+        # A warm start must be finite. At ε = 0 this also copies them, since decoding reads them.
         passed.messages.nan_to_num(neginf=0) if rules or not epsilon else passed.messages,
         passed.residual,
         passed.converged,
@@ -196,7 +200,8 @@ def _pass(
     stopping: Stopping,
     schedule: Schedule,
 ) -> Passed:
-    if schedule == "sequential" and compiled.serves(problem.links.device):
+    """Passes messages in the compiled kernel where that applies, and else in plain torch."""
+    if schedule == "sequential" and compiled.supports(problem.links.device):
         from disco.structured.compiled import passing
 
         if wiring := passing.wiring_of(problem.links):
@@ -205,7 +210,7 @@ def _pass(
 
 
 def _check_magnitudes(problem: Problem) -> None:
-    """Messages cancel against the potentials, so a huge one would drown the others in rounding."""
+    """Refuses huge potentials. Messages are subtracted from them, which would round others away."""
     limit = 0.1 / torch.finfo(problem.dtype).eps
     for key, (lowest, highest) in problem.ranges.items():
         if lowest == -math.inf:
@@ -218,11 +223,13 @@ def _check_magnitudes(problem: Problem) -> None:
 
 
 def _ruled_out(problem: Problem) -> Tensor:
-    """Messages that are −inf for the labels which forbidden ones rule out in turn, and else 0."""
+    """Returns messages that are −inf for all labels that forbidden ones rule out, and else 0."""
     allowed = {key: (table > -torch.inf).to(table).log() for key, table in problem.tables.items()}
     stopping = Stopping(problem.links.message_size, 0.0, 0.0)
     rules = replace(problem, tables=allowed)
-    return _pass(rules, count(problem, "convex"), 0, None, stopping, "sequential").messages
+    return _pass(
+        rules, counting_numbers(problem, "convex"), 0, None, stopping, "sequential"
+    ).messages
 
 
 def _checked(given: Tensor, problem: Problem) -> Tensor:
@@ -251,18 +258,25 @@ def infer_exact(
         if epsilon:
             value, beliefs = marginals_of(problem, epsilon)
         else:
-            value, labels = solve_each(problem, 0, lambda e, _: (e.value, e.best(1)[0][:, 0]))
+            value, labels = eliminate(problem, 0, lambda e, _: (e.value, e.best(1)[0][:, 0]))
             beliefs = {key: _certain(problem, key, labels) for key in problem.tables}
     value = ((epsilon or 1) * value).to(problem.dtype)
-    beliefs, zeros = {key: each.to(value) for key, each in beliefs.items()}, torch.zeros_like(value)
+    beliefs = {key: table.to(value) for key, table in beliefs.items()}
+    zeros = torch.zeros_like(value)
     passed = Passed(
-        value, beliefs, zeros[:, None][:, :0], zeros, zeros == 0, zeros.long(), labels.clone
+        value,
+        beliefs,
+        messages=value.new_zeros(len(value), 0),
+        residual=zeros,
+        converged=zeros == 0,
+        sweeps=zeros.long(),
+        decode=labels.clone,
     )
-    return read_off(problem, passed, epsilon)
+    return _to_inference(problem, passed, epsilon)
 
 
 def _certain(problem: Problem, key: Key, labels: Tensor) -> Tensor:
-    """A group's beliefs, if these labels are sure."""
+    """Returns a group's beliefs that put all probability on these labels."""
     regions = problem.links.groups[key]
     beliefs = labels.new_zeros(len(labels), len(regions), *problem.links.shapes[key])
     examples, places = (torch.arange(n, device=labels.device) for n in beliefs.shape[:2])

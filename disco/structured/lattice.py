@@ -2,8 +2,9 @@
 
 The method is Adams, Baek and Davis's (2010). Each point spreads its value over the corners of its
 simplex, the corners are blurred along the lattice's d + 1 directions, and each point reads its
-corners back. In the lattice's own basis the corners are the integer points, and a simplex is a
-path through a unit cube, one axis at a time.
+corners back. They call these steps splat, blur and slice. A point's shares are its barycentric
+weights. In the lattice's own basis the corners are the integer points, and a simplex is a path
+through a unit cube, one axis at a time.
 """
 
 import math
@@ -44,7 +45,7 @@ class Lattice:
         self._shares = shares, corners.by_corner(shares)
 
     def __call__(self, values: Tensor, matrix: Tensor) -> Tensor:
-        """Σ_j k_ij v_j @ matrix, for values (N, C). The corners are fewer to multiply."""
+        """Returns Σ_j k_ij v_j @ matrix for values (N, C). It multiplies at the fewer corners."""
         return _Filter.apply(values, matrix, *self._shares, self._corners)
 
 
@@ -57,7 +58,7 @@ class _Corners:
         # The sorted keys are not needed again, and fresh memory is slow to touch.
         self._of_points = ordered.scatter_(0, self._order, rows).view(keys.shape)
         self._points = torch.div(self._order, keys.shape[1], rounding_mode="trunc", out=rows)
-        # One more corner has no points and stays zero. It stands in for missing neighbours.
+        # One more corner has no points and stays zero. Missing neighbours point to it.
         self._starts = pad(counts.cumsum(0), (1, 0))
         self._neighbours = [_neighbours(distinct, step) for step in (*strides, strides.sum())]
 
@@ -77,7 +78,10 @@ class _Corners:
 
 
 class _Filter(torch.autograd.Function):
-    """Autograd alone would sort the indices again in each step, and keep each blurred table."""
+    """Spreads, blurs and reads, with a backward pass of its own.
+
+    Autograd would sort the indices again in each step, and keep each blurred table.
+    """
 
     @staticmethod
     def forward(
@@ -96,22 +100,22 @@ class _Filter(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives("the lattice")
-        values, matrix, shares, by_corner, table = (each.detach() for each in context.saved_tensors)
+        values, matrix, shares, by_corner, table = map(Tensor.detach, context.saved_tensors)
         corners = context.corners
         with torch.autocast(gradient.device.type, enabled=False):
             spread = corners.spread(gradient, by_corner)
             back = corners.blur(spread @ matrix.T, transposed=True)
-            of_matrix, forth = table.T @ spread, table @ matrix
+            grad_matrix, forth = table.T @ spread, table @ matrix
         if not context.needs_input_grad[2]:
-            return corners.read(back, shares), of_matrix, None, None, None
+            return corners.read(back, shares), grad_matrix, None, None, None
         with torch.enable_grad():  # A share acts twice: in spreading, and in reading.
-            reads = [corners.read(each, shares.requires_grad_()) for each in (back, forth)]
-        (of_shares,) = torch.autograd.grad(reads, shares, [values, gradient])
-        return reads[0].detach(), of_matrix, of_shares, None, None
+            reads = [corners.read(sums, shares.requires_grad_()) for sums in (back, forth)]
+        (grad_shares,) = torch.autograd.grad(reads, shares, [values, gradient])
+        return reads[0].detach(), grad_matrix, grad_shares, None, None
 
 
 def basis(size: int) -> Tensor:
-    """Features to lattice coordinates, at the scale where the three steps have unit variance."""
+    """Returns the matrix from features to lattice coordinates, scaled for a unit variance."""
     axis, corner = torch.arange(1, size + 1).double()[:, None], torch.arange(size + 1)
     plane = ((corner < axis).double() - axis * (corner == axis)) / (axis * (axis + 1)).sqrt()
     return math.sqrt(2 / 3) * (plane[:, :-1] - plane[:, -1:])

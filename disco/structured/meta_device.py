@@ -1,8 +1,8 @@
-"""A layer's first values, which survive its being built on the meta device.
+"""Gives a layer its initial values even if it is built on the meta device.
 
 Loaders give such a layer memory with `torch.empty_like`, and then fill in what their file has. A
 layer on top of a pre-trained network is not in that file, and Hugging Face's `from_pretrained`
-initialises only the layers that it knows. So here `empty_like` itself gives the first values.
+initialises only the layers that it knows. So `empty_like` itself fills these tensors.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,14 +13,14 @@ from torch import Tensor, nn
 
 
 class Initialised(nn.Module):
-    """A module that keeps the first values of its own tensors. They are given on the CPU."""
+    """A module that remembers its own tensors' initial values, which are given on the CPU."""
 
     def __init__(self) -> None:
         super().__init__()
         self._initial: dict[str, Tensor] = {}
 
     def reset_parameters(self) -> None:
-        """Returns to the first values."""
+        """Restores the initial values."""
         with torch.no_grad():
             for name, values in self._initial.items():
                 getattr(self, name).copy_(values)
@@ -42,7 +42,7 @@ class Initialised(nn.Module):
 
 
 def zeros(*shape: int) -> Tensor:
-    """First values that take no memory."""
+    """Returns initial values of zero, which take no memory."""
     return torch.zeros((), device="cpu").expand(shape)
 
 
@@ -51,7 +51,7 @@ def _on_default_device(values: Tensor) -> Tensor:
 
 
 class _Deferred(Tensor):
-    """A tensor on the meta device that knows its first values."""
+    """A tensor on the meta device that knows its initial values."""
 
     _first: Tensor
 

@@ -1,4 +1,4 @@
-"""Hides functions from `torch.compile`, `torch.export` and tracing, mostly as one operator each.
+"""Wraps functions as custom operators, for `torch.compile`, `torch.export` and tracing.
 
 Those tools cannot follow a kernel or a check of values, and would unroll a loop for one length.
 An operator runs the eager code, with its checks, on inputs of any size.
@@ -17,7 +17,7 @@ from disco.structured.problem import refuse_second_derivatives
 P = ParamSpec("P")
 T = TypeVar("T")
 Function = Callable[[list[Tensor], str, int], list[Tensor]]
-"""From some tensors, a word and a number, to new tensors."""
+"""An operator's signature: its tensors, the name of the result that is wanted, and a count."""
 
 
 def is_recording() -> bool:
@@ -30,7 +30,10 @@ def as_tensor(given: Any) -> Tensor:
 
 
 def never_recorded(function: Callable[P, T]) -> Callable[P, T]:
-    """For message passing, whose graph no operator can take. `torch.compile` runs it eagerly."""
+    """Makes `torch.compile` run a function eagerly, and refuses tracing and export.
+
+    It is for message passing, since an operator cannot take a graph as an argument.
+    """
 
     @wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
@@ -59,18 +62,18 @@ def operator(name: str, function: Function, empty_results: Function) -> Function
 
     @torch.library.custom_op(f"disco::{name}_backward", mutates_args=())
     def backward(
-        inputs: list[Tensor], what: str, count: int, wanted: list[bool], of_results: list[Tensor]
+        inputs: list[Tensor], what: str, count: int, wanted: list[bool], grad_results: list[Tensor]
     ) -> list[Tensor]:
         # Inside an operator torch turns autograd off, and has no public way to turn it on.
         autograd = torch._C.DispatchKey.AutogradFunctionality
         with torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.enable_grad():
             pairs = zip(inputs, wanted, strict=True)
             inputs = [tensor.detach().requires_grad_(needed) for tensor, needed in pairs]
-            return _gradients(function(inputs, what, count), inputs, of_results)
+            return _gradients(function(inputs, what, count), inputs, grad_results)
 
     @backward.register_fake
     def empty_gradients(
-        inputs: list[Tensor], what: str, count: int, wanted: list[bool], of_results: list[Tensor]
+        inputs: list[Tensor], what: str, count: int, wanted: list[bool], grad_results: list[Tensor]
     ) -> list[Tensor]:
         pairs = zip(inputs, wanted, strict=True)
         return [tensor.new_empty(tensor.shape) for tensor, needed in pairs if needed]
@@ -79,10 +82,10 @@ def operator(name: str, function: Function, empty_results: Function) -> Function
         tensors, *ctx.options = inputs
         ctx.save_for_backward(*tensors)
 
-    def differentiate(context: Any, of_results: list[Tensor]) -> tuple[Any, ...]:
+    def differentiate(context: Any, grad_results: list[Tensor]) -> tuple[Any, ...]:
         refuse_second_derivatives(f"the operator disco::{name}")
         wanted = context.needs_input_grad[0]
-        found = iter(backward(list(context.saved_tensors), *context.options, wanted, of_results))
+        found = iter(backward(list(context.saved_tensors), *context.options, wanted, grad_results))
         return [next(found) if needed else None for needed in wanted], None, None
 
     forward.register_fake(empty_results)
@@ -91,9 +94,9 @@ def operator(name: str, function: Function, empty_results: Function) -> Function
 
 
 def _gradients(
-    results: list[Tensor], inputs: list[Tensor], of_results: list[Tensor]
+    results: list[Tensor], inputs: list[Tensor], grad_results: list[Tensor]
 ) -> list[Tensor]:
-    """Those of the inputs that require one, each in memory of its own."""
+    """Returns the gradients of the inputs that require one, each in memory of its own."""
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
     used = [at for at, result in enumerate(results) if result.requires_grad]
     if not used:
@@ -101,7 +104,7 @@ def _gradients(
     found = torch.autograd.grad(
         [results[at] for at in used],
         leaves,
-        [of_results[at] for at in used],
+        [grad_results[at] for at in used],
         materialize_grads=True,
     )
     return [gradient.clone(memory_format=torch.contiguous_format) for gradient in found]

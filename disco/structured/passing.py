@@ -1,8 +1,10 @@
-"""Block coordinate steps on the dual, in plain torch. `docs/structured.md` has the equations.
+"""Message passing in plain torch, as block coordinate descent on the dual.
 
+`docs/structured.md` has the equations.
 Tensors here have the batch as their last axis, so that sums over a few labels are vectorised.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,7 +63,7 @@ def pass_messages(
 
 @dataclass(frozen=True)
 class _Channel:
-    """A bundle in one problem.
+    """A `Bundle` of messages, with what one problem's counting numbers and mask add to it.
 
     Attributes:
         receive: Computes μ_{p→r}, up to a constant.
@@ -96,7 +98,7 @@ class _Passing:
         self._whole = {key: self._channels(step) for key, step in self._links.whole.items()}
 
     def start_from(self, messages: Tensor) -> None:
-        for channel in (each for channels in self._whole.values() for each in channels):
+        for channel in itertools.chain(*self._whole.values()):
             span, shape = self._links.slots[channel.bundle.slot]
             self._send(channel, messages[span].unflatten(0, shape)[channel.bundle.parents])
 
@@ -114,8 +116,9 @@ class _Passing:
         sweeps, moving = torch.zeros_like(residual, dtype=torch.long), residual > 0
         # Negative counts on regions of several variables make plain sweeps overshoot, on trees too.
         damped = torch.zeros_like(moving)
-        for key in (key for key, shape in links.shapes.items() if len(shape) > 1):
-            damped |= (self._counts.own[links.spans[key]] < 0).any(0)
+        for key, shape in links.shapes.items():
+            if len(shape) > 1:
+                damped |= (self._counts.own[links.spans[key]] < 0).any(0)
         # A GPU may be given a few sweeps too many, which change nothing.
         any_moving = Flag(messages.numel() > 0, links.device)
         for _ in range(stopping.max_sweeps):
@@ -146,7 +149,7 @@ class _Passing:
             value += torch.where(present, top, 0).sum((0, 1))
             if channels and not self._counts.positive:
                 total = self._gather(step, channels)[0].flatten(1, -2)
-                heard = _soften(total, self._epsilon * self._counts.total[span, None])[1]
+                heard = _softmax(total, self._epsilon * self._counts.total[span, None])[1]
                 belief = torch.where(own > 0, belief, heard)
             belief = torch.where(present, belief, 0) if self._problem.padded else belief
             beliefs[key] = belief.unflatten(1, self._links.shapes[key]).movedim(-1, 0)
@@ -155,11 +158,11 @@ class _Passing:
     def decode(self) -> Tensor:
         """Labels (B, n), each the best given the earlier ones, so that ties are broken jointly.
 
-        This uses up the messages.
+        This overwrites the messages.
         """
         shape = len(self._links.cardinalities), self._problem.batch_size
         labels = self.messages.new_zeros(shape, dtype=torch.long)
-        for step in self._links.waves:
+        for step in self._links.levels:
             channels = self._channels(step)
             total = self._gather(step, channels)[0]
             best = total.argmax(1, keepdim=True)
@@ -170,8 +173,8 @@ class _Passing:
         return labels.T
 
     def _update(self, steps: Sequence[tuple[Step, Sequence[_Channel]]]) -> None:
-        """All steps read the messages before any of them writes."""
-        gathered = [self._gather(*each) for each in steps]
+        """Updates the steps' messages. All steps read the old ones before any of them writes."""
+        gathered = [self._gather(step, channels) for step, channels in steps]
         for (_, channels), (total, received) in zip(steps, gathered, strict=True):
             for channel, incoming in zip(channels, received, strict=True):
                 sent = total.index_select(0, channel.bundle.children).mul_(channel.share) - incoming
@@ -181,11 +184,12 @@ class _Passing:
         """Each region's part in the dual, and its gradient."""
         key, temperature = step.group, self._epsilon * own.abs()
         scores = self._joined(key, step.regions)
-        for bundle in (channel.bundle for channel in channels):
+        for channel in channels:
+            bundle = channel.bundle
             sent = self._slots[bundle.slot].index_select(0, bundle.parents)
             scores.index_add_(0, bundle.children, sent.neg_())
         scores, sign = scores.flatten(1, -2), 1 - 2 * (own < 0)
-        top, belief = _soften(_as_forbidden(sign * scores) if channels else scores, temperature)
+        top, belief = _softmax(_as_forbidden(sign * scores) if channels else scores, temperature)
         return sign * top, belief
 
     def _gather(self, step: Step, channels: Sequence[_Channel]) -> tuple[Tensor, list[Tensor]]:
@@ -197,6 +201,7 @@ class _Passing:
         return total, received
 
     def _send(self, channel: _Channel, messages: Tensor) -> None:
+        """Stores messages, shifted so that each has the maximum 0."""
         messages = channel.only_active(messages - _top(messages, range(1, messages.ndim - 1)))
         self._slots[channel.bundle.slot].index_copy_(0, channel.bundle.parents, messages)
 
@@ -218,7 +223,9 @@ class _Passing:
         counts, spans, channels = self._counts, self._links.spans, []
         totals = counts.total[spans[step.group]][step.regions]
         padded = self._problem.padded  # Which can make any region an outer one.
-        for bundle in (bundle for bundle in step.bundles if bundle.outer or padded):
+        for bundle in step.bundles:
+            if not bundle.outer and not padded:
+                continue
             parents = bundle.parents + spans[bundle.slot.group].start
             shape = len(parents), *[1] * len(bundle.slot.axes), -1
             weight = counts.as_outer[parents, None]
@@ -230,6 +237,7 @@ class _Passing:
         return channels
 
     def _receive(self, bundle: Bundle, temperature: Tensor) -> Tensor:
+        """Computes μ_{p→r}: the parents' soft maximum over the variables that the child lacks."""
         slot, parents = bundle.slot, bundle.parents
         joined = self._joined(slot.group, parents, slot).movedim(_places(slot), _first(slot))
         # The axes that the child lacks become one, which is there even if it lacks none.
@@ -241,7 +249,7 @@ class _Passing:
         return sums.log_().mul_(temperature).add_(top.squeeze(-2))
 
 
-def _soften(scores: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+def _softmax(scores: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
     """The soft maximum over axis 1, and its gradient. At zero, maxima that tie share the belief."""
     top, temperature = _top(scores, [1]), temperature.clamp(min=torch.finfo(scores.dtype).tiny)
     weights = (scores - top).div_(temperature).exp_()
@@ -255,7 +263,7 @@ def _top(values: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _as_forbidden(values: Tensor) -> Tensor:
-    """Only a forbidden label makes a value anything but finite."""
+    """Turns NaN and +inf into −inf. They arise only from subtracting a forbidden label's −inf."""
     return values.nan_to_num_(-torch.inf, -torch.inf, -torch.inf)
 
 

@@ -18,12 +18,14 @@ from disco.structured.graph import Key, Links, RegionGraph, links_of
 
 @dataclass(frozen=True)
 class Problem:
-    """Regions that touch a masked variable are absent.
+    """The input of inference: potentials and a mask for a graph, once they are checked.
+
+    Regions that touch a masked variable are absent.
 
     Attributes:
         tables: The potentials (B or 1, R or 1, …) of every group that has regions.
         mask: Which variables each example has, as (B or 1, n).
-        padded: Whether any may be lacking.
+        padded: Whether the mask may be false anywhere.
         validated: Whether values are read, to check them. Otherwise the host never waits.
         ranges: Each table's lowest and highest score as it was given, if they were read.
         empty: The beliefs of the groups without regions.
@@ -64,7 +66,7 @@ class Problem:
         if len(sizes := set(batches.values()) - {1}) > 1:
             raise InputError(f"the batch sizes must be equal or 1, not {batches}")
         size = sizes.pop() if sizes else 1
-        dtype = reduce(torch.promote_types, (each.dtype for each in given.values()), torch.float32)
+        dtype = reduce(torch.promote_types, (t.dtype for t in given.values()), torch.float32)
 
         tables: dict[Key, Tensor] = {}
         ranges: dict[Key, tuple[float, float]] = {}
@@ -96,7 +98,7 @@ class Problem:
         return self.mask[:, self.links.groups[group]].all(-1)
 
     def with_labels(self, labels: Tensor, *, partial: bool = False) -> tuple["Problem", Tensor]:
-        """Itself for as many examples as there are labels (B, n), and these once checked."""
+        """Checks labels (B, n). Returns the problem with their batch size, and the labels."""
         sizes = self.links.cardinalities
         labels = check_labels(
             labels, self.batch_size, sizes, self.mask, partial=partial, validate=self.validated
@@ -132,7 +134,7 @@ class Problem:
         return replace(self, tables=tables)
 
     def with_gradient(self, value: Tensor, beliefs: Mapping[Key, Tensor]) -> Tensor:
-        """A log-partition (B,) whose gradient is the beliefs, however many sweeps found them."""
+        """Attaches the beliefs to a log-partition (B,) as its gradient, so no sweep is recorded."""
         if not any(table.requires_grad for table in self.tables.values()):
             return value
         return _Expectation.apply(value, [beliefs[k] for k in self.tables], *self.tables.values())
@@ -142,7 +144,7 @@ class Problem:
         links = self.links
         singles = {key: beliefs[key] for key, shape in links.shapes.items() if len(shape) == 1}
         most = max(links.cardinalities)
-        padded = [functional.pad(each, (0, most - each.shape[2])) for each in singles.values()]
+        padded = [functional.pad(table, (0, most - table.shape[2])) for table in singles.values()]
         spans = (range(links.spans[key].start, links.spans[key].stop) for key in singles)
         places = {region: at for at, region in enumerate(itertools.chain(*spans))}
         return torch.cat(padded, dim=1)[:, [places[region] for region in links.singles]]
@@ -157,7 +159,7 @@ def check_labels(
     partial: bool = False,
     validate: bool = True,
 ) -> Tensor:
-    """Labels (B, n) with 0 as padding. If they may be `partial`, −1 stands for an unknown one."""
+    """Returns checked labels (B, n), with 0 as padding. With `partial`, −1 means unknown."""
     labels, count = torch.as_tensor(labels, device=mask.device), len(cardinalities)
     if labels.ndim != 2 or labels.shape[1] != count or batch_size not in (1, len(labels)):
         raise InputError(
@@ -168,19 +170,19 @@ def check_labels(
     labels = keep(labels.long(), mask)
     if not validate or not labels.numel():
         return labels
+    least = -1 if partial else 0
     lowest, highest = labels.aminmax()
-    if lowest.item() >= -partial and highest.item() < min(
-        cardinalities
-    ):  # The usual case, quickly.
+    if lowest.item() >= least and highest.item() < min(cardinalities):  # The usual case, quickly.
         return labels
-    sizes = labels.new_tensor(cardinalities)
+    outside = ((labels < least) | (labels >= labels.new_tensor(cardinalities))).nonzero()
+    if not len(outside):
+        return labels
+    example, variable = outside[0].tolist()
     hint = ", and is not -1 for an unknown one. `mask` leaves a position out." if partial else ""
-    for example, variable in ((labels < -partial) | (labels >= sizes)).nonzero()[:1].tolist():
-        raise InputError(
-            f"example {example} has the label {labels[example, variable]} for variable "
-            f"{variable}, which is out of the range 0 to {sizes[variable] - 1}" + hint
-        )
-    return labels
+    raise InputError(
+        f"example {example} has the label {labels[example, variable]} for variable "
+        f"{variable}, which is out of the range 0 to {cardinalities[variable] - 1}{hint}"
+    )
 
 
 def differs(labels: Tensor, num_labels: int) -> Tensor:
@@ -195,21 +197,24 @@ def has_gaps(mask: Tensor) -> bool:
 
 
 def check_possible(log_partition: Tensor) -> Tensor:
-    for example in (
-        at for at, each in enumerate(log_partition.tolist()) if not math.isfinite(each)
-    ):
-        raise InputError(f"the potentials forbid every labelling of example {example}")
+    """Returns the log-partitions (B,), unless an example has no allowed labelling."""
+    for example, value in enumerate(log_partition.tolist()):
+        if not math.isfinite(value):
+            raise InputError(f"the potentials forbid every labelling of example {example}")
     return log_partition
 
 
 def refuse_second_derivatives(what: str) -> None:
-    """For a `backward`. `once_differentiable` would let `autograd.grad` pass, with wrong values."""
+    """Raises an error if the `backward` that calls this is itself being differentiated.
+
+    torch's `once_differentiable` would let `autograd.grad` pass, with wrong values.
+    """
     if torch.is_grad_enabled():
         raise InputError(f"{what} has no second derivatives: leave out create_graph")
 
 
 def keep(values: Tensor, kept: Tensor) -> Tensor:
-    """Zero wherever `kept`, which has the leading axes, is false."""
+    """Returns the values where `kept` is true, and else zero. `kept` has their leading axes."""
     return torch.where(kept.view(*kept.shape, *[1] * (values.ndim - kept.ndim)), values, 0)
 
 

@@ -16,7 +16,7 @@ from disco.structured.graph import RegionGraph
 from disco.tables.numbers import parse_numbers
 
 MAX_LABELS = 2**24
-"""Of all variables together."""
+"""The most labels of all variables together."""
 
 
 def read_uai(
@@ -76,15 +76,16 @@ class _Numbers:
         values = self._values[start : self._at]
         fit = (values >= 0) & (values < below) & ((values == np.floor(values)) | (not whole))
         # A comma would be taken for a mark of thousands.
-        for at in (at for at in range(count) if not fit[at] or "," in self._words[start + at]):
-            raise InputError(f"{what} cannot hold {self._words[start + at][:40]!r}")
+        for word, fits in zip(self._words[start : self._at], fit, strict=True):
+            if not fits or "," in word:
+                raise InputError(f"{what} cannot hold {word[:40]!r}")
         return values
 
     def integers(self, count: int, what: str, below: float = 2**53) -> list[int]:
         return self.take(count, what, below=below, whole=True).astype(int).tolist()
 
     def counted(self, what: str, below: float = 2**53) -> list[int]:
-        """Integers that follow their number."""
+        """Reads a count, and then that many integers."""
         return self.integers(self.integers(1, what)[0], what, below)
 
     def finish(self) -> None:
@@ -106,10 +107,8 @@ def _read_model(path: Path) -> tuple[list[int], list[tuple[list[int], NDArray]]]
             numbers.counted(f"the scope of factor {n}", len(cardinalities)) for n in range(count)
         ]
         for n, scope in enumerate(scopes):
-            shape, what = (
-                [cardinalities[variable] for variable in scope],
-                f"the table of factor {n}",
-            )
+            shape = [cardinalities[variable] for variable in scope]
+            what = f"the table of factor {n}"
             if len(set(scope)) < len(scope):
                 raise InputError(f"the scope of factor {n} repeats a variable")
             (size,) = numbers.integers(1, what)

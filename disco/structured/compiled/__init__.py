@@ -11,6 +11,6 @@ ENABLED = find_spec("numba") is not None
 """A machine that only trains on its GPU can do without Numba."""
 
 
-def serves(device: torch.device) -> bool:
+def supports(device: torch.device) -> bool:
     """Whether the kernels can run on this device."""
     return ENABLED and device.type == "cpu"

@@ -30,7 +30,7 @@ from disco.structured.compiled.scores import (
     make_tables,
     normalise,
     receive,
-    soften,
+    softmax,
 )
 from disco.structured.recurrence import Recurrence
 
@@ -87,8 +87,8 @@ class _LogPartition(torch.autograd.Function):
         if torch.is_grad_enabled():  # The caller wants second derivatives.
             return *_differentiable_gradients(gradient, *context.inputs), None, None, None
         weights, side = gradient.to(context.singles.dtype), context.singles.shape[2] + 1
-        of_table = (weights[:, None] * context.counts).sum(0).view(side, side)
-        return weights[:, None, None] * context.singles, of_table, None, None, None
+        grad_table = (weights[:, None] * context.counts).sum(0).view(side, side)
+        return weights[:, None, None] * context.singles, grad_table, None, None, None
 
 
 def _differentiable_gradients(
@@ -188,7 +188,7 @@ def _run(chains: _Chains, tables: Tables, temperature: float, first: int, rows: 
 
 @inline
 def _forward(chains: _Chains, tables: Tables, temperature: float, first: int, rows: _Rows) -> None:
-    """α_t(k) scores all ways up to the label k at t. Each position's maximum goes to `parts`."""
+    """Computes α_t(k), over all paths to the label k at t. Each maximum moves to `parts`."""
     labels, side = len(rows.scores), len(rows.scores) + 1
     for t in range(chains.mask.shape[1]):
         before, present, after = _present(chains, first, t)
@@ -207,13 +207,16 @@ def _forward(chains: _Chains, tables: Tables, temperature: float, first: int, ro
         if any_lane(last):
             for k in range(labels):
                 store(rows.scores, k, load(alpha, k))
-            part += where(last, soften(rows.scores, full(alpha, temperature)), 0)
+            part += where(last, softmax(rows.scores, full(alpha, temperature)), 0)
         scatter(chains.parts, first, t, where(present, part, 0))
 
 
 @inline
 def _backward(chains: _Chains, tables: Tables, temperature: float, first: int, rows: _Rows) -> None:
-    """`later` scores all ways on from each label at t + 1; or allows only the decided label."""
+    """Computes the marginals, or at zero temperature the best labels, from the end backwards.
+
+    `later` scores all paths on from each label at t + 1, or allows only the label chosen there.
+    """
     unary, alphas, counts, ahead, later, scores, spare = rows
     labels, side = len(scores), len(scores) + 1
     for entry in range(len(counts)):
@@ -230,15 +233,12 @@ def _backward(chains: _Chains, tables: Tables, temperature: float, first: int, r
             scatter(chains.singles, first, t, where(present, decide(later), -1))
             continue
 
-        total = soften(scores, full(scores, 1))
+        total = softmax(scores, full(scores, 1))
         if any_lane(linked):
             _count_links(chains, tables, first, t, linked & (total > -math.inf), total, rows)
         for k in range(labels):
-            share, start, end = (
-                where(present, load(scores, k), 0),
-                labels * side + k,
-                k * side + labels,
-            )
+            share = where(present, load(scores, k), 0)
+            start, end = labels * side + k, k * side + labels
             scatter(chains.singles, first, at + k, share)
             store(counts, start, load(counts, start) + where(before > 0, 0, share))
             store(counts, end, load(counts, end) + where(after > 0, 0, share))
@@ -252,7 +252,10 @@ def _backward(chains: _Chains, tables: Tables, temperature: float, first: int, r
 def _count_links(
     chains: _Chains, tables: Tables, first: int, t: int, counted: Any, total: Any, rows: _Rows
 ) -> None:
-    """`rows.spare` still holds exp(`later`), so a share is a product, if that cannot overflow."""
+    """Adds one link's marginals to the counts.
+
+    `rows.spare` still holds exp(`later`), so each is a product, unless that could overflow.
+    """
     labels = len(rows.scores)
     by_products = not chains.links.shape[1] and not any_lane(counted & (total < tables.top - 50))
     for k in range(labels):

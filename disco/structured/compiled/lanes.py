@@ -25,7 +25,7 @@ _MANTISSA, _BIAS = 23, 127
 _ROUNDER = 1.5 * 2**_MANTISSA
 """Adding it leaves the nearest integer in a number's last bits."""
 _LN2_HEAD = 355 / 512
-"""So short that its multiples are exact."""
+"""The first bits of ln 2, so few that its multiples are exact."""
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
@@ -80,11 +80,11 @@ def gather(_: Any, batch: Any, first: Any, column: Any) -> Any:
         array = _array(context, builder, batch, values[0])
         count, lanes = builder.extract_value(array.shape, 0), Lanes(batch.dtype)
         found = cgutils.alloca_once(builder, context.get_value_type(lanes))
-        with builder.if_else(builder.icmp_signed("==", count, count.type(1))) as (shared, each):
+        with builder.if_else(builder.icmp_signed("==", count, count.type(1))) as (shared, separate):
             with shared:
                 number = builder.load(builder.gep(array.data, [values[2]]))
                 builder.store(_spread(builder, number), found)
-            with each:
+            with separate:
                 vector = context.get_value_type(lanes)(ir.Undefined)
                 for lane, cell in enumerate(_cells(builder, array, *values[1:])):
                     vector = builder.insert_element(vector, builder.load(cell), _INDEX(lane))
@@ -200,7 +200,7 @@ def _define(*names: Any, code: Callable[..., Any], result: Lanes | None = None) 
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:
-    """A product and a sum may fuse. No other liberty is taken, so infinities keep their meaning."""
+    """Lets a product and a sum fuse. There is no other fast math, so infinities stay right."""
     return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
 
 
@@ -230,13 +230,13 @@ lane_sum, lane_max = _across(_arithmetic("fadd")), _across(_larger)
 
 @intrinsic
 def exp(_: Any, lanes: Any) -> Any:
-    """For arguments up to 88. In single precision, those below −87 give 0."""
+    """eˣ for x up to 88. In single precision it is right to about 2e-7, and 0 below −87."""
     return lanes(lanes), _emitter("exp", _exp)
 
 
 @intrinsic
 def log(_: Any, lanes: Any) -> Any:
-    """For zero, and for finite numbers that are not subnormal."""
+    """The logarithm of zero, or of finite numbers that are not subnormal."""
     return lanes(lanes), _emitter("log", _log)
 
 
@@ -277,7 +277,7 @@ def _log(builder: Any, x: Any) -> Any:
 
 
 def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
-    terms = (_all(x, each) for each in reversed(coefficients))
+    terms = (_all(x, number) for number in reversed(coefficients))
     return reduce(lambda total, term: _multiply_add(builder, total, x, term), terms)
 
 

@@ -31,7 +31,10 @@ class Simplices(NamedTuple):
 
 
 class Lattice:
-    """A table has as many rows for each of `size` corners. The last corner stays zero."""
+    """The lattice of some points. A table has equally many rows for each of its `size` corners.
+
+    The last corner stays zero, and missing neighbours point to it.
+    """
 
     def __init__(self, features: Tensor, groups: Tensor) -> None:
         points, (count, size) = as_array(features), features.shape
@@ -49,7 +52,7 @@ class Lattice:
         _scale(self.simplices, self._density, self._scales)
 
     def blur(self, table: NDArray, *, transposed: bool = False) -> NDArray:
-        """It uses up the table."""
+        """Blurs a table along each direction of the lattice. It overwrites its argument."""
         other = new_rows(len(table), table.dtype, np.empty)
         other[-len(table) // self.size :] = 0
         for neighbours in self._neighbours[:: -1 if transposed else 1]:
@@ -57,17 +60,24 @@ class Lattice:
             table, other = other, table
         return table
 
-    def to_features(self, of_shares: NDArray) -> Tensor:
+    def to_features(self, grad_shares: NDArray) -> Tensor:
         """The features' gradient, from that of the scaled shares."""
         corners, shares, axes = self.simplices
-        of_totals = np.einsum("nc,nc->n", of_shares, shares)
-        of_totals *= -0.5 * self._scales**2
-        back = self._blurred_sums(of_totals / self._scales, transposed=True)
-        of_position = np.empty(axes.shape, shares.dtype)
+        grad_totals = np.einsum("nc,nc->n", grad_shares, shares)
+        grad_totals *= -0.5 * self._scales**2
+        back = self._blurred_sums(grad_totals / self._scales, transposed=True)
+        grad_position = np.empty(axes.shape, shares.dtype)
         _unscale(
-            corners, axes, of_shares, self._scales, of_totals, self._density, back, of_position
+            corners,
+            axes,
+            grad_shares,
+            self._scales,
+            grad_totals,
+            self._density,
+            back,
+            grad_position,
         )
-        return torch.from_numpy(of_position) @ torch.from_numpy(self._basis.T)
+        return torch.from_numpy(grad_position) @ torch.from_numpy(self._basis.T)
 
     def _blurred_sums(self, values: NDArray, *, transposed: bool) -> NDArray:
         sums, table = np.zeros(self.size, values.dtype), new_rows(self.size, values.dtype)
@@ -224,20 +234,20 @@ def _scale(simplices: Simplices, density: NDArray, scales: NDArray) -> None:
 def _unscale(
     corners: NDArray,
     axes: NDArray,
-    of_shares: NDArray,
+    grad_shares: NDArray,
     scales: NDArray,
-    of_totals: NDArray,
+    grad_totals: NDArray,
     density: NDArray,
     back: NDArray,
-    of_position: NDArray,
+    grad_position: NDArray,
 ) -> None:
     """A share acts directly, and in the sums over the kernel both by reading and by spreading."""
     for point in range(len(corners)):
         before = 0.0
         for step in range(corners.shape[1]):
             corner = corners[point, step]
-            direct = of_shares[point, step] * scales[point]
-            of_share = direct + of_totals[point] * density[corner] + back[corner]
+            direct = grad_shares[point, step] * scales[point]
+            grad_share = direct + grad_totals[point] * density[corner] + back[corner]
             if step:
-                of_position[point, axes[point, step - 1]] = of_share - before
-            before = of_share
+                grad_position[point, axes[point, step - 1]] = grad_share - before
+            before = grad_share

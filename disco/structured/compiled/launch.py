@@ -21,7 +21,7 @@ _FOLDER_HASH = zlib.crc32(
     b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
 )
 _WORK_FOR_A_THREAD = 1_000_000
-"""Table entries. Fewer take less time than it does to wake one."""
+"""In table entries. Less work than this takes less time than it does to wake a thread."""
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -49,7 +49,7 @@ def as_array(values: Tensor) -> NDArray:
 
 
 def in_threads(run: Callable[[Iterator[int]], None], examples: int, work: int) -> None:
-    """Each thread's `run` draws the first example of one block after another, until none is left.
+    """Calls `run` on several threads, with one shared iterator over each block's first example.
 
     `work` is an example's table entries.
     """
@@ -65,5 +65,5 @@ def in_threads(run: Callable[[Iterator[int]], None], examples: int, work: int) -
 
 @cache
 def _pool(_process: int) -> ThreadPoolExecutor:
-    """A forked process needs its own. Threads are started only as they are needed."""
+    """Returns this process's pool, since a forked process cannot use its parent's threads."""
     return ThreadPoolExecutor(os.cpu_count(), "disco")

@@ -35,8 +35,9 @@ class MeanField(torch.autograd.Function):
         groups: Tensor,
         *features: Tensor,
     ) -> Tensor:
-        lattices = [Lattice(each, groups) for each in features]
-        simplices, labels = tuple(each.simplices for each in lattices), unary.shape[1]
+        lattices = [Lattice(points, groups) for points in features]
+        simplices = tuple(lattice.simplices for lattice in lattices)
+        labels = unary.shape[1]
         rows = _padded(unary, -np.inf)
         spare, matrices = new_rows(len(rows) // len(unary), rows.dtype), _matrices(couplings)
         blurred: list[_Two] = []
@@ -46,7 +47,8 @@ class MeanField(torch.autograd.Function):
             _step(rows, simplices, heard, spread, new_rows(_AT_ONCE * len(spare), rows.dtype))
             tables = tuple(map(Lattice.blur, lattices, spread))
             heard = _times(tables, matrices)
-            blurred += [tables] * any(context.needs_input_grad)
+            if any(context.needs_input_grad):
+                blurred.append(tables)
         context.save_for_backward(unary, couplings)
         context.lattices, context.blurred = lattices, blurred
         scores = np.empty((labels, len(unary)), rows.dtype)
@@ -57,30 +59,33 @@ class MeanField(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives("the lattice")
         (unary, couplings), lattices = context.saved_tensors, context.lattices
-        simplices, labels = tuple(each.simplices for each in lattices), unary.shape[1]
-        rows, of_rows = _padded(unary, -np.inf), _padded(gradient, 0)
+        simplices = tuple(lattice.simplices for lattice in lattices)
+        labels = unary.shape[1]
+        rows, grad_rows = _padded(unary, -np.inf), _padded(gradient, 0)
         spare, other = (new_rows(len(rows) // len(unary), rows.dtype) for _ in range(2))
-        matrices, of_matrices = _matrices(couplings), torch.zeros_like(_matrices(couplings))
+        matrices, grad_matrices = _matrices(couplings), torch.zeros_like(_matrices(couplings))
         # Without room for their gradients, the kernels leave the shares out.
-        wanted = len(unary) * any(context.needs_input_grad[4:])
-        of_shares = tuple(np.zeros_like(each.shares[:wanted]) for each in simplices)
+        wanted = len(unary) if any(context.needs_input_grad[4:]) else 0
+        grad_shares = tuple(np.zeros_like(simplex.shares[:wanted]) for simplex in simplices)
 
         spread, back = _zeros(lattices, spare), _zeros(lattices, spare)
         for step, tables in reversed(list(enumerate([None, *context.blurred]))):
             heard = _times(tables, matrices) if tables else _zeros(lattices, spare)
             last = step == len(context.blurred)
-            _step_back(rows, simplices, heard, back, last, of_rows, spread, of_shares, spare, other)
+            _step_back(
+                rows, simplices, heard, back, last, grad_rows, spread, grad_shares, spare, other
+            )
             if tables:
                 with torch.autocast("cpu", enabled=False):
-                    for of_matrix, table, sums in zip(of_matrices, tables, spread, strict=True):
-                        of_matrix += _wide(table, of_matrix).T @ _wide(sums, of_matrix)
+                    for grad_matrix, table, sums in zip(grad_matrices, tables, spread, strict=True):
+                        grad_matrix += _wide(table, grad_matrix).T @ _wide(sums, grad_matrix)
                 mixed = zip(lattices, _times(spread, matrices.mT), strict=True)
-                back = tuple(each.blur(table, transposed=True) for each, table in mixed)
+                back = tuple(lattice.blur(table, transposed=True) for lattice, table in mixed)
                 spread = _zeros(lattices, spare)
-        of_features = map(Lattice.to_features, lattices, of_shares) if wanted else (None, None)
-        of_unary = torch.from_numpy(of_rows).view(len(unary), -1)[:, :labels]
+        grad_features = map(Lattice.to_features, lattices, grad_shares) if wanted else (None, None)
+        grad_unary = torch.from_numpy(grad_rows).view(len(unary), -1)[:, :labels]
         with torch.autocast("cpu", enabled=False):
-            return of_unary, of_matrices[:, :labels, :labels], None, None, *of_features
+            return grad_unary, grad_matrices[:, :labels, :labels], None, None, *grad_features
 
 
 def _padded(values: Tensor, filler: float) -> NDArray:
@@ -97,7 +102,7 @@ def _matrices(couplings: Tensor) -> Tensor:
 
 
 def _zeros(lattices: Sequence[Lattice], pixel: NDArray) -> _Two:
-    return tuple(new_rows(each.size * len(pixel), pixel.dtype) for each in lattices)
+    return tuple(new_rows(lattice.size * len(pixel), pixel.dtype) for lattice in lattices)
 
 
 def _wide(table: NDArray, matrix: Tensor) -> Tensor:
@@ -105,7 +110,7 @@ def _wide(table: NDArray, matrix: Tensor) -> Tensor:
 
 
 def _times(tables: _Two, matrices: Tensor) -> _Two:
-    products = tuple(new_rows(len(each), each.dtype, np.empty) for each in tables)
+    products = tuple(new_rows(len(table), table.dtype, np.empty) for table in tables)
     for table, matrix, product in zip(tables, matrices, products, strict=True):
         torch.mm(_wide(table, matrix), matrix, out=_wide(product, matrix))
     return products
@@ -116,7 +121,7 @@ def _step(
     unary: NDArray, lattices: Sequence[Simplices], heard: _Two, spread: _Two, scores: NDArray
 ) -> None:
     width = len(scores) // _AT_ONCE
-    if width == 1:  # Up to 16 labels. As a constant, it rids the loops of their innermost.
+    if width == 1:  # Up to 16 labels. With a constant width, the inner loops vanish.
         _step_of_width(unary, lattices, heard, spread, scores, 1)
     else:
         _step_of_width(unary, lattices, heard, spread, scores, width)
@@ -160,39 +165,39 @@ def _step_back(
     heard: _Two,
     back: _Two,
     last: bool,
-    of_unary: NDArray,
+    grad_unary: NDArray,
     spread: _Two,
-    of_shares: _Two,
+    grad_shares: _Two,
     marginals: NDArray,
-    of_scores: NDArray,
+    grad_scores: NDArray,
 ) -> None:
-    """Finds the gradient of a step's scores, and spreads it. `of_unary` starts as the last's."""
+    """Finds the gradient of a step's scores, and spreads it. `grad_unary` starts as the last's."""
     width = len(marginals)
     for pixel in range(len(unary) // width):
         if last:
             for row in range(width):
-                store(of_scores, row, load(of_unary, pixel * width + row))
+                store(grad_scores, row, load(grad_unary, pixel * width + row))
         else:
             _scores(unary, lattices, heard, pixel, marginals, width)
             _softmax(marginals, width)
             weighted = full(unary, 0)
             for row in range(width):
-                store(of_scores, row, _read(lattices, back, pixel, row, width))
-                weighted += load(of_scores, row) * load(marginals, row)
+                store(grad_scores, row, _read(lattices, back, pixel, row, width))
+                weighted += load(grad_scores, row) * load(marginals, row)
             mean = lane_sum(weighted)
             for row in range(width):
                 at = pixel * width + row
-                store(of_scores, row, (load(of_scores, row) - mean) * load(marginals, row))
-                store(of_unary, at, load(of_unary, at) + load(of_scores, row))
-        _spread(of_scores, width, lattices, pixel, spread)
-        for which in range(2 if len(of_shares[0]) else 0):
+                store(grad_scores, row, (load(grad_scores, row) - mean) * load(marginals, row))
+                store(grad_unary, at, load(grad_unary, at) + load(grad_scores, row))
+        _spread(grad_scores, width, lattices, pixel, spread)
+        for which in range(2 if len(grad_shares[0]) else 0):
             corners, read, returned = lattices[which].corners, heard[which], back[which]
             for step in range(corners.shape[1]):
                 at, total = corners[pixel, step] * width, full(unary, 0)
                 for row in range(width):
-                    total += load(of_scores, row) * load(read, at + row)
+                    total += load(grad_scores, row) * load(read, at + row)
                     total += load(marginals, row) * load(returned, at + row)
-                of_shares[which][pixel, step] += lane_sum(total)
+                grad_shares[which][pixel, step] += lane_sum(total)
 
 
 @inline

@@ -20,7 +20,14 @@ from disco.structured.compiled.lanes import (
     where,
 )
 from disco.structured.compiled.launch import kernel
-from disco.structured.compiled.scores import Tables, decide, gather_rows, normalise, receive, soften
+from disco.structured.compiled.scores import (
+    Tables,
+    decide,
+    gather_rows,
+    normalise,
+    receive,
+    softmax,
+)
 from disco.structured.passing import Stopping
 
 _LARGEST_GAP = 40.0
@@ -28,7 +35,7 @@ _LARGEST_GAP = 40.0
 
 
 class Model(NamedTuple):
-    """Arrays with two axes have a row for each example, or one for all.
+    """The kernels' input. Arrays with two axes have a row for each example, or one for all.
 
     Attributes:
         sweep: The nodes in the order of their updates. One may come several times.
@@ -170,10 +177,8 @@ def _sweep(model: Model, moving: Any, first: int, rows: Rows) -> tuple[Any, Any]
         total, at = rows.total, 0
         inverse = 1 / load(rows.counts, 2 * regions + node.region)
         for edge in model.edges[node.start : node.stop]:
-            sent, weight = (
-                rows.incoming[at : at + node.labels],
-                load(rows.counts, regions + edge.pair),
-            )
+            sent = rows.incoming[at : at + node.labels]
+            weight = load(rows.counts, regions + edge.pair)
             for k in range(node.labels):
                 store(sent, k, _as_forbidden(load(total, k) * (weight * inverse) - load(sent, k)))
             normalise(sent)
@@ -189,7 +194,7 @@ def _sweep(model: Model, moving: Any, first: int, rows: Rows) -> tuple[Any, Any]
 
 @inline
 def _to_odds(model: Model, messages: NDArray) -> bool:
-    """Returns whether they fit."""
+    """Converts messages about two labels to odds. Returns whether these are in the safe range."""
     largest = full(messages, 0)
     for row in range(0, len(messages), 2):
         zero, one, sharpness = load(messages, row), load(messages, row + 1), 1 / _temperature(model)
@@ -209,12 +214,8 @@ def _from_odds(model: Model, messages: NDArray) -> None:
 @inline
 def _sweep_odds(model: Model, moving: Any, rows: Rows) -> tuple[Any, Any]:
     """As `_sweep`, for two labels. A message is then its odds, and an edge takes no exp or log."""
-    messages, counts, incoming, factors = (
-        rows.messages,
-        rows.counts,
-        rows.incoming,
-        model.pairs.factors,
-    )
+    messages, counts, incoming = rows.messages, rows.counts, rows.incoming
+    factors = model.pairs.factors
     regions, temperature = len(model.starts), _temperature(model)
     change = highest = lowest = full(counts, 1)
     for node in model.sweep:
@@ -260,11 +261,11 @@ def _dual(model: Model, results: NDArray, first: int, rows: Rows) -> Any:
             for edge in model.edges[node.start : node.stop]:
                 score -= load(rows.messages, edge.sent + k)
             store(scores, k, _as_forbidden(sign * score))
-        part = where(present, sign * soften(scores, sign * own * model.epsilon), 0)
+        part = where(present, sign * softmax(scores, sign * own * model.epsilon), 0)
         if any_lane(present & (max(own, 0) == 0)):
             _gather(model, node, first, rows)
             heard = rows.total[: node.labels]
-            soften(heard, load(rows.counts, 2 * regions + node.region) * model.epsilon)
+            softmax(heard, load(rows.counts, 2 * regions + node.region) * model.epsilon)
             for k in range(node.labels):
                 store(scores, k, where(own > 0, load(scores, k), load(heard, k)))
         for k in range(node.labels):
@@ -290,7 +291,7 @@ def _pair_term(
             sent = load(rows.messages, edge.sent + k) + load(rows.messages, edge.heard + j)
             entry = k * edge.others + j
             store(scores, entry, gather(model.pairs.scores, first, start + entry) + sent)
-    value = soften(scores, full(scores, model.temperatures[edge.pair]))
+    value = softmax(scores, full(scores, model.temperatures[edge.pair]))
     for entry in range(len(scores)):
         _write(model, results, first, column + entry, where(present, load(scores, entry), 0), rows)
     return where(present, value, 0)
@@ -298,5 +299,5 @@ def _pair_term(
 
 @inline
 def _as_forbidden(lanes: Any) -> Any:
-    """Only a forbidden label makes a value anything but finite."""
+    """Turns NaN and +inf into −inf. They arise only from subtracting a forbidden label's −inf."""
     return where(lanes < math.inf, lanes, -math.inf)

@@ -27,7 +27,7 @@ of its message and of the other variable's, and that variable has `others` label
 
 
 class Wiring:
-    """Each variable's edges follow one another.
+    """A graph of variables and pairs as arrays of integers. A variable's edges are adjacent.
 
     Attributes:
         nodes: In the order of a sweep.
@@ -42,24 +42,20 @@ class Wiring:
         for key, step in links.whole.items():
             if len(links.shapes[key]) == 1:
                 for at, own in enumerate(_edges(links, step)):
-                    region, ends = links.spans[key].start + at, (len(edges), len(edges) + len(own))
-                    self._nodes[region] = (
-                        region,
-                        *links.variables[region],
-                        *links.shapes[key],
-                        *ends,
-                    )
+                    region, start = links.spans[key].start + at, len(edges)
+                    (variable,), (labels,) = links.variables[region], links.shapes[key]
+                    self._nodes[region] = region, variable, labels, start, start + len(own)
                     edges += own
         swept = dict.fromkeys(_regions(links, links.sweep)) | dict.fromkeys(self._nodes)
         self.nodes, self.edges = self._in_order(swept), np.array(edges, EDGE)
-        sizes = [math.prod(links.cardinalities[v] for v in each) for each in links.variables]
+        sizes = [math.prod(links.cardinalities[v] for v in region) for region in links.variables]
         self.belief_starts = np.cumsum([0, *sizes])
         degrees = self.nodes["stop"] - self.nodes["start"]
         self.most_labels = max(links.cardinalities)
         self.most_rows = max(*sizes, int((degrees * self.nodes["labels"]).max()))
 
     def for_decoding(self, links: Links) -> NDArray:
-        return self._in_order(_regions(links, links.waves))
+        return self._in_order(_regions(links, links.levels))
 
     def for_a_tree(self, links: Links) -> NDArray:
         if self._tree_sweep is None:
@@ -74,7 +70,7 @@ _WIRINGS: WeakKeyDictionary[Links, Wiring | None] = WeakKeyDictionary()
 
 
 def wiring_of(links: Links) -> Wiring | None:
-    """None if the graph has no pairs, a region of three or more, or a region twice."""
+    """Returns None if the graph has no pairs, a region of three or more, or a region twice."""
     if links not in _WIRINGS:
         distinct = len(set(map(frozenset, links.variables))) == len(links.variables)
         pairwise = distinct and max(map(len, links.shapes.values())) == 2
@@ -106,6 +102,7 @@ def pass_messages(
     start: Tensor | None,
     stopping: Stopping,
 ) -> Passed:
+    """As the function of this name in `structured/passing.py`, with the sequential schedule."""
     links, count = problem.links, problem.batch_size
     model = _model(wiring, problem, counts, epsilon)
     dtype, starts = model.unary.dtype, wiring.belief_starts
@@ -129,10 +126,10 @@ def pass_messages(
 
     results = [_new_result(n, model.width, dtype) for n in (starts[-1], links.message_size, 4)]
     given = np.empty((0, 0), dtype) if start is None else as_array(start)
-    for_kernel = (each if model.width % LANES else each.reshape(-1, LANES) for each in results)
+    for_kernel = results if model.width % LANES else [array.reshape(-1, LANES) for array in results]
     solve = partial(pairs.solve, model, stopping, given, pairs.Results(*for_kernel))
     launch(solve, stopping.max_sweeps)
-    found, messages, report = (each[:, :count].T for each in results)
+    found, messages, report = (array[:, :count].T for array in results)
     beliefs = {
         key: torch.from_numpy(
             found[:, starts[span.start] : starts[span.stop]].reshape(
@@ -158,8 +155,8 @@ def _model(wiring: Wiring, problem: Problem, counts: Counts, epsilon: float) -> 
     def joined(arity: int) -> NDArray:
         """A copy of those groups' tables, side by side. Notes where each region's starts."""
         tables = {k: t.numpy(force=True) for k, t in problem.tables.items() if t.ndim == 2 + arity}
-        rows = problem.batch_size if any(len(each) != 1 for each in tables.values()) else 1
-        widths = [math.prod(each.shape[1:]) for each in tables.values()]
+        rows = problem.batch_size if any(len(table) != 1 for table in tables.values()) else 1
+        widths = [math.prod(table.shape[1:]) for table in tables.values()]
         result, at = np.empty((rows, sum(widths)), next(iter(tables.values())).dtype), 0
         for (key, table), width in zip(tables.items(), widths, strict=True):
             starts[links.spans[key]] = np.arange(at, at + width, width // table.shape[1])
@@ -181,6 +178,7 @@ def _model(wiring: Wiring, problem: Problem, counts: Counts, epsilon: float) -> 
 
 
 def _safe_factors(links: Links, tables: Tables) -> int:
+    """Returns how many pairs' odds can be multiplied without overflow, or 0 to use logarithms."""
     if set(links.cardinalities) != {2} or not len(tables.factors) or tables.factors.min() < 1e-6:
         return 0
     return int(80 / max(1.0, -math.log(tables.factors.min())))

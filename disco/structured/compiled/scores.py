@@ -113,7 +113,7 @@ def normalise(scores: NDArray) -> Any:
 
 
 @inline
-def soften(scores: NDArray, temperature: Any) -> Any:
+def softmax(scores: NDArray, temperature: Any) -> Any:
     """Turns scores into probabilities, and returns their soft maximum. At zero, ties share."""
     top, total, temperature = _top(scores), full(scores, 0), max(temperature, _TINY)
     sharpness = 1 / temperature
