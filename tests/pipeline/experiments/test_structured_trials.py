@@ -107,6 +107,24 @@ def test_algorithm_1_converges_in_each_step_and_keeps_no_messages():
     assert converging(WORDS, NOISE).mean().item() == pytest.approx(whole, abs=(once - whole) / 20)
 
 
+def test_a_regimes_own_multiplier_reaches_its_rows_alone(params):
+    own = {"piecewise": 7, "order1_piecewise": 8, "order2_joint": 9}
+    set_params(params, {"profiles.smoke.words.regime_gains": own})
+    task = load_task("words")
+    trials = {row.name: row.candidates[0] for row in task.experiment.rows(task.settings)}
+    expected = {
+        "order2_piecewise": 7,
+        "order1_piecewise": 8,
+        "order2_joint": 9,
+        "order2_joint_algorithm1": 9,
+        "order1_joint": 100,
+        "order2_joint_pretrained": 100,
+    }
+    for name, multiplier in expected.items():
+        built = trials[f"layers2_{name}"].build()
+        assert {built.speeds[table] for table in built.head.parameters()} == {multiplier}
+
+
 def test_a_pairs_coupling_is_its_log_odds_ratio():
     trial = TagTrial(
         training=RECIPE, C=0, seed=0, pairs=PAIRS, backbone="small", frozen_stages=0, head_gain=1
@@ -186,6 +204,7 @@ def test_the_tags_rows_share_their_start_and_steps_and_pass_the_audit(run, disco
         ("tags.data.images.test", [120, 130], "overlap no other"),
         ("tags.data.frozen_stages", 1, "frozen_stages can be at most 0 for small"),
         ("words.hidden_sizes", [[8], [16]], "must differ in their numbers of layers"),
+        ("words.regime_gains", {"unary": 3}, "regime_gains.unary"),
         ("ocr.data.test_fold", 0, "validation_fold and test_fold must differ"),
     ],
 )

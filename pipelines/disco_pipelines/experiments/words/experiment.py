@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
@@ -26,7 +26,6 @@ from disco_pipelines.experiments.structured.model import (
     score_labels,
 )
 from disco_pipelines.experiments.structured.settings import (
-    JOINT,
     LONGER,
     PIECEWISE,
     UNARY,
@@ -38,6 +37,10 @@ GALLERY = "gallery"
 _SHOWN = 12
 
 Width = Annotated[int, Field(ge=1, le=2**14)]
+Regime = Literal["piecewise", "joint", "joint_pretrained"]
+RegimeOfAnOrder = Annotated[
+    str, Field(pattern=r"^(order[1-4]_)?(piecewise|joint|joint_pretrained)$")
+]
 
 
 class Variants(Settings):
@@ -56,15 +59,20 @@ class ChainSettings(StructuredSettings):
     Attributes:
         equal_steps: Whether the joint rows that start from random weights train as long as both
             stages together, so that all rows that are compared have the same steps.
+        regime_gains: Learning-rate multipliers that replace `pairs.gain` in a regime, such as
+            `piecewise`, or in a regime of one order, such as `order1_piecewise`.
     """
 
     data: WordData | OcrData
     hidden_sizes: list[Annotated[list[Width], Field(min_length=1)]] = Field(min_length=1)
     orders: Axis[Annotated[int, Field(ge=1, le=4)]]
-    regimes: Axis[Literal["piecewise", "joint", "joint_pretrained"]]
+    regimes: Axis[Regime]
     variants: Variants | None
-    # Left out where it is the default, so that the settings of stored results still match.
+    # Left out where they are the default, so that the settings of stored results still match.
     equal_steps: bool = Field(default=False, exclude_if=lambda given: not given)
+    regime_gains: dict[RegimeOfAnOrder, PositiveFloat] | None = Field(
+        default=None, exclude_if=lambda given: not given
+    )
 
     @model_validator(mode="after")
     def _check_depths(self) -> Self:
@@ -83,9 +91,16 @@ class ChainSettings(StructuredSettings):
             hidden_sizes=self.hidden_sizes[0],
         )
 
-    def joint(self, hidden_sizes: list[int], order: int) -> "WordTrial":
-        """Returns the trial that trains a network and pairs from random weights."""
-        changes = {"hidden_sizes": hidden_sizes, "order": order, "pairs": self.pairs.model_dump()}
+    def with_pairs(self, hidden_sizes: list[int], order: int, regime: str) -> "WordTrial":
+        """Returns the trial of a network under a chain's pairs."""
+        own = self.regime_gains or {}
+        multiplier = own.get(f"order{order}_{regime}", own.get(regime, self.pairs.gain))
+        changes = {
+            "hidden_sizes": hidden_sizes,
+            "order": order,
+            "pairs": self.pairs.model_dump() | {"gain": multiplier},
+            "piecewise": regime == PIECEWISE,
+        }
         if self.equal_steps:
             changes["training.epochs"] = self.training.epochs + self.second_stage.epochs
         return self.unary().changed(changes)
@@ -120,20 +135,16 @@ def _network_rows(settings: ChainSettings, sizes: list[int], *, longer: bool) ->
     yield settings.row(UNARY, unary, prefix=layers)
     if longer:
         yield settings.row(LONGER, unary, start, layers)
-    for order in settings.orders:
-        joint, prefix = settings.joint(sizes, order), f"{layers}order{order}_"
-        if PIECEWISE in settings.regimes:
-            yield settings.row(PIECEWISE, joint, start, prefix, piecewise=True)
-        if "joint" in settings.regimes:
-            yield settings.row("joint", joint, prefix=prefix)
-        if JOINT in settings.regimes:
-            yield settings.row(JOINT, joint, start, prefix)
+    for order, regime in itertools.product(settings.orders, get_args(Regime)):
+        if regime in settings.regimes:
+            trial, prefix = settings.with_pairs(sizes, order, regime), f"{layers}order{order}_"
+            yield settings.row(regime, trial, [] if regime == "joint" else start, prefix)
 
 
 def _variant_rows(settings: ChainSettings, sizes: list[int], order: int) -> Iterator[Row]:
     if not (variants := settings.variants):
         return
-    joint, prefix = settings.joint(sizes, order), f"layers{len(sizes)}_order{order}_"
+    joint, prefix = settings.with_pairs(sizes, order, "joint"), f"layers{len(sizes)}_order{order}_"
     if variants.mlp_hidden_size:
         mlp = joint.changed({"pairs.hidden_size": variants.mlp_hidden_size})
         yield settings.row("joint_mlp", mlp, prefix=prefix)
