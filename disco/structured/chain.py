@@ -13,8 +13,8 @@ from disco.structured.meta_device import Initialised, zeros
 from disco.structured.operators import as_tensor, is_recording, operator
 from disco.structured.problem import (
     check_labels,
-    check_mask,
     check_possible,
+    check_scores,
     differs,
     has_gaps,
     keep,
@@ -146,10 +146,9 @@ class ChainDistribution(Distribution):
     """
 
     def __init__(self, scores: Tensor, table: Tensor, mask: Tensor | None) -> None:
-        _check_shapes(scores, mask, table.shape[0] - 1)
-        present = check_mask(mask, scores.shape[1], scores.device)
+        present = check_scores(scores, mask, None, table.shape[0] - 1)
         _check_table(table.detach())
-        _check_scores(scores.detach(), present)
+        _check_values(scores.detach(), present)
         self._dtype, self._device, self._shape = scores.dtype, scores.device, scores.shape[:2]
         self._given_mask, self._order = present, None
         if mask is not None and has_gaps(mask):
@@ -229,16 +228,6 @@ def _reordered(values: Tensor, order: Tensor, axis: int) -> Tensor:
     return values.movedim(axis, 1)[examples, order].movedim(1, axis)
 
 
-def _check_shapes(scores: Tensor, mask: Tensor | None, num_labels: int) -> None:
-    if scores.ndim != 3 or not scores.shape[1] or scores.shape[2] != num_labels:
-        raise InputError(
-            f"scores must have shape (B, N, {num_labels}), with N at least 1, "
-            f"not {tuple(scores.shape)}"
-        )
-    if mask is not None and mask.ndim == 2 and len(mask) not in (1, len(scores)):
-        raise InputError(f"the scores are for {len(scores)} examples, but the mask for {len(mask)}")
-
-
 def _check_table(table: Tensor) -> None:
     if not table.max().item() < torch.inf:
         raise NotFiniteError("the weights of the ChainCRF hold NaN or +inf")
@@ -249,7 +238,7 @@ def _check_table(table: Tensor) -> None:
         )
 
 
-def _check_scores(scores: Tensor, mask: Tensor) -> None:
+def _check_values(scores: Tensor, mask: Tensor) -> None:
     """Refuses NaN, and a position whose best score is so huge that it rounds the others away."""
     limit = 0.1 / torch.finfo(scores.dtype).eps
     if not scores.numel() or all(abs(end.item()) < limit for end in scores.aminmax()):

@@ -18,8 +18,10 @@ from disco.structured.inference import Inference, infer
 from disco.structured.learning import PairMlp, Table, structured_loss
 from disco.structured.meta_device import Initialised, zeros
 from disco.structured.passing import Schedule
-from disco.structured.problem import check_labels, check_mask, differs, keep
+from disco.structured.problem import check_labels, check_scores, differs, keep
 from disco.training.noise import Noise, check_sample_count
+
+Mask = Tensor | None
 
 _GIBBS_SWEEPS = 30
 _COMPONENTS_FOR_THE_MODE = 64
@@ -33,7 +35,7 @@ class Head(Initialised, ABC):
     Every method takes an optional boolean `mask` (B, n) that is false for padding. The scores and
     labels there are ignored, and the results are −1. Random numbers come from torch's global
     generator, or in the pipeline from `noise`. On a GPU the values of scores and labels are not
-    checked, since that would make the host wait.
+    checked, since that would make the host wait. Only a `PairwiseHead` takes further `options`.
 
     Examples:
         >>> head, scores = ChainHead(3, order=2), torch.eye(3)[None]
@@ -42,55 +44,79 @@ class Head(Initialised, ABC):
         (tensor([[0, 1, 2]]), torch.Size([1, 10, 3]))
     """
 
-    @abstractmethod
+    def __init__(self, num_variables: int | None = None, num_labels: int | None = None) -> None:
+        """A size of None allows any. A subclass defines `_loss`, `_sample` and `_mode`."""
+        super().__init__()
+        self._sizes = num_variables, num_labels
+
     def loss(
         self,
         scores: Tensor,
         labels: Tensor,
-        mask: Tensor | None = None,
+        mask: Mask = None,
         noise: Noise | None = None,
+        **options: Any,
     ) -> Tensor:
         """Returns each example's training loss (B,) for its true labels (B, n)."""
+        scores, present = self._checked(scores, mask)
+        count, length, size = scores.shape
+        labels = check_labels(labels, count, [size] * length, present, validate=scores.is_cpu)
+        if len(labels) != count:
+            raise InputError(
+                f"the scores are for {count} example, but the labels for {len(labels)}"
+            )
+        return self._loss(scores, labels, mask, noise, **options)
 
-    @abstractmethod
+    @torch.no_grad()
     def sample(
-        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
+        self, scores: Tensor, k: int, mask: Mask = None, noise: Noise | None = None, **options: Any
     ) -> Tensor:
         """Draws k independent labellings for each example, as (B, k, n)."""
+        scores, present = self._checked(scores, mask)
+        check_sample_count(k)
+        if noise is None:
+            seed = int(torch.randint(2**62, (), device="cpu"))
+            noise = Noise(torch.arange(len(scores), device=scores.device), seed)
+        return self._sample(scores, k, mask, noise, **options).where(present[:, None], -1)
 
-    @abstractmethod
+    @torch.no_grad()
     def mode(
-        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
+        self, scores: Tensor, mask: Mask = None, noise: Noise | None = None, **options: Any
     ) -> Tensor:
         """Returns each example's likeliest labelling (B, n)."""
+        scores, present = self._checked(scores, mask)
+        if noise is None:  # All examples get the same draws, so that a prediction repeats.
+            noise = Noise(scores.new_zeros(len(scores), dtype=torch.long))
+        return self._mode(scores, mask, noise, **options).where(present, -1)
+
+    @abstractmethod
+    def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor: ...
+
+    @abstractmethod
+    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor: ...
+
+    @abstractmethod
+    def _mode(self, scores: Tensor, mask: Mask, noise: Noise) -> Tensor: ...
+
+    def _checked(self, scores: Tensor, mask: Mask) -> tuple[Tensor, Tensor]:
+        """Checks the shapes. Returns the scores with zeros on padding, and a mask (B or 1, n)."""
+        present = check_scores(scores, mask, *self._sizes)
+        if mask is not None and not (isinstance(mask, Tensor) and mask.device == scores.device):
+            raise InputError(f"the mask must be a tensor on the scores' device, {scores.device}")
+        return _masked(scores, mask), present
 
 
 class IndependentHead(Head):
     """A softmax for each variable, trained by the log loss. It has no parameters."""
 
-    def loss(
-        self,
-        scores: Tensor,
-        labels: Tensor,
-        mask: Tensor | None = None,
-        noise: Noise | None = None,
-    ) -> Tensor:
-        logs, mask = _log_softmax(scores, mask)
-        labels = _checked_labels(labels, logs, mask)
-        return -keep(logs.gather(2, labels[..., None])[..., 0], mask).sum(1)
+    def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor:
+        return -_masked(scores.log_softmax(-1).gather(2, labels[..., None])[..., 0], mask).sum(1)
 
-    def sample(
-        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        logs, mask = _log_softmax(scores, mask)
-        coins = _noise_for(logs, k, noise).uniform(k, logs.shape[1])
-        return draw_labels(logs.exp()[:, None], coins).where(mask[:, None], -1)
+    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor:
+        return draw_labels(scores.log_softmax(-1).exp()[:, None], noise.uniform(k, scores.shape[1]))
 
-    def mode(
-        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        logs, mask = _log_softmax(scores, mask)
-        return logs.argmax(-1).where(mask, -1)
+    def _mode(self, scores: Tensor, mask: Mask, noise: Noise) -> Tensor:
+        return scores.argmax(-1)
 
 
 class ChainHead(Head):
@@ -106,47 +132,43 @@ class ChainHead(Head):
     pairs: Tensor
 
     def __init__(self, num_labels: int, *, order: int = 1) -> None:
-        super().__init__()
+        super().__init__(num_labels=num_labels)
         if min(num_labels, order) < 1:
             raise InputError(f"num_labels and order must be positive, not {num_labels} and {order}")
         self._new_parameter("pairs", zeros(order, num_labels, num_labels))
 
-    def distribution(
-        self, scores: Tensor, mask: Tensor | None = None, *, validate: bool = True
-    ) -> Distribution:
+    def distribution(self, scores: Tensor, mask: Mask = None) -> Distribution:
         """Returns the `Distribution`, which also has marginals, the entropy and the k best."""
-        order, size, _ = self.pairs.shape
-        logs, _ = _log_softmax(scores, mask, num_labels=size)
-        graph = _chain(logs.shape[1], size, order)
-        potentials = dict(zip(graph.groups, [logs, *self.pairs[:, None, None]], strict=True))
+        return self._distribution(self._checked(scores, mask)[0], mask, validate=True)
+
+    def _distribution(self, scores: Tensor, mask: Mask, *, validate: bool) -> Distribution:
+        graph = _chain(*scores.shape[1:], len(self.pairs))
+        tables = [scores.log_softmax(-1), *self.pairs[:, None, None]]
+        potentials = dict(zip(graph.groups, tables, strict=True))
         return Distribution(graph, potentials, mask=mask, validate=validate)
 
-    def loss(
-        self,
-        scores: Tensor,
-        labels: Tensor,
-        mask: Tensor | None = None,
-        noise: Noise | None = None,
-    ) -> Tensor:
-        labels = _checked_labels(labels, scores, _checked_mask(scores, mask))
-        return -self.distribution(scores, mask, validate=False).log_prob(labels)
+    def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor:
+        return -self._distribution(scores, mask, validate=False).log_prob(labels)
 
-    def sample(
-        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        return self.distribution(scores, mask).sample(k, noise=noise)
+    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor:
+        return self._distribution(scores, mask, validate=True).sample(k, noise=noise)
 
-    def mode(
-        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        return self.distribution(scores, mask).mode
+    def _mode(self, scores: Tensor, mask: Mask, noise: Noise) -> Tensor:
+        return self._distribution(scores, mask, validate=True).mode
 
 
 class PairwiseHead(Head):
     """Learnt scores for the pairs of any graph, with message passing for training and prediction.
 
     This is the model of Chen, Schwing, Yuille and Urtasun (2015). On a graph with loops, all its
-    results are approximate. Its methods pass further keywords on to `infer`.
+    results are approximate. Its methods pass their `options` on to `infer`.
+
+    `loss` passes messages until they converge. With the option `messages` (B, `graph.message_size`)
+    it learns by blending instead: it takes one sweep from them, and updates them in place. Keep a
+    row for each training example, zero at first.
+
+    `sample` draws one variable after another from its beliefs, given the labels drawn so far. That
+    takes n runs of message passing, and is exact on a tree with Bethe's counting numbers.
 
     Args:
         graph: Its first group is `unary`, with each variable in turn, and its other groups are
@@ -171,7 +193,7 @@ class PairwiseHead(Head):
         hinge: bool = False,
         schedule: Schedule = "sequential",
     ) -> None:
-        super().__init__()
+        super().__init__(len(graph.cardinalities), graph.cardinalities[0])
         _check_pairwise(graph)
         if counting not in ("convex", "bethe") and (isinstance(counting, str) or not counting > 0):
             raise InputError(f"counting must be 'convex', 'bethe' or positive, not {counting!r}")
@@ -185,88 +207,55 @@ class PairwiseHead(Head):
             else:
                 self.pairs[name] = Table(shape, num_regions=count)
 
-    def loss(
-        self,
-        scores: Tensor,
-        labels: Tensor,
-        mask: Tensor | None = None,
-        noise: Noise | None = None,
-        *,
-        messages: Tensor | None = None,
-        **options: Any,
-    ) -> Tensor:
-        """Returns each example's loss, after passing messages until they converge.
+    def solve(
+        self, scores: Tensor, labels: Tensor, mask: Mask = None, **options: Any
+    ) -> tuple[Tensor, Inference]:
+        """Calls `structured_loss` with the head's settings. The `Inference` has the beliefs."""
+        potentials = self._potentials(scores, mask)
+        return structured_loss(self.graph, potentials, labels, mask=mask, **self._options | options)
 
-        With `messages` (B, `graph.message_size`) it learns by blending instead: it takes one sweep
-        from them, and updates them in place. Keep a row for each training example, zero at first.
-        """
-        options = {"margin": float(self.hinge), "validate": False} | options
+    def _loss(
+        self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None, **options: Any
+    ) -> Tensor:
+        messages = options.get("messages")
+        defaults: dict[str, Any] = {"margin": float(self.hinge), "validate": False}
         if messages is None:
-            return self.solve(scores, labels, mask, **options)[0]
-        options = {"max_sweeps": 1, "messages": messages} | options
-        losses, found = self.solve(scores, labels, mask, **options)
+            return self.solve(scores, labels, mask, **defaults | options)[0]
+        losses, found = self.solve(scores, labels, mask, **defaults | {"max_sweeps": 1} | options)
         messages.copy_(found.messages)
         return losses
 
-    @torch.no_grad()
-    def sample(
-        self,
-        scores: Tensor,
-        k: int,
-        mask: Tensor | None = None,
-        noise: Noise | None = None,
-        **options: Any,
-    ) -> Tensor:
-        """Draws one variable after another from its beliefs, given the labels drawn so far.
-
-        That takes n runs of message passing for each sample. Under the log loss, it is exact on a
-        tree with Bethe's counting numbers.
-        """
-        present = _checked_mask(scores, mask, *self._shape)
+    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise, **options: Any) -> Tensor:
         count, length, size = scores.shape
-        coins = _noise_for(scores, k, noise).uniform(k, length).flatten(0, 1)
-        potentials = self.potentials(scores, mask)
-        unary = potentials["unary"] = keep(potentials["unary"], present).repeat_interleave(k, 0)
+        coins = noise.uniform(k, length).flatten(0, 1)
         if mask is not None:
-            mask = present.expand(count, length).repeat_interleave(k, 0)
+            mask = mask.expand(count, length).repeat_interleave(k, 0)
+        potentials = self._potentials(scores.repeat_interleave(k, 0), mask)
         labels = torch.empty_like(coins, dtype=torch.long)
-        for variable in range(length):
-            found = infer(self.graph, potentials, mask=mask, **self._options | options)
-            labels[:, variable] = draw_labels(
-                found.beliefs["unary"][:, variable], coins[:, variable]
-            )
-            unary[:, variable].masked_fill_(differs(labels[:, variable], size), -torch.inf)
-        return labels.view(count, k, length).where(present[:, None], -1)
+        for at in range(length):
+            beliefs = infer(self.graph, potentials, mask=mask, **self._options | options).beliefs
+            labels[:, at] = draw_labels(beliefs["unary"][:, at], coins[:, at])
+            potentials["unary"][:, at].masked_fill_(differs(labels[:, at], size), -torch.inf)
+        return labels.view(count, k, length)
 
-    def mode(
-        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None, **options: Any
-    ) -> Tensor:
-        """Returns the labelling with the highest score that convex message passing finds."""
+    def _mode(self, scores: Tensor, mask: Mask, noise: Noise, **options: Any) -> Tensor:
         options = {"epsilon": 0, "counting": "convex"} | options
-        return infer(self.graph, self.potentials(scores, mask), mask=mask, **options).labels
+        return infer(self.graph, self._potentials(scores, mask), mask=mask, **options).labels
 
-    def solve(
-        self, scores: Tensor, labels: Tensor, mask: Tensor | None = None, **options: Any
-    ) -> tuple[Tensor, Inference]:
-        """Calls `structured_loss` with the head's settings. The `Inference` has the beliefs."""
-        potentials = self.potentials(scores, mask)
-        return structured_loss(self.graph, potentials, labels, mask=mask, **self._options | options)
-
-    def potentials(self, scores: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        """Returns the potentials of all groups, as `infer` takes them.
+    def _potentials(self, scores: Tensor, mask: Mask) -> dict[str, Tensor]:
+        """Returns the potentials of all groups.
 
         Counting numbers other than Bethe's count a variable's entropy once more for each of its
         pairs. Its scores are scaled by as much, so that pair scores of zero give their softmax.
         """
-        present = _checked_mask(scores, mask, *self._shape)
         if self.pairs and self.counting != "bethe" and not self.hinge:
+            present = check_scores(scores, mask, *self._sizes).float()
+            neighbours = torch.zeros_like(present)
+            for regions in list(links_of(self.graph, scores.device).groups.values())[1:]:
+                neighbours.index_add_(1, regions.flatten(), present[:, regions.flip(1).flatten()])
             of_a_pair = 1.0 if self.counting == "convex" else self.counting
-            scores = scores * (1 + of_a_pair * self._count_neighbours(present))[..., None]
+            scores = scores * (1 + of_a_pair * neighbours)[..., None]
         return {"unary": scores} | {name: table() for name, table in self.pairs.items()}
-
-    @property
-    def _shape(self) -> tuple[int, int]:
-        return len(self.graph.cardinalities), self.graph.cardinalities[0]
 
     @property
     def _options(self) -> dict[str, Any]:
@@ -274,14 +263,6 @@ class PairwiseHead(Head):
         if not isinstance(counting, str):
             counting = {"unary": 1.0} | dict.fromkeys(self.pairs, counting)
         return {"epsilon": float(not self.hinge), "counting": counting, "schedule": self.schedule}
-
-    def _count_neighbours(self, present: Tensor) -> Tensor:
-        """Returns how many unmasked variables each variable is paired with, as (B or 1, n)."""
-        ones = present.float()
-        counts = torch.zeros_like(ones)
-        for regions in list(links_of(self.graph, present.device).groups.values())[1:]:
-            counts.index_add_(1, regions.flatten(), ones[:, regions.flip(1).flatten()])
-        return counts
 
 
 class IsingHead(Head):
@@ -299,7 +280,7 @@ class IsingHead(Head):
     pairs: Tensor
 
     def __init__(self, num_variables: int) -> None:
-        super().__init__()
+        super().__init__(num_variables, 2)
         self.graph = RegionGraph.complete(num_variables, 2)
         self._new_parameter("pairs", zeros(num_variables, num_variables))
 
@@ -309,42 +290,25 @@ class IsingHead(Head):
         upper = self.pairs.triu(1)
         return upper + upper.T
 
-    def loss(
-        self,
-        scores: Tensor,
-        labels: Tensor,
-        mask: Tensor | None = None,
-        noise: Noise | None = None,
-    ) -> Tensor:
-        logs, mask = _log_softmax(scores, mask, len(self.pairs), 2)
-        labels = _checked_labels(labels, logs, mask).to(logs)
-        odds = logs.diff()[..., 0] + labels @ self.couplings
+    def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor:
+        labels = labels.to(scores)
+        odds = scores.log_softmax(-1).diff()[..., 0] + labels @ self.couplings
         losses = functional.binary_cross_entropy_with_logits(odds, labels, reduction="none")
-        return keep(losses, mask).sum(1)
+        return _masked(losses, mask).sum(1)
 
-    @torch.no_grad()
-    def sample(
-        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        logs, mask = _log_softmax(scores, mask, len(self.pairs), 2)
-        noise, couplings = _noise_for(logs, k, noise), self.couplings
-        odds = logs.diff().where(mask[..., None], -torch.inf).permute(1, 0, 2)
-        labels = odds.new_zeros(*odds.shape[:2], k)  # (n, B, k)
+    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor:
+        odds = _masked(scores.log_softmax(-1).diff(), mask, -torch.inf).permute(1, 0, 2)
+        labels, couplings = odds.new_zeros(*odds.shape[:2], k), self.couplings  # (n, B, k)
         for _ in range(_GIBBS_SWEEPS):
             uniform = (noise.uniform(len(odds), k).transpose(0, 1) + 1) / 2
             for variable, threshold in enumerate(uniform.logit() - odds):
                 labels[variable] = torch.tensordot(couplings[variable], labels, dims=1) > threshold
-        return labels.permute(1, 2, 0).long().where(mask[:, None], -1)
+        return labels.permute(1, 2, 0).long()
 
-    def mode(
-        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        logs, _ = _log_softmax(scores, mask, len(self.pairs), 2)
+    def _mode(self, scores: Tensor, mask: Mask, noise: Noise) -> Tensor:
         both = self.pairs[*self.graph.groups["pair"].T]
-        potentials = {
-            "unary": logs,
-            "pair": functional.pad(both[None, :, None, None], (1, 0, 1, 0)),
-        }
+        tables = functional.pad(both[None, :, None, None], (1, 0, 1, 0))
+        potentials = {"unary": scores.log_softmax(-1), "pair": tables}
         options: dict[str, Any] = {"counting": "convex", "max_sweeps": 100, "tolerance": 0.01}
         return infer(self.graph, potentials, epsilon=0, mask=mask, **options).labels
 
@@ -372,53 +336,34 @@ class DiscoHead(Head):
         noise_size: int = 64,
         components: int = 8,
     ) -> None:
-        super().__init__()
+        super().__init__(num_variables, num_labels)
         if min(num_variables, num_labels, hidden_size) < 1 or noise_size < 0 or components < 2:
             raise InputError(
                 "a DiscoHead's sizes must be positive, though noise_size may be 0, and it needs at "
                 "least 2 components"
             )
-        self._shape = num_variables, num_labels
         self.noise_size, self.components = noise_size, components
         mlp = _Correction(num_variables * num_labels, hidden_size, noise_size)
         self.net = DiscreteDiscoNet(
             nn.Identity(), mlp, noise_size=noise_size, num_labels=num_variables
         )
 
-    def loss(
-        self,
-        scores: Tensor,
-        labels: Tensor,
-        mask: Tensor | None = None,
-        noise: Noise | None = None,
-    ) -> Tensor:
-        logs, mask = self._inputs(scores, mask)
-        probabilities = self._probabilities(logs, mask, self.components, noise)
-        return mixture_kernel_score(probabilities, _checked_labels(labels, logs, mask))
+    def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor:
+        return mixture_kernel_score(self._mixture(scores, self.components, mask, noise), labels)
 
-    def sample(
-        self, scores: Tensor, k: int, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        logs, mask = self._inputs(scores, mask)
-        return self.net.sample(logs, k, noise=noise).where(mask[:, None], -1)
+    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor:
+        return self.net.sample(_masked(scores.log_softmax(-1), mask, -_UNLIKELY), k, noise=noise)
 
-    @torch.no_grad()
-    def mode(
-        self, scores: Tensor, mask: Tensor | None = None, noise: Noise | None = None
-    ) -> Tensor:
-        logs, mask = self._inputs(scores, mask)
-        # By default all examples get the same draws, so that a prediction repeats.
-        noise = noise or Noise(logs.new_zeros(len(logs), dtype=torch.long))
+    def _mode(self, scores: Tensor, mask: Mask, noise: Noise) -> Tensor:
         count = _COMPONENTS_FOR_THE_MODE if self.noise_size else 1
-        return best_labels(self._probabilities(logs, mask, count, noise), "subset").where(mask, -1)
+        return best_labels(self._mixture(scores, count, mask, noise), "subset")
 
-    def _inputs(self, scores: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        logs, mask = _log_softmax(scores, mask, *self._shape)
-        return logs.where(mask[..., None], -_UNLIKELY), mask
-
-    def _probabilities(self, logs: Tensor, mask: Tensor, count: int, noise: Noise | None) -> Tensor:
-        """Returns (B, count, n, L). Padding is sure to have the label 0, as it has in the truth."""
+    def _mixture(self, scores: Tensor, count: int, mask: Mask, noise: Noise | None) -> Tensor:
+        """Returns probabilities (B, count, n, L). Padding has the label 0, as in the truth."""
+        logs = _masked(scores.log_softmax(-1), mask, -_UNLIKELY)
         probabilities = self.net.components(logs, count, noise=noise)
+        if mask is None:
+            return probabilities
         first = torch.arange(logs.shape[2], device=logs.device) == 0
         return probabilities.where(mask[:, None, :, None], first.to(probabilities))
 
@@ -446,45 +391,8 @@ def _chain(length: int, num_labels: int, order: int) -> RegionGraph:
     return RegionGraph.chain(length, num_labels, order=order)
 
 
-def _checked_mask(
-    scores: Tensor,
-    mask: Tensor | None,
-    num_variables: int | None = None,
-    num_labels: int | None = None,
-) -> Tensor:
-    """Checks the shapes of the scores and the mask. Returns the mask, as (B or 1, n)."""
-    if (
-        scores.ndim != 3
-        or 0 in scores.shape[1:]
-        or num_variables not in (None, scores.shape[1])
-        or num_labels not in (None, scores.shape[2])
-    ):
-        raise InputError(
-            f"scores must have shape (B, {num_variables or 'n'}, {num_labels or 'L'}), "
-            f"not {tuple(scores.shape)}"
-        )
-    mask = check_mask(mask, scores.shape[1], scores.device)
-    if len(mask) not in (1, len(scores)):
-        raise InputError(f"the scores are for {len(scores)} examples, but the mask for {len(mask)}")
-    return mask
-
-
-def _log_softmax(
-    scores: Tensor,
-    mask: Tensor | None,
-    num_variables: int | None = None,
-    num_labels: int | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Returns each variable's log-probabilities, which are uniform on padding, and the mask."""
-    present = _checked_mask(scores, mask, num_variables, num_labels)
-    return (scores if mask is None else keep(scores, present)).log_softmax(-1), present
-
-
-def _checked_labels(labels: Tensor, scores: Tensor, mask: Tensor) -> Tensor:
-    count, length, size = scores.shape
-    if len(labels) != count:
-        raise InputError(f"the scores are for {count} examples, but the labels for {len(labels)}")
-    return check_labels(labels, count, [size] * length, mask, validate=mask.is_cpu)
+def _masked(values: Tensor, mask: Mask, padding: float = 0) -> Tensor:
+    return values if mask is None else keep(values, mask, padding)
 
 
 def _check_pairwise(graph: RegionGraph) -> None:
@@ -500,12 +408,3 @@ def _check_pairwise(graph: RegionGraph) -> None:
             "a PairwiseHead's graph needs a first group 'unary' that lists every variable in turn, "
             f"only pairs in its other groups, and the same labels for all variables: {graph}"
         )
-
-
-def _noise_for(scores: Tensor, k: int, noise: Noise | None) -> Noise:
-    """Checks k. Returns the given noise, or else one that torch's global generator seeds."""
-    check_sample_count(k)
-    if noise:
-        return noise
-    seed = int(torch.randint(2**62, (), device="cpu"))
-    return Noise(torch.arange(len(scores), device=scores.device), seed)

@@ -213,9 +213,9 @@ def refuse_second_derivatives(what: str) -> None:
         raise InputError(f"{what} has no second derivatives: leave out create_graph")
 
 
-def keep(values: Tensor, kept: Tensor) -> Tensor:
-    """Returns the values where `kept` is true, and else zero. `kept` has their leading axes."""
-    return torch.where(kept.view(*kept.shape, *[1] * (values.ndim - kept.ndim)), values, 0)
+def keep(values: Tensor, kept: Tensor, other: float = 0) -> Tensor:
+    """Returns the values where `kept` is true, and else `other`. It has their leading axes."""
+    return torch.where(kept.view(*kept.shape, *[1] * (values.ndim - kept.ndim)), values, other)
 
 
 class _Expectation(torch.autograd.Function):
@@ -249,6 +249,22 @@ def _table(graph: RegionGraph, name: str, given: Tensor) -> Tensor:
             f"{', '.join(map(str, shape))}), not {tuple(table.shape)}"
         )
     return table
+
+
+def check_scores(
+    scores: Tensor, mask: Tensor | None, num_variables: int | None, num_labels: int | None
+) -> Tensor:
+    """Checks the shapes of a network's scores and their mask. Returns the mask, as (B or 1, N)."""
+    sizes = zip((num_variables, num_labels), scores.shape[1:], strict=False)
+    if scores.ndim != 3 or any(not size or wanted not in (None, size) for wanted, size in sizes):
+        raise InputError(
+            f"scores must have shape (B, {num_variables or 'N'}, {num_labels or 'L'}), with at "
+            f"least one variable, not {tuple(scores.shape)}"
+        )
+    mask = check_mask(mask, scores.shape[1], scores.device)
+    if len(mask) not in (1, len(scores)):
+        raise InputError(f"the scores are for {len(scores)} examples, but the mask for {len(mask)}")
+    return mask
 
 
 def check_mask(given: Tensor | None, count: int, device: torch.device) -> Tensor:
