@@ -239,7 +239,7 @@ class PairwiseHead(Head):
         return labels.view(count, k, length)
 
     def _mode(self, scores: Tensor, mask: Mask, noise: Noise, **options: Any) -> Tensor:
-        options = {"epsilon": 0, "counting": "convex"} | options
+        options = {"epsilon": 0, "counting": "convex", **options}
         return infer(self.graph, self._potentials(scores, mask), mask=mask, **options).labels
 
     def _potentials(self, scores: Tensor, mask: Mask) -> dict[str, Tensor]:
