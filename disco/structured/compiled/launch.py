@@ -9,41 +9,26 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
+from disco import jit
 from disco.structured.compiled.lanes import LANES
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-"""Without Numba's runtime a kernel cannot allocate, but nor does it count references."""
 _FOLDER_HASH = zlib.crc32(
     b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
 )
 _WORK_FOR_A_THREAD = 1_000_000
-"""Table entries. Fewer take less time than it does to wake one."""
+"""In table entries. Less work than this takes less time than it does to wake a thread."""
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compiled at its first call, and cached beside the source or else in the user's cache."""
-    # Numba notices edits to a kernel's own file alone, but keeps a cache for each name.
+    """As `jit.kernel`, but an edit to any file of this folder compiles it again."""
+    # Numba notices only edits to a kernel's own file, but it keeps a cache for each name.
     function.__qualname__ += f"_{_FOLDER_HASH:08x}"
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # Neither can be written, as in some containers.
-        return numba.njit(function, **_OPTIONS)
-
-
-def inline(function: Callable[..., Any]) -> Any:
-    """A part of kernels."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-
-
-def summing(function: Callable[..., Any]) -> Any:
-    """A part of kernels that may add in any order, and so with vector instructions."""
-    return numba.njit(function, fastmath=True, no_cpython_wrapper=True, **_OPTIONS)
+    return jit.kernel(function)
 
 
 def new_rows(count: int, dtype: DTypeLike, fill: Callable[..., NDArray] = np.zeros) -> NDArray:
@@ -64,7 +49,7 @@ def as_array(values: Tensor) -> NDArray:
 
 
 def in_threads(run: Callable[[Iterator[int]], None], examples: int, work: int) -> None:
-    """Each thread's `run` draws the first example of one block after another, until none is left.
+    """Calls `run` on several threads, with one shared iterator over each block's first example.
 
     `work` is an example's table entries.
     """
@@ -80,5 +65,5 @@ def in_threads(run: Callable[[Iterator[int]], None], examples: int, work: int) -
 
 @cache
 def _pool(_process: int) -> ThreadPoolExecutor:
-    """A forked process needs its own. Threads are started only as they are needed."""
+    """Returns this process's pool, since a forked process cannot use its parent's threads."""
     return ThreadPoolExecutor(os.cpu_count(), "disco")
