@@ -116,7 +116,7 @@ hand:
     C: [0.05]
     equal_time: {epochs: 400, C: [0.001]}
 
-# The slides give the tasks, graphs and networks of these four, but no sizes or optimiser.
+# Ashuha's slides give the tasks, graphs and networks of these four, but no sizes or optimiser.
 words:
   data:
     source: chars74k
@@ -136,7 +136,7 @@ words:
     head: {hidden_size: 256, noise_size: 64, components: 8}
     gains: {pairs: 10000, head: 40}
     samples: {validation: 16, test: 64}
-  pairs: {counting: convex, gain: 100, hidden_size: null}
+  pairs: {counting: convex, gain: 300, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
   training:
     epochs: 20
@@ -166,7 +166,7 @@ ocr:
     head: {hidden_size: 256, noise_size: 64, components: 8}
     gains: {pairs: 300, head: 20}
     samples: {validation: 16, test: 64}
-  pairs: {counting: convex, gain: 30, hidden_size: null}
+  pairs: {counting: convex, gain: 300, hidden_size: null}
   inference: {max_sweeps: 100, tolerance: 0.01}
   training:
     epochs: 12
@@ -354,12 +354,14 @@ profiles:
       hidden_sizes: [[16], [16, 8]]
       variants: {longer_epochs: 4}
       whole: {head: {hidden_size: 8, noise_size: 4}, gains: {pairs: 30, head: 1}}
+      pairs: {gain: 100}
       inference: {max_sweeps: 5}
       training: {epochs: 2, batch_size: 32}
       second_stage: {epochs: 1, batch_size: 32}
       grid: {C: [0.1], seed: [0]}
     ocr:
       data: {source: null}
+      pairs: {gain: 30}
     tags:
       data:
         source: scenes
@@ -434,7 +436,8 @@ profiles:
       regimes: [piecewise, joint]
       whole: {gains: {pairs: 100, head: 10}, samples: {test: 32}}
       variants: {mlp_hidden_size: 64, linear: false, hinge_gain: null, longer_epochs: 9}
-      pairs: {counting: bethe, gain: 15}  # With so few epochs, a gain of 100 diverges.
+      pairs: {counting: bethe, gain: 15}
+      regime_gains: {piecewise: 30, order1_piecewise: 150, order1_joint: 50}
       training: {epochs: 4, batch_size: 50, learning_rate: 0.005}
       second_stage: {epochs: 2, batch_size: 50, learning_rate: 0.005}
       grid: {C: [1]}
@@ -508,7 +511,8 @@ profiles:
     words:
       hidden_sizes: [[256], [256, 256]]
       variants: {longer_epochs: 24}
-      pairs: {counting: bethe}
+      pairs: {counting: bethe, gain: 100}  # With Bethe's numbers, the joint rows diverge at 200.
+      regime_gains: {piecewise: 200}
       training: {epochs: 8}
       second_stage: {epochs: 8}
       grid: {C: [3], seed: [0, 1]}

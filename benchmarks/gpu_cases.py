@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
-from disco.generative.tablenet import TableNet
 from torch import Tensor, nn
 
 import disco
@@ -20,6 +19,7 @@ from disco.keypoints import network as keypoints
 from disco.keypoints.backbones import Backbone
 from disco.structured import backbones
 from disco.structured.passing import Schedule
+from disco.tabular.model.network import TableNet
 
 
 class Case(NamedTuple):

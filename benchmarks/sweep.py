@@ -21,7 +21,7 @@ from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco_pipelines.api import Axes, Descent, Experiment, Row, Settings
 from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, sources, stand_in
-from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.store import Store
 
 

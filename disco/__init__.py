@@ -3,17 +3,18 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from disco.tabular.migrations import OldModules
+
 if TYPE_CHECKING:
     from disco import hands, scoring, structured
-    from disco.generative import DiscoNet
-    from disco.generative.classifier import DiscoClassifier
-    from disco.generative.discrete import DiscreteDiscoNet
-    from disco.generative.regressor import DiscoRegressor
+    from disco.generative.disconet import DiscoNet, DiscreteDiscoNet
     from disco.loading import load_model
     from disco.scoring import dissimilarity, energy_score, kernel_score, meu
+    from disco.tabular.estimators import DiscoClassifier, DiscoMixed, DiscoRegressor
 
 __all__ = [
     "DiscoClassifier",
+    "DiscoMixed",
     "DiscoNet",
     "DiscoRegressor",
     "DiscreteDiscoNet",
@@ -28,9 +29,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "DiscoClassifier": "disco.generative.classifier",
+    "DiscoClassifier": "disco.tabular.estimators",
+    "DiscoMixed": "disco.tabular.estimators",
     "DiscoNet": "disco.generative.disconet",
-    "DiscoRegressor": "disco.generative.regressor",
+    "DiscoRegressor": "disco.tabular.estimators",
     "DiscreteDiscoNet": "disco.generative.disconet",
     "dissimilarity": "disco.scoring",
     "energy_score": "disco.scoring",
@@ -38,6 +40,8 @@ _HOMES = {
     "load_model": "disco.loading",
     "meu": "disco.scoring",
 }
+
+OldModules.install()
 
 
 def __getattr__(name: str) -> Any:

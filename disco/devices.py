@@ -70,3 +70,12 @@ def on_all_cores(
                 yield pending.popleft().result()
     finally:
         torch.set_num_threads(threads)
+
+
+def for_convolutions(images: Tensor) -> Tensor:
+    """Puts the channels of images (…, C, H, W) last in memory on a CPU, where that is faster."""
+    if not images.is_cpu:
+        return images
+    # `Tensor.to(memory_format=…)` does not work under vmap. `flatten` copies only if it must.
+    pixels = images.movedim(-3, -1)
+    return pixels.flatten(-3).unflatten(-1, pixels.shape[-3:]).movedim(-1, -3)

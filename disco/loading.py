@@ -17,7 +17,7 @@ def load_model(path: str | PathLike[str]) -> Any:
     The file holds only weights and JSON, so opening it runs no code.
 
     Returns:
-        A `DiscoRegressor`, a `DiscoClassifier`, a `TableModel` if the targets were both numbers
+        A `DiscoRegressor`, a `DiscoClassifier`, a `DiscoMixed` if the targets were both numbers
         and labels, a `KeypointModel` or a hand `PoseModel`.
 
     Raises:
@@ -34,7 +34,7 @@ def load_model(path: str | PathLike[str]) -> Any:
 def _class_of(path: Path, kind: str) -> "type[TrainedModel]":
     """Imports only the class that is needed, so that a hand model loads without scikit-learn."""
     if kind in ("table", "labels", "mixed"):
-        from disco.generative.table_models import BY_KIND
+        from disco.tabular.estimators import BY_KIND
 
         return BY_KIND[kind]
     if kind == "hand":

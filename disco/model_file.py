@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT = 3
-"""In version 1 a table's model is one network, with no guides. Up to 2, hands are always NYU's."""
+"""In version 1 a table's model is one bare network. Up to 2, hands are always NYU's."""
 MAX_BYTES = 4 * 10**9
 
 State = Mapping[str, "Tensor"]

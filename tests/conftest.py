@@ -32,7 +32,7 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_collection_finish():
     """By now the libraries are loaded: each gets one thread, and the collector passes them over."""
-    from disco_pipelines.search.jobs import _keep_freed_memory
+    from disco_pipelines.execution.jobs import _keep_freed_memory
 
     threadpool_limits(1)
     gc.freeze()
@@ -85,8 +85,8 @@ def disco_data():
 @pytest.fixture
 def tiny_fits(monkeypatch):
     """Whatever its `max_steps`, a fit otherwise takes 25 steps and grows 100 trees a target."""
-    monkeypatch.setattr("disco.generative.tabular.crossfit._SHORTEST_EPOCH", 2)
-    monkeypatch.setattr("disco.generative.tabular.growing._FOREST", 3)
+    monkeypatch.setattr("disco.tabular.model.training._SHORTEST_EPOCH", 2)
+    monkeypatch.setattr("disco.tabular.model.trees._FOREST", 3)
 
 
 @pytest.fixture(scope="session")

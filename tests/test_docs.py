@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from ruamel.yaml import YAML
 
-from disco.generative.tabular.crossfit import TableFit
+from disco.tabular.model.training import Hyperparameters
 from support.guides import blocks
 from support.project import REPOSITORY
 
@@ -23,9 +23,9 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 )
 def test_the_examples_run(page, shape, tmp_path, monkeypatch):
     """Tables train for 150 steps here. The estimators' own tests try their default length."""
-    schedule = TableFit.schedule
+    schedule = Hyperparameters.schedule
     monkeypatch.setattr(
-        TableFit, "schedule", lambda how, rows: schedule(replace(how, max_steps=150), rows)
+        Hyperparameters, "schedule", lambda how, rows: schedule(replace(how, max_steps=150), rows)
     )
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -12,13 +12,13 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
+from disco.devices import on_all_cores
 from disco.errors import InputError
 from disco.files import blame
 from disco.hands.camera import Camera, FrameSize, is_same_size
 from disco.hands.depth import FARTHEST_MM, NEAREST_MM, read_depth
 from disco.hands.pose_files import read_lines
 from disco.images import natural_sort_key
-from disco.parallel import on_all_cores
 
 _CHECKED_FRAMES, _MIN_SHARE_ON_SURFACE = 8, 0.7
 _IN_FRONT_MM, _BEHIND_MM = 40, 120

@@ -4,7 +4,7 @@ import math
 
 from numpy.typing import NDArray
 
-from disco.structured.compiled.launch import kernel
+from disco.jit import kernel
 
 Point = tuple[float, float, float]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from disco.errors import InputError
-from disco.scoring.label_decisions import draw_labels
+from disco.scoring.labels import draw_labels
 from disco.training.noise import Noise
 
 

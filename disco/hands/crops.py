@@ -7,11 +7,11 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from disco.devices import on_all_cores
 from disco.files import blame
 from disco.hands.camera import Camera, FrameSize, uvd_to_xyz, xyz_to_uvd
 from disco.hands.depth import crop_cube, find_centre, frame_key
 from disco.hands.locator import Locator, new_locator, train_locator
-from disco.parallel import on_all_cores
 from disco.training.batches import as_batch
 
 Arrays = dict[str, NDArray]

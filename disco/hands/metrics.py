@@ -5,9 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from disco.scoring.coefficients import energy_score
-from disco.scoring.decisions import take, total_losses
-from disco.scoring.minimisers import best_decision
+from disco.scoring.decisions import best_decision, take, total_losses
+from disco.scoring.energy import energy_score
 
 Decision = Literal["meu", "best"]
 """How one pose is chosen from samples: by `meu_poses` or by `best_poses`."""

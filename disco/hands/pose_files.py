@@ -20,7 +20,7 @@ from disco.errors import InputError
 from disco.files import atomic, read_text
 from disco.hands.camera import NYU, Camera, uvd_to_xyz, xyz_to_uvd
 from disco.hands.depth import NEAREST_MM
-from disco.tables.numbers import parse_numbers
+from disco.parsing import parse_numbers
 
 MAX_TEXT_BYTES = 200 * 2**20
 """Six times what all of NYU's 81,009 frames take."""

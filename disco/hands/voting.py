@@ -21,7 +21,7 @@ from disco.hands.metrics import joint_errors
 from disco.hands.residual import ResidualArchitecture
 from disco.hands.skeleton import POSE_SCALE
 from disco.scoring.calibration import quantiles
-from disco.scoring.coefficients import energy_score
+from disco.scoring.energy import energy_score
 from disco.training.noise import Noise
 
 MAX_VIEWS = 64

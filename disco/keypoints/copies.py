@@ -20,9 +20,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from disco.devices import on_all_cores
 from disco.images import natural_sort_key
 from disco.keypoints.views import Picture, View
-from disco.parallel import on_all_cores
 from disco.training.splits import split_in_time
 
 if TYPE_CHECKING:

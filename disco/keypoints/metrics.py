@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from disco.error_bars import WEIGHT
 from disco.scoring.calibration import coverage, quantiles
-from disco.scoring.coefficients import energy_score
-from disco.scoring.uncertainty import WEIGHT
+from disco.scoring.energy import energy_score
 
 PCK_RADIUS, LEVEL = 0.1, 0.8
 

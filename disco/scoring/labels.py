@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from disco.errors import InputError
-from disco.scoring.coefficients import dissimilarity
 from disco.scoring.decisions import meu, take
+from disco.scoring.energy import dissimilarity
 from disco.scoring.losses import Loss, apply_loss, at_least_float32
 
 Kernel = Callable[[Tensor, Tensor], Tensor]

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from disco.errors import InputError
-from disco.generative.discrete import DiscreteDiscoNet
-from disco.scoring.kernels import mixture_kernel_score
-from disco.scoring.label_decisions import best_labels, draw_labels
+from disco.generative.disconet import DiscreteDiscoNet
+from disco.scoring.labels import best_labels, draw_labels, mixture_kernel_score
 from disco.structured.distribution import Distribution
 from disco.structured.graph import RegionGraph, links_of
 from disco.structured.inference import Inference, infer

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from disco.errors import InputError
 from disco.files import blame, read_text
+from disco.parsing import parse_numbers
 from disco.structured.graph import RegionGraph
-from disco.tables.numbers import parse_numbers
 
 MAX_LABELS = 2**24
 """The most labels of all variables together."""

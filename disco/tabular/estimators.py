@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from disco.errors import InputError
-from disco.scoring.label_decisions import LabelLoss
+from disco.scoring.labels import LabelLoss
 from disco.scoring.losses import Loss
 from disco.tabular.data.table import Table
 from disco.tabular.evaluation import evaluate_table

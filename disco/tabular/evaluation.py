@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from torch import Tensor
 
+from disco.error_bars import BLOCK, TIME, TOO_FEW, WEIGHT, ErrorBar, summarise
 from disco.errors import InputError
 from disco.files import atomic
 from disco.scoring.calibration import coverage, quantiles
-from disco.scoring.coefficients import energy_score
-from disco.scoring.uncertainty import BLOCK, TIME, TOO_FEW, WEIGHT, ErrorBar, summarise
+from disco.scoring.energy import energy_score
 from disco.tabular.data.checks import list_notes
 from disco.tabular.data.table import Table
 from disco.tabular.dependence import possible_times

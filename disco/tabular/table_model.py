@@ -20,7 +20,7 @@ from disco.errors import InputError
 from disco.files import blame
 from disco.generative.trained import TrainedModel
 from disco.model_file import State
-from disco.scoring.label_decisions import LabelLoss
+from disco.scoring.labels import LabelLoss
 from disco.scoring.losses import euclidean
 from disco.tabular import prediction
 from disco.tabular.data.cells import ReadOptions, to_labels

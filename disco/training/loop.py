@@ -15,9 +15,8 @@ from disco.errors import DivergedError, InputError, PreemptedError
 from disco.training.batches import Batch, Data, OnDisk, batches_of, moved_to, take_batch
 from disco.training.capture import Captured
 from disco.training.checkpoints import Checkpoints
-from disco.training.generators import generator_states, restore_generators
 from disco.training.model import MEMORY, check_contract, device_of
-from disco.training.noise import Noise, derive_seed
+from disco.training.noise import Noise, derive_seed, generator_states, restore_generators
 from disco.training.recipe import Recipe
 from disco.training.workers import in_group, on_first_worker, rank_and_count
 

@@ -38,7 +38,7 @@ def shuffle_with_copies(rng: np.random.Generator, *columns: NDArray) -> NDArray:
     return rng.permutation(len(copy_of))[kept[copy_of]].argsort(kind="stable")
 
 
-def take_turns(
+def split_ranks(
     rng: np.random.Generator, count: int, groups: NDArray | None, times: NDArray | None
 ) -> NDArray:
     """Ranks the rows 0, 1, … for splitting: by time if there is one, or else at random.

@@ -7,8 +7,6 @@ from disco.training.model import Model
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco.training.split_files import read_split, write_split
-from disco_pipelines.definition.budgets import CONVERGED, Budget, budget_of
-from disco_pipelines.definition.calibrated import keeps_spread
 from disco_pipelines.definition.claims import (
     Claim,
     Finding,
@@ -19,17 +17,25 @@ from disco_pipelines.definition.claims import (
     Within,
 )
 from disco_pipelines.definition.experiment import Experiment, Grid, grid_rows
-from disco_pipelines.definition.lines import describe_gap, paired_difference, selected_line
+from disco_pipelines.definition.lines import (
+    CONVERGED,
+    Budget,
+    budget_of,
+    describe_gap,
+    paired_difference,
+    selected_line,
+)
 from disco_pipelines.definition.reporting import (
     Columns,
     Drawn,
     Reporting,
     plain_figures,
     plain_tables,
+    plot_search,
+    search_table,
 )
 from disco_pipelines.definition.rows import Adaptive, Axes, Row, Search, Searchable
-from disco_pipelines.definition.search_report import plot_search, search_table
-from disco_pipelines.definition.selected import load_selected
+from disco_pipelines.definition.selected import keeps_spread, load_selected
 from disco_pipelines.definition.trial import Baseline, Descent, Scoring, TrialSettings
 from disco_pipelines.records.documents import Document
 from disco_pipelines.records.examples import Cell, Examples, mean_cells

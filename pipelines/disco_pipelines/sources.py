@@ -16,9 +16,8 @@ from huggingface_hub.errors import HTTPError
 from tqdm import tqdm
 
 from disco.errors import InputError
-from disco_pipelines.records.documents import Document
-from disco_pipelines.records.folders import cache_folder, home
-from disco_pipelines.records.hashes import digest, hash_file
+from disco_pipelines.records.documents import Document, digest, hash_file
+from disco_pipelines.records.project import cache_folder, home
 from disco_pipelines.records.trials import Dataset
 from disco_pipelines.reuse import watch
 

@@ -9,7 +9,7 @@ import torch
 from ruamel.yaml import YAML
 
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.records.folders import PARAMS
+from disco_pipelines.records.project import PARAMS
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.storage import S3Path
 from disco_pipelines.stages.data import run as prepare

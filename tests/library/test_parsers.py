@@ -20,9 +20,9 @@ from hypothesis import strategies as st
 from disco.errors import InputError
 from disco.hands.pose_files import read_rows
 from disco.structured import read_uai
-from disco.tables.cells import Hints
-from disco.tables.dates import parse_dates
-from disco.tables.labelled import read_inputs, read_labelled
+from disco.tabular.data.cells import ReadOptions
+from disco.tabular.data.dates import parse_dates
+from disco.tabular.data.table import read_inputs, read_table
 from disco_pipelines.records.params import parse_yaml
 
 often = settings(max_examples=int(os.environ.get("DISCO_EXAMPLES", 60)))
@@ -43,7 +43,7 @@ cell = junk | st.sampled_from(
 )
 columns = st.lists(st.lists(cell, min_size=1, max_size=25), min_size=1, max_size=3)
 edits = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3), junk), max_size=3)
-HINTS = Hints(prefix="--")
+HINTS = ReadOptions(prefix="--")
 
 
 def edited(text, changes):
@@ -62,9 +62,9 @@ def parsed(parse, text):
 
 
 def read_twice(path):
-    table = read_labelled(path, ["y"], HINTS)
+    table = read_table(path, ["y"], HINTS)
     with suppress(InputError):  # A row that was left out may not be fit to predict for.
-        again = read_inputs(path, table.columns, HINTS).loc[table.inputs.index]
+        again = read_inputs(path, table.columns, HINTS)[0].loc[table.inputs.index]
         np.testing.assert_equal(table.columns.encode(again), table.columns.encode(table.inputs))
     return table, table.describe()
 

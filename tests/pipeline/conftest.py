@@ -7,7 +7,7 @@ import torch
 
 from disco_pipelines.cli import main
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.reuse import watch

@@ -11,7 +11,7 @@ import pytest
 from dvc.repo import Repo
 
 from disco_pipelines.cli.scaffold import create_project
-from disco_pipelines.stages.links import allow_linked_outputs
+from disco_pipelines.records.project import allow_linked_outputs
 from disco_pipelines.tracking.client import MlflowClient, connect
 from support.project import Lab, require, set_params
 

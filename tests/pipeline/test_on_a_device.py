@@ -19,9 +19,9 @@ from disco.model_file import opened
 from disco.training.batches import load_splits, moved_to
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
+from disco_pipelines.execution.placement import Workers
+from disco_pipelines.execution.runner import Runner
 from disco_pipelines.records.results import Results
-from disco_pipelines.search.placement import Workers
-from disco_pipelines.search.runner import Runner
 from disco_pipelines.stages.data import run as prepare
 from support.jobs import run_here
 from support.multilabel_files import write_multilabel

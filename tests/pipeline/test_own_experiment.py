@@ -14,7 +14,7 @@ from disco.errors import InputError
 from disco.training.checkpoints import load_state
 from disco_pipelines import api
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner

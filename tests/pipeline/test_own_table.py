@@ -8,10 +8,10 @@ import pytest
 from scipy.stats import sem
 
 from disco_pipelines.api import load_selected
-from disco_pipelines.evidence.overview import describe_table
-from disco_pipelines.records.names import file_name, mlflow_key
+from disco_pipelines.evidence.console import describe_table
+from disco_pipelines.execution.events import Note
 from disco_pipelines.records.results import Results
-from disco_pipelines.search.events import Note
+from disco_pipelines.records.tables import file_name, mlflow_key
 from disco_pipelines.tracking.client import connect
 from support import ring
 from support.jobs import follow, run_here

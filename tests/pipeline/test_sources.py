@@ -13,7 +13,7 @@ import pytest
 
 from disco.errors import InputError
 from disco_pipelines import sources
-from disco_pipelines.experiments.hand import origins
+from disco_pipelines.experiments.hand import downloads
 from disco_pipelines.records.trials import Dataset
 from disco_pipelines.sources import (
     Download,
@@ -142,7 +142,7 @@ def test_a_download_starts_afresh_if_it_cannot_resume(unpinned, replies, served,
 def test_a_web_page_in_place_of_nyu_says_how_to_get_it(source, replies):
     replies.append("web page")
     with pytest.raises(InputError, match=r"web page.*\n.*Get nyu_hand_dataset_v2.zip .*DISCO_DATA"):
-        fetch(replace(origins.NYU, downloads=source.downloads))
+        fetch(replace(downloads.NYU, downloads=source.downloads))
 
 
 def test_a_damaged_download_is_fetched_again(source):

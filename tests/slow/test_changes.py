@@ -92,7 +92,9 @@ def test_moving_a_training_module_and_rewording_its_errors_trains_nothing(finish
 
 
 def test_editing_a_tables_layout_redoes_that_experiments_tables_alone(finished):
-    finished.edit("pipelines/disco_pipelines/experiments/hand/lines.py", "MeJEE (mm)", "Mean error")
+    finished.edit(
+        "pipelines/disco_pipelines/experiments/hand/tables.py", "MeJEE (mm)", "Mean error"
+    )
     assert stages_run(finished.run("dvc", "repro")) == ["fingerprint", "run"]
     assert b"Mean error" in finished.tables()["hand.md"]
     (job,) = [line for line in finished.last_log().splitlines() if line.endswith(" starts")]

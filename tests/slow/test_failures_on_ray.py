@@ -40,7 +40,7 @@ def test_only_the_trial_whose_worker_was_lost_starts_again(tmp_path, workers):
     output = lab.run("disco", "reproduce", env=variables, status=2)
     assert [lab.last_log().count(f"seed={seed} starts\n") for seed in range(3)] == [1, 1, 2]
     assert "Traceback" not in output
-    assert "Error: ring: 1 of 3 trials broke off" in output
+    assert "Error: ring: 1 of 3 trials crashed" in output
     assert "seed=1: Unpicklable in ring.py, line 13: this and that" in output
     cell = lab.table("ring")["gamma0.5", "prob_loss"]
     assert cell["note"].startswith("2 of 3 trials failed")

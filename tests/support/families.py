@@ -5,12 +5,12 @@ import json
 from disco.training.checkpoints import Checkpoints
 from disco_pipelines.cluster.executor import run_on_ray
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.records.folders import store_root
+from disco_pipelines.execution.executor import Dispatcher
+from disco_pipelines.execution.node_data import share
+from disco_pipelines.execution.queue import Queue
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.store import Store
-from disco_pipelines.search.dispatch import Dispatcher
-from disco_pipelines.search.node_data import share
 from disco_pipelines.search.planner import Planner
-from disco_pipelines.search.queue import Queue
 
 ROWS = {
     "hand": ["disco_gamma0.5", "cgan"],

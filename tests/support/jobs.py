@@ -7,7 +7,7 @@ import torch
 from disco.errors import InputError
 from disco_pipelines.execution.events import Events, Started
 from disco_pipelines.execution.queue import Queue
-from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.store import Store
 from disco_pipelines.stages.run import run
 

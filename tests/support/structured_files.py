@@ -7,7 +7,7 @@ from string import ascii_lowercase
 import numpy as np
 from PIL import Image
 
-from disco.datasets.mirflickr import TAGS
+from disco.datasets.tags import MIRFLICKR_TAGS
 
 
 def picture(path, seed):
@@ -62,7 +62,7 @@ def write_mirflickr(folder, numbers, *, packed):
         picture(folder / f"mirflickr/im{number}.jpg", number)
     (folder / "annotations").mkdir()
     (folder / "annotations/README.txt").write_text("Not a tag.")
-    for index, tag in enumerate(TAGS):
+    for index, tag in enumerate(MIRFLICKR_TAGS):
         lines = (f"{number}\r\n" for number in numbers if number % (index + 2) == 0)
         (folder / f"annotations/{tag}.txt").write_text("".join(lines))
     if packed:

@@ -20,7 +20,7 @@ from disco.tabular.data.columns import Columns
 from disco.tabular.data.files import read_cells
 from disco.tabular.data.numbers import find_sentinels, mask_sentinels
 from disco.tabular.data.totals import find_totals, named_summaries
-from disco.training.splits import shuffle_with_copies, take_turns
+from disco.training.splits import shuffle_with_copies, split_ranks
 
 MIN_ROWS = 20
 
@@ -101,7 +101,7 @@ class Table:
         if groups is None and times is None:
             arrays = (*self.columns.encode(self.inputs).values(), self.target)
             return np.split(shuffle_with_copies(rng, *arrays), np.cumsum(sizes))
-        blocks = take_turns(rng, len(self), groups, times)
+        blocks = split_ranks(rng, len(self), groups, times)
         # From the last block back, each part ends with the block that comes nearest to its size.
         ends, taken = np.bincount(blocks)[::-1].cumsum(), [-1]
         needed = len(sizes) + _FEWEST_BLOCKS

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from disco.scoring.label_decisions import best_labels, draw_labels
+from disco.scoring.labels import best_labels, draw_labels
 from disco.tabular.model.kinds import TargetKind
 from disco.tabular.model.network import FEWEST_POOLED
 

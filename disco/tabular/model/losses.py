@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from disco.devices import to_device
-from disco.scoring.coefficients import energy_score
-from disco.scoring.kernels import DECAY, mixture_kernel_score
+from disco.scoring.energy import energy_score
+from disco.scoring.labels import DECAY, mixture_kernel_score
 from disco.tabular.model.kinds import TargetKind
 from disco.tabular.model.labels import LabelSets, Outcomes
 from disco.tabular.model.network import TableNet

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from disco.generative.disconet import DiscoNet
 from disco.model_file import State, part_of
-from disco.scoring.label_decisions import LabelLoss, best_labels, draw_labels
+from disco.scoring.labels import LabelLoss, best_labels, draw_labels
 from disco.tabular.migrations import upgrade_weights
 from disco.tabular.model.base_models import BaseModels
 from disco.tabular.model.imputer import Imputer

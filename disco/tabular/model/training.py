@@ -19,7 +19,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tqdm.auto import tqdm
 
 from disco.errors import InputError
-from disco.scoring.coefficients import energy_score
+from disco.scoring.energy import energy_score
 from disco.tabular.model.losses import DiscreteLoss, EnergyLoss, PointLoss, TableLoss
 from disco.tabular.model.network import FOLDS, Ensemble, TableNet
 from disco.training.batches import Batch, take_batch
@@ -27,7 +27,7 @@ from disco.training.checkpoints import Checkpoints
 from disco.training.loop import History, train
 from disco.training.noise import Noise, derive_seed
 from disco.training.recipe import Recipe
-from disco.training.splits import find_copies, take_turns
+from disco.training.splits import find_copies, split_ranks
 
 MAX_HIDDEN_SIZE = 4096
 MIN_ROWS = 2 * FOLDS
@@ -117,7 +117,7 @@ def with_folds(data: Batch, seed: int) -> Batch:
     order = rng.permutation(len(kept))
     arrays = {name: values[kept[order]] for name, values in arrays.items()}
     weights = np.bincount(copy_of, weights)[order]
-    blocks = take_turns(rng, len(kept), arrays.pop("group", None), arrays.pop("time", None))
+    blocks = split_ranks(rng, len(kept), arrays.pop("group", None), arrays.pop("time", None))
     if blocks.max() + 1 < FOLDS:
         raise InputError(
             f"the rows that have a weight are of {blocks.max() + 1} group(s) or time(s), "

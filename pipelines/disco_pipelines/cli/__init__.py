@@ -11,13 +11,11 @@ from disco_pipelines import collect_garbage_rarely
 from disco_pipelines.cli import (
     audit,
     cluster,
-    compare,
-    evaluate,
-    fit,
     predict,
     project,
     run,
     score,
+    tables,
     trust,
 )
 from disco_pipelines.records.messages import explain
@@ -29,9 +27,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    fit.fit,
+    tables.fit,
     predict.predict,
-    evaluate.evaluate,
+    tables.evaluate,
     score.score,
     project.init,
     project.upgrade,
@@ -44,7 +42,7 @@ for command in (
     project.track,
     project.ui,
     audit.audit,
-    compare.compare,
+    audit.compare,
     audit.retrain,
     audit.pack,
     cluster.job,

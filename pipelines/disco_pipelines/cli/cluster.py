@@ -22,7 +22,7 @@ def job(
 
 def revision() -> None:
     """Print the commit, with -dirty if the files differ from it."""
-    from disco_pipelines.records.revision import current_revision
+    from disco_pipelines.records.project import current_revision
 
     print(current_revision())
 
@@ -33,8 +33,8 @@ def pull(
 ) -> None:
     """Bring a job's results from the store into results/."""
     from disco_pipelines.cluster import submitted
-    from disco_pipelines.records.folders import PARAMS, results_folder, store_root
     from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.project import PARAMS, results_folder, store_root
 
     selected = selected_profile(PARAMS)
     found, aside = submitted.pull(store_root(store), job)

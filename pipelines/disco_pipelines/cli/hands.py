@@ -11,8 +11,8 @@ from disco.hands import plots, read_depth, uvd_to_xyz
 from disco.hands.camera import as_camera, check_frame
 from disco.hands.pose_files import write_poses
 from disco.hands.trained import PoseModel
-from disco_pipelines.cli.fit import numbers
 from disco_pipelines.cli.outputs import beside, check_output, picture_notes, say
+from disco_pipelines.cli.tables import numbers
 
 _POSES = "SHA-256 of the poses"
 

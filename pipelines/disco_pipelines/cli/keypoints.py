@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from disco.generative.regressor import Point, decision, samples_for
 from numpy.typing import NDArray
 from tqdm import tqdm
 
@@ -17,6 +16,7 @@ from disco.images import SUFFIXES, read_header, read_upright
 from disco.keypoints.plots import plot_prediction
 from disco.keypoints.trained import KeypointModel, view_of
 from disco.scoring import quantiles
+from disco.tabular.prediction import Point, decision, samples_for
 from disco_pipelines.cli.outputs import beside, check_output, say
 
 _SAMPLES_SHOWN = 30

@@ -13,7 +13,7 @@ from disco_pipelines.cli.options import Only, OtherProfile, Set, StoreOption
 from disco_pipelines.cli.trust import distrust
 
 if TYPE_CHECKING:
-    from disco_pipelines.records.status import Status
+    from disco_pipelines.records.store import Status
 
 _MOST_RUNS = 20
 _COUNTS = ("done", "running", "waiting", "failed")
@@ -53,8 +53,8 @@ def profile(
     name: Annotated[str, typer.Argument(help="One of the profiles in params.yaml.")],
 ) -> None:
     """Select a profile, by rewriting that key of params.yaml."""
-    from disco_pipelines.records.folders import PARAMS
     from disco_pipelines.records.params import choose_profile, read_outline, write_profile
+    from disco_pipelines.records.project import PARAMS
 
     write_profile(PARAMS, choose_profile(read_outline(PARAMS), PARAMS, name, None))
     print(f"{PARAMS} now says `profile: {name}`, and will until you change it.")
@@ -104,7 +104,7 @@ def status(
     store: StoreOption = None,
 ) -> None:
     """Say how far each live run has got, or else the last one. It reads only the store."""
-    from disco_pipelines.records.folders import store_root
+    from disco_pipelines.records.project import store_root
     from disco_pipelines.records.store import Store
 
     root = store_root(store)
@@ -123,9 +123,8 @@ def status(
 
 
 def _describe_run(run: "Status") -> Iterator[str]:
-    from disco_pipelines.records.messages import list_failures
+    from disco_pipelines.records.messages import duration, list_failures
     from disco_pipelines.records.params import describe_overrides
-    from disco_pipelines.records.status import duration
 
     ago, took = duration(time.time() - run.started, 0), duration(run.updated - run.started, 0)
     state = "running" if run.state == "running" else f"{run.state} after {took}"
@@ -155,8 +154,8 @@ def show(
     """Print the selected profile's tables in full."""
     distrust()
     from disco.files import read_text
-    from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.project import PARAMS, results_folder
     from disco_pipelines.records.results import refuse_odd_files
 
     folder = results_folder(selected_profile(PARAMS))
@@ -183,9 +182,8 @@ def show(
 
 def _stale_tables(folder: Path, tables: list[Path]) -> dict[Path, str]:
     """Returns why each of these tables is stale, for those that are."""
-    from disco_pipelines.evidence.audit import open_case
-    from disco_pipelines.evidence.staleness import stale_inputs, stale_settings
-    from disco_pipelines.records.folders import PARAMS
+    from disco_pipelines.evidence.audit import open_evidence, stale_inputs, stale_settings
+    from disco_pipelines.records.project import PARAMS
     from disco_pipelines.records.results import Results
 
     stale: dict[Path, str] = {}
@@ -194,7 +192,9 @@ def _stale_tables(folder: Path, tables: list[Path]) -> dict[Path, str]:
         if not own:
             continue
         try:
-            causes = stale_settings(open_case(results), PARAMS)[0] or stale_inputs(results, Path())
+            causes = stale_settings(open_evidence(results), PARAMS)[0] or stale_inputs(
+                results, Path()
+            )
         except InputError as error:
             causes = [str(error)]
         stale |= {path: cause for path in own for cause in causes}
@@ -203,7 +203,7 @@ def _stale_tables(folder: Path, tables: list[Path]) -> dict[Path, str]:
 
 def track() -> None:
     """Fill MLflow from the stored trials and every profile's results, adding what it lacks."""
-    from disco_pipelines.tracking.logs import refill
+    from disco_pipelines.tracking.tracker import refill
 
     sweeps, results = refill()
     print(f"MLflow now holds {sweeps} sweep(s), {results} of them with their test results.")

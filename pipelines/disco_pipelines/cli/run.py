@@ -48,8 +48,8 @@ def reproduce(
     """Run the pipeline, with its progress, and print each experiment's table once it is ready."""
     import joblib
 
-    from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import choose_profile, parse_overrides, read_outline
+    from disco_pipelines.records.project import PARAMS, results_folder
 
     outline, overrides = read_outline(PARAMS), parse_overrides(settings or ())
     chosen = choose_profile(outline, PARAMS, profile, only)
@@ -72,7 +72,7 @@ def reproduce(
             os.environ[INTERRUPTED] = "1"
             raise
     if not ran:
-        from disco_pipelines.evidence.overview import describe_run
+        from disco_pipelines.evidence.console import describe_run
 
         print("Nothing has changed.", *describe_run(results_folder(chosen), names), sep="\n\n")
 
@@ -118,9 +118,10 @@ def _unless_interrupted() -> None:
 @stages.command()
 def fingerprint() -> None:
     """Check params.yaml and the resources, and hash each stage's settings, code and sources."""
-    from disco_pipelines.stages import fingerprint, links
+    from disco_pipelines.records.project import allow_linked_outputs
+    from disco_pipelines.stages import fingerprint
 
-    links.allow_linked_outputs()
+    allow_linked_outputs()
     fingerprint.run(_only(), _overrides())
 
 
@@ -146,11 +147,11 @@ def run() -> None:
     """Train and score what the store lacks, then write the tables, MLflow's runs and the report."""
     from disco_pipelines.cli.terminal import Terminal
     from disco_pipelines.definition.tasks import load_tasks
-    from disco_pipelines.evidence.overview import describe_ending
+    from disco_pipelines.evidence.console import describe_ending
     from disco_pipelines.execution.events import Events, Progress
-    from disco_pipelines.records.folders import PARAMS, results_folder, state_folder, store_root
     from disco_pipelines.records.messages import explain
     from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.project import PARAMS, results_folder, state_folder, store_root
     from disco_pipelines.records.store import Store
     from disco_pipelines.stages import report, run
     from disco_pipelines.tracking.live import Mirror
@@ -184,8 +185,8 @@ def run() -> None:
 @stages.command()
 def report() -> None:
     """Audit the results, and write the HTML report again."""
-    from disco_pipelines.records.folders import PARAMS, results_folder
     from disco_pipelines.records.params import selected_profile
+    from disco_pipelines.records.project import PARAMS, results_folder
     from disco_pipelines.records.results import REPORT
     from disco_pipelines.stages import report
 

@@ -52,9 +52,9 @@ def score(
 
     import torch
 
+    from disco.error_bars import TOO_FEW
     from disco.hands.metrics import point_metrics, sample_metrics
     from disco.scoring import error_bar
-    from disco.scoring.uncertainty import TOO_FEW
     from disco_pipelines.records.tables import PAPERS_SEM
 
     if poses.ndim == 3 and poses.shape[1] > 1:
@@ -87,16 +87,16 @@ def score(
 
 
 def _checked(poses: Any, labels: Any, path: Path, flip: str | None, camera: Any) -> Any:
-    from disco.hands import conventions
+    from disco.hands import pose_files
 
     if flip == "none":
         return poses
-    if flip and not set(flip) <= set(conventions.AXES):
+    if flip and not set(flip) <= set(pose_files.AXES):
         raise InputError(f"--flip takes some of the letters x, y and z, or none; not {flip!r}")
-    poses = conventions.flipped(poses, flip or "")
-    if cause := conventions.other_convention(poses, labels, camera):
+    poses = pose_files.flipped(poses, flip or "")
+    if cause := pose_files.other_convention(poses, labels, camera):
         raise InputError(f"{path}: {cause}. To score them as they are, use --flip none.")
-    if conventions.are_far_apart(poses, labels):
+    if pose_files.are_far_apart(poses, labels):
         print(
             "Warning: the joints are over 100 mm off. Check the camera, the origin, the axes, and "
             "the order of the joints and the frames.",

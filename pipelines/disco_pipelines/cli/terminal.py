@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from disco_pipelines.evidence.overview import describe_table
+from disco_pipelines.evidence.console import describe_table
 from disco_pipelines.execution.events import (
     Ended,
     Event,
@@ -22,8 +22,8 @@ from disco_pipelines.execution.events import (
     Published,
     Started,
 )
+from disco_pipelines.records.messages import duration
 from disco_pipelines.records.results import Results
-from disco_pipelines.records.status import duration
 
 _MOST_NOTES = 20
 _QUIET_SECONDS = 120

@@ -19,8 +19,8 @@ from ray.exceptions import AuthenticationError
 from disco.errors import InputError
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.execution.placement import local_nodes
-from disco_pipelines.records.folders import store_root
 from disco_pipelines.records.messages import some
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.trials import PRETRAINED
 from disco_pipelines.reuse.imports import is_users, reach, stems

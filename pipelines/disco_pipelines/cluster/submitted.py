@@ -16,12 +16,16 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from disco.errors import InputError
-from disco_pipelines.records.documents import Document
-from disco_pipelines.records.folders import PARAMS, results_folder, state_folder
-from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.documents import Document, hash_file
 from disco_pipelines.records.params import FolderName, choose_profile, read_outline
+from disco_pipelines.records.project import (
+    PARAMS,
+    SUBMITTED,
+    parse_revision,
+    results_folder,
+    state_folder,
+)
 from disco_pipelines.records.results import REPORT, SHARED_FOLDERS, Results
-from disco_pipelines.records.revision import SUBMITTED, parse_revision
 from disco_pipelines.records.storage import Place, copy, locate, upload_once
 from disco_pipelines.records.trials import Revision
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Protocol
 
-from disco_pipelines.definition.baseline import is_baseline
 from disco_pipelines.definition.lines import Budget, budget_of
+from disco_pipelines.definition.rows import is_baseline
 from disco_pipelines.records.examples import Cell, differences, mean_cells
 from disco_pipelines.records.results import Effect, Results, Verdict
 from disco_pipelines.records.tables import Block, Line, Metric, Table

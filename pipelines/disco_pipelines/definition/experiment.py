@@ -90,11 +90,6 @@ def _word(setting: str) -> str:
     return key + value if re.fullmatch(r"[\w.+-]*", value) else setting
 
 
-def bare_name(row: str) -> str:
-    """The row's name in the results of earlier releases, which dropped the punctuation."""
-    return re.sub(r"[^\w.+-]", "", row)
-
-
 def _no_sources(_: object) -> list[Source]:
     return []
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from disco.scoring.uncertainty import mean_and_sem, statistics
-from disco_pipelines.definition.baseline import is_baseline
+from disco.error_bars import mean_and_sem, statistics
+from disco_pipelines.definition.rows import is_baseline
 from disco_pipelines.records.examples import Cell, differences, mean_cells
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import describe

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import NDArray
 
+from disco.error_bars import BLOCK, TIME, mean_and_sem, statistics, summarise
 from disco.errors import InputError
-from disco.scoring.uncertainty import BLOCK, TIME, mean_and_sem, statistics, summarise
-from disco_pipelines.definition.baseline import is_baseline
 from disco_pipelines.definition.claims import Claim, Published
 from disco_pipelines.definition.lines import selected_line, steps_before
+from disco_pipelines.definition.rows import is_baseline
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import describe

@@ -8,8 +8,8 @@ from torch import nn
 from disco.errors import InputError
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.rows import Row
-from disco_pipelines.definition.scoring import load_model
 from disco_pipelines.definition.tasks import Task, load_task
+from disco_pipelines.definition.trial import load_model
 from disco_pipelines.records.migrations import old_row_name
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import Settings

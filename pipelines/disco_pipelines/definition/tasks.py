@@ -12,7 +12,6 @@ from pydantic import create_model
 from disco.errors import InputError
 from disco_pipelines.definition.experiment import Experiment, Grid
 from disco_pipelines.definition.trial import classes_in
-from disco_pipelines.records.folders import PARAMS, Folders
 from disco_pipelines.records.params import (
     RESERVED,
     as_written,
@@ -21,6 +20,7 @@ from disco_pipelines.records.params import (
     read_outline,
     validate_profile,
 )
+from disco_pipelines.records.project import PARAMS, Folders
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings, flatten
 from disco_pipelines.reuse import watch

@@ -11,15 +11,14 @@ import torch
 from pydantic import BaseModel, Field
 from torch import nn
 
+from disco.error_bars import statistics
 from disco.errors import InputError
 from disco.files import AnyPath
-from disco.scoring.uncertainty import statistics
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import Checkpoints, load_state
-from disco.training.generators import seed_generators, seeded
 from disco.training.loop import History, train
 from disco.training.model import device_of, is_trainable
-from disco.training.noise import Noise, derive_seed
+from disco.training.noise import Noise, derive_seed, seed_generators, seeded
 from disco.training.predict import predict
 from disco.training.recipe import Recipe
 from disco_pipelines.records.settings import Settings
@@ -40,6 +39,14 @@ class TrialSettings(Settings):
     @abstractmethod
     def build(self) -> nn.Module:
         """Returns the untrained model. It must need nothing but the settings."""
+
+    def build_for_data(self, data: Data) -> nn.Module:
+        """Returns the model to train. Override it if the data's shapes decide the model's."""
+        return self.build()
+
+    def build_for_weights(self, weights: dict[str, torch.Tensor]) -> nn.Module:
+        """Returns the model to load stored weights into. Override it with `build_for_data`."""
+        return self.build()
 
     def start(self, model: Any, weights: dict[str, torch.Tensor]) -> None:
         """Initialises the model from pre-trained weights, or from the trial it starts from."""
@@ -165,7 +172,7 @@ def fit(
 ) -> tuple[nn.Module, History]:
     """Builds and trains a trial's model. `start` is a file of weights to begin with."""
     seed_generators(derive_seed(settings.seed, "weights"))
-    model = settings.build().to(device)
+    model = settings.build_for_data(data).to(device)
     if start:
         settings.start(model, settings.upgrade(load_state(start)["model"]))
     history = settings.train(model, data, checkpoints, lambda so_far: after_epoch(model, so_far))
@@ -174,9 +181,9 @@ def fit(
 
 def load_model(settings: TrialSettings, weights: AnyPath, device: torch.device) -> nn.Module:
     """Builds a trial's model, and gives it the stored weights."""
-    with seeded(derive_seed(settings.seed, "weights"), device):  # For draws that are not stored.
-        model = settings.build()
     state = settings.upgrade(load_state(weights)["model"])
+    with seeded(derive_seed(settings.seed, "weights"), device):  # For draws that are not stored.
+        model = settings.build_for_weights(state)
     if isinstance(settings, Baseline):  # Its `fit` may have added or resized buffers.
         parameters = dict(model.named_parameters(remove_duplicate=False))
         for name, values in state.items():

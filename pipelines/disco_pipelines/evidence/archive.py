@@ -11,8 +11,8 @@ from pathlib import Path
 
 from disco.errors import InputError
 from disco.files import atomic
-from disco_pipelines.definition.imports import find_source, name_of, reach
 from disco_pipelines.evidence.audit import PACKED, Audit
+from disco_pipelines.reuse.imports import find_source, name_of, reach
 
 MOST_EXPANSION = 50
 """How many times its own size an archive may unpack to. Its large files are not compressed."""

@@ -9,11 +9,9 @@ from typing import Any
 
 from disco.errors import InputError
 from disco.files import write_whole
-from disco_pipelines.definition import reads
 from disco_pipelines.definition.claims import NOT_RUN
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.reporting import load_reporting
-from disco_pipelines.definition.sources import hash_again
 from disco_pipelines.definition.tasks import load_experiment, load_task
 from disco_pipelines.definition.trial import training_code
 from disco_pipelines.evidence.checks import (
@@ -37,6 +35,8 @@ from disco_pipelines.records.params import (
 from disco_pipelines.records.project import PARAMS
 from disco_pipelines.records.results import Results, Verdict, files_in, refuse_odd_files
 from disco_pipelines.records.settings import flatten
+from disco_pipelines.reuse import reads
+from disco_pipelines.sources import hash_again
 
 PACKED = "PACKED.txt"
 """The file among an archive's results that says what was withheld."""

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from disco_pipelines.definition.experiment import Experiment
-from disco_pipelines.definition.imports import hash_modules
 from disco_pipelines.definition.reporting import Reporting, plain_tables, search_tables
 from disco_pipelines.records.examples import Cell, Examples, mean_cells
 from disco_pipelines.records.params import describe_overrides
@@ -15,6 +14,7 @@ from disco_pipelines.records.results import Findings, Results
 from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.tables import Block, Line, Table, file_name
 from disco_pipelines.records.trials import Dataset
+from disco_pipelines.reuse.imports import hash_modules
 
 
 def make_findings(results: Results, reporting: Reporting) -> Findings:

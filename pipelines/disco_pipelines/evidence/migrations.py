@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from disco.scoring.uncertainty import BLOCK
+from disco.error_bars import BLOCK
 from disco_pipelines.definition.rows import record_row
 from disco_pipelines.evidence.checks import MISMATCH, Evidence
 from disco_pipelines.evidence.findings import make_findings, recorded_settings

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from disco.error_bars import TOO_FEW
 from disco.files import no_formula
-from disco.scoring.uncertainty import TOO_FEW
-from disco_pipelines.definition.imports import hash_modules
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import METRICS, PLOTS, Results
 from disco_pipelines.records.tables import PAPERS_SEM, Block, Line, Metric, Table
+from disco_pipelines.reuse.imports import hash_modules
 
 AVERAGED = "seeds_in_mean"
 """The column of a CSV that says how many seeds its `mean` is of."""

@@ -15,7 +15,6 @@ from pydantic import BaseModel, ValidationError
 
 from disco.files import read_text, write_whole
 from disco_pipelines.definition.claims import NOT_RUN, OUTCOMES
-from disco_pipelines.definition.imports import hash_modules
 from disco_pipelines.evidence.audit import Audit, ExperimentAudit
 from disco_pipelines.evidence.render import PROB_LOSS, plain_cell, to_html
 from disco_pipelines.records.documents import digest, hash_file
@@ -24,6 +23,7 @@ from disco_pipelines.records.params import profile_changes
 from disco_pipelines.records.project import PARAMS
 from disco_pipelines.records.results import REPORT, Effect, Results
 from disco_pipelines.records.tables import Line, Table
+from disco_pipelines.reuse.imports import hash_modules
 
 STAMP = "<!-- disco-nets "
 """How the page's last line starts. The `Stamp` follows."""

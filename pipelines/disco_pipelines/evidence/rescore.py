@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from torch import nn
 
 from disco.devices import set_up_torch
-from disco.scoring.uncertainty import CONFUSION
+from disco.error_bars import CONFUSION
 from disco.training.batches import Data, batches_of, load_splits
-from disco.training.generators import seeded
-from disco.training.noise import Noise, derive_seed
-from disco_pipelines.definition import watch
+from disco.training.noise import Noise, derive_seed, seeded
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.selected import load_trial, planned_rows
 from disco_pipelines.evidence.audit import ExperimentAudit
@@ -24,6 +22,7 @@ from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings
+from disco_pipelines.reuse import watch
 
 TOLERANCES = {"cpu": 0.001, "gpu": 0.01}
 """For a metric's absolute differences, summed over the examples, as a share of its absolute sum.

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from disco.error_bars import BLOCK
 from disco.errors import InputError
-from disco.scoring.uncertainty import BLOCK
 from disco.training.split_files import hash_examples
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.trials import DataKind

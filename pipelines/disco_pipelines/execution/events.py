@@ -17,8 +17,7 @@ from disco.errors import InputError
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.execution.jobs import Job
 from disco_pipelines.execution.runner import Runner
-from disco_pipelines.records.status import Best, Standing, Status
-from disco_pipelines.records.store import Store
+from disco_pipelines.records.store import Best, ExperimentStatus, Status, Store
 from disco_pipelines.records.trials import Sweep, Trial, not_finite
 
 _SAVE_SECONDS = 2.0
@@ -128,7 +127,7 @@ class _Tally:
         paces: By row and id, the seconds that an epoch takes.
     """
 
-    standing: Standing = field(default_factory=Standing)
+    standing: ExperimentStatus = field(default_factory=ExperimentStatus)
     left: dict[str, Runner] = field(default_factory=dict)
     later: Sequence[tuple[str, int]] = ()
     states: dict[str, str] = field(default_factory=dict)
@@ -152,7 +151,7 @@ class _Tally:
         usual = fmean(paces.values())
         return [epochs * paces.get(row, usual) for row, epochs in (*left, *self.later)]
 
-    def counted(self) -> Standing:
+    def counted(self) -> ExperimentStatus:
         counts = Counter(self.states.values())
         counts.update(waiting=len(self.later), reused=len(self.reused))
         return self.standing.model_copy(update=counts, deep=True)

@@ -107,8 +107,8 @@ class Dispatcher:
         assert job.workers
         count, threads = job.workers.count, max(1, int(job.workers.cpus))
         begun = self._store.trial(work.id) or work.new_record(count, threads)
-        failed = {"status": "failed", "error": reason, "broke_off": True, "weights": None}
-        self._store.broken_off[work.id] = begun.model_copy(update=failed)
+        failed = {"status": "failed", "error": reason, "crashed": True, "weights": None}
+        self._store.crashed[work.id] = begun.model_copy(update=failed)
 
 
 def run_in_process(dispatcher: Dispatcher, worth_ray: float = WORTH_RAY_SECONDS) -> None:

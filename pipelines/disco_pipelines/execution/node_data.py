@@ -11,7 +11,7 @@ from disco.errors import InputError
 from disco.training.split_files import hash_split
 from disco_pipelines.evidence.splits import SPLITS
 from disco_pipelines.execution.jobs import SweepError
-from disco_pipelines.records.hashes import hash_file
+from disco_pipelines.records.documents import hash_file
 from disco_pipelines.records.storage import Place, copy, upload_once
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import PRETRAINED

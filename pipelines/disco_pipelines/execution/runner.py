@@ -23,7 +23,7 @@ from disco.errors import DivergedError, InputError
 from disco.training.batches import Data, load_splits, moved_to
 from disco.training.checkpoints import Checkpoints, encode_state
 from disco.training.loop import History
-from disco.training.workers import from_each, from_first
+from disco.training.workers import all_gather, on_first_worker
 from disco_pipelines.definition.trial import (
     Descent,
     Scorer,
@@ -136,12 +136,12 @@ class Runner:
             set_up_torch(self.resources.cpus_per_worker)
             validation = {} if self.kind == "refit" else self._load_validation()
             trial = self._ended() or self._train(device, validation, preempted or Event())
-            for scoring in from_first(partial(self._unscored, trial)):
+            for scoring in on_first_worker(partial(self._unscored, trial)):
                 weights = self.store.weights(self.id, trial.weights)
                 model = load_model(self.settings, weights, device)
                 means = self.scorer.means(model, validation, scoring)
                 scores = Scores(means=means, reads=self._reads(code, training_code(self.settings)))
-                from_first(partial(self.store.save_scores, trial, self._key(scoring), scores))
+                on_first_worker(partial(self.store.save_scores, trial, self._key(scoring), scores))
 
     def _train(self, device: torch.device, validation: Data, preempted: Event) -> Trial:
         """Calls `fit`, which resumes from any checkpoint, and stores the record and weights."""
@@ -149,10 +149,10 @@ class Runner:
         if code.sha256 != self.identity.code:
             raise SweepError("The model's code changed during the search. Start it again.")
         _reset_peak_bytes(device)
-        hosts = from_each(socket.gethostname())
+        hosts = all_gather(socket.gethostname())
         trial = self.new_record(len(hosts), torch.get_num_threads())
         trial.machine, trial.hosts = describe_machine(device, fit, type(self.settings)), hosts
-        begun = from_first(partial(self.store.trial, self.id))
+        begun = on_first_worker(partial(self.store.trial, self.id))
         if begun and begun.status == "running":
             trial.reads, trial.epochs = begun.reads, begun.epochs
 
@@ -176,7 +176,7 @@ class Runner:
             # Another sweep may have ended this trial meanwhile.
             if self._ended() or (self.limits and self._first_over(self._curve(trial))):
                 raise _StoppedError
-            from_first(partial(self.store.save_progress, trial))
+            on_first_worker(partial(self.store.save_progress, trial))
 
         weights, folder = None, self.store.checkpoints(self.id)
         interval = self.resources.checkpoint_seconds
@@ -202,8 +202,8 @@ class Runner:
             weights = encode_state({"model": model.state_dict()})
         trial.seconds = round(time.time() - trial.started, 3)
         note_reads(self._reads(code).states)
-        trial.peak_bytes = max(from_each(_peak_bytes(device)), key=lambda peaks: peaks["host"])
-        return from_first(partial(self.store.save_end, trial, weights))
+        trial.peak_bytes = max(all_gather(_peak_bytes(device)), key=lambda peaks: peaks["host"])
+        return on_first_worker(partial(self.store.save_end, trial, weights))
 
     def new_record(self, workers: int = 1, threads: int = 1) -> Trial:
         """Returns its record as it starts now, on this machine's CPU."""
@@ -274,12 +274,12 @@ class Runner:
         return trial if trial and not self._unscored(trial) else None
 
     def _ended(self) -> Trial | None:
-        return from_first(partial(self.store.ended, self.id))
+        return on_first_worker(partial(self.store.ended, self.id))
 
     def _reads(self, code: Computation, model: Computation | None = None) -> Reads:
         """Gathers what all workers have read for this code, and the files that `model` has read."""
         own = reads.states_of(code) | (reads.files_read(model) if model else {})
-        states = {key: state for theirs in from_each(own) for key, state in theirs.items()}
+        states = {key: state for theirs in all_gather(own) for key, state in theirs.items()}
         return Reads(states=states, run=self.run_id)
 
     def _file(self, name: str) -> Path:

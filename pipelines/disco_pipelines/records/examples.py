@@ -13,9 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from disco.errors import InputError
-from disco.files import atomic, check_format
-from disco.scoring.uncertainty import (
+from disco.error_bars import (
     TOO_FEW,
     WEIGHT,
     Dependence,
@@ -23,6 +21,8 @@ from disco.scoring.uncertainty import (
     estimate,
     statistics,
 )
+from disco.errors import InputError
+from disco.files import atomic, check_format
 from disco_pipelines.records.messages import some
 from disco_pipelines.records.trials import DataKind
 

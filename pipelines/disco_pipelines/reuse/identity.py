@@ -17,7 +17,7 @@ from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
 
-from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.documents import digest
 from disco_pipelines.reuse import imports, watch
 from disco_pipelines.reuse.imports import Libraries, Root, find_source, is_users
 

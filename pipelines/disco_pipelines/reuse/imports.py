@@ -14,7 +14,7 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path, PurePath
 
-from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.documents import digest
 
 OWN_PACKAGES = {"disco", "disco_pipelines"}
 _DISTRIBUTION_NAMES = {"PIL": "pillow", "ruamel": "ruamel.yaml", "sklearn": "scikit-learn"}

@@ -15,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from disco.errors import InputError
-from disco_pipelines.records.hashes import digest, hash_file
+from disco_pipelines.records.documents import digest, hash_file
 from disco_pipelines.records.messages import some
 from disco_pipelines.records.trials import Reads, States
 from disco_pipelines.reuse import imports, watch

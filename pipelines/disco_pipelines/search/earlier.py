@@ -16,8 +16,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from disco.errors import InputError
-from disco_pipelines.definition import reads
 from disco_pipelines.definition.trial import TrialSettings
+from disco_pipelines.execution.runner import Runner
 from disco_pipelines.records.documents import digest, hash_file
 from disco_pipelines.records.messages import some
 from disco_pipelines.records.migrations import old_row_name
@@ -25,7 +25,7 @@ from disco_pipelines.records.results import Results
 from disco_pipelines.records.settings import flatten
 from disco_pipelines.records.store import Store, scores_key
 from disco_pipelines.records.trials import ID_LENGTH, Identity, Reads, Scores, Sweep, Trial
-from disco_pipelines.search.runner import Runner
+from disco_pipelines.reuse import reads
 
 _NEW_CURVE = "the validation scores that decide their early stopping have changed."
 _NEW_DATA, _NEW_SETTINGS = "their data have changed.", "their settings have changed"

@@ -30,10 +30,10 @@ from disco_pipelines.execution.jobs import Job, Kind, Stream
 from disco_pipelines.execution.placement import Nodes, device_here, shortage, total
 from disco_pipelines.execution.queue import Queue, Scheduler
 from disco_pipelines.execution.runner import Runner, count_epochs
-from disco_pipelines.records.folders import home
+from disco_pipelines.records.messages import duration
+from disco_pipelines.records.project import home
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.settings import Settings
-from disco_pipelines.records.status import duration
 from disco_pipelines.records.store import Store, scores_key
 from disco_pipelines.records.trials import REFIT, Dataset, Scores
 from disco_pipelines.search.planner import Planner

@@ -10,16 +10,16 @@ from typing import Any, Self
 
 import torch
 
-from disco.training.generators import seeded
+from disco.training.noise import seeded
 from disco_pipelines.definition.rows import Row, record_row
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.definition.trial import Scorer, TrialSettings, classes_in, training_code
 from disco_pipelines.execution.jobs import Stream
 from disco_pipelines.execution.node_data import hash_prepared, prepared, pretrained_in
 from disco_pipelines.execution.runner import Runner, check_criterion, count_epochs
-from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.documents import digest
+from disco_pipelines.records.project import current_revision
 from disco_pipelines.records.resources import cluster_address
-from disco_pipelines.records.revision import current_revision
 from disco_pipelines.records.settings import describe, flatten
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import (

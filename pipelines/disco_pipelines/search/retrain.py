@@ -11,18 +11,17 @@ from torch import nn
 from disco.errors import InputError
 from disco.training.batches import load_splits
 from disco_pipelines.definition.rows import Row
-from disco_pipelines.definition.scoring import load_model
 from disco_pipelines.definition.selected import as_it_ran, planned_rows
 from disco_pipelines.definition.tasks import Task
-from disco_pipelines.definition.trial import training_code
+from disco_pipelines.definition.trial import load_model, training_code
+from disco_pipelines.execution.node_data import hash_prepared, prepared
+from disco_pipelines.execution.placement import device_here
+from disco_pipelines.execution.runner import Runner
 from disco_pipelines.records.project import current_revision
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.storage import copy
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Sweep, SweepRow, Trial
-from disco_pipelines.search.node_data import hash_prepared, prepared
-from disco_pipelines.search.placement import device_here
-from disco_pipelines.search.runner import Runner
 
 TOLERANCES = {"cpu": (1e-3, 0.05), "cuda": (1e-2, 0.10)}
 """Relative tolerances at the first epoch and at the last, since rounding errors grow."""

@@ -8,12 +8,12 @@ import torch
 
 from disco.errors import InputError
 from disco.files import read_text, write_whole
-from disco.training.generators import seeded
+from disco.training.noise import seeded
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.splits import SPLITS, check_splits, list_split
-from disco_pipelines.records.folders import DATA_READS
-from disco_pipelines.records.hashes import digest
+from disco_pipelines.records.documents import digest
 from disco_pipelines.records.messages import explain_fully
+from disco_pipelines.records.project import DATA_READS
 from disco_pipelines.reuse import reads, watch
 from disco_pipelines.reuse.identity import hash_computation
 from disco_pipelines.reuse.imports import Code, reach

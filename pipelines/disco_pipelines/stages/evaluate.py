@@ -17,15 +17,14 @@ import torch
 from disco.devices import set_up_torch
 from disco.errors import InputError
 from disco.training.batches import load_splits
-from disco.training.generators import seeded
+from disco.training.noise import seeded
 from disco.training.split_files import read_split
-from disco_pipelines.definition import reads, watch
-from disco_pipelines.definition.identity import hash_computation
-from disco_pipelines.definition.imports import Root, reach
-from disco_pipelines.definition.scoring import Scorer, load_model
 from disco_pipelines.definition.selected import planned_rows
 from disco_pipelines.definition.tasks import Task, load_experiment
-from disco_pipelines.definition.trial import TrialSettings
+from disco_pipelines.definition.trial import Scorer, TrialSettings, load_model
+from disco_pipelines.execution.jobs import Kind
+from disco_pipelines.execution.node_data import fetch_once, node_cache
+from disco_pipelines.execution.runner import describe_machine
 from disco_pipelines.records.documents import Document, digest
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.resources import Resources, cluster_address
@@ -34,9 +33,9 @@ from disco_pipelines.records.settings import Settings
 from disco_pipelines.records.storage import Place, copy
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import ID_LENGTH, Dataset, Machine, Reads, Sweep
-from disco_pipelines.search.jobs import Kind
-from disco_pipelines.search.machine import describe_machine
-from disco_pipelines.search.node_data import fetch_once, node_cache
+from disco_pipelines.reuse import reads, watch
+from disco_pipelines.reuse.identity import hash_computation
+from disco_pipelines.reuse.imports import Root, reach
 
 
 class Receipt(Document):

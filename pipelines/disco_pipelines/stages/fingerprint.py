@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from disco.errors import InputError
 from disco.files import read_text, write_whole
-from disco_pipelines.records.documents import Document
-from disco_pipelines.records.folders import DATA_READS, PARAMS
-from disco_pipelines.records.hashes import digest, hash_file
+from disco_pipelines.records.documents import Document, digest, hash_file
+from disco_pipelines.records.project import DATA_READS, PARAMS
 from disco_pipelines.records.trials import States
 from disco_pipelines.reuse import imports, reads
 from disco_pipelines.reuse.identity import hash_computation

@@ -16,15 +16,13 @@ import torch
 from disco.errors import InputError
 from disco.files import write_whole
 from disco.training.split_files import hash_split
-from disco_pipelines.definition import reads, watch
-from disco_pipelines.definition.identity import hash_computation
-from disco_pipelines.definition.imports import reach
 from disco_pipelines.definition.reporting import load_reporting, search_figures
 from disco_pipelines.definition.tasks import Task
 from disco_pipelines.evidence.findings import findings_code, make_findings
 from disco_pipelines.evidence.render import renderer_code, table_files
 from disco_pipelines.evidence.report import report_code
 from disco_pipelines.evidence.splits import SPLITS, list_split
+from disco_pipelines.execution.jobs import Kind
 from disco_pipelines.records.documents import digest
 from disco_pipelines.records.results import (
     REPORT,
@@ -38,7 +36,9 @@ from disco_pipelines.records.results import (
 from disco_pipelines.records.storage import copy
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Machine, States, Sweep
-from disco_pipelines.search.jobs import Kind
+from disco_pipelines.reuse import reads, watch
+from disco_pipelines.reuse.identity import hash_computation
+from disco_pipelines.reuse.imports import reach
 from disco_pipelines.stages.evaluate import Scoring
 
 _DPI = 130

@@ -13,13 +13,13 @@ from disco_pipelines.execution.jobs import Stream
 from disco_pipelines.execution.node_data import file_name, hash_prepared, share
 from disco_pipelines.execution.placement import local_nodes, shortage
 from disco_pipelines.execution.queue import Queue
-from disco_pipelines.records.folders import DATA_READS
 from disco_pipelines.records.messages import list_failures, some
+from disco_pipelines.records.project import DATA_READS
 from disco_pipelines.records.resources import cluster_address
 from disco_pipelines.records.results import Results, files_in
 from disco_pipelines.records.store import Store
 from disco_pipelines.reuse import reads
-from disco_pipelines.search.imported import import_trials
+from disco_pipelines.search.earlier import import_trials
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.stages.data import check_prepared
 from disco_pipelines.stages.evaluate import ScoringCode, plan_scorings
@@ -103,7 +103,7 @@ class _Experiment:
 
     def _check_trials(self, outcome: str) -> None:
         """Raises if a trial crashed, so that DVC does not take the stage for done."""
-        names, broken = self._sweep.names, self._store.broken_off
+        names, broken = self._sweep.names, self._store.crashed
         if errors := {name: str(broken[key].error) for key, name in names.items() if key in broken}:
             count = f"{len(errors)} of {len(names)} trials crashed"
             raise InputError(f"{count}. {outcome}.\n{list_failures(errors)}")

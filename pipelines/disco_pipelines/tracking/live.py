@@ -4,11 +4,19 @@ import threading
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
+from disco_pipelines.execution.events import (
+    Ended,
+    Event,
+    Listener,
+    Note,
+    Planned,
+    Published,
+    Started,
+)
 from disco_pipelines.records.messages import explain
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Sweep
-from disco_pipelines.search.events import Ended, Event, Listener, Note, Planned, Published, Started
 
 if TYPE_CHECKING:
     from disco_pipelines.tracking.tracker import Tracker

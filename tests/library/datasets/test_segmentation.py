@@ -18,9 +18,9 @@ from disco.datasets.segmentation import (
     open_camvid,
     open_voc,
 )
+from disco.error_bars import class_ious, summarise
 from disco.errors import InputError
-from disco.scoring.segmentation import confusion_matrices, near_boundary
-from disco.scoring.uncertainty import class_ious, summarise
+from disco.scoring.labels import confusion_matrices, near_boundary
 from disco.structured.backbones import MAP_CHANNELS, map_backbone
 from support.structured_files import write_voc
 

@@ -12,8 +12,8 @@ from disco.datasets import words
 from disco.datasets.archives import unpacked
 from disco.datasets.tags import MIRFLICKR_TAGS, TaggedScenes, open_mirflickr
 from disco.datasets.words import Glyphs, from_chars74k, from_fonts, read_ocr
+from disco.error_bars import mean_and_sem
 from disco.errors import InputError
-from disco.scoring.uncertainty import mean_and_sem
 from disco.structured.backbones import Stages, backbone
 from disco.training.noise import Noise
 from support.structured_files import ocr_lines, write_chars74k, write_mirflickr, write_ocr

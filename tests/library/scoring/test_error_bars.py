@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 from scipy.signal import lfilter
 
+from disco.error_bars import summarise
 from disco.errors import InputError
 from disco.scoring import error_bar
-from disco.scoring.uncertainty import summarise
 
 RUNS = 300
 

@@ -9,7 +9,7 @@ from torch import nn
 import disco
 from disco.errors import InputError
 from disco.scoring import best_labels, hamming_kernel, mixture_kernel_score
-from disco.scoring.label_decisions import draw_labels
+from disco.scoring.labels import draw_labels
 
 
 def mixture(seed, components, labels, classes):

@@ -9,9 +9,7 @@ from torch.func import functional_call
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from disco.datasets.camvid import open_camvid
-from disco.datasets.textured_shapes import textured_shapes
-from disco.datasets.voc import open_voc
+from disco.datasets.segmentation import open_camvid, open_voc, textured_shapes
 from disco.structured import DenseCRF, compiled
 from disco.structured.lattice import Lattice
 from support.dense import coarse_logits, exact_marginals

@@ -6,9 +6,8 @@ from torch import nn
 from torch.nn.utils import prune
 
 import disco
-from disco.hands.network import Architecture, hand_network
+from disco.hands.network import Architecture, PoolingConv, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
-from disco.hands.shortcuts import PoolingConv
 from disco.training.capture import StoredNoise
 from disco.training.loop import train
 from disco.training.noise import Noise

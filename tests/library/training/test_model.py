@@ -9,8 +9,7 @@ from disco.training.loop import train
 from disco.training.model import Model
 from disco.training.predict import predict
 from disco.training.recipe import Recipe
-from disco_pipelines.definition.baseline import Baseline
-from disco_pipelines.definition.trial import Descent, fit
+from disco_pipelines.definition.trial import Baseline, Descent, fit
 
 DATA = {"y": torch.arange(6.0)}
 RECIPE = Recipe(epochs=3, batch_size=4)

@@ -110,7 +110,7 @@ def test_the_check_fails_only_beyond_a_cells_interval_or_for_a_lost_row(lab, dis
     far = check(CODE.replace(metric, f"2 * {metric}"), 1)
     assert "CHECK: ring: gamma0.5 prob_loss moved beyond" in far
     found = json.loads(disco_command("compare", "before", lab.results, "--json"))
-    assert len(found["departures"]) == 2
+    assert len(found["failed_checks"]) == 2
     change({"ring.rows.gamma": [0.5], "ring.criterion": "energy"})
     lost = check(CODE.replace('{"prob_loss"', '{"energy"'), 1)
     assert lost.endswith("ring: B lacks gamma0\nCHECK: ring: B lacks gamma0.5 prob_loss\n")

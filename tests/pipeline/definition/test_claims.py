@@ -9,8 +9,8 @@ from disco.hands.metrics import point_metrics
 from disco.hands.pose_files import read_poses
 from disco_pipelines.definition.claims import Claim, Gap, Published, Within
 from disco_pipelines.definition.lines import paired_difference
-from disco_pipelines.experiments.hand.lines import TABLE_4_OTHERS
-from disco_pipelines.experiments.hand.references import to_examples
+from disco_pipelines.experiments.hand.extras import to_examples
+from disco_pipelines.experiments.hand.tables import TABLE_4_OTHERS
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.tables import Block, Line, Table
 from disco_pipelines.records.trials import SweepRow

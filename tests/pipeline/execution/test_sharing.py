@@ -14,7 +14,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.execution import node_data
 from disco_pipelines.execution.placement import count_slots
 from disco_pipelines.records.messages import explain
-from disco_pipelines.records.revision import parse_revision
+from disco_pipelines.records.project import parse_revision
 from disco_pipelines.records.storage import S3Path, locate
 from disco_pipelines.records.trials import Revision
 from support.project import TABLE_2_ONLY

@@ -7,7 +7,7 @@ import pytest
 from disco_pipelines.definition.claims import Gap
 from disco_pipelines.definition.reporting import load_reporting
 from disco_pipelines.definition.tasks import load_task
-from disco_pipelines.experiments.words.reporting import REPORTING
+from disco_pipelines.experiments.words.report import REPORTING
 from support.project import REPOSITORY
 
 

@@ -11,11 +11,11 @@ from disco.hands.skeleton import PALM, SCORED_JOINTS
 from disco.training.batches import load_splits
 from disco.training.split_files import hash_split, read_split
 from disco_pipelines.api import Noise, load_selected
-from disco_pipelines.definition.sources import hash_source
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.hand import downloads
 from disco_pipelines.experiments.hand.data import read_locator
 from disco_pipelines.records.trials import Dataset
+from disco_pipelines.sources import hash_source
 from support.figures import skip_figures
 from support.nyu_files import write_nyu, zip_folder
 from support.project import set_params

@@ -8,8 +8,7 @@ from disco.hands.voting import VotingArchitecture
 from disco.training.checkpoints import save_state
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
-from disco_pipelines.definition.scoring import load_model
-from disco_pipelines.definition.trial import fit
+from disco_pipelines.definition.trial import fit, load_model
 from disco_pipelines.experiments.hand.experiment import HandScoring, HandValidation, score
 from disco_pipelines.experiments.hand.model import DiscoTrial, JointWeights
 from disco_pipelines.experiments.hand.modern import VotingTrial

@@ -16,9 +16,9 @@ from disco.datasets.hand_videos import group_videos, read_labels
 from disco.errors import InputError
 from disco.hands import read_depth, uvd_to_xyz
 from disco.training.split_files import read_split
-from disco_pipelines.definition.sources import hash_source
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.hand.data import SPLITS, cut_videos, sources
+from disco_pipelines.sources import hash_source
 from support.figures import skip_figures
 from support.hand_videos import CAMERA, JOINTS, write_videos
 from support.project import set_params

@@ -12,15 +12,14 @@ import torch
 from PIL import Image
 
 import disco
+from disco.datasets.synthetic_hands import render_depth, sample_pose
 from disco.errors import InputError, PreemptedError
 from disco.hands import uvd_to_xyz
-from disco.hands.kinematics import sample_pose
 from disco.hands.network import Architecture, hand_network
-from disco.hands.render import render_depth
 from disco.hands.skeleton import PALM
 from disco.hands.trained import PoseModel
 from disco.training.checkpoints import Checkpoints
-from disco_pipelines.definition.calibrated import keeps_spread
+from disco_pipelines.definition.selected import keeps_spread
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.definition.trial import fit
 from disco_pipelines.stages.data import hash_inputs

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from disco.scoring.segmentation import near_boundary
+from disco.scoring.labels import near_boundary
 from disco.training.checkpoints import load_state
 from disco.training.loop import train
 from disco.training.noise import Noise

@@ -15,7 +15,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.experiments.structured.model import Pairs, Stopping
 from disco_pipelines.experiments.tags.experiment import TagTrial, couplings
 from disco_pipelines.experiments.words.experiment import WordTrial
-from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.stages.data import run as prepare

@@ -42,11 +42,11 @@ def test_a_hand_trial_depends_on_its_model_and_on_no_table():
     assert modules >= {
         "disco.generative.disconet",
         "disco.hands.network",
-        "disco.scoring.coefficients",
+        "disco.scoring.energy",
         "disco.training.loop",
         "disco.training.noise",
     }
-    others = ("tables", "plots", "layout", "render", "cgan", "modern", "augmentation")
+    others = ("tables", "plots", "layout", "synthetic_hands", "cgan", "modern", "augmentation")
     assert not [name for name in modules if name.endswith(others)]
 
 

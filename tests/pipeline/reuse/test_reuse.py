@@ -15,7 +15,7 @@ import torch
 from disco.errors import InputError, PreemptedError
 from disco_pipelines.definition.tasks import load_tasks
 from disco_pipelines.execution.events import Note
-from disco_pipelines.records.folders import store_root
+from disco_pipelines.records.project import store_root
 from disco_pipelines.records.results import Results
 from disco_pipelines.records.store import Store
 from disco_pipelines.search.planner import Planner

@@ -1,6 +1,6 @@
 """The figure of learning curves."""
 
-from disco_pipelines.definition.search_report import plot_curves
+from disco_pipelines.definition.reporting import plot_curves
 
 
 def test_more_rows_than_colours_still_look_different(no_figures, run):

@@ -3,9 +3,10 @@
 import pytest
 
 from disco_pipelines import api
-from disco_pipelines.definition import grid
+from disco_pipelines.definition import experiment
+from disco_pipelines.execution.events import Note, Started
+from disco_pipelines.records.migrations import old_row_name
 from disco_pipelines.records.results import Results
-from disco_pipelines.search.events import Note, Started
 from support.jobs import follow, run_here, started
 from support.ring import CODE, change, prepared, write
 
@@ -86,7 +87,7 @@ def test_a_row_that_has_regained_its_punctuation_keeps_its_trials(lab, monkeypat
     write(CODE.replace("float = 0.5\n", "float = 0.5\n    rule: str = ''\n"))
     change({"ring.rows": {"rule": ["x<5"]}})
     with monkeypatch.context() as earlier:
-        earlier.setattr(grid, "_word", grid.bare_name)
+        earlier.setattr(experiment, "_word", old_row_name)
         run_here(*prepared())
     assert Results(lab.results / "ring").sweep.row("rulex5")
     lab.edit("ring.py", 'batch["x"], 4', 'batch["x"], 2 + 2')

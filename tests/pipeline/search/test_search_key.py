@@ -7,10 +7,10 @@ import pytest
 
 from disco.errors import InputError
 from disco_pipelines import api
-from disco_pipelines.definition.budgets import budget_of, steps_before
+from disco_pipelines.definition.lines import budget_of, steps_before
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence.audit import audit
-from disco_pipelines.evidence.selection import check_plan, check_selection
+from disco_pipelines.evidence.checks import check_plan, check_selection
 from disco_pipelines.records.results import Results
 from disco_pipelines.search.retrain import retrain
 from support.figures import render_first_of

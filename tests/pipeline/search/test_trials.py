@@ -170,7 +170,7 @@ def test_a_row_with_nothing_to_start_from_has_no_trials(plan):
 
 
 @pytest.mark.parametrize(
-    ("text", "problem"), [('{"format": 2}', "format version 2"), ('{"format": 1', "damaged")]
+    ("text", "problem"), [('{"format": 3}', "format version 3"), ('{"format": 1', "damaged")]
 )
 def test_an_unreadable_record_is_named(tmp_path, text, problem):
     (tmp_path / "trial.json").write_text(text)

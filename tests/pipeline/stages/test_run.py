@@ -16,8 +16,7 @@ from disco_pipelines.execution.events import Ended, Note, Progress, Published, S
 from disco_pipelines.execution.executor import Dispatcher, run_in_process
 from disco_pipelines.execution.queue import Queue
 from disco_pipelines.records.results import Results
-from disco_pipelines.records.status import SILENT_SECONDS
-from disco_pipelines.records.store import Store
+from disco_pipelines.records.store import SILENT_SECONDS, Store
 from disco_pipelines.search.planner import Planner
 from disco_pipelines.stages import data
 from support.jobs import follow, run_here, started

@@ -6,8 +6,7 @@ from disco.generative.cgan import Critic, adversarial_loss
 from disco.hands.network import convolutions, initialise
 from disco.hands.skeleton import POSE_SCALE
 from disco.training.batches import Batch
-from disco.training.generators import seed_generators
-from disco.training.noise import Noise, derive_seed
+from disco.training.noise import Noise, derive_seed, seed_generators
 from disco_pipelines.experiments.hand.model import (
     NYU_JOINTS,
     PaperModel,

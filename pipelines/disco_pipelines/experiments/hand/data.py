@@ -34,6 +34,7 @@ from disco.datasets.nyu import (
     read_joint_tables,
 )
 from disco.datasets.synthetic_hands import render_depth, sample_pose
+from disco.error_bars import BLOCK
 from disco.errors import InputError
 from disco.files import write_whole
 from disco.hands.camera import NYU, NYU_FRAME, Camera, FrameSize, uvd_to_xyz
@@ -42,7 +43,6 @@ from disco.hands.depth import Centre, read_depth
 from disco.hands.locator import Locator, new_locator
 from disco.hands.pose_files import read_poses, read_predictions
 from disco.hands.skeleton import NYU_SKELETON, SCORED_JOINTS, infer_skeleton
-from disco.scoring.uncertainty import BLOCK
 from disco.skeleton import Skeleton
 from disco.training.batches import Batch, as_batch
 from disco.training.checkpoints import encode_state, load_state

@@ -13,14 +13,14 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor
 
+from disco.error_bars import BLOCK
 from disco.hands.augmentation import Augmentation
 from disco.hands.metrics import DECISIONS, Decision, pose_metrics
 from disco.hands.network import Architecture
 from disco.hands.residual import ResidualArchitecture
 from disco.hands.voting import MAX_VIEWS, VotingArchitecture
 from disco.scoring.calibration import coverage, rank_histogram
-from disco.scoring.coefficients import energy_score
-from disco.scoring.uncertainty import BLOCK
+from disco.scoring.energy import energy_score
 from disco.training.recipe import Recipe
 from disco_pipelines.api import (
     Adaptive,

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 
 from disco.datasets.nyu import FIRST_SUBJECT_FRAMES
+from disco.error_bars import BLOCK
 from disco.hands import metrics
 from disco.hands.metrics import Decision
 from disco.hands.trained import PoseModel
 from disco.hands.voting import covering_factor, factors_to_reach
-from disco.scoring.coefficients import energy_score
 from disco.scoring.decisions import sample_mean
-from disco.scoring.uncertainty import BLOCK
+from disco.scoring.energy import energy_score
 from disco.training.batches import as_batch
 from disco.training.predict import predict
 from disco_pipelines.api import (

@@ -17,7 +17,7 @@ from disco.generative.disconet import DiscoNet
 from disco.hands.depth import Centre
 from disco.hands.network import Architecture, hand_network
 from disco.hands.skeleton import FINGERS, NYU_SKELETON
-from disco.scoring.coefficients import energy_score
+from disco.scoring.energy import energy_score
 from disco.training.batches import Data
 from disco_pipelines.api import Batch, Checkpoints, Descent, History, Model, Noise, Settings
 from disco_pipelines.experiments.hand.migrations import upgrade_weights

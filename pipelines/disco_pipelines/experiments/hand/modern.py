@@ -18,7 +18,7 @@ from disco.hands.voting import (
     mlp_on_votes,
     pose_loss,
 )
-from disco.scoring.coefficients import energy_score
+from disco.scoring.energy import energy_score
 from disco.training.batches import Data
 from disco.training.predict import predict
 from disco_pipelines.api import Batch, Checkpoints, History, Noise

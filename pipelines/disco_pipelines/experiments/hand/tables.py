@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from numpy.typing import NDArray
 
-from disco.scoring.uncertainty import BLOCK
+from disco.error_bars import BLOCK
 from disco_pipelines.api import (
     REFIT,
     Block,

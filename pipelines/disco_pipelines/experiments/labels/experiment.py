@@ -7,10 +7,9 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
-from disco.scoring.coefficients import energy_score
-from disco.scoring.kernels import kernel_score
-from disco.scoring.label_decisions import draw_labels
-from disco.scoring.uncertainty import WEIGHT
+from disco.error_bars import WEIGHT
+from disco.scoring.energy import energy_score
+from disco.scoring.labels import draw_labels, kernel_score
 from disco.tabular.model.training import MAX_HIDDEN_SIZE
 from disco_pipelines.api import Axes, Batch, Checkpoints, History, Noise, Row, Searchable, Settings
 from disco_pipelines.experiments.labels.data import LabelData, SetName, rows_of

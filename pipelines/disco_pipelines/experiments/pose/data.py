@@ -22,6 +22,8 @@ from tqdm import tqdm
 
 from disco.datasets import lspet
 from disco.datasets.coco import Pixels, read_coco
+from disco.devices import on_all_cores
+from disco.error_bars import BLOCK
 from disco.errors import InputError
 from disco.images import SUFFIXES
 from disco.keypoints.backbones import Backbone, Dinov2
@@ -34,8 +36,6 @@ from disco.keypoints.copies import (
 )
 from disco.keypoints.mirroring import why_not_mirror
 from disco.keypoints.views import Instance, Picture, View
-from disco.parallel import on_all_cores
-from disco.scoring.uncertainty import BLOCK
 from disco.skeleton import Skeleton
 from disco.training.batches import Batch
 from disco.training.checkpoints import save_state

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from disco.error_bars import BLOCK
 from disco.keypoints.backbones import Backbone
 from disco.keypoints.metrics import keypoint_metrics
 from disco.keypoints.network import Architecture, KeypointNet, Kind
 from disco.keypoints.trained import KeypointModel
-from disco.scoring.coefficients import energy_score
-from disco.scoring.uncertainty import BLOCK
+from disco.scoring.energy import energy_score
 from disco.skeleton import Skeleton
 from disco.training.batches import Batch, Data
 from disco.training.checkpoints import load_state

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrize import register_parametrization
 
-from disco.channels import for_convolutions
-from disco.datasets.segments import IGNORED
-from disco.scoring.segmentation import confusion_matrices, near_boundary
-from disco.scoring.uncertainty import BLOCK, CONFUSION, WEIGHT
+from disco.datasets.segmentation import IGNORED
+from disco.devices import for_convolutions
+from disco.error_bars import BLOCK, CONFUSION, WEIGHT
+from disco.scoring.labels import confusion_matrices, near_boundary
 from disco.structured.backbones import MAP_CHANNELS, MapBackbone, map_backbone
 from disco.structured.dense import DenseCRF
 from disco.structured.learning import hamming_prob_loss

@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from disco.datasets.segments import IGNORED
-from disco.scoring.uncertainty import CONFUSION, Statistic, class_ious
+from disco.datasets.segmentation import IGNORED
+from disco.error_bars import CONFUSION, Statistic, class_ious
 from disco_pipelines.api import (
     Block,
     Claim,

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field, PositiveFloat, SerializerFunctionWrapHandler, model_serializer
 from torch import Tensor, nn
 
-from disco.scoring.coefficients import dissimilarity
-from disco.scoring.kernels import kernel_score
+from disco.scoring.energy import dissimilarity
+from disco.scoring.labels import kernel_score
 from disco.structured.graph import RegionGraph
 from disco.structured.heads import DiscoHead, Head, IndependentHead, PairwiseHead
 from disco.structured.learning import hamming_prob_loss

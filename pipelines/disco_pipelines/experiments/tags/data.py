@@ -13,17 +13,19 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
-from disco.datasets import mirflickr, tagged_scenes
-from disco.datasets.mirflickr import (
+from disco.datasets.tags import (
     IMAGES_ARCHIVE,
+    MIN_SIZE,
+    MIRFLICKR_TAGS,
     NUM_IMAGES,
+    SCENE_TAGS,
     TAGS_ARCHIVE,
     Mirflickr,
+    TaggedScenes,
     open_mirflickr,
 )
-from disco.datasets.tagged_scenes import MIN_SIZE, TaggedScenes
+from disco.devices import on_all_cores
 from disco.errors import InputError
-from disco.parallel import on_all_cores
 from disco.structured.backbones import NUM_STAGES, Backbone, Stages, backbone
 from disco.training.batches import Batch
 from disco.training.checkpoints import save_state
@@ -34,7 +36,7 @@ from disco_pipelines.experiments.structured.weights import WEIGHTS
 GALLERY = "gallery"
 _SHOWN, _AT_ONCE = 8, 32
 NUM_TAGS = 38
-NAMES = {"mirflickr": mirflickr.TAGS, "scenes": tagged_scenes.TAGS}
+NAMES = {"mirflickr": MIRFLICKR_TAGS, "scenes": SCENE_TAGS}
 
 _LEIDEN = "press.liacs.nl/mirflickr/mirflickr25k.v3b"
 

@@ -12,7 +12,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 from torch import Tensor, nn
 
-from disco.scoring.coefficients import energy_score
+from disco.scoring.energy import energy_score
 from disco.training.batches import Batch
 from disco.training.checkpoints import Checkpoints
 from disco.training.loop import History

@@ -8,8 +8,19 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from disco.datasets import glyphs, words
-from disco.datasets.ocr import ARCHIVE, MAX_LENGTH, NUM_WORDS, SHAPE, UNPACKED, read_ocr
+from disco.datasets import words
+from disco.datasets.words import (
+    CHARS74K_ARCHIVE,
+    CHARS74K_TREE,
+    OCR_ARCHIVE,
+    OCR_FILE,
+    OCR_MAX_LENGTH,
+    OCR_SHAPE,
+    OCR_WORDS,
+    from_chars74k,
+    from_fonts,
+    read_ocr,
+)
 from disco.errors import InputError
 from disco.training.batches import Batch
 from disco.training.split_files import write_split
@@ -20,29 +31,29 @@ NUM_LETTERS = 26
 Count = Annotated[int, Field(ge=2, le=10**6)]
 Fold = Annotated[int, Field(ge=0, le=9)]
 
-_PATH = f"CVSSP/demos/chars74k/{glyphs.CHARS74K_ARCHIVE}"
+_PATH = f"CVSSP/demos/chars74k/{CHARS74K_ARCHIVE}"
 CHARS74K = Source(
     "chars74k",
     {
-        glyphs.CHARS74K_ARCHIVE: Download(
+        CHARS74K_ARCHIVE: Download(
             f"https://info-ee.surrey.ac.uk/{_PATH}",
             "md5:85d157e0c58f998e1cda8def62bcda0d",
             mirrors=(f"http://www.ee.surrey.ac.uk/{_PATH}",),
         )
     },
     size=134 * 10**6,
-    patterns=(f"{glyphs.CHARS74K_TREE}/Sample*/img*.png",),
+    patterns=(f"{CHARS74K_TREE}/Sample*/img*.png",),
 )
 LETTERS = Source(
     "ocr-letters",
     {
-        ARCHIVE: Download(
-            f"https://ai.stanford.edu/~btaskar/ocr/{ARCHIVE}",
+        OCR_ARCHIVE: Download(
+            f"https://ai.stanford.edu/~btaskar/ocr/{OCR_ARCHIVE}",
             "4ef9522ffeaa68cad889ad8d02ad3fca411fe6a656546c236a183866157b3b34",
         )
     },
     size=2 * 10**6,
-    patterns=(UNPACKED,),
+    patterns=(OCR_FILE,),
 )
 
 
@@ -69,7 +80,7 @@ def word_sources(data: WordData) -> list[Source]:
 def prepare_words(data: WordData, folders: Mapping[str, Path], out: Path) -> Dataset:
     """Splits the glyphs before it composes words, so that no glyph is in two splits."""
     real = data.source == "chars74k"
-    letters = glyphs.from_chars74k(folders[CHARS74K.name]) if real else glyphs.from_fonts()
+    letters = from_chars74k(folders[CHARS74K.name]) if real else from_fonts()
     parts, counts = letters.split(data.seed), data.words.model_dump()
     for number, (split, count) in enumerate(counts.items()):
         ids = [f"{split}/{index + 1}" for index in range(count)]
@@ -85,20 +96,20 @@ def prepare_words(data: WordData, folders: Mapping[str, Path], out: Path) -> Dat
 
 
 def word_stand_in(data: WordData) -> tuple[Batch, dict[str, int]]:
-    (chunk,) = words.compose(glyphs.from_fonts(), 64, np.random.default_rng(0))
+    (chunk,) = words.compose(from_fonts(), 64, np.random.default_rng(0))
     batch = {name: torch.from_numpy(values) for name, values in chunk.items()}
     return batch, data.words.model_dump()
 
 
 def preparing_words(_: WordData) -> Callable[[], object]:
-    letters, rng = glyphs.from_fonts(), np.random.default_rng(0)
+    letters, rng = from_fonts(), np.random.default_rng(0)
     return lambda: list(words.compose(letters, 1, rng))
 
 
 class OcrData(Settings):
     """The block `ocr.data`. With no source there are no rows, since OCR has no generated form."""
 
-    shape: ClassVar = (MAX_LENGTH, *SHAPE)
+    shape: ClassVar = (OCR_MAX_LENGTH, *OCR_SHAPE)
 
     source: Literal["taskar"] | None
     validation_fold: Fold
@@ -122,7 +133,7 @@ def prepare_ocr(data: OcrData, folders: Mapping[str, Path], out: Path) -> Datase
             write_split(out / f"{split}.h5", [], [])
         return Dataset(kind="substitute", description="none, as ocr.data.source is null")
     folder = folders[LETTERS.name]
-    path = folder / (UNPACKED if (folder / UNPACKED).is_file() else ARCHIVE)
+    path = folder / (OCR_FILE if (folder / OCR_FILE).is_file() else OCR_ARCHIVE)
     arrays = read_ocr(path)
     numbers, folds = arrays.pop("number"), arrays.pop("fold")
     splits = {"train": ~np.isin(folds, list(held.values()))}
@@ -143,9 +154,9 @@ def prepare_ocr(data: OcrData, folders: Mapping[str, Path], out: Path) -> Datase
 
 def ocr_stand_in(data: OcrData) -> tuple[Batch, dict[str, int]]:
     generator = torch.Generator().manual_seed(0)
-    mask = torch.arange(MAX_LENGTH) < torch.arange(3, MAX_LENGTH + 1)[:, None]
-    images = 255 * torch.randint(2, (*mask.shape, *SHAPE), generator=generator).byte()
+    mask = torch.arange(OCR_MAX_LENGTH) < torch.arange(3, OCR_MAX_LENGTH + 1)[:, None]
+    images = 255 * torch.randint(2, (*mask.shape, *OCR_SHAPE), generator=generator).byte()
     labels = torch.randint(NUM_LETTERS, mask.shape, generator=generator)
-    fold = NUM_WORDS // 10 if data.source else 0
+    fold = OCR_WORDS // 10 if data.source else 0
     counts = {"train": 8 * fold, "validation": fold, "test": fold}
     return {"images": images, "labels": labels, "mask": mask}, counts

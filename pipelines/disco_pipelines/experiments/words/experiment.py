@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from disco.scoring.uncertainty import WEIGHT
+from disco.error_bars import WEIGHT
 from disco.structured.graph import RegionGraph
 from disco.structured.heads import ChainHead
 from disco.training.batches import Batch
