@@ -171,9 +171,9 @@ def _summing(pairs: Tensor) -> _Link:
         if len(scores) <= _rows_at_once(pairs, pairs.numel()):  # It spares a GPU the wait below.
             return (scores[..., None] + pairs).logsumexp(1)
         top = scores.detach().amax(1, keepdim=True)
-        sums = (scores - top).exp() @ factors
+        sums = (scores - top).exp_() @ factors
         if sums.min() >= _LEAST_SAFE_SUM:
-            return sums.log() + top + tops
+            return sums.log().add_(top).add_(tops)
         logs = sums.clamp(min=_LEAST_SAFE_SUM).log() + top + tops
         reached = _is_allowed(scores).float() @ allowed > 0
         unsafe = (reached & (sums < _LEAST_SAFE_SUM)).nonzero()
