@@ -184,6 +184,16 @@ def test_a_mistake_in_its_metric_ends_the_first_trial(no_figures, lab, old, new,
     assert lab.trials() == {}
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("prepare=prepare", "missing 1 required .* 'score'"), ("prepare, score", "positional")],
+)
+def test_a_mistake_in_the_arguments_of_its_experiment_is_named(lab, arguments, message):
+    write(CODE.replace("prepare=prepare, score=score", arguments))
+    with pytest.raises(InputError, match=f"experiments.ring: cannot import .*{message}"):
+        load_task("ring")
+
+
 def test_a_model_that_averages_its_losses_is_refused(no_figures, lab):
     write(CODE.replace("gamma=self.gamma)", "gamma=self.gamma).mean()"))
     with pytest.raises(InputError, match="one loss for each example"):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -94,27 +94,27 @@ def _no_sources(_: object) -> list[Source]:
     return []
 
 
-def _nothing(*_: object) -> Any:
+def _nothing(*_: object) -> dict[str, Any]:
     return {}
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """An experiment, as `params.yaml` names it. It needs `settings`, `prepare` and `score`.
+    """An experiment, as `params.yaml` names it. All but `settings` are given by keyword.
 
     Attributes:
         settings: The class of its block in `params.yaml`, which must have a `data` key.
             `Grid[YourTrial]` is a ready-made one.
-        sources: `sources(data)` lists the raw files that the `data` settings call for.
         prepare: `prepare(data, folders, out)` writes `train.h5`, `validation.h5` and `test.h5`
             into `out`, and describes them. `folders` has each source's folder by its name.
             If it also writes `pretrained.pt`, trials start from those weights.
-        stand_in: `stand_in(data)` returns a few made-up examples and the size of each split, from
-            which `disco plan` estimates time and space while the data are not yet prepared.
-        rows: `rows(settings)` lists the rows of the tables, each by `Row.of`. A `Grid` has them.
         score: `score(model, batch, noise, scoring)` returns named values for each example. Those
             that are one number an example are the metrics. `weight_<metric>` weighs one's mean.
             `scoring` is the row's `validation` or `test`, by default a `Scoring`.
+        sources: `sources(data)` lists the raw files that the `data` settings call for.
+        stand_in: `stand_in(data)` returns a few made-up examples and the size of each split, from
+            which `disco plan` estimates time and space while the data are not yet prepared.
+        rows: `rows(settings)` lists the rows of the tables, each by `Row.of`. A `Grid` has them.
         extras: `extras(settings, data, models)` returns further results by name, such as samples
             for a figure. `data` is the prepared folder, and `models` has each row's selected model.
         reporting: Where its `Reporting` is, as `module:name`. The default is one table of all rows
@@ -130,11 +130,12 @@ class Experiment:
     """
 
     settings: type[Settings]
+    _: KW_ONLY
+    prepare: Callable[[Any, Mapping[str, Path], Path], Dataset]
+    score: Callable[[Any, Batch, Noise, Any], Batch]
     sources: Callable[[Any], Sequence[Source]] = _no_sources
-    prepare: Callable[[Any, Mapping[str, Path], Path], Dataset] = _nothing
     stand_in: Callable[[Any], tuple[Batch, Mapping[str, int]]] | None = None
     rows: Callable[[Any], Sequence[Row]] = grid_rows
-    score: Callable[[Any, Batch, Noise, Any], Batch] = _nothing
     extras: Callable[[Any, Path, Mapping[str, Any]], Mapping[str, Examples]] = _nothing
     reporting: str = "disco_pipelines.definition.reporting:PLAIN"
     scored_at_once: int = 64
@@ -143,9 +144,6 @@ class Experiment:
     preparing: Callable[[Any], Callable[[], object]] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("prepare", "score"):
-            if getattr(self, name) is _nothing:
-                raise ValueError(f"an Experiment needs `{name}`")
         if not 0 <= self.gpu_share <= 1:
             raise ValueError(f"gpu_share must be from 0 to 1, not {self.gpu_share}")
         if self.rows is grid_rows and not issubclass(self.settings, Grid):

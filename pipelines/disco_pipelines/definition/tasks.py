@@ -140,7 +140,7 @@ def load_experiment(import_path: str, where: str) -> Experiment:
         watch.count_as_project(f"{stem}{end}" for stem in stems(package) for end in ("", ".py"))
     try:
         experiment = pkgutil.resolve_name(import_path)
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{where}: cannot import {import_path}: {error}") from error
     if not isinstance(experiment, Experiment):
         raise InputError(f"{where}: {import_path} is not an Experiment")
