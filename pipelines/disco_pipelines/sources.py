@@ -182,7 +182,7 @@ def hash_again(name: str) -> str | None:
         first, *others = (known.own / file for file in known.files)
         source = own_file(name, str(first), refers_to=lambda _: others)
     try:
-        return digest(_hash_files(source, known.own))
+        return hash_content(source, known.own)
     except (InputError, OSError):
         return "missing"
 

@@ -6,7 +6,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,10 +20,6 @@ INTERRUPTED = "DISCO_INTERRUPTED"
 """Set after a Ctrl-C, for a stage that DVC was just starting and that has missed the signal."""
 _MOST_PREPARED_AT_ONCE = 4
 """Several, since much of a data stage is imports, downloads and other work for one core."""
-
-
-class _StageError(Exception):
-    """A stage's command has failed, and has said why."""
 
 
 def train(
@@ -62,32 +58,21 @@ def reproduce(
     # In the main thread DVC would ignore Ctrl-C, which would then pass for a failed stage.
     with ThreadPoolExecutor(min(joblib.cpu_count(), _MOST_PREPARED_AT_ONCE)) as threads:
         try:
-            threads.submit(_repro, "fingerprint").result()
-            if not any(list(threads.map(_prepare, names))):
-                raise _StageError
-            ran = threads.submit(_repro, "run").result()
-        except _StageError:
-            raise typer.Exit(2) from None
+            for group in (["fingerprint"], [f"data@{name}" for name in names], ["run"]):
+                outcomes = set(threads.map(_repro, group))
+                if outcomes == {"failed"}:  # If only some data have failed, the others go on.
+                    raise typer.Exit(2)
         except KeyboardInterrupt:
             os.environ[INTERRUPTED] = "1"
             raise
-    if not ran:
+    if outcomes == {"unchanged"}:
         from disco_pipelines.evidence.console import describe_run
 
         print("Nothing has changed.", *describe_run(results_folder(chosen), names), sep="\n\n")
 
 
-def _prepare(name: str) -> bool:
-    """Runs an experiment's data stage. If that fails it returns False, and the others go on."""
-    try:
-        _repro(f"data@{name}")
-    except _StageError:
-        return False
-    return True
-
-
-def _repro(stage: str) -> bool:
-    """Runs one stage if it is due, and returns whether it was."""
+def _repro(stage: str) -> Literal["ran", "unchanged", "failed"]:
+    """Runs one stage if it is due. One that fails has said why."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
     from dvc.stage.exceptions import StageCmdFailedError
@@ -99,10 +84,10 @@ def _repro(stage: str) -> bool:
         # As `dvc --wait-for-lock repro`, without a process for each stage. DVC holds its lock
         # while it hashes, but not while a stage's command runs.
         with Repo(_wait_for_lock=True) as repo:
-            return bool(repo.reproduce(stage, single_item=True))
+            return "ran" if repo.reproduce(stage, single_item=True) else "unchanged"
     except DvcException as error:
         if isinstance(error.__cause__, StageCmdFailedError):
-            raise _StageError from None
+            return "failed"
         raise InputError(f"DVC: {error}. {error.__cause__ or ''}") from error
 
 

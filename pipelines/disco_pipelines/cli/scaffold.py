@@ -7,7 +7,6 @@ import subprocess
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
 
@@ -24,7 +23,7 @@ _IGNORED = {
 
 def create_project(folder: Path, only: str | None = None, own: str | None = None) -> list[Path]:
     """Writes the project's files, or nothing at all if one of them exists already."""
-    texts = _own_files(own) if own is not None else _our_files(only)
+    texts = _own_files(own) if own is not None else {"params.yaml": _our_params(only)}
     texts["dvc.yaml"] = _template("dvc-stages")
     texts[".dvc/config"] = _template("dvc-config")
     content = {folder / name: text for name, text in texts.items()}
@@ -74,17 +73,21 @@ def _template(name: str) -> str:
     return (files("disco_pipelines") / "template" / name).read_text(encoding="utf-8")
 
 
-def _our_files(only: str | None) -> dict[str, str]:
+def _our_params(only: str | None) -> str:
+    """Returns `params.yaml`. `only` drops the comments too, as most are about the others."""
     if only is None:
-        return {"params.yaml": _template("params.yaml")}
-    params = YAML(typ="safe", pure=True).load(_template("params.yaml"))
+        return _template("params.yaml")
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    params = yaml.load(_template("params.yaml"))
     if only not in params["experiments"]:
         known = ", ".join(params["experiments"])
         raise InputError(f"Our experiments are {known}. For one of your own, use --own {only}")
     for name in [name for name in params["experiments"] if name != only]:
         for block in (params, params["experiments"], *params["profiles"].values()):
             block.pop(name, None)
-    return {"params.yaml": _dump(params)}
+    yaml.width, yaml.representer.sort_base_mapping_type_on_output = 100, False
+    yaml.dump(params, text)
+    return f"# docs/parameters.md of disco-nets explains every key.\n{text.getvalue()}"
 
 
 def _own_files(name: str) -> dict[str, str]:
@@ -95,14 +98,6 @@ def _own_files(name: str) -> dict[str, str]:
     params = re.sub(r"\bring\b", name, _template("own-params"))
     module = _template("own-module").replace("ring.data", f"{name}.data")
     return {"params.yaml": params, f"{name}.py": module}
-
-
-def _dump(params: Any) -> str:
-    """Writes the settings without their comments, most of which are about other experiments."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.width, yaml.representer.sort_base_mapping_type_on_output = 100, False
-    yaml.dump(params, text)
-    return f"# docs/parameters.md of disco-nets explains every key.\n{text.getvalue()}"
 
 
 def _lacking(path: Path, patterns: str) -> str:

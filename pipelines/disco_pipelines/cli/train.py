@@ -14,7 +14,7 @@ from disco.training.batches import load_splits
 from disco.training.loop import History
 from disco_pipelines.definition.rows import Row
 from disco_pipelines.definition.tasks import Task, load_task
-from disco_pipelines.definition.trial import fit
+from disco_pipelines.definition.trial import Descent, fit
 from disco_pipelines.execution.node_data import pretrained_in
 from disco_pipelines.execution.placement import device_here
 from disco_pipelines.execution.runner import check_criterion
@@ -53,7 +53,8 @@ def _train(task: Task, row: Row, folder: Path) -> None:
     print(f"Training {task.name}/{row.name} with {', '.join(chosen)}", flush=True)
     set_up_torch(task.resources.cpus_per_worker)
     memory = task.resources.data_memory_bytes()
-    training = load_splits([folder / "train.h5"], memory if trial.reads_from_disk else torch.inf)
+    limit = memory if isinstance(trial, Descent) else torch.inf
+    training = load_splits([folder / "train.h5"], limit)
     validation = load_splits([folder / "validation.h5"], memory)
 
     def scores(model: torch.nn.Module) -> str:

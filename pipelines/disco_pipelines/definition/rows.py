@@ -329,7 +329,7 @@ class Row:
 
 def with_search(rows: Sequence[Row], settings: Settings) -> list[Row]:
     """Applies an experiment's key `search` to all its rows, so that they compare fairly."""
-    if not rows or not isinstance(settings, Searchable) or not isinstance(settings.search, Search):
+    if not rows or not isinstance(settings, Searchable):
         return list(rows)
     known = {key for row in rows for key in _searchable_keys(row)}
     for key in settings.search.dimensions:

@@ -5,7 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import BaseModel, Field
@@ -31,8 +31,6 @@ class TrialSettings(Settings):
     Subclass `Descent` to use the training loop, or this class to train in your own way. A trial is
     trained again when its fields change, or the code, files or libraries that it uses.
     """
-
-    reads_from_disk: ClassVar[bool] = False
 
     seed: int
 
@@ -92,8 +90,6 @@ class Descent(TrialSettings):
         training: The optimiser and its schedule.
         C: The weight decay.
     """
-
-    reads_from_disk: ClassVar[bool] = True
 
     training: Recipe
     C: float = Field(ge=0)

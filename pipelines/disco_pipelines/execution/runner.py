@@ -292,9 +292,10 @@ class Runner:
         return load_splits([self._file("validation")], memory)
 
     def _load_training(self, device: torch.device) -> Data:
+        """Loads it whole for a trial that trains in its own way, and so expects tensors."""
         memory = (1 - _VALIDATION_SHARE) * self.resources.data_memory_bytes()
         files = [self._file(split) for split in self.identity.trained_on]
-        data = load_splits(files, memory if self.settings.reads_from_disk else math.inf)
+        data = load_splits(files, memory if isinstance(self.settings, Descent) else math.inf)
         return moved_to(data, device) if self.resources.data_on_device else data
 
     def _key(self, scoring: Settings) -> str:

@@ -33,7 +33,6 @@ class _Fingerprints(Document):
         files: The SHA-256 of `params.yaml`, and of each module and template.
         reads: What the experiments read as they are imported, and as they list their rows.
         records: For each stage, the files that say what else it read when it last ran.
-        has_raw_data: Raw data may change unseen, and so are looked at every time.
     """
 
     stages: dict[str, str]
@@ -42,11 +41,10 @@ class _Fingerprints(Document):
     libraries: dict[str, str | None]
     reads: States
     records: dict[str, list[Path]]
-    has_raw_data: bool
 
     def still_hold(self, request: str) -> bool:
         return (
-            (self.request, self.has_raw_data) == (request, False)
+            self.request == request
             and all(hash_file(Path(name)) == sha256 for name, sha256 in self.files.items())
             and all(imports.library_version(name) == then for name, then in self.libraries.items())
             and not reads.changes(self.reads)
@@ -56,13 +54,7 @@ class _Fingerprints(Document):
 def run(only: str | None = None, overrides: Mapping[str, Any] | None = None) -> None:
     if Path("dvc.yaml").exists() and "disco stage search" in read_text(Path("dvc.yaml")):
         raise InputError("dvc.yaml has the stages of an earlier release. Run `disco upgrade`.")
-    request, found = digest(only, overrides, sys.path), None
-    with suppress(InputError, OSError):
-        if (last := _Fingerprints.find(_LAST)) and last.still_hold(request):
-            found = last
-    if not found:
-        found = _compute(only, overrides, request)
-        found.write(_LAST)
+    found = _find_or_compute(only, overrides)
     for stage, sha256 in found.stages.items():
         if others := _other_reads(found, stage):
             sha256 = digest(sha256, others)
@@ -80,7 +72,12 @@ def _other_reads(found: _Fingerprints, stage: str) -> dict[str, str | None]:
     }
 
 
-def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str) -> _Fingerprints:
+def _find_or_compute(only: str | None, overrides: Mapping[str, Any] | None) -> _Fingerprints:
+    request = digest(only, overrides, sys.path)
+    with suppress(InputError, OSError):
+        if (last := _Fingerprints.find(_LAST)) and last.still_hold(request):
+            return last
+
     from disco_pipelines.definition.tasks import load_tasks
     from disco_pipelines.records.results import Results
     from disco_pipelines.stages import data
@@ -97,15 +94,18 @@ def _compute(only: str | None, overrides: Mapping[str, Any] | None, request: str
     runs = [(t.name, t.settings, t.written, t.overrides, t.resources.keep_trials) for t in tasks]
     stages["run"] = digest(runs, code.modules, code.versions(), sorted(templates.values()))
     modules = filter(None, map(imports.find_source, code.modules))
-    return _Fingerprints(
+    found = _Fingerprints(
         stages=stages,
         request=request,
         files=files | {str(path): hash_file(path) for path in (*modules, *templates)},
         libraries=code.versions(),
         reads=reads.files_read(hash_computation(*roots)),
         records=records,
-        has_raw_data=any(task.experiment.sources(task.settings.data) for task in tasks),
     )
+    # Raw data may change unseen, and so are looked at every time.
+    if not any(task.experiment.sources(task.settings.data) for task in tasks):
+        found.write(_LAST)
+    return found
 
 
 def _check_resources(tasks: Collection["Task"]) -> None:
