@@ -16,7 +16,8 @@ from disco.model_file import read_about
 from disco.serving import PLACES, signature
 from disco_pipelines.records.documents import hash_file
 
-_NEEDS = ("torch", "numpy", "h5py", "pandas", "pillow", "pyarrow", "scikit-learn", "tqdm")
+NEEDS = ("torch", "numpy", "numba", "h5py", "pandas", "pillow", "pyarrow", "scikit-learn", "tqdm")
+"""What a server must install to load a saved model of any kind."""
 
 
 def log_model(client: MlflowClient, path: Path, experiment: str, run: str) -> str:
@@ -43,7 +44,7 @@ def package(path: Path, folder: Path) -> None:
         data_path=path,
         code_paths=list(disco.__path__),
         mlflow_model=Model(signature=_signature(path)),
-        pip_requirements=[f"{name}=={metadata.version(name).split('+')[0]}" for name in _NEEDS],
+        pip_requirements=[f"{name}=={metadata.version(name).split('+')[0]}" for name in NEEDS],
     )
 
 
