@@ -120,7 +120,7 @@ def search_figures(results: Results) -> Drawn:
 
 
 def _adaptive_rows(results: Results, *, by_search_key: bool) -> list[SweepRow]:
-    """Returns the rows that Optuna tuned, if whether `search.space` has ranges is as asked."""
+    """Returns the rows that Optuna tuned: those of `search.space`, or else any others."""
     search = results.sweep.settings.get("search")
     has_ranges = isinstance(search, dict) and any((search.get("space") or {}).values())
     rows = [row for row in results.sweep.rows if (row.screening or row).configurations]
@@ -215,7 +215,7 @@ def _literal(name: object) -> str:
 
 
 def plot_search(results: Results, row: SweepRow, criterion: Metric) -> "Figure":
-    """Plots the criterion on validation against tried setting that an adaptive search varied."""
+    """Plots the criterion on validation against each setting that an adaptive search varied."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(max(8, 3.5 * len(row.varied)), 4), layout="constrained")

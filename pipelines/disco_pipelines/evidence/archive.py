@@ -113,20 +113,15 @@ def _source(audit: Audit) -> Iterator[tuple[str, Path]]:
             roots.append(evidence.experiment.reporting)
         read = (key.partition(" ") for key in evidence.results.reads)
         roots += (name_of(str(Path(name).absolute())) for kind, _, name in read if kind == "code")
-    modules = [name for name in reach(pack, *roots).modules if not Path(name).anchor]
-    for package in sorted({name.partition(".")[0] for name in modules}):
-        if not (first := find_source(package)):  # A folder without __init__.py.
-            for name in (name for name in modules if name.partition(".")[0] == package):
-                path = find_source(name)
-                assert path
-                depth = name.count(".") + (path.stem == "__init__")
-                yield path.relative_to(path.parents[depth]).as_posix(), path
+    modules = {name for name in reach(pack, *roots).modules if not Path(name).anchor}
+    for name in sorted(modules | {name.partition(".")[0] for name in modules}):
+        if not (source := find_source(name)):  # A folder without __init__.py.
             continue
-        folder, paths = first.parent, [first]
-        if first.stem == "__init__":
-            folder, paths = folder.parent, sorted(folder.rglob("*"))
+        package, is_folder = name.partition(".")[0], source.stem == "__init__"
+        base = source.parents[name.count(".") + is_folder]
+        paths = sorted(source.parent.rglob("*")) if is_folder and name == package else [source]
         for path in (path for path in paths if _is_source(package, path)):
-            yield _PACKAGE_FOLDERS.get(package, "") + path.relative_to(folder).as_posix(), path
+            yield _PACKAGE_FOLDERS.get(package, "") + path.relative_to(base).as_posix(), path
 
 
 def _is_source(package: str, path: Path) -> bool:

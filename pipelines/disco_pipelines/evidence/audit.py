@@ -22,7 +22,6 @@ from disco_pipelines.evidence.checks import (
     Evidence,
     is_ours,
 )
-from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.migrations import evidence_class
 from disco_pipelines.evidence.splits import shared_content
 from disco_pipelines.records.documents import digest, hash_file
@@ -216,7 +215,7 @@ def _settings_then_and_now(
     if evidence.experiment:
         task = load_task(sweep.experiment, sweep.profile, params, sweep.overrides)
         with suppress(*MISMATCH):
-            then = flatten(recorded_settings(evidence.results, evidence.experiment).model_dump())
+            then = flatten(evidence.settings.model_dump())
         return then, flatten(task.settings.model_dump())
     if sweep.written is None:
         return {}, {}
@@ -313,8 +312,7 @@ def _remarks_on_run(evidence: Evidence) -> Iterator[str]:
 
 
 def _remarks_on_code(evidence: Evidence, differences: list[str]) -> Iterator[str]:
-    results, experiment = evidence.results, evidence.experiment
-    if not experiment:
+    if not evidence.experiment:
         yield (
             "the experiment's code was not loaded, so the audit went by the records alone. "
             "--trust imports it, if it is there"
@@ -326,9 +324,8 @@ def _remarks_on_code(evidence: Evidence, differences: list[str]) -> Iterator[str
     if more := differences[_MOST_REMARKS:]:
         yield f"the installed code finds {len(more)} more such differences"
     with suppress(*MISMATCH):  # The check of the plan has then said so.
-        rows = experiment.planned_rows(recorded_settings(results, experiment))
-        installed = {training_code(trial).sha256 for row in rows for trial in row.candidates}
-        if any(trial.identity.code not in installed for trial in results.trials()):
+        installed = {training_code(t).sha256 for row in evidence.plan for t in row.candidates}
+        if any(trial.identity.code not in installed for trial in evidence.results.trials()):
             yield "the installed code is not the code that trained these models"
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,18 +19,14 @@ from disco.files import no_formula, read_text
 from disco.training.split_files import hash_split
 from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.reporting import Reporting, load_reporting
-from disco_pipelines.definition.rows import record_row
-from disco_pipelines.evidence.findings import (
-    findings_code,
-    make_findings,
-    recorded_settings,
-)
+from disco_pipelines.definition.rows import Row, record_row
+from disco_pipelines.evidence.findings import findings_code, make_findings
 from disco_pipelines.evidence.render import renderer_code, to_csv, to_latex, to_markdown
 from disco_pipelines.evidence.splits import SPLITS, list_split, shared_ids
 from disco_pipelines.records.documents import hash_file
 from disco_pipelines.records.examples import Cell, Examples, mean_cells
 from disco_pipelines.records.results import SHARED_FOLDERS, Findings, Results, files_in
-from disco_pipelines.records.settings import describe, flatten
+from disco_pipelines.records.settings import Settings, describe, flatten
 from disco_pipelines.records.tables import PAPERS_SEM, Table
 from disco_pipelines.records.trials import REFIT, SweepRow, Trial
 
@@ -74,6 +71,17 @@ class Evidence:
     @cached_property
     def reporting(self) -> Reporting:
         return load_reporting(self.experiment.reporting) if self.experiment else Reporting()
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The run's settings as the installed code reads them, with newer keys' defaults."""
+        assert self.experiment
+        return self.experiment.settings.model_validate_json(json.dumps(self.results.sweep.settings))
+
+    @cached_property
+    def plan(self) -> Sequence[Row]:
+        """The rows that the installed code, if there is any, plans for those settings."""
+        return self.experiment.planned_rows(self.settings) if self.experiment else []
 
     @cached_property
     def findings(self) -> Findings:
@@ -201,10 +209,7 @@ def _plan(evidence: Evidence) -> Iterator[str]:
 
 
 def _installed_plan(evidence: Evidence) -> Iterator[str]:
-    experiment = evidence.experiment
-    assert experiment
-    rows = experiment.planned_rows(recorded_settings(evidence.results, experiment))
-    return check_plan(evidence.results, [record_row(row) for row in rows])
+    return check_plan(evidence.results, [record_row(row) for row in evidence.plan])
 
 
 def _selection(evidence: Evidence) -> Iterator[str]:
@@ -387,10 +392,7 @@ def _cells(evidence: Evidence) -> Iterator[str]:
                     numbers = evidence.csv_numbers(metric, mean, read(cell.sources)[0])
                     if PAPERS_SEM in entry:
                         numbers[PAPERS_SEM] = mean.independent_sem
-                    texts = {
-                        k: "" if number is None else str(number) for k, number in numbers.items()
-                    }
-                    yield from _compare_entry(table, entry, texts)
+                    yield from _compare_entry(table, entry, numbers)
 
 
 def _tables(evidence: Evidence) -> Iterator[str]:
@@ -451,10 +453,10 @@ def _parse_csv(text: str) -> _Csv:
 
 
 def _compare_entry(
-    table: Table, stored: Mapping[str, str], wanted: Mapping[str, str]
+    table: Table, stored: Mapping[str, str], wanted: Mapping[str, object]
 ) -> Iterator[str]:
     for column, value in wanted.items():
-        if not _agree(stored.get(column), value):
+        if not _agree(stored.get(column), "" if value is None else str(value)):
             yield (
                 f"tables/{table.name}.csv: the {column} of {stored['row']}, {stored['metric']} is "
                 f"{stored.get(column)}, but the per-example files give {value}"

@@ -13,7 +13,6 @@ from typing import Any
 from disco.errors import InputError
 from disco_pipelines.evidence.audit import find_results, open_evidence
 from disco_pipelines.evidence.checks import MISMATCH, Evidence
-from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.evidence.render import aligned
 from disco_pipelines.records.examples import Cell, Examples, differences
 from disco_pipelines.records.messages import some
@@ -208,10 +207,10 @@ def _unshared(a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[list[str], li
 
 def _settings(evidence: Evidence) -> dict[str, str]:
     """Returns the run's settings, with the defaults of any keys that were added since."""
-    results, settings = evidence.results, evidence.results.sweep.settings
+    settings = evidence.results.sweep.settings
     if evidence.experiment:
         with suppress(*MISMATCH):
-            settings = recorded_settings(results, evidence.experiment).model_dump(mode="json")
+            settings = evidence.settings.model_dump(mode="json")
     return {key: json.dumps(value, ensure_ascii=False) for key, value in flatten(settings).items()}
 
 

@@ -1,6 +1,5 @@
 """Makes an experiment's tables and verdicts, in the form in which they are recorded."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -41,11 +40,6 @@ def findings_code(experiment: Experiment) -> str:
     kinds = (field.annotation for field in experiment.settings.model_fields.values())
     settings = (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings))
     return hash_modules(f"{__package__}.checks", experiment.rows, experiment.reporting, *settings)
-
-
-def recorded_settings(results: Results, experiment: Experiment) -> Settings:
-    """Returns the sweep's settings as the installed code reads them, with newer keys' defaults."""
-    return experiment.settings.model_validate_json(json.dumps(results.sweep.settings))
 
 
 def _with_copies_marked(table: Table, dataset: Dataset) -> Table:

@@ -11,7 +11,7 @@ from pathlib import Path
 from disco.error_bars import BLOCK
 from disco_pipelines.definition.rows import record_row
 from disco_pipelines.evidence.checks import MISMATCH, Evidence
-from disco_pipelines.evidence.findings import make_findings, recorded_settings
+from disco_pipelines.evidence.findings import make_findings
 from disco_pipelines.records.examples import Cell, Examples
 from disco_pipelines.records.params import read_outline
 from disco_pipelines.records.results import Findings, Results
@@ -45,12 +45,12 @@ class _Version0(_Version1):
     def rebuilt(self) -> Findings:
         """Tables need each row's kind and plan, which it did not record."""
         results = Results(self.results.folder)  # A copy, so that no check takes those as recorded.
-        if self.experiment:
-            rows = self.experiment.planned_rows(recorded_settings(results, self.experiment))
-            planned = {row.name: record_row(row) for row in rows}
-            for row in results.sweep.rows:
-                known = planned.get(row.name)
-                row.kind, row.plan = (known.kind, known.plan) if known else (REFIT, None)
+        planned = {row.name: record_row(row) for row in self.plan}
+        for row in results.sweep.rows:
+            if known := planned.get(row.name):
+                row.kind, row.plan = known.kind, known.plan
+            elif self.experiment:
+                row.kind = REFIT
         return make_findings(results, self.reporting)
 
     def ignored_settings(self, params: Path) -> set[str]:

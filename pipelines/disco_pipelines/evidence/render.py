@@ -144,17 +144,13 @@ def to_brief(table: Table) -> str:
         chosen = sorted(own, key=lambda metric: metric in of_first)[:_BRIEF_METRICS]
         metrics = [metric for metric in own if metric in chosen]
         lines = [line for line in block.lines if not line.quoted]
-        rows = [[x.title, *(plain_cell(x, m) for m in metrics), _seeds(x)] for x in lines]
+        rows = [[x.title, *(format_cell(x, m) for m in metrics), _seeds(x)] for x in lines]
         if text:
             text.append(f"  {block.title}")
         text += aligned([["", *(metric.title for metric in metrics), ""], *rows])
         text += (f"  {note}" for note in _cell_notes(lines, table.metrics, metrics, _AS_TEXT))
     data = dict.fromkeys(block.data for block in blocks)
     return "\n".join([f"{table.caption}; {' and '.join(data)} data", *text])
-
-
-def plain_cell(line: Line, metric: Metric) -> str:
-    return _cell(line, metric, _AS_TEXT)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -197,7 +193,7 @@ def to_html(table: Table) -> str:
         if over_seeds := _over_seeds(line, metric):
             below.append(f"{len(line.trials)} seeds: {over_seeds}")
         small = "".join(f"<small>{text}</small>" for text in below if text)
-        return f"<td>{_cell(line, metric, _AS_HTML)}{small}"
+        return f"<td>{format_cell(line, metric, _AS_HTML)}{small}"
 
     text, titles = html.escape, ["Model", *(metric.title for metric in table.metrics)]
     parts = [f'<div class="table"><h4>{text(table.caption)}</h4><div class="scroll"><table>']
@@ -269,7 +265,7 @@ def _label(line: Line, markup: _Markup) -> str:
 def _rows(table: Table, block: Block, markup: _Markup) -> list[list[str]]:
     rows = []
     for line in block.lines:
-        row = [_label(line, markup), *(_cell(line, m, markup) for m in table.metrics)]
+        row = [_label(line, markup), *(format_cell(line, m, markup) for m in table.metrics)]
         if metric := table.over_seeds:
             seeds = "; mean ".join(filter(None, [_seeds(line), _over_seeds(line, metric)]))
             row += map(markup.text, [_interval(line, metric), seeds, line.setting, line.budget])
@@ -300,7 +296,7 @@ def _over_seeds(line: Line, metric: Metric) -> str:
     return f"{cell.mean:.{metric.decimals}f} ± {cell.sem:.{metric.decimals}f}"
 
 
-def _cell(line: Line, metric: Metric, markup: _Markup) -> str:
+def format_cell(line: Line, metric: Metric, markup: _Markup = _AS_TEXT) -> str:
     if (cell := line.cells.get(metric.name)) is None:
         return markup.text("–") if line.cells else "failed"
     if cell.failed:

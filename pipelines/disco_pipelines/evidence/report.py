@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from disco.files import read_text, write_whole
 from disco_pipelines.definition.claims import NOT_RUN, OUTCOMES
 from disco_pipelines.evidence.audit import Audit, ExperimentAudit
-from disco_pipelines.evidence.render import PROB_LOSS, plain_cell, to_html
+from disco_pipelines.evidence.render import PROB_LOSS, format_cell, to_html
 from disco_pipelines.records.documents import digest, hash_file
 from disco_pipelines.records.messages import duration
 from disco_pipelines.records.params import profile_changes
@@ -118,7 +118,7 @@ def _section(audited: ExperimentAudit, context: Context) -> dict[str, Any]:
     return section | {
         "dataset": results.sweep.dataset,
         "metric": main.metrics[0].title if main and lines else "",
-        "featured": [(line.title, plain_cell(line, main.metrics[0])) for line in lines if main],
+        "featured": [(line.title, format_cell(line, main.metrics[0])) for line in lines if main],
         "judged": [verdict for verdict in audited.verdicts if verdict.verdict != NOT_RUN],
         "unjudged": [verdict for verdict in audited.verdicts if verdict.verdict == NOT_RUN],
         "tables": [(group[0].caption, [Markup(to_html(t)) for t in group]) for group in tables],

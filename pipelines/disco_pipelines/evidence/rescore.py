@@ -18,7 +18,6 @@ from disco_pipelines.definition.experiment import Experiment
 from disco_pipelines.definition.selected import load_trial, planned_rows
 from disco_pipelines.evidence.audit import ExperimentAudit
 from disco_pipelines.evidence.checks import MISMATCH, Evidence, check_means
-from disco_pipelines.evidence.findings import recorded_settings
 from disco_pipelines.records.examples import Examples
 from disco_pipelines.records.resources import Resources
 from disco_pipelines.records.settings import Settings
@@ -71,8 +70,7 @@ class _Rescoring:
     ) -> None:
         self.evidence, self.experiment, self.data = evidence, experiment, data
         self.results = evidence.results
-        self.settings = recorded_settings(self.results, experiment)
-        self.rows = planned_rows(experiment, self.settings, self.results.sweep)
+        self.rows = planned_rows(experiment, evidence.settings, self.results.sweep)
         self.files: set[str] = set()
         self.worst = 0.0
         on_gpu = self.results.evaluation.machine.device != "cpu"
@@ -92,16 +90,15 @@ class _Rescoring:
         indices = torch.cat(self.batches).numpy()
         for row in self.results.sweep.rows:
             for trial_id in row.seeds:
-                scores = self._score(
-                    self._model(row.name, trial_id), test, self.rows[row.name].test
-                )
+                model = self._model(row.name, trial_id)
+                scores = self._score(model, test, self.rows[row.name].test)
                 yield from self._compare(self.results.examples(row.name, trial_id), scores, indices)
 
     def check_extras(self) -> Iterator[str]:
         rows = self.results.sweep.rows
         models = {row.name: self._model(row.name, row.selected) for row in rows if row.selected}
         with seeded(0, self.device):  # As the evaluation does.
-            extras = self.experiment.extras(self.settings, self.data, models)
+            extras = self.experiment.extras(self.evidence.settings, self.data, models)
         for name, examples in extras.items():
             stored = self.results.shown(name)
             # A gallery's few examples are picked by their scores, where rounding may decide.

@@ -183,48 +183,20 @@ def _path_for(folder: Path, name: str, ending: str) -> Path:
     return old_path(folder, name + ending) or folder / (file_name(name) + ending)
 
 
-@dataclass(frozen=True)
 class Results:
     """One experiment's results on disk. `Reporting`'s functions are given one of these."""
 
-    folder: Path
-
-    @property
-    def root(self) -> Path:
-        """The profile's folder."""
-        return self.folder.parent
-
-    @property
-    def figures_folder(self) -> Path:
-        return self.root / "figures" / self.folder.name
-
-    @property
-    def runs_path(self) -> Path:
-        return self.root / "runs" / f"{self.folder.name}.json"
-
-    @property
-    def evaluation_path(self) -> Path:
-        return self.examples_folder / "evaluation.json"
-
-    @property
-    def sweep_path(self) -> Path:
-        return self.folder / "search" / "sweep.json"
-
-    @property
-    def examples_folder(self) -> Path:
-        return self.folder / "examples"
-
-    @property
-    def models_folder(self) -> Path:
-        return self.folder / "models"
-
-    @property
-    def summary_path(self) -> Path:
-        return self.folder / "summary" / "files.json"
-
-    @property
-    def reads_path(self) -> Path:
-        return self.summary_path.with_name("reads.json")
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.root = folder.parent  # The profile's folder.
+        self.figures_folder = self.root / "figures" / folder.name
+        self.runs_path = self.root / "runs" / f"{folder.name}.json"
+        self.sweep_path = folder / "search" / "sweep.json"
+        self.examples_folder = folder / "examples"
+        self.evaluation_path = self.examples_folder / "evaluation.json"
+        self.models_folder = folder / "models"
+        self.summary_path = folder / "summary" / "files.json"
+        self.reads_path = folder / "summary" / "reads.json"
 
     def trial_path(self, trial_id: str) -> Path:
         return self.folder / "search" / "trials" / f"{trial_id}.json"

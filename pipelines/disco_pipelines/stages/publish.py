@@ -91,8 +91,7 @@ class Publication:
             scored = {k: state for receipt in receipts for k, state in receipt.reads.states.items()}
             with watch.ignoring(scratch):
                 write_tables(self.task, new, self.id, self.sweep.all_reads | scored | self.code)
-            _remove_tables(results)
-            shutil.rmtree(results.folder, ignore_errors=True)
+            _remove(results)
             for path in files_in(new.root):
                 target = results.root / new.name_of(path)
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -107,27 +106,22 @@ def tables_code(task: Task) -> States:
     return modules | {f"library {name}": version for name, version in code.versions().items()}
 
 
-def write_evaluation(
-    task: Task, results: Results, machine: Machine, hosts: Sequence[str] = ()
-) -> None:
+def write_evaluation(task: Task, results: Results, machine: Machine, hosts: list[str]) -> None:
     """Lists the splits' examples, and records the hash of everything so far, for the audit."""
     paths = {name: task.data / f"{name}.h5" for name in SPLITS}
     for name, path in paths.items():
         list_split(path, results.sweep.dataset.kind).write(results.examples_path(f"split_{name}"))
-    results.evaluation_path.unlink(missing_ok=True)
     folders = (results.sweep_path.parent, results.examples_folder, results.models_folder)
     Evaluation(
         data={name: hash_split(path) for name, path in paths.items()},
         revision=results.sweep.revision,
         machine=machine,
-        hosts=list(hosts),
+        hosts=hosts,
         files=results.hash_files(path for folder in folders for path in files_in(folder)),
     ).write(results.evaluation_path)
 
 
-def write_tables(
-    task: Task, results: Results, inputs: str = "", read: States | None = None
-) -> None:
+def write_tables(task: Task, results: Results, inputs: str, read: States) -> None:
     """Makes the tables, figures and verdicts from the per-example results.
 
     Args:
@@ -136,7 +130,6 @@ def write_tables(
     """
     reporting = load_reporting(task.experiment.reporting)
     findings = make_findings(results, reporting)
-    _remove_tables(results)
     figures = results.figures_folder
     figures.mkdir(parents=True)
     for name, figure in itertools.chain(search_figures(results), reporting.draw(results)):
@@ -148,8 +141,7 @@ def write_tables(
         write_whole(path, text.encode())
     tables = {path for path in texts if path.parent.name == "tables"}
     code = hash_computation(task.experiment.reporting, *task.code_roots())
-    read = reads.files_read(code) | (read or {})
-    AllReads(reads=read).write(results.reads_path)
+    AllReads(reads=reads.files_read(code) | read).write(results.reads_path)
     evidence = [results.evaluation_path, results.reads_path, *(texts.keys() - tables)]
     Summary(
         inputs=inputs,
@@ -174,13 +166,13 @@ def _copy_trials(sweep: Sweep, store: Store, results: Results) -> None:
     sweep.write(results.sweep_path)
 
 
-def _remove_tables(results: Results) -> None:
-    """Deletes the experiment's tables, figures and summary, and the report that shows them."""
+def _remove(results: Results) -> None:
+    """Deletes the experiment's results, and the report that shows them."""
     (results.root / REPORT).unlink(missing_ok=True)
     with suppress(InputError):
         summary = Summary.read(results.summary_path)
         for path in (path for name in SHARED_FOLDERS for path in files_in(results.root / name)):
             if results.name_of(path) in summary.files | summary.evidence:
                 path.unlink()
-    for folder in (results.figures_folder, results.summary_path.parent):
+    for folder in (results.figures_folder, results.folder):
         shutil.rmtree(folder, ignore_errors=True)

@@ -128,19 +128,6 @@ def _damage(query: str) -> InputError | None:
     )
 
 
-def open_experiment(client: MlflowClient, name: str) -> str:
-    """Returns an experiment's id, after creating or restoring it if need be."""
-    if experiment := client.get_experiment_by_name(name):
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-        return experiment.experiment_id
-    artifacts = (
-        (home() / "mlruns" / name).as_uri() if tracking_uri().startswith("sqlite:") else None
-    )
-    kind = {"mlflow.experimentKind": "custom_model_development"}
-    return client.create_experiment(name, artifacts, kind)
-
-
 class Run:
     """An MLflow run. It knows what it already holds, so that logging twice is harmless."""
 
@@ -193,10 +180,22 @@ class Run:
 
 
 class Experiment:
-    """An MLflow experiment's runs, each keyed by its value for one of the tags in `kinds`."""
+    """An MLflow experiment's runs, each keyed by its value for one of the tags in `kinds`.
+
+    The experiment is created, or restored, if need be.
+    """
 
     def __init__(self, client: MlflowClient, name: str, kinds: Sequence[str]) -> None:
-        self.id, self.name, self._client = open_experiment(client, name), name, client
+        self.name, self.client = name, client
+        if experiment := client.get_experiment_by_name(name):
+            self.id = experiment.experiment_id
+            if experiment.lifecycle_stage == "deleted":
+                client.restore_experiment(self.id)
+        else:
+            is_local = tracking_uri().startswith("sqlite:")
+            artifacts = (home() / "mlruns" / name).as_uri() if is_local else None
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            self.id = client.create_experiment(name, artifacts, kind)
         self._runs: dict[str, Run] = {}
         runs = list(page := client.search_runs([self.id]))
         while page.token:
@@ -215,8 +214,8 @@ class Experiment:
     def open(self, key: str, kind: str, name: str, started: float) -> Run:
         """Returns the run whose tag `kind` is `key`, after creating it if need be."""
         if key not in self._runs:
-            run = self._client.create_run(self.id, int(1000 * started), {kind: key}, name)
-            self._runs[key] = Run(self._client, run)
+            run = self.client.create_run(self.id, int(1000 * started), {kind: key}, name)
+            self._runs[key] = Run(self.client, run)
         return self._runs[key]
 
 

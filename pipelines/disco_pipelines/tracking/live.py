@@ -19,7 +19,7 @@ from disco_pipelines.records.store import Store
 from disco_pipelines.records.trials import Sweep
 
 if TYPE_CHECKING:
-    from disco_pipelines.tracking.tracker import Tracker
+    from disco_pipelines.tracking.client import Experiment
 
 _POLL_SECONDS = 5.0
 
@@ -33,7 +33,7 @@ class _Backlog:
     running: set[str] = field(default_factory=set)
     ended: set[str] = field(default_factory=set)
     results: Results | None = None
-    tracker: "Tracker | None" = None
+    runs: "Experiment | None" = None
 
 
 class Mirror:
@@ -82,7 +82,7 @@ class Mirror:
             try:
                 self._log(name, backlog, live=live)
             except Exception as raised:
-                backlog.tracker, error = None, raised
+                backlog.runs, error = None, raised
         if live and error and not self.error:
             self._emit(Note(f"Warning: training goes on without MLflow: {explain(error)}"))
         elif self.error and not error:
@@ -91,8 +91,7 @@ class Mirror:
 
     def _log(self, name: str, backlog: _Backlog, *, live: bool) -> None:
         # Here, so that MLflow loads while the trials train.
-        from disco_pipelines.tracking.client import connect
-        from disco_pipelines.tracking.tracker import Tracker, log_results
+        from disco_pipelines.tracking.tracker import log_results, log_sweep, open_trials
 
         if backlog.results:
             log_results(backlog.results)
@@ -100,7 +99,7 @@ class Mirror:
         elif backlog.trained:
             sweep, ended = backlog.sweep, backlog.ended.copy()
             changed = (ended | backlog.running) & sweep.names.keys()
-            ids = changed if backlog.tracker and live else sweep.names
-            backlog.tracker = backlog.tracker or Tracker(connect(), sweep)
-            backlog.tracker.log_sweep(sweep, filter(None, map(self._store.trial, ids)), live=live)
+            ids = changed if backlog.runs and live else sweep.names
+            backlog.runs = backlog.runs or open_trials(sweep)
+            log_sweep(backlog.runs, sweep, filter(None, map(self._store.trial, ids)), live=live)
             backlog.ended -= ended

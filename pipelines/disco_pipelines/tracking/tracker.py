@@ -6,7 +6,6 @@ serve several rows, and some rows have none.
 """
 
 import json
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -30,13 +29,7 @@ from disco_pipelines.records.settings import flatten
 from disco_pipelines.records.store import Store
 from disco_pipelines.records.tables import PAPERS_SEM, Table, mlflow_key
 from disco_pipelines.records.trials import Revision, Sweep, Trial
-from disco_pipelines.tracking.client import (
-    Experiment,
-    connect,
-    open_experiment,
-    out_of_reach,
-    shown_uri,
-)
+from disco_pipelines.tracking.client import Experiment, connect, out_of_reach, shown_uri
 
 SUFFIX, VIEW = "-table", "rows"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
@@ -52,98 +45,95 @@ _SETTINGS = ("gamma", "beta", "C")
 _STATUS = {"finished": "FINISHED", "stopped": "KILLED"}
 
 
-class Tracker:
-    """Logs to the MLflow experiment that has one experiment's sweeps and trials under a profile."""
+def open_trials(sweep: Sweep) -> Experiment:
+    """Connects to the MLflow experiment that has this sweep's run, and its trials'."""
+    return Experiment(connect(), f"{sweep.experiment}-{sweep.profile}", ("trial", "sweep"))
 
-    def __init__(self, client: MlflowClient, sweep: Sweep) -> None:
-        self._client = client
-        self._runs = Experiment(client, f"{sweep.experiment}-{sweep.profile}", ("trial", "sweep"))
 
-    def log_sweep(self, sweep: Sweep, trials: Iterable[Trial], *, live: bool = False) -> None:
-        """Logs a sweep and these trials. The run of a reused trial moves under this sweep's.
+def log_sweep(
+    runs: Experiment, sweep: Sweep, trials: Iterable[Trial], *, live: bool = False
+) -> None:
+    """Logs a sweep and these trials. The run of a reused trial moves under this sweep's.
 
-        Unless the run is `live`, what has not ended is marked as killed.
-        """
-        parent = self._runs.open(sweep.id, "sweep", f"sweep {sweep.id[:8]}", time.time())
-        unfinished = "RUNNING" if live else "KILLED"
-        about = {"data_description": sweep.dataset.description}
-        if sweep.overrides:
-            about["overrides"] = describe_overrides(sweep.overrides)
-        parent.log_settings({}, _provenance(sweep, sweep.revision) | about)
-        for trial in trials:
-            rows = [row for row in sweep.parts() if trial.id in row.trials]
-            error = sweep.error_of(trial)
-            run = self._runs.open(trial.id, "trial", sweep.names[trial.id], trial.started)
-            tags = _provenance(sweep, trial.revision) | {
-                "mlflow.parentRunId": parent.id,
-                "row": ",".join(row.name for row in rows),
-                "selected": str(any(row.selected == trial.id for row in sweep.rows)).lower(),
-                "code_hash": trial.identity.code,
-                "workers": str(trial.workers),
-            }
-            if trial.identity.start:
-                tags["starts_from"] = trial.identity.start.trial
-            if error:
-                tags["error"] = error
-            else:
-                run.remove_tag("error")  # It may have failed in an earlier run.
-            run.log_settings(trial.identity.settings, tags)
-            run.log_epochs(trial.epochs)
-            validation = {
-                row.name: {mlflow_key(k): v for k, v in row.validation.get(trial.id, {}).items()}
-                for row in rows
-            }
-            run.log_metrics(_by_row("val", validation), len(trial.epochs))
-            status = "FAILED" if error else _STATUS.get(trial.status, unfinished)
-            run.set_status(status, trial.started + trial.seconds)
-        parent.set_status("FINISHED" if sweep.finished else unfinished)
-
-    def log_results(self, results: Results) -> None:
-        """Logs the trials, test metrics, models, tables and figures, and records the runs' ids."""
-        from disco_pipelines.tracking.models import log_model  # A search does without it.
-
-        sweep, summary = results.sweep, results.summary
-        self.log_sweep(sweep, results.trials())
-        parent = self._runs[sweep.id]
-        by_trial: dict[str, dict[str, dict[str, float | None]]] = {}
-        papers = any(table.papers_sem for table in summary.findings.tables)
-        for row in sweep.rows:
-            for trial_id in row.seeds:
-                cells = results.examples(row.name, trial_id).cells()
-                by_trial.setdefault(trial_id, {})[row.name] = _with_errors(cells, papers_sem=papers)
-        for trial_id, rows in by_trial.items():
-            self._runs[trial_id].log_metrics(_by_row("test", rows), 0)
-            self._runs[trial_id].log_settings({}, {"tested_in": sweep.id[:8]})
-        self._client.log_dict(parent.id, sweep.settings, "settings.json")
-        for name in summary.files:
-            path = Path(name)
-            self._client.log_artifact(parent.id, str(results.root / path), path.parts[0])
-        models = {
-            row.name: log_model(self._client, path, self._runs.id, self._runs[row.selected].id)
-            for row in sweep.rows
-            if row.selected and (path := results.model_path(row.name)).exists()
+    Unless the run is `live`, what has not ended is marked as killed.
+    """
+    parent = runs.open(sweep.id, "sweep", f"sweep {sweep.id[:8]}", time.time())
+    unfinished = "RUNNING" if live else "KILLED"
+    about = {"data_description": sweep.dataset.description}
+    if sweep.overrides:
+        about["overrides"] = describe_overrides(sweep.overrides)
+    parent.log_settings({}, _provenance(sweep, sweep.revision) | about)
+    for trial in trials:
+        rows = [row for row in sweep.parts() if trial.id in row.trials]
+        error = sweep.error_of(trial)
+        run = runs.open(trial.id, "trial", sweep.names[trial.id], trial.started)
+        tags = _provenance(sweep, trial.revision) | {
+            "mlflow.parentRunId": parent.id,
+            "row": ",".join(row.name for row in rows),
+            "selected": str(any(row.selected == trial.id for row in sweep.rows)).lower(),
+            "code_hash": trial.identity.code,
+            "workers": str(trial.workers),
         }
-        _log_table(self._client, results, self._runs)
-        Runs(
-            tracking_uri=shown_uri(),
-            summary=hash_file(results.summary_path),
-            sweep=parent.id,
-            trials={trial_id: self._runs[trial_id].id for trial_id in sweep.names},
-            models=models,
-        ).write(results.runs_path)
+        if trial.identity.start:
+            tags["starts_from"] = trial.identity.start.trial
+        if error:
+            tags["error"] = error
+        else:
+            run.remove_tag("error")  # It may have failed in an earlier run.
+        run.log_settings(trial.identity.settings, tags)
+        run.log_epochs(trial.epochs)
+        validation = {
+            row.name: {mlflow_key(k): v for k, v in row.validation.get(trial.id, {}).items()}
+            for row in rows
+        }
+        run.log_metrics(_by_row("val", validation), len(trial.epochs))
+        status = "FAILED" if error else _STATUS.get(trial.status, unfinished)
+        run.set_status(status, trial.started + trial.seconds)
+    parent.set_status("FINISHED" if sweep.finished else unfinished)
+
+
+def _log_results(runs: Experiment, results: Results) -> None:
+    """Logs the trials, test metrics, models, tables and figures, and records the runs' ids."""
+    from disco_pipelines.tracking.models import log_model  # A search does without it.
+
+    sweep, summary = results.sweep, results.summary
+    log_sweep(runs, sweep, results.trials())
+    parent = runs[sweep.id]
+    by_trial: dict[str, dict[str, dict[str, float | None]]] = {}
+    papers = any(table.papers_sem for table in summary.findings.tables)
+    for row in sweep.rows:
+        for trial_id in row.seeds:
+            cells = results.examples(row.name, trial_id).cells()
+            by_trial.setdefault(trial_id, {})[row.name] = _with_errors(cells, papers_sem=papers)
+    for trial_id, rows in by_trial.items():
+        runs[trial_id].log_metrics(_by_row("test", rows), 0)
+        runs[trial_id].log_settings({}, {"tested_in": sweep.id[:8]})
+    runs.client.log_dict(parent.id, sweep.settings, "settings.json")
+    for name in summary.files:
+        path = Path(name)
+        runs.client.log_artifact(parent.id, str(results.root / path), path.parts[0])
+    models = {
+        row.name: log_model(runs.client, path, runs.id, runs[row.selected].id)
+        for row in sweep.rows
+        if row.selected and (path := results.model_path(row.name)).exists()
+    }
+    _log_table(results, runs)
+    Runs(
+        tracking_uri=shown_uri(),
+        summary=hash_file(results.summary_path),
+        sweep=parent.id,
+        trials={trial_id: runs[trial_id].id for trial_id in sweep.names},
+        models=models,
+    ).write(results.runs_path)
 
 
 def log_report(path: Path, profile: str, digest: str) -> None:
     """Logs the report, in one run for each digest of the evidence."""
-    client = connect()
     try:
-        experiment = open_experiment(client, f"report-{profile}")
-        runs = client.search_runs([experiment], f"tags.digest = '{digest}'")
-        run = (
-            runs[0] if runs else client.create_run(experiment, None, {"digest": digest}, digest[:8])
-        )
-        client.log_artifact(run.info.run_id, str(path))
-        client.set_terminated(run.info.run_id)
+        reports = Experiment(connect(), f"report-{profile}", ["digest"])
+        run = reports.open(digest, "digest", digest[:8], time.time())
+        reports.client.log_artifact(run.id, str(path))
+        run.set_status("FINISHED")
     except MlflowException as error:
         raise out_of_reach(error) from error
 
@@ -154,7 +144,7 @@ def log_results(results: Results) -> None:
         runs = Runs.read(results.runs_path)
         if (runs.summary, runs.tracking_uri) == (hash_file(results.summary_path), shown_uri()):
             return
-    _retrying(results.sweep, partial(Tracker.log_results, results=results))
+    _retrying(results.sweep, partial(_log_results, results=results))
 
 
 def refill() -> tuple[int, int]:
@@ -166,18 +156,17 @@ def refill() -> tuple[int, int]:
         raise InputError(f"{home()} has neither trials nor results: run `dvc repro`")
     for sweep in sweeps:
         trials = list(filter(None, map(store.trial, sweep.names)))
-        _retrying(sweep, partial(Tracker.log_sweep, sweep=sweep, trials=trials))
+        _retrying(sweep, partial(log_sweep, sweep=sweep, trials=trials))
     for results in finished:
-        _retrying(results.sweep, partial(Tracker.log_results, results=results))
+        _retrying(results.sweep, partial(_log_results, results=results))
     return len({sweep.id for sweep in sweeps} | {r.sweep.id for r in finished}), len(finished)
 
 
-def _retrying(sweep: Sweep, log: Callable[[Tracker], None]) -> None:
+def _retrying(sweep: Sweep, log: Callable[[Experiment], None]) -> None:
     """Calls `log` with up to three new connections, as another run may create the same runs."""
     for tries_left in (2, 1, 0):
-        client = connect()
         try:
-            return log(Tracker(client, sweep))
+            return log(open_trials(sweep))
         except MlflowException as error:
             if not tries_left:
                 raise out_of_reach(error) from error
@@ -217,9 +206,9 @@ def _with_errors(cells: Mapping[str, Cell], *, papers_sem: bool) -> dict[str, fl
     return metrics
 
 
-def _log_table(client: MlflowClient, results: Results, trials: Experiment) -> None:
+def _log_table(results: Results, trials: Experiment) -> None:
     """Logs a run for each row of the main table, a saved view of them, and a description."""
-    sweep, findings = results.sweep, results.summary.findings
+    sweep, findings, client = results.sweep, results.summary.findings, trials.client
     table = findings.table(sweep.experiment)
     if not (table and table.metrics and table.computed()):
         return
@@ -245,7 +234,7 @@ def _log_table(client: MlflowClient, results: Results, trials: Experiment) -> No
     view = _view(table, version, [key for key in keys if key in shown], now)
     client.set_experiment_tag(rows.id, VIEW_TAG, view)
     others = [other for other in findings.tables if other.headline and other.name != table.name]
-    tables = [to_note(shown) for shown in (table, *others) if shown.blocks]
+    tables = [to_note(part) for part in (table, *others) if part.blocks]
     note = _description([*tables, *_previews(client, results, trials[sweep.id].id)])
     for experiment in (rows, trials):
         client.set_experiment_tag(experiment.id, _NOTE_TAG, note)
@@ -274,10 +263,9 @@ def _view(table: Table, version: str, settings: Sequence[str], now: float) -> st
 def _previews(client: MlflowClient, results: Results, run_id: str) -> Iterator[str]:
     """Logs a small copy of each figure to the sweep's run, and yields Markdown that shows it."""
     for path in (results.root / name for name in results.summary.files if name.endswith(".png")):
-        with Image.open(path) as image, tempfile.TemporaryDirectory() as scratch:
+        with Image.open(path) as image:
             image.thumbnail(_PREVIEW_PIXELS)
-            image.save(preview := Path(scratch, path.name))
-            client.log_artifact(run_id, str(preview), "previews")
+            client.log_image(run_id, image, f"previews/{path.name}")
         small, full = (
             "get-artifact?" + urlencode({"path": f"{folder}/{path.name}", "run_uuid": run_id})
             for folder in ("previews", "figures")

@@ -18,8 +18,7 @@ from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.records.documents import hash_file
 from disco_pipelines.records.results import Results
 from disco_pipelines.stages.data import run as prepare
-from disco_pipelines.stages.publish import write_evaluation
-from support.forgery import AWKWARD, ROOT, ROW, rehash
+from support.forgery import AWKWARD, ROOT, ROW, record_again, rehash
 from support.jobs import run_here
 from support.project import set_params
 
@@ -150,7 +149,7 @@ def test_a_test_example_in_the_training_split_is_named_with_or_without_the_data(
     leak(task := load_task("hand"))
     named = "1 test example(s) are in the train split, such as kinematic/test/5"
     assert named in problems()
-    write_evaluation(task, hand, hand.evaluation.machine)
+    record_again(hand)
     shutil.rmtree(task.data)
     assert named in problems()
 

@@ -8,9 +8,9 @@ import pytest
 from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence import report
 from disco_pipelines.evidence.report import STAMP, hash_page, lay_out
-from disco_pipelines.records.results import Effect, Results
-from disco_pipelines.stages.publish import write_tables
+from disco_pipelines.records.results import Effect
 from support.forgery import ROOT, ROW
+from support.jobs import run_here
 
 REPORT = ROOT / "report.html"
 
@@ -78,8 +78,8 @@ def test_a_later_release_checks_its_hash_and_its_cells(page, cell, audit, monkey
 
 
 def test_new_tables_take_the_old_report_away_and_another_runs_report_is_named(page, audit):
-    tags = Results(ROOT / "tags")
-    write_tables(load_task("tags"), tags, tags.summary.inputs, tags.reads)
+    (ROOT / "tables/tags.md").unlink()
+    run_here(load_task("tags"))
     assert not REPORT.exists()
     rewrite(page, audit()["digest"], "0" * 64)
     assert "report.html is OUTDATED" in audit()["remarks"][0]

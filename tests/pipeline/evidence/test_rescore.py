@@ -4,13 +4,11 @@ import shutil
 
 import pytest
 
-from disco_pipelines.definition.tasks import load_task
 from disco_pipelines.evidence.render import table_files
 from disco_pipelines.records.examples import Cell
 from disco_pipelines.records.results import Results
-from disco_pipelines.stages.publish import write_evaluation, write_tables
 from support import ring
-from support.forgery import ROOT, ROW, rehash
+from support.forgery import ROOT, ROW, record_again, rehash, tabulate_again
 from support.jobs import run_here
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -20,9 +18,8 @@ def forge(results, name, metric, factor):
     examples = results.shown(name)
     examples.columns[metric] *= factor
     examples.write(examples.source)
-    task = load_task(results.folder.name)
-    write_evaluation(task, results, results.trial(results.sweep.rows[0].selected).machine)
-    write_tables(task, results)
+    record_again(results)
+    tabulate_again(results)
     return results.name_of(examples.source)
 
 
