@@ -19,6 +19,9 @@ SUFFIXES = (
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
 
+PADDING = (124, 116, 104)
+"""ImageNet's mean colour, which a backbone sees as zero."""
+
 _ORIENTATION = 0x0112
 SIDEWAYS = (5, 6, 7, 8)
 """The EXIF orientations under which width and height change places."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 from numpy.typing import NDArray
+from scipy.io import loadmat
 
 from disco.errors import InputError
 from disco.hands.camera import NYU_FRAME
@@ -30,24 +30,31 @@ class Nyu:
     """
 
     def __init__(self, path: Path) -> None:
-        self._root: Path | None = None
-        for folder in (path / "dataset", path):
-            if (folder / "train").is_dir() or (folder / "test").is_dir():
-                self._root = folder
-                return
-        self._path = path if path.is_file() else path / ARCHIVE
-        if not self._path.is_file():
-            raise InputError(f"{path} holds neither {ARCHIVE} nor its train and test folders")
-        try:
-            self._archive = zipfile.ZipFile(self._path)
-        except zipfile.BadZipFile as error:
-            raise InputError(f"{self._path} is truncated or not a zip: get it again") from error
-        self._names = set(self._archive.namelist())
-        self._prefix = "dataset/" if any(n.startswith("dataset/") for n in self._names) else ""
+        top: Path | zipfile.Path = path
+        if not any((path / up / part).is_dir() for up in ("dataset", "") for part in NUM_FRAMES):
+            archive = path if path.is_file() else path / ARCHIVE
+            if not archive.is_file():
+                raise InputError(f"{path} holds neither {ARCHIVE} nor its train and test folders")
+            try:
+                top = zipfile.Path(archive)
+            except zipfile.BadZipFile as error:
+                raise InputError(f"{archive} is truncated or not a zip: get it again") from error
+        is_nested = any((top / "dataset" / part).exists() for part in NUM_FRAMES)
+        self._root = top / "dataset" if is_nested else top
 
     def joints(self, part: str) -> NDArray[np.float64]:
-        """Returns the labels (N, 36, 3), as (u, v, d)."""
-        return _decode_joints(*self._read(f"{part}/joint_data.mat"))
+        """Returns the frontal camera's labels (N, 36, 3), as (u, v, d)."""
+        content, name = self._read(f"{part}/joint_data.mat")
+        try:
+            joints = loadmat(io.BytesIO(content), variable_names=["joint_uvd"])["joint_uvd"]
+        except Exception as error:  # SciPy reports damage through half a dozen unrelated types.
+            raise InputError(f"{name} is corrupt, or has no joint_uvd") from error
+        if joints.ndim != 4 or joints.shape[2:] != (NUM_LABELLED, 3):
+            raise InputError(f"{name}: joint_uvd has shape {joints.shape}, not (3, frames, 36, 3)")
+        frontal = joints[0].astype(np.float64)
+        if not (finite := np.isfinite(frontal).all((1, 2))).all():
+            raise InputError(f"{name}: frame {finite.argmin() + 1} has a label that is not finite")
+        return frontal
 
     def frame(self, part: str, number: int) -> tuple[bytes, str]:
         """Returns a depth PNG's bytes, and its name for messages."""
@@ -55,27 +62,19 @@ class Nyu:
 
     def check_frames(self, part: str, numbers: Iterable[int]) -> None:
         """Reports missing frames now, rather than after hours of preprocessing."""
-        names = (_frame_name(part, number) for number in numbers)
-        if missing := [name for name in names if not self._exists(name)]:
+        files = (self._root / _frame_name(part, number) for number in numbers)
+        if missing := [file for file in files if not file.is_file()]:
             more = f", as are {len(missing) - 1} more frames" if len(missing) > 1 else ""
-            raise InputError(f"{self._describe(missing[0])} is missing{more}")
-
-    def _exists(self, name: str) -> bool:
-        return (self._root / name).is_file() if self._root else self._prefix + name in self._names
-
-    def _describe(self, name: str) -> str:
-        return str(self._root / name) if self._root else f"{self._prefix}{name} in {self._path}"
+            raise InputError(f"{missing[0]} is missing{more}")
 
     def _read(self, name: str) -> tuple[bytes, str]:
-        described = self._describe(name)
-        if not self._exists(name):
-            raise InputError(f"{described} is missing")
+        file = self._root / name
+        if not file.is_file():
+            raise InputError(f"{file} is missing")
         try:
-            if self._root:
-                return (self._root / name).read_bytes(), described
-            return self._archive.read(self._prefix + name), described
+            return file.read_bytes(), str(file)
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"{described} is corrupt or unreadable: {error}") from error
+            raise InputError(f"{file} is corrupt or unreadable: {error}") from error
 
 
 def decode_frame(content: bytes) -> NDArray[np.uint16]:
@@ -84,20 +83,6 @@ def decode_frame(content: bytes) -> NDArray[np.uint16]:
     if depth.shape[::-1] != NYU_FRAME:
         raise InputError(f"it is {depth.shape[1]} × {depth.shape[0]}, and NYU's are 640 × 480")
     return depth
-
-
-def _decode_joints(content: bytes, name: str) -> NDArray[np.float64]:
-    """Decodes a `joint_data.mat` to the frontal camera's labels (N, 36, 3), as (u, v, d)."""
-    try:
-        joints = scipy.io.loadmat(io.BytesIO(content), variable_names=["joint_uvd"])["joint_uvd"]
-    except Exception as error:  # SciPy reports damage through half a dozen unrelated types.
-        raise InputError(f"{name} is corrupt, or has no joint_uvd") from error
-    if joints.ndim != 4 or joints.shape[2:] != (NUM_LABELLED, 3):
-        raise InputError(f"{name}: joint_uvd has shape {joints.shape}, not (3, frames, 36, 3)")
-    frontal = joints[0].astype(np.float64)
-    if not (finite := np.isfinite(frontal).all((1, 2))).all():
-        raise InputError(f"{name}: frame {finite.argmin() + 1} has a label that is not finite")
-    return frontal
 
 
 def read_joint_tables(folder: Path) -> NDArray[np.float64]:

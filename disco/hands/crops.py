@@ -1,22 +1,27 @@
 """Preprocesses depth frames, recorded or rendered, into the crops that networks train on."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from disco.devices import on_all_cores
 from disco.files import blame
 from disco.hands.camera import Camera, FrameSize, uvd_to_xyz, xyz_to_uvd
 from disco.hands.depth import crop_cube, find_centre, frame_key
-from disco.hands.locator import Locator, new_locator, train_locator
+from disco.hands.locator import Locator, new_locator
 from disco.training.batches import as_batch
+from disco.training.loop import train
+from disco.training.recipe import Recipe
 
 Arrays = dict[str, NDArray]
 
 _CHUNK = 16
+_BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY = 16, 0.004, 0.05
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Frame:
 def fit_locator(
     frames: Iterable[Frame], camera: Camera, size: FrameSize, *, mm: float, steps: int, seed: int
 ) -> Locator:
-    """Trains a locator on frames whose hands are about `mm` away."""
+    """Trains a locator for about `steps` steps, on frames whose hands are about `mm` away."""
     locator = new_locator(camera, size, mm, seed)
 
     def example(frame: Frame) -> Arrays:
@@ -51,8 +56,15 @@ def fit_locator(
 
     chunks = on_all_cores(lambda chunk: list(map(example, chunk)), frames, size=_CHUNK)
     examples = _stack([example for chunk in chunks for example in chunk])
-    train_locator(locator, as_batch(examples), steps, seed)
-    return locator
+    epochs = math.ceil(steps / math.ceil(len(examples["target"]) / _BATCH_SIZE))
+    recipe = Recipe(epochs, _BATCH_SIZE, "adamw", _LEARNING_RATE, schedule="cosine")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # So that any number of cores gives the same weights.
+    try:
+        train(locator, as_batch(examples), recipe, seed=seed, weight_decay=_WEIGHT_DECAY)
+    finally:
+        torch.set_num_threads(threads)
+    return locator.eval()
 
 
 @dataclass(frozen=True)

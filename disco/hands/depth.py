@@ -114,12 +114,13 @@ def crop_cube(
     if not (0 < cube_mm < math.inf and size > 0):
         raise InputError(f"cube_mm and size must be positive, not {cube_mm} and {size}")
 
-    rows, columns = _source_pixels(centre, cube_mm, size, camera)
-    inside = _inside(rows, depth.shape[0]), _inside(columns, depth.shape[1])
-    values = depth[rows[inside[0], None], columns[inside[1]]].astype(np.float64)
+    across, down = _spans(centre, cube_mm, size, camera)
+    rows, crop_rows = _within_frame(down, depth.shape[0])
+    columns, crop_columns = _within_frame(across, depth.shape[1])
+    values = depth[rows[:, None], columns].astype(np.float64)
     scaled = np.clip((values - centre[2]) / (cube_mm / 2), -1, 1)
     crop = np.ones((size, size), dtype=np.float32)
-    np.copyto(crop[inside], scaled, where=values >= NEAREST_MM)
+    np.copyto(crop[crop_rows, crop_columns], scaled, where=values >= NEAREST_MM)
     return crop
 
 
@@ -128,21 +129,12 @@ def frame_key(depth: NDArray) -> int:
     return zlib.crc32(np.ascontiguousarray(depth, np.float32).data)
 
 
-def _inside(indices: NDArray, length: int) -> slice:
-    """Returns the part of a crop's axis that falls within the frame."""
-    (places,) = np.nonzero((indices >= 0) & (indices < length))
-    return slice(places[0], places[-1] + 1) if len(places) else slice(0)
-
-
-def _source_pixels(
-    centre_uvd: NDArray, cube_mm: float, size: int, camera: Camera
-) -> tuple[NDArray, NDArray]:
-    """Returns the frame's row for each row of a crop, and likewise the columns; −1 for padding."""
-    columns, rows = indices = np.full((2, size), -1)
-    spans = _spans(centre_uvd, cube_mm, size, camera)
-    for axis, (start, length, offset, resized) in zip(indices, spans, strict=True):
-        axis[offset : offset + resized] = start + np.arange(resized) * length // resized
-    return rows, columns
+def _within_frame(span: tuple[int, int, int, int], side: int) -> tuple[NDArray, slice]:
+    """Returns the frame's pixels that a crop takes along one axis, and where it puts them."""
+    start, length, offset, resized = span
+    pixels = start + np.arange(resized) * length // resized
+    first, end = np.searchsorted(pixels, [0, side])
+    return pixels[first:end], slice(offset + first, offset + end)
 
 
 def crop_pixels(

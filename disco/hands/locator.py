@@ -13,15 +13,12 @@ from disco.hands.camera import Camera, FrameSize
 from disco.hands.depth import NEAREST_MM
 from disco.hands.hourglass import STRIDE, Hourglass
 from disco.training.batches import Batch
-from disco.training.loop import train
 from disco.training.noise import Noise, derive_seed
-from disco.training.recipe import Recipe
 
 _WIDTHS = (16, 32, 48)
 _PIXELS = 64 * 48
 """About how many pixels a thumbnail has."""
 _MAX_SIDE = 1024
-_BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY = 16, 0.004, 0.05
 _ANGLE, _ZOOM, _SHIFT, _DEPTH_SCALE = math.radians(20), 1.25, 0.15, 1.25
 """The largest random changes in training. The shift is a share of the thumbnail's side."""
 _RADIUS = (8, 8, 0.15)
@@ -124,19 +121,6 @@ def new_locator(camera: Camera, size: FrameSize, distance_mm: float, seed: int) 
     with torch.random.fork_rng([]):
         torch.manual_seed(derive_seed(seed, "locator"))
         return Locator(math.sqrt(size[0] / camera.fx * size[1] / camera.fy / _PIXELS), distance_mm)
-
-
-def train_locator(locator: Locator, examples: Batch, steps: int, seed: int) -> None:
-    """Trains for about `steps` steps. It uses one thread, so that any number of cores agree."""
-    epochs = math.ceil(steps / math.ceil(len(examples["target"]) / _BATCH_SIZE))
-    recipe = Recipe(epochs, _BATCH_SIZE, "adamw", _LEARNING_RATE, schedule="cosine")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        train(locator, examples, recipe, seed=seed, weight_decay=_WEIGHT_DECAY)
-    finally:
-        torch.set_num_threads(threads)
-    locator.eval()
 
 
 def _augment(images: Tensor, target: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ The modules at the end compute what torch's plain ones do, in less time or memor
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -15,7 +15,7 @@ from disco.devices import for_convolutions
 from disco.errors import InputError
 from disco.generative.disconet import DiscoNet
 
-_FILTERS, _DEFAULT_KERNEL = 8, 5
+_FILTERS = 8
 _HEAD_STARTS = {"conv1": 2, "conv2": 5, "conv3": 7, "dense1": 9, "dense2": 11}
 """For each `noise_layer`, the index of the first module that runs once for each sample."""
 _PIXELS_AT_ONCE = 2**18
@@ -41,10 +41,7 @@ class Architecture:
     pooling: int = 3
     initial_std: float | None = 0.01
     noise_layer: Literal["conv1", "conv2", "conv3", "dense1", "dense2"] = "dense1"
-    # Settings leave out the default, so that those of stored trials still match.
-    kernel_size: int = field(
-        default=_DEFAULT_KERNEL, metadata={"exclude_if": lambda side: side == _DEFAULT_KERNEL}
-    )
+    kernel_size: int = 5
 
     def __post_init__(self) -> None:
         for name in ("hidden_size", "pooling", "initial_std", "kernel_size"):

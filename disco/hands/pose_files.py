@@ -30,10 +30,8 @@ _LINES_AT_ONCE = 1000
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # But not a spreadsheet's error.
 _IMAGE = re.compile(r"""\s*+["']?+(?!#)(.*?\.png)["']?(?=[\s,;]|$)""", re.IGNORECASE)
 
-AXES = "xyz"
-
 _COMPARED_FRAMES = 500
-_SMALL_ERROR_MM, _HUGE_ERROR_MM = 15, 100
+_SMALL_ERROR_MM = 15
 
 
 class Line(NamedTuple):
@@ -198,35 +196,31 @@ def _read_array(path: Path, width: int | None) -> NDArray[np.float64]:
 
 def flipped(poses: NDArray, axes: str) -> NDArray:
     """Returns poses (..., 3 J) with the named axes, of x, y and z, reversed."""
-    return poses * np.tile([-1 if axis in axes else 1 for axis in AXES], poses.shape[-1] // 3)
+    return poses * np.tile([-1 if axis in axes else 1 for axis in "xyz"], poses.shape[-1] // 3)
 
 
-def other_convention(poses: NDArray, labels: NDArray, camera: Camera) -> str:
-    """Describes a convention in which `poses` (N, [K,] 3 J) have half the error, or returns ""."""
-    poses, labels = _subsample(poses, labels)
+def check_convention(poses: NDArray, labels: NDArray, camera: Camera) -> float:
+    """Refuses poses (N, [K,] 3 J) that would have half the error in another convention.
+
+    It returns their mean joint error, on evenly spaced frames and with samples averaged.
+    """
+    step = max(1, len(labels) // _COMPARED_FRAMES)
+    labels = labels[::step].reshape(-1, labels.shape[-1] // 3, 3)
+    poses = poses[::step].reshape(len(labels), -1, *labels.shape[1:]).mean(1)
     error = _error(poses, labels)
     if error < _SMALL_ERROR_MM:
-        return ""
+        return error
     with np.errstate(all="ignore"):
         errors = {cause: _error(*pair) for cause, *pair in _conventions(poses, labels, camera)}
     # Some errors are in pixels rather than millimetres, so the first that is near the best wins.
     bound = min(error / 2, 2 * np.nanmin(list(errors.values())) + 1)
     for cause, smaller in errors.items():
         if smaller < bound:
-            return f"the joints are off by {error:.1f} mm, but by only {smaller:.1f} mm if {cause}"
-    return ""
-
-
-def are_far_apart(poses: NDArray, labels: NDArray) -> bool:
-    """Returns whether the error is larger than that of any working method."""
-    return _error(*_subsample(poses, labels)) > _HUGE_ERROR_MM
-
-
-def _subsample(poses: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
-    """Returns evenly spaced frames of both as (N, J, 3), with samples replaced by their mean."""
-    step = max(1, len(labels) // _COMPARED_FRAMES)
-    labels = labels[::step].reshape(-1, labels.shape[-1] // 3, 3)
-    return poses[::step].reshape(len(labels), -1, *labels.shape[1:]).mean(1), labels
+            raise InputError(
+                f"the joints are off by {error:.1f} mm, but by only {smaller:.1f} mm if {cause}. "
+                "To score them as they are, use --flip none."
+            )
+    return error
 
 
 def _error(poses: NDArray, labels: NDArray) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -86,25 +86,8 @@ class KeypointNet(DiscoNet):
 
     def _head(self, features: Tensor, noise: Tensor) -> Tensor:
         """Runs the head on unrepeated features, as the heat maps are too large to repeat."""
-        return self.head(features, noise)
-
-
-class _Encoded(NamedTuple):
-    """The encoder's output for B views, M hypotheses, J keypoints and N cells.
-
-    Attributes:
-        heat: (B, M, J, N), log-probabilities of the cells.
-        places: (B, J, 2, N), where the keypoint is if it belongs to that cell.
-        keys: (B, 32, N), what a cell looks like. The head corrects a heat map by querying these.
-        log_probs: (B, M), of the hypotheses.
-        context: (B, hidden_size), a summary of the view.
-    """
-
-    heat: Tensor
-    places: Tensor
-    keys: Tensor
-    log_probs: Tensor
-    context: Tensor
+        centres, added_noise = self.head(features, noise)
+        return centres + added_noise
 
 
 @dataclass(frozen=True)
@@ -125,13 +108,22 @@ class _Layout:
         maps = (count * self.grid**2 for count in self.map_counts)
         return [*maps, self.sizes.hypotheses, self.sizes.hidden_size]
 
-    def split(self, encoded: Tensor) -> _Encoded:
+    def split(self, encoded: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """Splits the encoder's output for B views, M hypotheses, J keypoints and N cells.
+
+        Returns:
+            heat: (B, M, J, N), log-probabilities of the cells.
+            places: (B, J, 2, N), where the keypoint is if it belongs to that cell.
+            keys: (B, 32, N), what a cell looks like. The head corrects heat maps by querying these.
+            log_probs: (B, M), of the hypotheses.
+            context: (B, hidden_size), a summary of the view.
+        """
         *maps, logits, context = encoded.float().split(self.lengths, dim=1)
         heat, offsets, keys = (part.unflatten(1, (-1, self.grid**2)) for part in maps)
         heat = heat.unflatten(1, (-1, self.points))
         heat = (heat[:, :1] + heat[:, 1:]).log_softmax(-1)
         places = self.cells(encoded.device) + offsets.unflatten(1, (-1, 2)) / self.grid
-        return _Encoded(heat, places, keys, logits.log_softmax(1), context)
+        return heat, places, keys, logits.log_softmax(1), context
 
     def cells(self, device: torch.device) -> Tensor:
         """Returns the cells' centres, as (2, N)."""
@@ -217,11 +209,7 @@ class _Head(nn.Module):
         optional = [sizes.noise_size, sizes.hypotheses] if self.noise else [0, 0]
         self.noise_sizes = [2 * points, *optional]
 
-    def forward(self, encoded: Tensor, noise: Tensor) -> Tensor:
-        centres, added_noise = self.parts(encoded, noise)
-        return centres + added_noise
-
-    def parts(self, encoded: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, encoded: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the positions that the heat maps give, and the Gaussian noise to add to them."""
         heat, places, keys, log_probs, context = self.layout.split(encoded)
         noise = noise.clamp(-1 + 1e-7, 1 - 1e-7)

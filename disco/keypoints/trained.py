@@ -83,9 +83,8 @@ class KeypointModel(TrainedModel):
             "knows_whole_images": self.knows_whole_images,
             "trained_on": self.trained_on,
         }
-        return about, nn.ModuleDict(
-            {"features": self.features, "network": self.network}
-        ).state_dict()
+        modules = nn.ModuleDict({"features": self.features, "network": self.network})
+        return about, modules.state_dict()
 
     @classmethod
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:

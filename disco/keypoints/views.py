@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from disco.images import PADDING
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MARGIN = 1.3
 """A box's view has this many times the box's longer side."""
-
-_PADDING = (124, 116, 104)
-"""ImageNet's mean colour."""
 
 _MIN_POINTS_FOR_BOX, _MIN_BOX_SIDE = 3, 4.0
 
@@ -65,7 +64,7 @@ class View:
         factor = min(max(1, round(self.side / size)), *photo.size)
         matrix = np.column_stack([self._axes() / size, self.to_pixels([-0.5, -0.5])]) / factor
         shown = (photo.reduce(factor) if factor > 1 else photo).transform(
-            (size, size), Transform.AFFINE, matrix.ravel().tolist(), Resampling.BICUBIC, 1, _PADDING
+            (size, size), Transform.AFFINE, matrix.ravel().tolist(), Resampling.BICUBIC, 1, PADDING
         )
         return np.array(shown)
 

@@ -1,6 +1,5 @@
 """`disco predict` for a hand model: a depth frame."""
 
-import hashlib
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from disco.hands.pose_files import write_poses
 from disco.hands.trained import PoseModel
 from disco_pipelines.cli.outputs import beside, check_output, picture_notes, say
 from disco_pipelines.cli.tables import numbers
+from disco_pipelines.records.documents import hash_file
 
 _POSES = "SHA-256 of the poses"
 
@@ -52,7 +52,7 @@ def predict_hand(
     )
     figure = plots.plot_prediction(sampled, pose)
     figure.suptitle(f"Trained on {model.trained_on}", fontsize="small", wrap=True, parse_math=False)
-    notes = {} if is_stream(out) else {_POSES: _sha256(out)}
+    notes = {} if is_stream(out) else {_POSES: hash_file(out)}
     with atomic(picture) as scratch:
         figure.savefig(scratch, format="png", dpi=130, metadata=notes)
     say(f"The model was trained on {model.trained_on}.\nWrote {out} as (u v d), and {picture}", out)
@@ -63,9 +63,4 @@ def _is_predicted(picture: Path, out: Path, _: str) -> bool:
 
     Its content cannot tell, since labels look just like predictions.
     """
-    return picture.is_file() and picture_notes(picture).get(_POSES) == _sha256(out)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return picture.is_file() and picture_notes(picture).get(_POSES) == hash_file(out)

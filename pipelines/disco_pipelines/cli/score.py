@@ -3,11 +3,12 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from disco.errors import InputError
+from disco.files import blame
 from disco_pipelines.cli.tables import numbers
 
 _DISTANCES = {"prob_loss": "ProbLoss", "mejee": "MeJEE", "majee": "MaJEE"}
@@ -35,9 +36,11 @@ def score(
 ) -> None:
     """Score anyone's hand pose predictions, by NYU's protocol."""
     from disco.hands.camera import NYU, as_camera
-    from disco.hands.pose_files import read_poses, read_predictions
+    from disco.hands.pose_files import check_convention, flipped, read_poses, read_predictions
     from disco.hands.skeleton import SCORED
 
+    if flip and flip != "none" and not set(flip) <= set("xyz"):
+        raise InputError(f"--flip takes some of the letters x, y and z, or none; not {flip!r}")
     lens = as_camera(numbers(camera, "--camera")) if camera else NYU
     labels = read_poses(truth, xyz=truth_xyz, camera=lens)
     if not (camera or (xyz and truth_xyz)) and labels.shape[-1] != 3 * len(SCORED):
@@ -48,7 +51,15 @@ def score(
     if labels.ndim != 2:
         raise InputError(f"{truth} holds samples, but the truth is one pose a frame")
     poses = read_predictions(predictions, truth, labels, xyz=xyz, camera=lens)
-    poses = _checked(poses, labels, predictions, flip, lens)
+    if flip != "none":
+        poses = flipped(poses, flip or "")
+        with blame(predictions):
+            if check_convention(poses, labels, lens) > 100:  # No working method is that far off.
+                print(
+                    "Warning: the joints are over 100 mm off. Check the camera, the origin, the "
+                    "axes, and the order of the joints and the frames.",
+                    file=sys.stderr,
+                )
 
     import torch
 
@@ -57,12 +68,11 @@ def score(
     from disco.scoring import error_bar
     from disco_pipelines.records.tables import PAPERS_SEM
 
+    predicted, labelled = torch.from_numpy(poses), torch.from_numpy(labels)
     if poses.ndim == 3 and poses.shape[1] > 1:
-        values = sample_metrics(torch.from_numpy(poses), torch.from_numpy(labels))
+        values = sample_metrics(predicted, labelled)
     else:
-        values = point_metrics(
-            torch.from_numpy(poses).reshape(labels.shape), torch.from_numpy(labels)
-        )
+        values = point_metrics(predicted.reshape(labels.shape), labelled)
     bars = {name: error_bar(x.numpy(), ordered=True) for name, x in values.items() if x.ndim == 1}
     if as_json:
         flat: dict[str, float | None] = {}
@@ -84,22 +94,3 @@ def score(
             print(f"{_DISTANCES[name]:<10}{bar.mean:.3f} ± {error} mm  ({papers})")
     if any(bar.too_few for name, bar in bars.items() if name in _DISTANCES):
         print(f"± ?: {TOO_FEW}.")
-
-
-def _checked(poses: Any, labels: Any, path: Path, flip: str | None, camera: Any) -> Any:
-    from disco.hands import pose_files
-
-    if flip == "none":
-        return poses
-    if flip and not set(flip) <= set(pose_files.AXES):
-        raise InputError(f"--flip takes some of the letters x, y and z, or none; not {flip!r}")
-    poses = pose_files.flipped(poses, flip or "")
-    if cause := pose_files.other_convention(poses, labels, camera):
-        raise InputError(f"{path}: {cause}. To score them as they are, use --flip none.")
-    if pose_files.are_far_apart(poses, labels):
-        print(
-            "Warning: the joints are over 100 mm off. Check the camera, the origin, the axes, and "
-            "the order of the joints and the frames.",
-            file=sys.stderr,
-        )
-    return poses

@@ -8,6 +8,7 @@ from disco.hands.voting import VotingArchitecture
 from disco.training.checkpoints import save_state
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
+from disco_pipelines.api import Axes, Row
 from disco_pipelines.definition.trial import fit, load_model
 from disco_pipelines.experiments.hand.experiment import HandScoring, HandValidation, score
 from disco_pipelines.experiments.hand.model import DiscoTrial, JointWeights
@@ -55,10 +56,9 @@ def test_validation_has_only_the_losses_that_select():
     torch.testing.assert_close(brief, {name: full[name] for name in ("prob_loss", "task_loss")})
 
 
-def test_small_filters_are_a_setting_only_where_they_are_chosen():
+def test_the_filters_size_can_be_searched_from_its_default():
     papers = build(4, gamma=0.5).trial
-    assert "kernel_size" not in papers.model_dump()["network"]  # It would change the trial's id.
-    small = papers.changed({"network.kernel_size": 3}).changed({"seed": 1})
+    (small,) = Row.of("row", papers, Axes(**{"network.kernel_size": 3})).candidates
     assert small.build().network.encoder(BATCH["depth"][:, None].float()).shape == (2, 200)
 
 

@@ -8,8 +8,6 @@ from disco_pipelines.experiments.hand.data import prepare, preparing, sources, s
 from disco_pipelines.experiments.hand.experiment import HandSettings, rows, score
 from disco_pipelines.experiments.hand.extras import export, extras
 
-__all__ = ["EXPERIMENT"]
-
 EXPERIMENT = Experiment(
     settings=HandSettings,
     sources=sources,

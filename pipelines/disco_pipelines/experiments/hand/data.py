@@ -36,7 +36,6 @@ from disco.datasets.nyu import (
 from disco.datasets.synthetic_hands import render_depth, sample_pose
 from disco.error_bars import BLOCK
 from disco.errors import InputError
-from disco.files import write_whole
 from disco.hands.camera import NYU, NYU_FRAME, Camera, FrameSize, uvd_to_xyz
 from disco.hands.crops import Cropper, Frame, fit_locator
 from disco.hands.depth import Centre, read_depth
@@ -45,7 +44,7 @@ from disco.hands.pose_files import read_poses, read_predictions
 from disco.hands.skeleton import NYU_SKELETON, SCORED_JOINTS, infer_skeleton
 from disco.skeleton import Skeleton
 from disco.training.batches import Batch, as_batch
-from disco.training.checkpoints import encode_state, load_state
+from disco.training.checkpoints import load_state, save_state
 from disco.training.split_files import write_split
 from disco.training.splits import hold_out, split_in_time
 from disco_pipelines.api import DataKind, Dataset, Document, Settings, Source, own_file
@@ -206,7 +205,7 @@ def prepare(data: DataSettings, folders: Mapping[str, Path], out: Path) -> Datas
             indices = tqdm(range(len(split.ids)), name, unit=" frames", disable=None)
             write_split(out / f"{name}.h5", split.ids, cropper.crop_all(map(split.frame, indices)))
     if locator:
-        write_whole(out / _LOCATOR_FILE, encode_state({"model": locator.state_dict()}))
+        save_state(out / _LOCATOR_FILE, {"model": locator.state_dict()})
     raw.geometry.write(out / GEOMETRY_FILE)
     counts = " / ".join(f"{len(raw.splits[name].ids):,}" for name in SPLITS)
     held_out = ""

@@ -80,8 +80,7 @@ class Cgan(Settings):
     penalty: Axis[NonNegativeFloat]
     C: Axis[NonNegativeFloat]
     seed: Axis[NonNegativeInt]
-    # Left out where it is the default, so that the settings of stored results still match.
-    equal_steps: bool = Field(default=False, exclude_if=lambda given: not given)
+    equal_steps: bool = False
 
 
 class SampleCounts(Settings):

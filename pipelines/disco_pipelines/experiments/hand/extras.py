@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from itertools import compress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from disco.datasets.nyu import FIRST_SUBJECT_FRAMES
 from disco.error_bars import BLOCK
 from disco.hands import metrics
 from disco.hands.metrics import Decision
@@ -57,8 +57,7 @@ from disco_pipelines.experiments.hand.migrations import frame_noise
 from disco_pipelines.experiments.hand.model import DiscoTrial
 from disco_pipelines.experiments.hand.modern import VotingTrial
 
-SUBJECTS, POINTWISE, LOCATOR, WIDENING = "subjects", "base_pointwise", "locator", "widening"
-RANDOM_POSES = "random_poses"
+POINTWISE, LOCATOR, WIDENING, RANDOM_POSES = "base_pointwise", "locator", "widening", "random_poses"
 DRAWN = (GAMMA_ZERO, DISCO, REFIT, MODERN)
 RULES = {"mean": "MEAN", "random": "RANDOM", "zero_noise": "All-zero noise"}
 UNCERTAINTIES = {"Low": 0.05, "Middle": 0.5, "High": 0.95}
@@ -73,11 +72,8 @@ _FRAMES_AT_ONCE = 256
 def extras(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, Examples]:
     ids, test = _load(data / "test.h5")
     dataset, count = Dataset.read(data / "dataset.json"), settings.samples.test
-    decisions = {row.name: row.test.model_dump()["decision"] for row in rows(settings)}
-
-    by_frame = dict(_decisions(settings, models, test, decisions))
+    by_frame = dict(_decisions(settings, models, test))
     by_frame[RANDOM_POSES] = _random_poses(data, test, count)
-    by_frame[SUBJECTS] = {"subject": _subjects(settings, ids, test)}
     if "located_centre" in test or dataset.conditions["centre"] == "label_free":
         offsets = test.get("located_centre", test["centre"]) - _joints(test["pose"]).mean(1)
         by_frame[LOCATOR] = {"error": offsets.norm(dim=1)}
@@ -93,20 +89,18 @@ def extras(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dic
     for row in models.keys() & {DISCO, MODERN}:
         chosen = _by_uncertainty(models[row], test, count)
         frames = {name: values[chosen] for name, values in test.items()}
-        shown = _to_draw(models[row], frames, count, decisions[row], bones)
+        shown = _to_draw(models[row], frames, count, bones)
         found[f"gallery_{row}"] = to_examples([ids[at] for at in chosen], shown, dataset.kind)
         if "visible" in test:
             found |= _by_visibility(row, models[row], data, count, dataset)
     if models.keys() >= {MODERN, GAUSSIAN}:
         fits = models[MODERN].network.widening, models[GAUSSIAN].gaussian_widening
-        fitted = torch.tensor([[float(fit.factor), float(fit.power)] for fit in fits])
-        found[WIDENING] = to_examples(
-            [MODERN, GAUSSIAN], {"factor_and_power": fitted}, dataset.kind
-        )
+        fitted = np.array([[float(fit.factor), float(fit.power)] for fit in fits], np.float32)
+        found[WIDENING] = Examples([MODERN, GAUSSIAN], {"factor_and_power": fitted}, dataset.kind)
     if settings.data.effective_source == "nyu_poses":
         real_ids, frame = _load(data / f"{REAL_FRAME}.h5")
         for row in models.keys() & {REFIT, MODERN}:
-            shown = _to_draw(models[row], frame, count, decisions.get(row, "meu"), bones)
+            shown = _to_draw(models[row], frame, count, bones)
             found[real_frame_of(row)] = to_examples(real_ids, shown, "substitute")
     if settings.data.scores_published:
         found.update(_published(data, "substitute" if dataset.altered else "original"))
@@ -146,20 +140,23 @@ def _measure(
     return predict(model, frames, outputs, key="test")
 
 
+def _own_rule(model: Any) -> Decision:
+    """Returns the rule by which a model's row chooses its pose."""
+    return "best" if isinstance(model.trial, VotingTrial) else "meu"
+
+
 def _decisions(
-    settings: HandSettings, models: Mapping[str, Any], test: Batch, own: Mapping[str, Decision]
+    settings: HandSettings, models: Mapping[str, Any], test: Batch
 ) -> Iterator[tuple[str, Batch]]:
-    """Yields the point metrics under other rules for choosing a pose than each row's `own`."""
+    """Yields the point metrics under other rules for choosing a pose than each row's own."""
     count = settings.samples.test
     if model := models.get(DISCO):
         yield f"{DISCO}_mean", _measure(_score_mean, model, test, count)
         yield f"{DISCO}_random", _measure(_score_mean, model, test, 1)
-        yield (
-            f"{DISCO}_zero_noise",
-            predict(model, test, partial(_without_noise, model), key="test"),
-        )
+        without_noise = partial(_without_noise, model)
+        yield f"{DISCO}_zero_noise", predict(model, test, without_noise, key="test")
     for row in models.keys() & {DISCO, MODERN}:
-        rule = "meu" if own[row] == "best" else "best"
+        rule = "meu" if _own_rule(models[row]) == "best" else "best"
         yield f"{row}_{rule}", _measure(partial(_score_rule, rule), models[row], test, count)
     if bases := [row.name for row in rows(settings) if row.kind == BASE and row.name in models]:
         yield POINTWISE, _measure(_score_mean, models[bases[0]], test, 1)
@@ -199,7 +196,7 @@ def _by_uncertainty(model: Any, test: Batch, count: int) -> list[int]:
     return [int(order[round(level * (len(order) - 1))]) for level in UNCERTAINTIES.values()]
 
 
-def _to_draw(model: Any, frames: Batch, count: int, decision: Decision, bones: Tensor) -> Batch:
+def _to_draw(model: Any, frames: Batch, count: int, bones: Tensor) -> Batch:
     """Returns all that a figure needs to draw some frames with their samples."""
 
     def outputs(batch: Batch, noise: Noise) -> Batch:
@@ -207,7 +204,7 @@ def _to_draw(model: Any, frames: Batch, count: int, decision: Decision, bones: T
         inputs = copy(noise).uniform(count, model.network.noise_size)
         samples = model.sample(batch, count, noise=noise)
         return {
-            **metrics.sample_metrics(samples, batch["pose"], decision),
+            **metrics.sample_metrics(samples, batch["pose"], _own_rule(model)),
             **frame_columns(batch),
             "noise": inputs,
             "samples": samples,
@@ -270,27 +267,10 @@ def _random_poses(data: Path, test: Batch, count: int) -> Batch:
 def _published(data: Path, kind: DataKind) -> Iterator[tuple[str, Examples]]:
     """Scores the predictions that the authors of other methods have released."""
     ids, poses = _load(data / f"{PUBLISHED}.h5")
-    truth = poses["truth"]
+    truth = poses.pop("truth")
     for name, pose in poses.items():
-        if name != "truth":
-            columns = {**metrics.point_metrics(pose, truth), "pose": pose, "truth": truth}
-            yield name, to_examples(ids, columns, kind, video=True)
-
-
-def _subjects(settings: HandSettings, ids: list[str], test: Batch) -> Tensor:
-    """Numbers each test frame's subject, from 1.
-
-    NYU has two people, and generated hands are divided at their median size. Otherwise each video
-    counts as a subject.
-    """
-    if settings.data.has_videos:
-        videos = [PurePosixPath(name).parent for name in ids]
-        numbers = {video: at for at, video in enumerate(dict.fromkeys(videos), start=1)}
-        return torch.tensor([numbers[video] for video in videos])
-    if settings.data.source == "kinematic":
-        length = (test["pose"][:, -3:] - test["pose"][:, -6:-3]).norm(dim=-1)
-        return 1 + (length <= length.median())
-    return 1 + (torch.tensor([int(name.partition("/")[2]) for name in ids]) > FIRST_SUBJECT_FRAMES)
+        columns = {**metrics.point_metrics(pose, truth), "pose": pose, "truth": truth}
+        yield name, to_examples(ids, columns, kind, video=True)
 
 
 def export(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, PoseModel]:
@@ -300,9 +280,7 @@ def export(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dic
     saved = {row: model for row, model in models.items() if row in names and _has_spread(model)}
     _, validation = _load(data / "validation.h5")
     widenings = {row: _widening(model, validation) for row, model in saved.items() if row != REFIT}
-    if (
-        REFIT in saved
-    ):  # It has trained on validation, so it takes the factor of the row it repeats.
+    if REFIT in saved:  # It trained on validation, so it takes the factor of the row it repeats.
         twin = next(row for row in widenings if saved[row].trial == saved[REFIT].trial)
         widenings[REFIT] = widenings[twin]
     return {

@@ -61,7 +61,6 @@ def _centres(results: Results, shown: Sequence[Line]) -> str:
 
 def _figures(results: Results) -> Iterator[tuple[str, str, Figure, Sequence[Line]]]:
     """Yields each figure's name, its title, the figure, and the lines that it shows."""
-
     for line in trained_lines(results, [DISCO, MODERN]):
         gallery = results.examples(f"gallery_{line.name}")
         frames = [_frame(gallery.columns, index) for index in range(len(gallery.ids))]
@@ -82,7 +81,9 @@ def _figures(results: Results) -> Iterator[tuple[str, str, Figure, Sequence[Line
             yield name, f"{title}{line.title}, trained on rendered depth", figure, [line]
     if shown := trained_lines(results, [GAMMA_ZERO, DISCO]):
         matrices = {line.subscript: _correlations(results, line) for line in shown}
-        figure = plots.plot_correlations(matrices, _joint_names(results, shown[0]))
+        count = len(matrices[shown[0].subscript])
+        names = data_settings(results).joint_names or numbered_joints(count)
+        figure = plots.plot_correlations(matrices, names)
         yield "correlations", "Joints' correlation over samples", figure, shown
     shown = trained_lines(results, DRAWN)
     title = "Frames whose worst joint is within d"
@@ -97,11 +98,6 @@ def _frame(columns: dict[str, NDArray], index: int) -> plots.SampledFrame:
     depth, cube, truth, samples = (columns[k][index] for k in ("depth", "cube", "truth", "samples"))
     camera, bones = camera_of(columns), bones_of(columns)
     return plots.SampledFrame(depth, cube[:3], cube[3], truth, samples, camera, bones)
-
-
-def _joint_names(results: Results, line: Line) -> list[str]:
-    count = results.examples(line.name, line.trial).columns["truth"].shape[1] // 3
-    return data_settings(results).joint_names or numbered_joints(count)
 
 
 def _correlations(results: Results, line: Line) -> NDArray:
@@ -172,10 +168,9 @@ def _progress(results: Results, shown: Sequence[Line]) -> Figure:
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
     for line in shown:
-        (row,) = (row for row in results.sweep.rows if row.name == line.name)
-        for trial in map(results.trial, row.seeds):
+        for trial in map(results.trial, line.trials):
             points = [(e["seconds"], e["validation"]["prob_loss"]) for e in trial.epochs]
-            label = line.title if trial.id == row.selected else None
+            label = line.title if trial.id == line.trial else None
             axes.plot(*zip(*points, strict=True), ".-", color=_COLOURS[line.name], label=label)
     axes.set(xlabel="training time (s)", ylabel="validation ProbLoss (mm)", ylim=(0, None))
     axes.legend()

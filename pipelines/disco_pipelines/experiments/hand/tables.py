@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+import numpy as np
 from numpy.typing import NDArray
 
+from disco.datasets.nyu import FIRST_SUBJECT_FRAMES
 from disco.error_bars import BLOCK
 from disco_pipelines.api import (
     REFIT,
@@ -46,7 +48,6 @@ from disco_pipelines.experiments.hand.extras import (
     POINTWISE,
     RANDOM_POSES,
     RULES,
-    SUBJECTS,
     VISIBILITY,
     WIDENING,
     real_frame_of,
@@ -343,12 +344,12 @@ def _decisions(results: Results) -> Table:
 
 
 def _subjects(results: Results) -> Table:
-    examples, data = results.examples(SUBJECTS), data_settings(results)
-    subjects = examples.columns["subject"]
+    data, found = data_settings(results), []
     trained = trained_lines(results, (*_paper_rows(results), *_BEYOND))
-    numbers, found = sorted(set(subjects.tolist())), []
-    for subject in numbers[:_MAX_SUBJECTS]:
-        own = subjects == subject
+    subjects = {}
+    if trained:
+        subjects = _frames_by_subject(data, results.examples(trained[0].name, trained[0].trial))
+    for subject, (title, own) in enumerate(list(subjects.items())[:_MAX_SUBJECTS], start=1):
         shown = [
             Line(
                 f"{line.name}_subject{subject}",
@@ -358,19 +359,26 @@ def _subjects(results: Results) -> Table:
                 trial=line.trial,
             )
             for line in trained
+            if own.any()
         ]
-        if data.has_videos:
-            title = f"The video {PurePosixPath(examples.ids[own.argmax()]).parent}"
-        elif data.source == "kinematic":
-            title = f"The {'larger' if subject == 1 else 'smaller'} generated hands"
-        else:
-            title = f"NYU's test subject {subject}"
         found += _blocks(results, shown, f"{title}: {own.sum():,} frames")
-    caption = "by video" if data.has_videos else "by subject"
-    notes = [f"These are the first of {len(numbers):,}."] if len(numbers) > _MAX_SUBJECTS else []
-    return Table(
-        "hand_subjects", f"Test metrics {caption}, ± standard error", _METRICS, found, notes
-    )
+    caption = f"Test metrics by {'video' if data.has_videos else 'subject'}, ± standard error"
+    notes = [f"These are the first of {len(subjects):,}."] if len(subjects) > _MAX_SUBJECTS else []
+    return Table("hand_subjects", caption, _METRICS, found, notes)
+
+
+def _frames_by_subject(data: DataSettings, test: Examples) -> dict[str, NDArray]:
+    """Returns a mask of the test frames of each video, each size of generated hand, or person."""
+    if data.has_videos:
+        videos = np.array([str(PurePosixPath(name).parent) for name in test.ids])
+        return {f"The video {video}": videos == video for video in dict.fromkeys(videos)}
+    if data.source == "kinematic":
+        poses = test.columns["truth"]
+        lengths = np.linalg.norm(poses[:, -3:] - poses[:, -6:-3], axis=-1)
+        larger = lengths > np.median(lengths)
+        return {"The larger generated hands": larger, "The smaller generated hands": ~larger}
+    second = np.array([int(name.partition("/")[2]) for name in test.ids]) > FIRST_SUBJECT_FRAMES
+    return {"NYU's test subject 1": ~second, "NYU's test subject 2": second}
 
 
 def _of_subject(examples: Examples, own: NDArray) -> Examples:

@@ -4,8 +4,6 @@ from disco_pipelines.api import Experiment
 from disco_pipelines.experiments.pose.data import prepare, preparing, sources, stand_in
 from disco_pipelines.experiments.pose.experiment import PoseSettings, export, extras, rows, score
 
-__all__ = ["EXPERIMENT"]
-
 EXPERIMENT = Experiment(
     settings=PoseSettings,
     sources=sources,

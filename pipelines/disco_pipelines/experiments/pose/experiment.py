@@ -171,9 +171,8 @@ class PoseModule(Model):
         features = batch["features"]
         kept = noise.uniform(1, 1, features.shape[-1]) > 2 * trial.dropout - 1
         encoded = network.encoder(features * (kept / (1 - trial.dropout)).to(features))
-        centres, added_noise = network.head.parts(
-            encoded, noise.uniform(trial.samples, network.noise_size)
-        )
+        draws = noise.uniform(trial.samples, network.noise_size)
+        centres, added_noise = network.head(encoded, draws)
         in_own_views = batch["observed"] & (batch["whole"] == trial.whole)[:, None]
         observed = in_own_views if trial.kind == "marginal" else batch["observed"]
         target = batch["target"].where(observed[..., None], 0)

@@ -1,14 +1,11 @@
 """A Gaussian fitted to a mixture under two losses: Table 1 and Figure 1 of the DISCO Nets paper."""
 
 from disco_pipelines.api import Experiment
-from disco_pipelines.experiments.toy.data import prepare, sources, stand_in
+from disco_pipelines.experiments.toy.data import prepare, stand_in
 from disco_pipelines.experiments.toy.experiment import ToySettings, extras, rows, score
-
-__all__ = ["EXPERIMENT"]
 
 EXPERIMENT = Experiment(
     settings=ToySettings,
-    sources=sources,
     prepare=prepare,
     stand_in=stand_in,
     rows=rows,

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat
 
 from disco.training.batches import Batch
 from disco.training.split_files import write_split
-from disco_pipelines.api import Dataset, Settings, Source
+from disco_pipelines.api import Dataset, Settings
 
 T = TypeVar("T")
 Pair = Annotated[list[T], Field(min_length=2, max_length=2)]
@@ -34,10 +34,6 @@ class MixtureSettings(Settings):
     components: list[Component] = Field(min_length=1)
     points: PointCounts
     seed: int = Field(ge=0)
-
-
-def sources(_: MixtureSettings) -> list[Source]:
-    return []
 
 
 def prepare(data: MixtureSettings, _: Mapping[str, Path], out: Path) -> Dataset:

@@ -40,10 +40,6 @@ _TABLE_1 = Published(
 _LOSSES = {"delta_a": "Δ_A", "delta_b": "Δ_B"}
 
 
-def draw(results: Results) -> Drawn:
-    yield "contours", _contours(results.sweep.settings["data"]["components"], _fitted(results))
-
-
 def tabulate(results: Results) -> list[Table]:
     sweep, names, gaussians = results.sweep, list(_LOSSES.values()), _fitted(results)
     lines = [
@@ -83,7 +79,8 @@ def _paired(results: Results) -> list[str]:
     ]
 
 
-def _contours(mixture: Sequence[Mapping[str, Any]], fits: Sequence[Mapping[str, Any]]) -> Figure:
+def draw(results: Results) -> Drawn:
+    mixture, fits = results.sweep.settings["data"]["components"], _fitted(results)
     means, stds = (np.array([part[key] for part in (*mixture, *fits)]) for key in ("mean", "std"))
     ends = zip((means - 2.7 * stds).min(0), (means + 2.7 * stds).max(0), strict=True)
     plane = np.stack(np.meshgrid(*(np.linspace(low, high, 300) for low, high in ends)), axis=-1)
@@ -106,7 +103,7 @@ def _contours(mixture: Sequence[Mapping[str, Any]], fits: Sequence[Mapping[str, 
     axes.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
     axes.set_title("Density at 10, 40 and 80% of its peak (data: synthetic)")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    return figure
+    yield "contours", figure
 
 
 REPORTING = Reporting(
