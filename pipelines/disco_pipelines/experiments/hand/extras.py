@@ -267,10 +267,11 @@ def _random_poses(data: Path, test: Batch, count: int) -> Batch:
 def _published(data: Path, kind: DataKind) -> Iterator[tuple[str, Examples]]:
     """Scores the predictions that the authors of other methods have released."""
     ids, poses = _load(data / f"{PUBLISHED}.h5")
-    truth = poses.pop("truth")
+    truth = poses["truth"]
     for name, pose in poses.items():
-        columns = {**metrics.point_metrics(pose, truth), "pose": pose, "truth": truth}
-        yield name, to_examples(ids, columns, kind, video=True)
+        if name != "truth":
+            columns = {**metrics.point_metrics(pose, truth), "pose": pose, "truth": truth}
+            yield name, to_examples(ids, columns, kind, video=True)
 
 
 def export(settings: HandSettings, data: Path, models: Mapping[str, Any]) -> dict[str, PoseModel]:
