@@ -1,7 +1,8 @@
 """DISCO Nets as scikit-learn estimators: for targets that are numbers, labels, or both."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -33,12 +34,21 @@ from disco.tabular.prediction import (
 )
 from disco.tabular.table_model import TableModel, dense, warn
 from disco.training.batches import Batch, as_batch
-from disco.training.noise import Seed
 
 NO_GUARANTEE = "The rows are in time order, so conformal intervals carry no guarantee"
 
 
-class DiscoRegressor(RegressorMixin, TableModel):
+@dataclass(kw_only=True, repr=False, eq=False)
+class _WithNumbers(TableModel):
+    """Adds the parameters that act on numeric targets alone."""
+
+    gamma: float = Hyperparameters.gamma
+    beta: float = Hyperparameters.beta
+    weights: Sequence[float] | None = None
+    target_kinds: str | Mapping[str, str] | None = None
+
+
+class DiscoRegressor(RegressorMixin, _WithNumbers):
     """Learns the whole distribution p(y | x) of one or more numeric targets.
 
     Inputs may be missing. In a data frame they may also be labels, dates, times or amounts such as
@@ -234,28 +244,6 @@ class DiscoClassifier(ClassifierMixin, TableModel):
     """
 
     kind = "labels"
-    target_kinds = None
-
-    def __init__(
-        self,
-        *,
-        hidden_size: int = Hyperparameters.hidden_size,
-        weight_decay: float = Hyperparameters.weight_decay,
-        max_steps: int | None = None,
-        device: str = "cpu",
-        verbose: bool = False,
-        random_state: Seed = None,
-        keep: Sequence[str] | None = None,
-        independent: bool = False,
-    ) -> None:
-        self.hidden_size = hidden_size
-        self.weight_decay = weight_decay
-        self.max_steps = max_steps
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
-        self.keep = keep
-        self.independent = independent
 
     @property
     def classes_(self) -> NDArray | list[NDArray]:
@@ -272,7 +260,7 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         Args:
             X: The inputs. A data frame's are found by name, if its names are text.
             loss: As for `disco.scoring.best_labels`: `hamming`, `subset`, `f1` or a function. A
-                function sees each label as its place in `classes_`, and `f1` takes the second of
+                function sees each label as its place in `labels_`, and `f1` takes the second of
                 two classes to be the positive one.
             n_samples: How many draws of the noise stand for the distribution.
         """
@@ -326,12 +314,11 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         return pd.DataFrame(labels), given.ndim == 1
 
     def _decide(self, X: ArrayLike, count: int, loss: LabelLoss) -> Iterator[tuple[Tensor, Tensor]]:
-        data = self.encode(X)
-        for batch, noise in quasi_random_chunks(self.network_, data, count):
+        for batch, noise in quasi_random_chunks(self.network_, self.encode(X), count):
             yield self.network_.decide(batch, noise, loss)
 
 
-class DiscoMixed(TableModel):
+class DiscoMixed(_WithNumbers):
     """Learns the joint distribution p(y | x) of targets that are partly numbers and partly labels.
 
     `y` is a data frame. Its numeric columns are numbers, and those of text, booleans or categories

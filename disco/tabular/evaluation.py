@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -54,7 +54,6 @@ class Evaluation:
     title: str
     notes: list[str]
     _by_method: dict[str, Batch]
-    _details: Batch
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -75,14 +74,14 @@ class Evaluation:
         """Writes the page of `disco evaluate`: each target's scores and calibration plots."""
         from jinja2 import Environment, PackageLoader
 
-        kinds = self.model.network_.target_kinds
+        kinds, ours = self.model.network_.target_kinds, self._by_method[_OURS]
         numeric = [at for at, kind in enumerate(kinds) if not kind.classes]
         targets = [
             {
                 "name": name,
                 "kind": kinds[at].describe(),
                 "cells": _cells(scores),
-                "figure": _figure(self._details, at) if at in numeric[:_MOST_PLOTTED] else None,
+                "figure": _figure(ours, at) if at in numeric[:_MOST_PLOTTED] else None,
             }
             for at, (name, scores) in enumerate(self._by_target().items())
         ]
@@ -90,7 +89,7 @@ class Evaluation:
         templates = Environment(loader=PackageLoader("disco.tabular", "."), autoescape=True)
         text = templates.get_template("evaluation.html.jinja").render(
             title=title or self.title,
-            rows=len(self._details["rank"]),
+            rows=len(ours["truth"]),
             trained_on=self.model.trained_on_,
             notes=list_notes(self.notes),
             cells=methods.pop(_OURS),
@@ -113,17 +112,18 @@ class Evaluation:
 
     def _by_target(self) -> dict[str, Batch]:
         scores, found = self._by_method[_OURS], {}
+        roles = {name: values for name, values in scores.items() if name not in _TITLES}
         for at, name in enumerate(self.model.target_names_):
             (low, median, high), truth = scores["quantiles"][..., at].T, scores["truth"][:, at]
             if name in self.model.labels_:
-                found[name] = {"accuracy": 100.0 * (median == truth)}
+                found[name] = roles | {"accuracy": 100.0 * (median == truth)}
             else:
-                found[name] = {
-                    "prob_loss": self._details["crps"][:, at],
+                found[name] = roles | {
+                    "prob_loss": scores["crps"][:, at],
                     "mae": (median - truth).abs(),
                     "coverage90": 100.0 * ((low <= truth) & (truth <= high)),
                 }
-        return {name: with_roles(own, self._details) for name, own in found.items()}
+        return found
 
 
 def evaluate(
@@ -219,9 +219,8 @@ def evaluate_table(model: TableModel, table: Table, seed: int, file_name: str = 
     elif not seen and file_name and model.trained_on_.endswith(f" rows of {file_name}"):
         flattery = "the model was trained on a file of this name. If it is this one, it flatters"
         notes.insert(0, flattery)
-    scores, details = _score_model(model, data, seed)
     title = f"{count:,} rows of {file_name}" if file_name else f"{count:,} rows"
-    return Evaluation(model, title, notes, {_OURS: scores}, details)
+    return Evaluation(model, title, notes, {_OURS: _score_model(model, data, seed)})
 
 
 def holdout_split(table: Table, seed: int) -> tuple[NDArray, NDArray]:
@@ -245,15 +244,12 @@ def fit_and_evaluate(
     model.fit_table(table.take(kept))
     coded, classes = replace(table, columns=model.columns_), model.network_.classes
     known, new = as_batch(coded.arrays(kept)), as_batch(coded.arrays(held))
-    scores, details = _score_model(model, new, seed)
-    methods = {_OURS: scores}
+    methods = {_OURS: _score_model(model, new, seed)}
     if not any(classes):
-        methods["Linear, with its errors"] = score_chunks(_linear_baseline(known, new, seed), new)
-    methods["Ignoring the inputs"] = score_chunks(
-        ignoring_inputs(known, new, _SAMPLES), new, classes
-    )
+        methods["Linear, with its errors"] = _score_linear(with_folds(known, seed), new)
+    methods["Ignoring the inputs"] = score_baseline(known, new, _SAMPLES, classes)
     title = f"{len(held):,} held-out rows, {describe_holdout(table)}"
-    return Evaluation(model, title, list(table.notes), methods, details)
+    return Evaluation(model, title, list(table.notes), methods)
 
 
 def score_rows(samples: Tensor, truth: Tensor, classes: Sequence[int] = ()) -> dict[str, Tensor]:
@@ -277,12 +273,6 @@ def score_rows(samples: Tensor, truth: Tensor, classes: Sequence[int] = ()) -> d
     return scores | {"quantiles": found, "truth": truth}
 
 
-def score_chunks(chunks: Iterable[Tensor], data: Batch, classes: Sequence[int] = ()) -> Batch:
-    """As `score_rows`, for samples that come a few rows at a time. `data` has their `target`."""
-    scores = [score_rows(samples, data["target"][rows], classes) for rows, samples in _rows(chunks)]
-    return with_roles(_join(scores), data)
-
-
 def with_roles(scores: Batch, data: Batch) -> Batch:
     """Adds the columns from which error bars learn the rows' weights, groups and times."""
     metrics = [name for name, values in scores.items() if values.ndim == 1]
@@ -291,59 +281,50 @@ def with_roles(scores: Batch, data: Batch) -> Batch:
     return {**scores, **weights, **{key: data[role] for key, role in roles.items() if role in data}}
 
 
-def _rows(chunks: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields each chunk after the indices of its rows."""
-    done = 0
-    for chunk in chunks:
-        yield torch.arange(done, done + len(chunk)), chunk
-        done += len(chunk)
+def _join(chunks: Sequence[Batch], data: Batch) -> Batch:
+    scores = {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    return with_roles(scores, data)
 
 
-def _join(parts: Sequence[Batch]) -> Batch:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-
-
-def _score_model(model: TableModel, data: Batch, seed: int) -> tuple[Batch, Batch]:
-    """Returns each row's scores; and its roles, with details (N, D) of each target for the page."""
-    scores, details = [], []
+def _score_model(model: TableModel, data: Batch, seed: int) -> Batch:
+    """Returns each row's scores, with details (N, D) of each target for the page."""
+    chunks = []
     # The sum over pairs in the CRPS, Σ |a − b|, is a weighted sum of the sorted samples.
     factors = (2 * torch.arange(_SAMPLES).double() + 1 - _SAMPLES) / (_SAMPLES * (_SAMPLES - 1))
-    for rows, samples in _rows(sample_chunks(model.network_, data, _SAMPLES, seed)):
+    for rows, samples in sample_chunks(model.network_, data, _SAMPLES, seed):
         truth = data["target"][rows]
-        scores.append(score_rows(samples, truth, model.network_.classes))
         errors = samples - truth[:, None]
         # Among samples that equal it, as for counts, the truth takes any rank alike.
         among_ties = (Noise(rows, "ranks").uniform(truth.shape[1]) + 1) / 2
         ranks = (errors < 0).sum(1) + among_ties * ((errors == 0).sum(1) + 1)
-        details.append(
-            {
-                "crps": errors.abs().mean(1) - factors @ errors.sort(1).values,
-                "rank": ranks / (_SAMPLES + 1),
-                "variance": samples.var(1),
-                "squared_error": errors.mean(1).square(),
-            }
-        )
-    roles = {role: data[role] for role in ("weight", "group", "time") if role in data}
-    return with_roles(_join(scores), data), {**_join(details), **roles}
+        details = {
+            "crps": errors.abs().mean(1) - factors @ errors.sort(1).values,
+            "rank": ranks / (_SAMPLES + 1),
+            "variance": samples.var(1),
+            "squared_error": errors.mean(1).square(),
+        }
+        chunks.append(score_rows(samples, truth, model.network_.classes) | details)
+    return _join(chunks, data)
 
 
-def ignoring_inputs(known: Batch, new: Batch, count: int) -> Iterator[Tensor]:
-    """A baseline: yields samples for the `new` rows that are targets of `known` ones, at random."""
+def score_baseline(known: Batch, new: Batch, count: int, classes: Sequence[int] = ()) -> Batch:
+    """Scores samples that are random `known` targets, plus any `predicted` of the `new` rows."""
     weights = known["weight"] if "weight" in known else torch.ones(len(known["target"]))
-    ends = weights.double().cumsum(0)
+    ends, chunks = weights.double().cumsum(0), []
     for rows in torch.arange(len(new["target"])).split(_ROWS_AT_ONCE):
         shares = (Noise(rows, "baseline").uniform(count).double() + 1) / 2
-        yield known["target"][torch.searchsorted(ends, shares * ends[-1], right=True)]
+        samples = known["target"][torch.searchsorted(ends, shares * ends[-1], right=True)]
+        if "predicted" in new:
+            samples += new["predicted"][rows, None]
+        chunks.append(score_rows(samples, new["target"][rows], classes))
+    return _join(chunks, new)
 
 
-def _linear_baseline(known: Batch, new: Batch, seed: int) -> Iterator[Tensor]:
-    """Yields a ridge regression's predictions, plus its out-of-fold errors at random."""
-    known = with_folds(known, seed)
+def _score_linear(known: Batch, new: Batch) -> Batch:
+    """Scores a ridge regression's predictions, plus its out-of-fold errors at random."""
     ridge = Ridge.fit(known)
     errors = known["target"] - out_of_fold(ridge, known, known["target"].shape[1:])
-    predicted = ridge(new)
-    for rows, drawn in _rows(ignoring_inputs({**known, "target": errors}, new, _SAMPLES)):
-        yield drawn + predicted[rows, None]
+    return score_baseline({**known, "target": errors}, {**new, "predicted": ridge(new)}, _SAMPLES)
 
 
 def _error_bars(scores: Batch) -> dict[str, ErrorBar]:
@@ -378,14 +359,14 @@ def _rounded(value: float, digits: int) -> str:
     return f"{float(f'{value:.{digits}g}'):.8g}"
 
 
-def _figure(details: Batch, at: int) -> str:
+def _figure(scores: Batch, at: int) -> str:
     """Draws one target's three plots, and returns them as a PNG file in base 64."""
     from matplotlib.figure import Figure
 
     rank, variance, error = (
-        details[k][:, at].numpy() for k in ("rank", "variance", "squared_error")
+        scores[k][:, at].numpy() for k in ("rank", "variance", "squared_error")
     )
-    weights = details.get("weight", torch.ones(len(rank))).numpy()
+    weights = scores.get(WEIGHT + "prob_loss", torch.ones(len(rank))).numpy()
     figure = Figure(figsize=(9.6, 3.1), layout="constrained")
     intervals, ranks, errors = figure.subplots(1, 3)
     for axes in (intervals, errors):

@@ -54,12 +54,14 @@ def _size(network: TableSampler) -> int:
     return max(weights.numel() for weights in network.parameters())
 
 
-def sample_chunks(network: TableSampler, data: Batch, count: int, seed: int) -> Iterator[Tensor]:
-    """Yields independent samples (B, count, D), with each label as its index among the classes."""
+def sample_chunks(
+    network: TableSampler, data: Batch, count: int, seed: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yields some rows' indices, and independent samples (B, count, D) with labels as codes."""
     for rows, batch in _chunks(network, data, count):
         with threads_for(_size(network)):
             samples = network.sample(batch, count, noise=Noise(rows, seed))
-        yield samples
+        yield rows, samples
 
 
 def quasi_random_chunks(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -38,42 +38,21 @@ from disco.training.batches import Batch, as_batch
 from disco.training.noise import Seed, to_seed
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class TableModel(BaseEstimator, TrainedModel):
     """The base of the estimators for tables. `DiscoRegressor` explains the parameters.
 
     A subclass says how `y` is read, in `_target_frame`, and adds its own kinds of prediction.
     """
 
-    calibration_: NDArray | None
-
-    def __init__(
-        self,
-        *,
-        gamma: float = Hyperparameters.gamma,
-        beta: float = Hyperparameters.beta,
-        weights: Sequence[float] | None = None,
-        hidden_size: int = Hyperparameters.hidden_size,
-        weight_decay: float = Hyperparameters.weight_decay,
-        max_steps: int | None = None,
-        device: str = "cpu",
-        verbose: bool = False,
-        random_state: Seed = None,
-        target_kinds: str | Mapping[str, str] | None = None,
-        keep: Sequence[str] | None = None,
-        independent: bool = False,
-    ) -> None:
-        self.gamma = gamma
-        self.beta = beta
-        self.weights = weights
-        self.hidden_size = hidden_size
-        self.weight_decay = weight_decay
-        self.max_steps = max_steps
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
-        self.target_kinds = target_kinds
-        self.keep = keep
-        self.independent = independent
+    hidden_size: int = Hyperparameters.hidden_size
+    weight_decay: float = Hyperparameters.weight_decay
+    max_steps: int | None = None
+    device: str = "cpu"
+    verbose: bool = False
+    random_state: Seed = None
+    keep: Sequence[str] | None = None
+    independent: bool = False
 
     def fit(
         self,
@@ -103,7 +82,7 @@ class TableModel(BaseEstimator, TrainedModel):
         """Draws independent samples from p(y | x), as (N, n_samples, D), also for one target."""
         data = self.encode(X)
         chunks = sample_chunks(self.network_, data, n_samples, to_seed(random_state))
-        return self.decode(concatenate(chunk.numpy() for chunk in chunks))
+        return self.decode(concatenate(chunk.numpy() for _, chunk in chunks))
 
     def iter_samples(
         self, X: ArrayLike, n_samples: int, *, random_state: Seed = None
@@ -111,7 +90,7 @@ class TableModel(BaseEstimator, TrainedModel):
         """Yields the draws of `sample` a few rows at a time, for when memory is short."""
         data = self.encode(X)
         chunks = sample_chunks(self.network_, data, n_samples, to_seed(random_state))
-        return (self.decode(chunk.numpy()) for chunk in chunks)
+        return (self.decode(chunk.numpy()) for _, chunk in chunks)
 
     def predict_summary(
         self, X: ArrayLike, *, point: Point = "mean", levels: Sequence[float] = LEVELS
@@ -176,7 +155,7 @@ class TableModel(BaseEstimator, TrainedModel):
 
     def given_kinds(self, table: Table) -> list[TargetKind | None]:
         """Returns each target's kind, if it is a label or the user has named it, and checks it."""
-        given, classes = self.target_kinds, table.classes
+        given, classes = self.get_params().get("target_kinds"), table.classes
         numeric = [name for name in table.targets if name not in classes]
         if not isinstance(given, str | Mapping | None):
             raise InputError(f"target_kinds must be a kind, or one for each name, not {given!r}")
@@ -207,8 +186,8 @@ class TableModel(BaseEstimator, TrainedModel):
         self.columns_, self.target_names_, self._flat = columns, targets, flat
         self.labels_ = {name: np.asarray(own) for name, own in classes.items()}
         self.target_kinds_ = dict(zip(targets, map(str, network.target_kinds), strict=True))
-        self.in_time_, self.calibration_ = in_time, None
-        self.n_features_in_, self.trained_on_ = len(self._given), trained_on
+        self.in_time_, self.trained_on_, self.n_features_in_ = in_time, trained_on, len(self._given)
+        self.calibration_: NDArray | None = None
         self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(self._given, dtype=object)
@@ -233,17 +212,17 @@ class TableModel(BaseEstimator, TrainedModel):
         return np.stack(columns, axis=-1)
 
     def summary_chunks(
-        self, data: Batch, point: Point, levels: Sequence[float], ends: NDArray | None = None
+        self, data: Batch, point: Point, levels: Sequence[float]
     ) -> tuple[list[str], Iterator[list[NDArray]]]:
         """Returns the names of `predict_summary`'s columns, and their values in chunks of rows.
 
-        Any `ends` (N, 2, D) of an interval follow each number's quantiles.
+        If `data` has the `ends` (N, 2, D) of intervals, they follow each number's quantiles.
         """
         network, count = self.network_, prediction.samples_for(levels)
         prediction.decision(point)  # It checks the name, which labels alone would not.
         numeric = [at for at, size in enumerate(network.classes) if not size]
         suffixes = ["", *(f"_q{level}" for level in levels)]
-        if ends is not None:
+        if "ends" in data:
             suffixes += ["_low", "_high"]
         names = [self.target_names_[at] + suffix for at in numeric for suffix in suffixes]
         for name, classes in self.labels_.items():
@@ -254,15 +233,14 @@ class TableModel(BaseEstimator, TrainedModel):
             return euclidean(*(prediction.embed_labels(x, network.classes) for x in (a, b)))
 
         def chunks() -> Iterator[list[NDArray]]:
-            done = 0
             for batch, noise in prediction.quasi_random_chunks(network, data, count, point):
                 columns: list[NDArray] = []
                 if numeric:
                     found = prediction.point_and_quantiles(
                         network, batch, noise, count, point, levels, distance
                     )
-                    if ends is not None:
-                        found = np.hstack([found, ends[done : done + len(found)]])
+                    if "ends" in batch:
+                        found = np.hstack([found, batch["ends"]])
                     columns += list(found.T[numeric].reshape(-1, len(found)))
                 if self.labels_:
                     best, probs = map(
@@ -272,7 +250,6 @@ class TableModel(BaseEstimator, TrainedModel):
                         best = np.delete(found[:, 0], numeric, axis=1).astype(int)
                     for at, classes in enumerate(self.labels_.values()):
                         columns += [classes[best[:, at]], *probs[:, at, : len(classes)].T]
-                done += len(noise)
                 yield columns
 
         return names, chunks()
@@ -349,7 +326,7 @@ class TableModel(BaseEstimator, TrainedModel):
         sizes = [len(network.scaling.mean), len(network.scaling.starts)]
         if [values.shape[1] for values in row.values()] != sizes:
             raise ValueError("the columns are not the network's")
-        (samples,) = sample_chunks(network, row, 1, seed=0)
+        _, samples = next(sample_chunks(network, row, 1, seed=0))
         self.decode(samples.numpy())
         if not samples.isfinite().all():
             raise ValueError("a weight is not finite")

@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api import types
 
@@ -110,6 +112,12 @@ class Cells:
 def locate(column: pd.Series, row: int) -> str:
     place = f"{column.index.name or 'row'} {column.index[row]}"
     return f"{place}, column {column.name!r}: {str(column.iloc[row])!r:.60}"
+
+
+def extract(texts: pd.Series, pattern: str) -> pd.DataFrame:
+    """As `Series.str.extract`, but far quicker, and with empty text where nothing matches."""
+    found = pc.extract_regex(pa.chunked_array(pa.array(texts, pa.large_string())), pattern)
+    return pa.Table.from_struct_array(found).to_pandas().fillna("")
 
 
 def is_numeric(column: pd.Series) -> bool:

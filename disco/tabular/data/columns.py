@@ -1,6 +1,6 @@
 """How a model reads its input columns. It is stored with the model, and applied to new rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -63,12 +63,6 @@ class Columns:
         cycles = {name: find_cycles(inputs[name]) for name in self.cycles}
         return replace(self, labels=labels, cycles=cycles)
 
-    def without(self, name: str) -> Self:
-        """Returns a copy that does not take this column as an input."""
-        labels = {other: known for other, known in self.labels.items() if other != name}
-        inputs = [other for other in self.inputs if other != name]
-        return replace(self, inputs=inputs, labels=labels, given=self.given or self.inputs)
-
     def read(self, cells: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
         """Converts the inputs among new cells as in training. Also returns notes for the user."""
         chosen = cells[match_names(cells.columns, self.inputs)].set_axis(self.inputs, axis=1)
@@ -119,8 +113,8 @@ class Columns:
 
     def encode(self, inputs: pd.DataFrame) -> dict[str, NDArray]:
         """Returns `numbers` (N, P), with NaN for gaps, and `categories` (N, Q) as codes."""
-        numbers: list[NDArray] = []
-        codes: list[NDArray] = []
+        numbers: list[NDArray] = [np.empty((len(inputs), 0))]
+        codes: list[NDArray] = [np.empty((len(inputs), 0), np.int16)]
         for name in self.inputs:
             if name in self.labels:
                 known = self._labels(inputs, name).cat.set_categories(self.labels[name])
@@ -131,10 +125,7 @@ class Columns:
                 codes += more_codes
             else:
                 numbers.append(inputs[name].to_numpy(np.float64))
-        return {
-            "numbers": _side_by_side(numbers, len(inputs), np.float64),
-            "categories": _side_by_side(codes, len(inputs), np.int16),
-        }
+        return {"numbers": np.column_stack(numbers), "categories": np.column_stack(codes)}
 
     def _labels(self, inputs: pd.DataFrame, name: str) -> pd.Series:
         return casefold_labels(inputs[name]) if name in self.any_case else inputs[name]
@@ -144,10 +135,3 @@ def _only_reading(columns: Iterable[Mapping[Any, NDArray]]) -> Any:
     """Returns the decimal mark or date order on which the unambiguous columns agree, if any."""
     shown = {key for readings in columns if len(readings) == 1 for key in readings}
     return shown.pop() if len(shown) == 1 else None
-
-
-def _side_by_side(columns: Sequence[NDArray], rows: int, dtype: type) -> NDArray:
-    joined: NDArray = np.empty((rows, len(columns)), dtype)
-    for at, column in enumerate(columns):
-        joined[:, at] = column
-    return joined

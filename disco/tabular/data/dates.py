@@ -1,16 +1,14 @@
 """Reads columns of dates and times, and makes a network's inputs from them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api import types
 
 from disco.errors import InputError
-from disco.tabular.data.cells import Cells, Mask, Order, ReadOptions, locate
+from disco.tabular.data.cells import Cells, Mask, Order, ReadOptions, extract, locate
 
 ORDERS: tuple[Order, ...] = ("dmy", "mdy", "ymd")
 COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?$"
@@ -39,10 +37,10 @@ Readings = dict[Order, NDArray]
 
 def parse_dates(texts: pd.Series) -> Readings:
     """Parses in each order, with NaN for a failure. A cell that shows its own order keeps it."""
-    parts = _extract(texts.str.replace(COMPACT, r"\1-\2-\3", regex=True), _DATE)
+    parts = extract(texts.str.replace(COMPACT, r"\1-\2-\3", regex=True), _DATE)
     (a, a_named), (b, b_named), (c, _) = (_number(parts[name]) for name in "abc")
-    a_size, b_size, c_size = (pc.utf8_length(parts[name]).to_numpy() for name in "abc")
-    dotted = pc.starts_with(parts["gap"], ".").to_numpy(zero_copy_only=False) & ~(a_named | b_named)
+    a_size, b_size, c_size = (parts[name].str.len().to_numpy() for name in "abc")
+    dotted = parts["gap"].str.startswith(".").to_numpy() & ~(a_named | b_named)
     year_first, no_day = (a_size == 4) & ~a_named, c_size == 0
     # Not 3-5, a version such as 1.2.10, or a decimal number such as 2020.10.
     plausible = np.where(
@@ -68,7 +66,7 @@ def parse_dates(texts: pd.Series) -> Readings:
 
 def parse_times(texts: pd.Series) -> NDArray:
     """Returns the seconds since midnight, or NaN."""
-    return np.nan_to_num(_clock(_extract(texts, f"^{_CLOCK}$")), nan=np.nan, posinf=np.nan)
+    return np.nan_to_num(_clock(extract(texts, f"^{_CLOCK}$")), nan=np.nan, posinf=np.nan)
 
 
 def are_dates(cells: Cells) -> Mask:
@@ -146,7 +144,7 @@ def date_inputs(moments: pd.Series, cycles: Sequence[str]) -> tuple[list[NDArray
     """Returns numbers for the trend and for each cycle's phase, and codes for any weekday."""
     seconds = _seconds(moments)
     angles = [2 * np.pi * (seconds / _PERIODS[name] % 1) for name in cycles if name in _PERIODS]
-    codes = [np.nan_to_num(seconds // _DAY % 7 + 1)] if "week" in cycles else []
+    codes = [np.nan_to_num(seconds // _DAY % 7 + 1).astype(np.int16)] if "week" in cycles else []
     return [seconds, *map(np.cos, angles), *map(np.sin, angles)], codes
 
 
@@ -166,27 +164,19 @@ def _refuse_two_centuries(cells: Cells, readings: list[NDArray], options: ReadOp
         )
 
 
-def _extract(texts: pd.Series, pattern: str) -> dict[str, pa.Array]:
-    found = pc.extract_regex(
-        pa.chunked_array(pa.array(texts, pa.string())).combine_chunks(), pattern
-    )
-    return {f.name: part.fill_null("") for f, part in zip(found.type, found.flatten(), strict=True)}
-
-
-def _number(part: pa.Array) -> tuple[NDArray, Mask]:
+def _number(part: pd.Series) -> tuple[NDArray, Mask]:
     """Returns each text's value or NaN, and whether it is a month's name."""
-    encoded = part.dictionary_encode()
-    texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    codes, texts = part.factorize()
     months = {name[:3]: number for number, name in enumerate(_MONTHS, start=1)}
     values = [float(months.get(text[:3], text) or "nan") for text in texts]
     named = np.array([text[:1].isalpha() for text in texts], bool)
     return np.array(values)[codes], named[codes]
 
 
-def _clock(parts: Mapping[str, pa.Array]) -> NDArray:
+def _clock(parts: pd.DataFrame) -> NDArray:
     """Returns seconds since midnight: NaN where there is no time, and inf for an impossible one."""
     hour, minute, second = (_number(parts[name])[0] for name in ("hour", "minute", "second"))
-    am, pm = (pc.equal(parts["half"], half).to_numpy(zero_copy_only=False) for half in "ap")
+    am, pm = ((parts["half"] == half).to_numpy() for half in "ap")
     wrong = (hour > np.where(am | pm, 12, 24)) | (minute > 59) | (second >= 61)
     hour = np.where(am | pm, hour % 12 + 12 * pm, hour)
     return np.where(wrong, np.inf, 3600 * hour + 60 * minute + np.nan_to_num(second))

@@ -9,14 +9,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api import types
 
 from disco.errors import InputError
 from disco.parsing import MARKS, Mark, are_numbers, parse_numbers
-from disco.tabular.data.cells import BOOLEANS, Cells, Mask, ReadOptions, is_numeric, locate
+from disco.tabular.data.cells import BOOLEANS, Cells, Mask, ReadOptions, extract, is_numeric, locate
 from disco.tabular.data.checks import list_names
 
 _CODES = "usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|rub|try|krw"
@@ -60,14 +58,9 @@ def split_units(cells: Cells) -> tuple[pd.Series, NDArray]:
     if rest.size:
         # Accountants write a zero as a dash, and a negative amount in brackets.
         texts = numbers.iloc[rest].str.replace(rf"^({_CURRENCY})\s*-$", r"\1 0", regex=True)
-        array = pa.array(texts, pa.large_string())
-        is_ascii = pc.all(pc.string_is_ascii(array)).as_py()
-        parts = pc.extract_regex(array, _ASCII_AMOUNT if is_ascii else _AMOUNT)
-        sign, before, digits, after = (
-            pd.Series(pd.arrays.ArrowStringArray(part.fill_null(""))) for part in parts.flatten()
-        )
-        digits = (sign + digits).str.replace("(", "-", regex=False)
-        unit = before + after.str.replace(r"^(\w{3,})s$", r"\1", regex=True)
+        parts = extract(texts, _ASCII_AMOUNT if texts.str.isascii().all() else _AMOUNT)
+        digits = (parts["sign"] + parts["digits"]).str.replace("(", "-", regex=False)
+        unit = parts["before"] + parts["after"].str.replace(r"^(\w{3,})s$", r"\1", regex=True)
         balanced = numbers.iloc[rest].str.match(r"[^()]*$|[^()]*\([^()]*\)$").to_numpy(bool)
         fits = are_numbers(digits) & balanced & ~unit.isin(_ORDINALS).to_numpy(bool)
         numbers.iloc[rest[fits]], units[rest[fits]] = digits[fits].array, unit[fits].to_numpy()

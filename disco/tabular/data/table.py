@@ -89,7 +89,9 @@ class Table:
     def without(self, name: str) -> Self:
         """Returns a copy in which this column is no input."""
         inputs = self.inputs.drop(columns=name, errors="ignore")
-        return replace(self, inputs=inputs, columns=self.columns.without(name))
+        labels = {other: known for other, known in self.columns.labels.items() if other != name}
+        columns = replace(self.columns, inputs=list(inputs), labels=labels)
+        return replace(self, inputs=inputs, columns=columns)
 
     def split(self, seed: int, sizes: Sequence[int]) -> list[NDArray]:
         """Returns the rows of held-out parts of about these sizes, and then the remaining rows.

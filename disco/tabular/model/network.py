@@ -35,16 +35,13 @@ class Scaling(nn.Module):
         knots: Evenly spaced quantiles of each column, whose `ranks` are interpolated.
     """
 
-    mean: Tensor
-    inverse_std: Tensor
-    knots: Tensor
-    ranks: Tensor
-
     def __init__(self, count: int) -> None:
         super().__init__()
-        shapes = {"mean": (), "inverse_std": (), "knots": (_KNOTS,), "ranks": (_KNOTS,)}
-        for name, shape in shapes.items():  # Single precision would lose a timestamp's digits.
-            self.register_buffer(name, torch.zeros(count, *shape, dtype=torch.float64))
+        # Single precision would lose a timestamp's digits.
+        self.mean = nn.Buffer(torch.zeros(count, dtype=torch.float64))
+        self.inverse_std = nn.Buffer(torch.zeros(count, dtype=torch.float64))
+        self.knots = nn.Buffer(torch.zeros(count, _KNOTS, dtype=torch.float64))
+        self.ranks = nn.Buffer(torch.zeros(count, _KNOTS, dtype=torch.float64))
 
     def scale_to(self, numbers: Tensor) -> None:
         for at, column in enumerate(numbers.T):
@@ -183,25 +180,18 @@ class TableNet(Scaling):
         anchors: Fixed draws of the noise, from which that mean is estimated.
     """
 
-    starts: Tensor
-    centre: Tensor
-    scale: Tensor
-    spread: Tensor
-    stretch: Tensor
-    anchors: Tensor
-
     def __init__(
         self, numbers: int, categories: int, codes: int, targets: int, hidden_size: int
     ) -> None:
         super().__init__(numbers)
         self.ensemble = Ensemble(numbers, codes, targets, hidden_size)
         self.noise_size = 1 + self.ensemble.noise_size
-        for name in ("centre", "scale"):
-            self.register_buffer(name, torch.zeros(targets, dtype=torch.float64))
-        self.register_buffer("starts", torch.zeros(categories, dtype=torch.int64))
-        self.register_buffer("spread", torch.ones(targets))
-        self.register_buffer("stretch", torch.zeros(targets))
-        self.register_buffer("anchors", torch.zeros(_ANCHORS, self.ensemble.noise_size))
+        self.centre: Tensor = nn.Buffer(torch.zeros(targets, dtype=torch.float64))
+        self.scale: Tensor = nn.Buffer(torch.zeros(targets, dtype=torch.float64))
+        self.starts: Tensor = nn.Buffer(torch.zeros(categories, dtype=torch.int64))
+        self.spread = nn.Buffer(torch.ones(targets))
+        self.stretch = nn.Buffer(torch.zeros(targets))
+        self.anchors: Tensor = nn.Buffer(torch.zeros(_ANCHORS, self.ensemble.noise_size))
 
     @classmethod
     def for_data(cls, data: Batch, hidden_size: int, generator: torch.Generator) -> Self:

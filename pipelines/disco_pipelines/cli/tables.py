@@ -213,20 +213,20 @@ def predict_table(
 
     inputs, notes = read_inputs(source, model.columns_, ReadOptions(**reading, prefix="--"))
     _print_notes(list_notes(notes))
-    data, ends = as_batch(model.columns_.encode(inputs)), None
+    data = as_batch(model.columns_.encode(inputs))
     if interval is not None:
         if model.labels_:
             raise InputError("--interval is for targets that are all numbers")
         if model.calibration_ is None:
             raise InputError("--interval needs a model from `disco fit --conformal`")
         with warnings.catch_warnings(record=True) as caught:
-            ends = model.conformal_ends(data, interval, joint)
+            data = {**data, **as_batch({"ends": model.conformal_ends(data, interval, joint)})}
         _print_notes(warning.message for warning in caught)
     if samples:
         names = ["row_number", "sample_number", *model.target_names_]
         write_table(out, names, _one_line_a_sample(model, data, samples, seed))
     else:
-        write_table(out, *model.summary_chunks(data, point, levels, ends))
+        write_table(out, *model.summary_chunks(data, point, levels))
     say(f"Wrote {'samples' if samples else 'predictions'} for {len(inputs):,} row(s) to {out}", out)
 
 
@@ -264,11 +264,9 @@ def _one_line_a_sample(model: "TableModel", data: Any, count: int, seed: int) ->
 
     from disco.tabular.prediction import sample_chunks
 
-    done = 0
-    for chunk in sample_chunks(model.network_, data, count, seed):
-        rows, draws = np.indices(chunk.shape[:2]).reshape(2, -1) + 1
-        yield [done + rows, draws, *model.decode(chunk.flatten(0, 1).numpy()).T]
-        done += len(chunk)
+    for rows, samples in sample_chunks(model.network_, data, count, seed):
+        places, draws = np.indices(samples.shape[:2]).reshape(2, -1) + 1
+        yield [int(rows[0]) + places, draws, *model.decode(samples.flatten(0, 1).numpy()).T]
 
 
 def _describe_guarantee(count: int, rows: "Table") -> str:

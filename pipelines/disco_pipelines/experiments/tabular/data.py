@@ -1,7 +1,6 @@
 """The user's table, or a generated one, and its splits."""
 
 import math
-import operator
 import textwrap
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -46,14 +45,14 @@ class TableData(Settings):
     ignore: Names
     missing: Names
     decimal: Mark | None
-    keep: Names = Field([], exclude_if=operator.not_)
-    dates: Order | None = Field(None, exclude_if=operator.not_)
-    encoding: str | None = Field(None, exclude_if=operator.not_)
-    sheet: Name = Field(None, exclude_if=operator.not_)
-    weight: Name = Field(None, exclude_if=operator.not_)
-    group: Name = Field(None, exclude_if=operator.not_)
-    time: Name = Field(None, exclude_if=operator.not_)
-    independent: bool = Field(False, exclude_if=operator.not_)
+    keep: Names = Field([])
+    dates: Order | None = None
+    encoding: str | None = None
+    sheet: Name = None
+    weight: Name = None
+    group: Name = None
+    time: Name = None
+    independent: bool = False
     validation: Share
     test: Share
     seed: int = Field(ge=0)
@@ -71,7 +70,7 @@ class Header(Document):
 
     columns: Columns
     targets: list[str]
-    classes: dict[str, list[str]] = Field({}, exclude_if=operator.not_)
+    classes: dict[str, list[str]] = Field({})
 
 
 def sources(data: TableData) -> list[Source]:

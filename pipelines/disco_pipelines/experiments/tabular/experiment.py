@@ -16,7 +16,7 @@ from disco.errors import InputError
 from disco.model_file import part_of
 from disco.tabular.data.checks import match_names
 from disco.tabular.estimators import model_for
-from disco.tabular.evaluation import ignoring_inputs, score_chunks, score_rows, with_roles
+from disco.tabular.evaluation import score_baseline, score_rows, with_roles
 from disco.tabular.migrations import upgrade_weights
 from disco.tabular.model.builder import Builder
 from disco.tabular.model.kinds import TargetKind
@@ -116,7 +116,7 @@ class SampleCounts(Settings):
 class TabularSettings(Searchable):
     data: TableData
     weights: list[PositiveFloat] | None
-    kinds: dict[Name, Name] = Field({}, exclude_if=operator.not_)
+    kinds: dict[Name, Name] = Field({})
     hidden_size: int = Field(ge=1, le=MAX_HIDDEN_SIZE)
     max_steps: PositiveInt | None
     samples: SampleCounts
@@ -177,9 +177,8 @@ def score(model: TabularModel, batch: Batch, noise: Noise, scoring: TabularScori
 def extras(settings: TabularSettings, data: Path, __: object) -> dict[str, Examples]:
     """Scores the baseline that ignores the inputs."""
     (_, train), (ids, test) = (read_split(data / f"{name}.h5") for name in ("train", "test"))
-    known, new = as_batch(train), as_batch(test)
     classes = test["classes"][0].tolist() if "classes" in test else ()
-    scores = score_chunks(ignoring_inputs(known, new, settings.samples.test), new, classes)
+    scores = score_baseline(as_batch(train), as_batch(test), settings.samples.test, classes)
     columns = {name: values.numpy() for name, values in scores.items()}
     return {BASELINE: Examples(ids, columns, Dataset.read(data / "dataset.json").kind)}
 
