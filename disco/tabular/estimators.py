@@ -314,7 +314,8 @@ class DiscoClassifier(ClassifierMixin, TableModel):
         return pd.DataFrame(labels), given.ndim == 1
 
     def _decide(self, X: ArrayLike, count: int, loss: LabelLoss) -> Iterator[tuple[Tensor, Tensor]]:
-        for batch, noise in quasi_random_chunks(self.network_, self.encode(X), count):
+        data = self.encode(X)  # First, since it checks that there is a `network_`.
+        for batch, noise in quasi_random_chunks(self.network_, data, count):
             yield self.network_.decide(batch, noise, loss)
 
 

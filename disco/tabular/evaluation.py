@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -110,7 +110,7 @@ class Evaluation:
         )
         return f"{self.title}:\n{text}" + (f"\n± ?: {TOO_FEW}." if "± ?" in text else "")
 
-    def _by_target(self) -> dict[str, Batch]:
+    def _by_target(self) -> Mapping[str, Batch]:
         scores, found = self._by_method[_OURS], {}
         roles = {name: values for name, values in scores.items() if name not in _TITLES}
         for at, name in enumerate(self.model.target_names_):
@@ -332,7 +332,7 @@ def _error_bars(scores: Batch) -> dict[str, ErrorBar]:
     return {metric: found[metric] for metric in _TITLES if metric in found}
 
 
-def _score_frame(rows: dict[str, Batch]) -> pd.DataFrame:
+def _score_frame(rows: Mapping[str, Batch]) -> pd.DataFrame:
     cells: dict[str, dict[str, float | None]] = {name: {} for name in rows}
     for name, scores in rows.items():
         for metric, bar in _error_bars(scores).items():
