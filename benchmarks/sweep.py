@@ -20,7 +20,7 @@ from disco.training.batches import Batch
 from disco.training.noise import Noise
 from disco.training.recipe import Recipe
 from disco_pipelines.api import Axes, Descent, Experiment, Row, Settings
-from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, sources, stand_in
+from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, stand_in
 from disco_pipelines.records.project import store_root
 from disco_pipelines.records.store import Store
 
@@ -53,7 +53,7 @@ def score(model: Centre, batch: Batch, noise: Noise, _: Settings) -> Batch:
     return {"prob_loss": model(batch, noise)}
 
 
-EXPERIMENT = Experiment(Trivial, sources, prepare, stand_in, rows, score)
+EXPERIMENT = Experiment(Trivial, prepare=prepare, score=score, stand_in=stand_in, rows=rows)
 
 
 def measure(trials: int, folder: Path) -> None:

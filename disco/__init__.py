@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from disco.tabular.migrations import OldModules
+from disco.migrations import OldModules
 
 if TYPE_CHECKING:
     from disco import hands, scoring, structured

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from disco.errors import InputError
 from disco.generative.trained import TrainedModel
-from disco.hands.trained import upgrade_description
 from disco.loading import load_model
+from disco.migrations import upgrade_hand_description
 
 MAX_SAMPLES_A_REQUEST = 10**6
 
@@ -27,7 +27,7 @@ ArrayType = tuple[str, tuple[int, ...]]
 def signature(about: Mapping[str, Any]) -> tuple[ArrayType | list[str], ArrayType]:
     """What a saved model takes, as an array or as named columns, and the array that it returns."""
     if about["kind"] == "hand":
-        joints = len(upgrade_description(about)["skeleton"]["names"])
+        joints = len(upgrade_hand_description(about)["skeleton"]["names"])
         return ("float32", (-1, -1, -1)), ("float32", (-1, -1, joints, 3))
     if about["kind"] == "keypoints":
         return ("uint8", (-1, -1, -1, 3)), ("float32", (-1, -1, len(about["skeleton"]["names"]), 2))

@@ -20,6 +20,7 @@ from disco.hands.network import Architecture, hand_network
 from disco.hands.residual import ResidualArchitecture, residual_network
 from disco.hands.skeleton import NYU_SKELETON
 from disco.hands.voting import VotingArchitecture, VotingNet
+from disco.migrations import upgrade_hand_description
 from disco.model_file import State, part_of
 from disco.skeleton import Skeleton
 from disco.training.noise import Seed
@@ -166,7 +167,7 @@ class PoseModel(TrainedModel):
 
     @classmethod
     def restore(cls, about: Mapping[str, Any], state: State) -> Self:
-        about = upgrade_description(about)
+        about = upgrade_hand_description(about)
         architecture = _NETWORKS[about["network"]](**about["architecture"])
         skeleton, locator_state = Skeleton(**about["skeleton"]), part_of(state, "locator")
         with torch.device("meta"):
@@ -185,11 +186,3 @@ class PoseModel(TrainedModel):
             locator=locator,
             **{key: about[key] for key in _STORED_AS_IS},
         )
-
-
-def upgrade_description(about: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Upgrades a hand model's description from file version 1 or 2, where all were NYU's."""
-    if about["format"] > 2:
-        return about
-    nyu = {"skeleton": asdict(NYU_SKELETON), "camera": NYU, "frame_size": NYU_FRAME}
-    return {**about, **nyu, "test_samples": None, "widening": 1.0}

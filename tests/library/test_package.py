@@ -41,7 +41,7 @@ def test_help_does_not_wait_for_torch():
 def test_a_machine_with_torch_numpy_scipy_and_h5py_imports_the_library():
     absent = ["PIL", "matplotlib", "pydantic", "pyarrow", "ray", "mlflow", "dvc", "tqdm", "timm"]
     absent += ["pandas", "sklearn", "numba", "joblib", "arff", "resource"]
-    with_more = r"\.(jit|plots|rays|multilabel|tabular\.(?!migrations)|compiled\.)"
+    with_more = r"\.(jit|plots|rays|multilabel|tabular\.|compiled\.)"
     wanted = [name for name in MODULES if not re.search(with_more, name)]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {', '.join(wanted)}"
     assert python(f"{code}; print('imported')") == "imported"

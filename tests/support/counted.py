@@ -21,7 +21,7 @@ from disco_pipelines.api import (
     Table,
     selected_line,
 )
-from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, sources, stand_in
+from disco_pipelines.experiments.toy.data import MixtureSettings, prepare, stand_in
 
 STEP_SECONDS = 0.04
 
@@ -75,5 +75,11 @@ def tabulate(results):
 
 REPORTING = Reporting(tabulate)
 EXPERIMENT = Experiment(
-    Counted, sources, prepare, stand_in, rows, score, extras, f"{__name__}:REPORTING"
+    Counted,
+    prepare=prepare,
+    score=score,
+    stand_in=stand_in,
+    rows=rows,
+    extras=extras,
+    reporting=f"{__name__}:REPORTING",
 )

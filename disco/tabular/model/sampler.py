@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from disco.generative.disconet import DiscoNet
+from disco.migrations import upgrade_table_weights
 from disco.model_file import State, part_of
 from disco.scoring.labels import LabelLoss, best_labels, draw_labels
-from disco.tabular.migrations import upgrade_weights
 from disco.tabular.model.base_models import BaseModels
 from disco.tabular.model.imputer import Imputer
 from disco.tabular.model.kinds import TargetKind
@@ -107,7 +107,7 @@ class TableSampler(DiscoNet):
     @classmethod
     def from_state(cls, state: State) -> Self:
         """Rebuilds a sampler from the state dict of any release."""
-        state = upgrade_weights(state)
+        state = upgrade_table_weights(state)
         names = ("numeric", "discrete", "imputer", "label_sets", "seen")
         numeric, discrete, imputer, label_sets, seen = (part_of(state, name) for name in names)
         return cls(

@@ -188,7 +188,7 @@ def test_results_older_than_their_settings_are_named(hand, audit, problems):
     [
         "search/sweep.json",
         "examples/evaluation.json",
-        "examples/subjects.parquet",
+        "examples/locator.parquet",
         "summary/files.json",
     ],
 )

@@ -13,11 +13,11 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from disco.errors import InputError
+from disco.migrations import upgrade_table_weights
 from disco.model_file import part_of
 from disco.tabular.data.checks import match_names
 from disco.tabular.estimators import model_for
 from disco.tabular.evaluation import score_baseline, score_rows, with_roles
-from disco.tabular.migrations import upgrade_weights
 from disco.tabular.model.builder import Builder
 from disco.tabular.model.kinds import TargetKind
 from disco.tabular.model.sampler import TableSampler
@@ -80,7 +80,7 @@ class TabularTrial(TrialSettings):
         return model
 
     def upgrade(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        state = upgrade_weights(part_of(weights, "network"))
+        state = upgrade_table_weights(part_of(weights, "network"))
         return {f"network.{name}": values for name, values in state.items()}
 
     def train(

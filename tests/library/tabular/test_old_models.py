@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from disco import DiscoRegressor
+from disco import DiscoRegressor, DiscreteDiscoNet
 
 X = np.random.default_rng(0).normal(size=(40, 2))
 
@@ -45,3 +45,8 @@ model.predict(x), model.fit(x, x[:, 0])
 print([name for name in sys.modules if name.startswith(("disco.structured", "matplotlib"))])
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"[]"
+
+
+def test_a_pickle_finds_the_discrete_net_where_the_last_release_had_it():
+    found = pickle.loads(b"cdisco.generative.discrete\nDiscreteDiscoNet\n.")
+    assert found is DiscreteDiscoNet

@@ -1,9 +1,13 @@
-"""Upgrades what earlier releases stored of a table's model: its weights, or a pickled estimator."""
+"""Upgrades the models that earlier releases stored: `.disco` files by version, and pickles.
+
+The pipeline's documents have their own, in `disco_pipelines.records.migrations`.
+"""
 
 import math
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import asdict
 from importlib.machinery import ModuleSpec
 from pkgutil import resolve_name
 from types import ModuleType
@@ -23,17 +27,31 @@ _RENAMED_IN_VERSION_3 = {
     "smooth": "net",
 }
 _OLD_MODULES = re.compile(
-    r"disco\.(tables|generative\.(classifier|members|regressor|scaling|tablenet|tabular))(\.\w+)?"
+    r"disco\.(tables|generative\.(classifier|discrete|members|regressor|scaling|tablenet|tabular))"
+    r"(\.\w+)?"
 )
 _OLD_CLASSES = {
     "DiscoClassifier": "disco.tabular.estimators:DiscoClassifier",
     "DiscoRegressor": "disco.tabular.estimators:DiscoRegressor",
+    "DiscreteDiscoNet": "disco:DiscreteDiscoNet",
     "TableModel": "disco.tabular.estimators:DiscoMixed",
 }
 
 
-def upgrade_weights(state: Mapping[str, "Tensor"]) -> Mapping[str, "Tensor"]:
-    """Upgrades a sampler's state dict. Its keys show the version, which trials do not store."""
+def upgrade_hand_description(about: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Upgrades a hand model's description from version 1 or 2, in which all hands were NYU's."""
+    if about["format"] > 2:
+        return about
+    nyu = {
+        "skeleton": asdict(resolve_name("disco.hands.skeleton:NYU_SKELETON")),
+        "camera": (588.03, 587.07, 320.0, 240.0),
+        "frame_size": (640, 480),
+    }
+    return {**about, **nyu, "test_samples": None, "widening": 1.0}
+
+
+def upgrade_table_weights(state: Mapping[str, "Tensor"]) -> Mapping[str, "Tensor"]:
+    """Upgrades a table model's state dict. Its keys show the version, which trials do not store."""
     if "kinds" not in state:
         state = _version_1_to_2(state)
     if "uncertain_trend" not in state:
