@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from disco.errors import InputError
+from disco.errors import InputError, NotFiniteError
 from disco.generative.disconet import DiscreteDiscoNet
 from disco.scoring.labels import best_labels, draw_labels, mixture_kernel_score
 from disco.structured.distribution import Distribution
@@ -57,7 +57,7 @@ class Head(Initialised, ABC):
         **options: Any,
     ) -> Tensor:
         """Returns each example's training loss (B,) for its true labels (B, n)."""
-        scores, present = self._checked(scores, mask)
+        scores, present = self._checked(scores, mask, noise)
         count, length, size = scores.shape
         labels = check_labels(labels, count, [size] * length, present, validate=scores.is_cpu)
         if len(labels) != count:
@@ -71,8 +71,9 @@ class Head(Initialised, ABC):
         self, scores: Tensor, k: int, mask: Mask = None, noise: Noise | None = None, **options: Any
     ) -> Tensor:
         """Draws k independent labellings for each example, as (B, k, n)."""
-        scores, present = self._checked(scores, mask)
-        check_sample_count(k)
+        scores, present = self._checked(scores, mask, noise)
+        _check_no_nan(scores)
+        check_sample_count(k, "k")
         if noise is None:
             seed = int(torch.randint(2**62, (), device="cpu"))
             noise = Noise(torch.arange(len(scores), device=scores.device), seed)
@@ -83,25 +84,31 @@ class Head(Initialised, ABC):
         self, scores: Tensor, mask: Mask = None, noise: Noise | None = None, **options: Any
     ) -> Tensor:
         """Returns each example's likeliest labelling (B, n)."""
-        scores, present = self._checked(scores, mask)
+        scores, present = self._checked(scores, mask, noise)
+        _check_no_nan(scores)
         if noise is None:  # All examples get the same draws, so that a prediction repeats.
             noise = Noise(scores.new_zeros(len(scores), dtype=torch.long))
         return self._mode(scores, mask, noise, **options).where(present, -1)
 
     @abstractmethod
-    def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor: ...
+    def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor:
+        """As `loss`, for checked input. On padding, the scores and the labels are 0."""
 
     @abstractmethod
-    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor: ...
+    def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor:
+        """As `sample`. It may return any label on padding, which the caller sets to −1."""
 
     @abstractmethod
-    def _mode(self, scores: Tensor, mask: Mask, noise: Noise) -> Tensor: ...
+    def _mode(self, scores: Tensor, mask: Mask, noise: Noise) -> Tensor:
+        """As `mode`, with any label on padding."""
 
-    def _checked(self, scores: Tensor, mask: Mask) -> tuple[Tensor, Tensor]:
+    def _checked(self, scores: Tensor, mask: Mask, noise: Noise | None) -> tuple[Tensor, Tensor]:
         """Checks the shapes. Returns the scores with zeros on padding, and a mask (B or 1, n)."""
         present = check_scores(scores, mask, *self._sizes)
         if mask is not None and not (isinstance(mask, Tensor) and mask.device == scores.device):
             raise InputError(f"the mask must be a tensor on the scores' device, {scores.device}")
+        if not isinstance(noise, Noise | None):
+            raise InputError("noise must be a Noise. To fix the samples, call torch.manual_seed.")
         return _masked(scores, mask), present
 
 
@@ -138,7 +145,7 @@ class ChainHead(Head):
 
     def distribution(self, scores: Tensor, mask: Mask = None) -> Distribution:
         """Returns the `Distribution`, which also has marginals, the entropy and the k best."""
-        return self._distribution(self._checked(scores, mask)[0], mask, validate=True)
+        return self._distribution(self._checked(scores, mask, None)[0], mask, validate=True)
 
     def _distribution(self, scores: Tensor, mask: Mask, *, validate: bool) -> Distribution:
         graph = _chain(*scores.shape[1:], len(self.pairs))
@@ -188,14 +195,18 @@ class PairwiseHead(Head):
         *,
         shared: bool = True,
         hidden_size: int | None = None,
-        counting: Literal["convex", "bethe"] | float = "convex",
+        counting: Literal["auto", "convex", "bethe"] | float = "auto",
         hinge: bool = False,
         schedule: Schedule = "sequential",
     ) -> None:
         super().__init__(len(graph.cardinalities), graph.cardinalities[0])
         _check_pairwise(graph)
+        if counting == "auto":
+            counting = "bethe" if _is_forest(graph) else "convex"
         if counting not in ("convex", "bethe") and (isinstance(counting, str) or not counting > 0):
-            raise InputError(f"counting must be 'convex', 'bethe' or positive, not {counting!r}")
+            raise InputError(
+                f"counting must be 'auto', 'convex', 'bethe' or positive, not {counting!r}"
+            )
         self.graph, self.counting, self.hinge, self.schedule = graph, counting, hinge, schedule
         self.pairs = nn.ModuleDict()
         shape = (graph.cardinalities[0],) * 2
@@ -290,14 +301,22 @@ class IsingHead(Head):
         return upper + upper.T
 
     def _loss(self, scores: Tensor, labels: Tensor, mask: Mask, noise: Noise | None) -> Tensor:
-        labels = labels.to(scores)
+        labels = labels.to(self.pairs)
         odds = scores.log_softmax(-1).diff()[..., 0] + labels @ self.couplings
-        losses = functional.binary_cross_entropy_with_logits(odds, labels, reduction="none")
+        # A label that a score of −inf forces has infinite odds, for which torch's loss is NaN.
+        forced = odds.isinf()
+        finite = odds.masked_fill(forced, 0)
+        losses = functional.binary_cross_entropy_with_logits(
+            finite, labels.to(odds), reduction="none"
+        )
+        losses = losses.masked_fill(forced, 0).masked_fill(
+            forced & ((odds > 0) != labels), torch.inf
+        )
         return _masked(losses, mask).sum(1)
 
     def _sample(self, scores: Tensor, k: int, mask: Mask, noise: Noise) -> Tensor:
         odds = _masked(scores.log_softmax(-1).diff(), mask, -torch.inf).permute(1, 0, 2)
-        labels, couplings = odds.new_zeros(*odds.shape[:2], k), self.couplings  # (n, B, k)
+        labels, couplings = self.pairs.new_zeros(*odds.shape[:2], k), self.couplings  # (n, B, k)
         for _ in range(_GIBBS_SWEEPS):
             uniform = (noise.uniform(len(odds), k).transpose(0, 1) + 1) / 2
             for variable, threshold in enumerate(uniform.logit() - odds):
@@ -382,7 +401,7 @@ class _Correction(nn.Module):
     def forward(self, joined: Tensor) -> Tensor:
         logs, noise = joined[:, : self.size], joined[:, self.size :]
         scaled = (1 + logs / _UNLIKELY).relu()
-        return logs + self.layers(torch.cat([scaled, noise], dim=1))
+        return logs + self.layers(torch.cat([scaled, noise], dim=1).to(next(self.parameters())))
 
 
 @lru_cache(maxsize=256)
@@ -390,8 +409,22 @@ def _chain(length: int, num_labels: int, order: int) -> RegionGraph:
     return RegionGraph.chain(length, num_labels, order=order)
 
 
+def _check_no_nan(scores: Tensor) -> None:
+    if scores.is_cpu and scores.isnan().any():
+        raise NotFiniteError("the scores hold NaN")
+
+
 def _masked(values: Tensor, mask: Mask, padding: float = 0) -> Tensor:
     return values if mask is None else keep(values, mask, padding)
+
+
+def _is_forest(graph: RegionGraph) -> bool:
+    """Whether a pairwise graph has no loop."""
+    from scipy.cluster.hierarchy import DisjointSet  # Slow to load.
+
+    pairs = [pair for group in list(graph.groups.values())[1:] for pair in group.tolist()]
+    trees = DisjointSet(range(len(graph.cardinalities)))
+    return all(trees.merge(*pair) for pair in pairs)
 
 
 def _check_pairwise(graph: RegionGraph) -> None:

@@ -357,8 +357,8 @@ class DiscoMixed(_WithNumbers):
 
     def _target_frame(self, y: Any) -> tuple[pd.DataFrame, bool]:
         targets = _named(pd.DataFrame(y).infer_objects(), y)
-        if targets.isna().any(axis=None):
-            raise InputError("a target is missing in some rows")
+        if incomplete := list(targets.columns[targets.isna().any()]):
+            raise InputError(f"a target is missing in some rows: {incomplete[0]!r}")
         labels = targets.select_dtypes(exclude="number")
         return targets.astype(dict.fromkeys(labels, "category")), False
 

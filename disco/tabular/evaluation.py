@@ -57,7 +57,7 @@ class Evaluation:
 
     @property
     def scores(self) -> pd.DataFrame:
-        """A row for the model, `DISCO`, and one for each baseline.
+        """A row for the model, `DISCO`, and after `evaluate_holdout` one for each baseline.
 
         The columns are `energy_score`; for numbers the median's absolute error `mae`, and
         `coverage90`, the per cent inside the 90% interval; and for labels `accuracy`, in per cent.
@@ -189,7 +189,7 @@ def evaluate_holdout(
 def _check_model(model: object) -> None:
     if not isinstance(model, TableModel):
         raise InputError(
-            "the model must be a DiscoRegressor, DiscoClassifier or DiscoMixed, "
+            "the model must be an instance of DiscoRegressor, DiscoClassifier or DiscoMixed, "
             f"not a {type(model).__name__}"
         )
 

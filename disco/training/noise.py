@@ -37,9 +37,9 @@ def to_seed(random_state: Seed) -> int:
     return operator.index(random_state)
 
 
-def check_sample_count(n_samples: int) -> None:
+def check_sample_count(n_samples: int, name: str = "n_samples") -> None:
     if not (isinstance(n_samples, Integral) and 1 <= n_samples <= MAX_SAMPLES):
-        raise InputError(f"n_samples must be from 1 to {MAX_SAMPLES:,}, not {n_samples!r}")
+        raise InputError(f"{name} must be from 1 to {MAX_SAMPLES:,}, not {n_samples!r}")
 
 
 class Noise:

@@ -231,7 +231,7 @@ def test_bad_input_is_named(name, use, message):
     [
         (lambda: ChainHead(3, order=0), "must be positive"),
         (lambda: DiscoHead(4, 3, components=1), "at least 2 components"),
-        (lambda: PairwiseHead(CHAIN, counting="auto"), "counting must be"),
+        (lambda: PairwiseHead(CHAIN, counting="flat"), "counting must be"),
         (lambda: PairwiseHead(RegionGraph([2, 2], {"pair": [[0, 1]]})), "first group 'unary'"),
         (lambda: IsingHead(4).mode(torch.zeros(1, 4, 3)), r"shape \(B, 4, 2\)"),
     ],
@@ -239,3 +239,37 @@ def test_bad_input_is_named(name, use, message):
 def test_bad_settings_are_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_label_that_a_score_forbids_costs_nothing_and_is_never_drawn(name):
+    make, size, _ = ALL[name]
+    head, scores = make(), torch.randn(2, 4, size)
+    scores[:, 1, 0] = -math.inf
+    loss = head.loss(scores.requires_grad_(), torch.ones(2, 4, dtype=torch.long))
+    loss.sum().backward()
+    assert loss.isfinite().all()
+    assert all(weights.grad.isfinite().all() for weights in head.parameters())
+    assert (head.sample(scores, 50)[..., 1] != 0).all()
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_any_head_takes_doubles_and_names_a_wrong_argument(name):
+    make, size, _ = ALL[name]
+    head, scores = make(), torch.randn(2, 4, size)
+    labels = head.sample(scores.double(), 1)[:, 0]
+    assert head.loss(scores.double(), labels).isfinite().all()
+    with pytest.raises(InputError, match="NaN"):
+        head.sample(scores * math.nan, 1)
+    with pytest.raises(InputError, match="NaN"):
+        head.mode(scores * math.nan)
+    with pytest.raises(InputError, match="manual_seed"):
+        head.sample(scores, 1, None, torch.Generator())
+
+
+def test_by_default_a_pairwise_head_is_exact_on_a_tree():
+    assert PairwiseHead(RegionGraph.complete(3, 2)).counting == "convex"
+    chain, pairwise = scrambled(ChainHead(3)), PairwiseHead(CHAIN)
+    pairwise.pairs["distance1"].weight.data[:] = chain.pairs[0]
+    scores, labels = torch.randn(5, 4, 3), torch.randint(3, (5, 4))
+    assert torch.allclose(pairwise.loss(scores, labels), chain.loss(scores, labels), atol=1e-3)

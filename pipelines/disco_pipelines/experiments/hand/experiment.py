@@ -65,7 +65,8 @@ LEVELS = (50, 80, 95)
 class PaperRows(Axes):
     """The key `grid`. For each β, each γ is a row of DISCO, and each σ one of BASE.
 
-    Its other keys, such as `C` and `seed`, are searched within each row.
+    BASE is the paper's network without noise, whose samples add Gaussian noise of variance σ.
+    The other keys, such as `C` and `seed`, are searched within each row.
     """
 
     gamma: Axis[Annotated[float, Field(ge=0, le=1)]]
@@ -142,6 +143,7 @@ class HandSettings(Searchable):
     modern: Modern | None
 
     def row_keys(self) -> tuple[str, ...]:
+        """Returns the trial's settings that `grid` may not search."""
         return ("gamma", "beta", "image_size", "centre", "weights", "network.noise_size", "samples")
 
     @model_validator(mode="after")
@@ -155,7 +157,10 @@ class HandSettings(Searchable):
         return self
 
     def trial(self) -> DiscoTrial:
-        """Returns the trial that most rows vary: the paper's network, with γ = ½ and β = 1."""
+        """Returns the trial that most rows vary: the paper's network, with γ = ½ and β = 1.
+
+        Its `C` and `seed` are placeholders, which the grid replaces.
+        """
         return DiscoTrial(
             training=self.training,
             C=0,
@@ -339,7 +344,7 @@ def score(model: Any, batch: Batch, noise: Noise, scoring: HandScoring) -> Batch
     samples, truth = sample(batch, scoring.samples, noise=noise), batch["pose"]
     if scoring.sigma:
         samples = samples + math.sqrt(scoring.sigma) * noise.normal(*samples.shape[1:])
-    values = {"prob_loss": energy_score(samples, truth)}
+    values = {"prob_loss": energy_score(samples, truth)}  # Always at γ = ½, whatever γ trained.
     if scoring.task:
         values["task_loss"] = energy_score(samples, truth, weights=scoring.task.by_coordinate())
     if isinstance(scoring, HandValidation):

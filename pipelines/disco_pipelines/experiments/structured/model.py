@@ -85,8 +85,8 @@ class DiscoSizes(Settings):
 class StructuredTrial(MultiRateTrial):
     """A network under a head. A subclass supplies the network and the graphical models.
 
-    By default the head passes messages, as the first four attributes describe. A row that compares
-    whole outputs sets the last two instead.
+    By default the head passes messages, as `pairs`, `piecewise`, `loss` and `algorithm1` describe.
+    A row that compares whole outputs sets `output` and `gain` instead.
 
     Attributes:
         pairs: With None there are no pairs, so the network is trained alone.
@@ -158,7 +158,7 @@ class StructuredTrial(MultiRateTrial):
         return super().upgrade(renamed)
 
     def _pairwise_head(self) -> Head:
-        options = self.pairs.model_dump(exclude={"gain"}) if self.pairs else {}
+        options = self.pairs.model_dump(exclude={"gain"}) if self.pairs else {"counting": "convex"}
         hinge = self.loss == "hinge"
         return PairwiseHead(self.graph(), shared=self.shares_pair_scores, hinge=hinge, **options)
 
