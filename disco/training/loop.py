@@ -238,11 +238,14 @@ def _record(losses: list[float], new: list[float]) -> None:
     for loss in new:
         losses.append(loss)
         first = next(filter(None, losses), 0.0)  # A batch may have nothing to learn from.
-        where = f"the loss went from {first:.3g} to {loss:.3g} at step {len(losses)}"
         if not math.isfinite(loss) or loss > RUNAWAY_FACTOR * abs(first):
-            raise DivergedError(f"{where}; the learning rate may be too high")
+            raise DivergedError(
+                f"the loss went from {first:.3g} to {loss:.3g} at step {len(losses)}; "
+                "the learning rate may be too high"
+            )
         if loss < -abs(first):
             raise DivergedError(
-                f"{where}; the objective has no minimum, as with γ above ½ or Bethe's counts. "
+                f"the loss went from {first:.3g} to {loss:.3g} at step {len(losses)}; "
+                "the objective has no minimum, as with γ above ½ or Bethe's counts. "
                 "If yours may be negative, add a constant to it"
             )
